@@ -1,0 +1,121 @@
+"""Copy a row as it is taken, so that its source may reuse every part of it."""
+
+import datetime
+import decimal
+import enum
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from snapshot._format import tensors
+from snapshot._format.images import EncodedImage, encode_image
+from snapshot._format.kinds import MAX_DEPTH
+
+_TIMES = (datetime.datetime, datetime.date, datetime.time, datetime.timedelta)
+_SMALL = frozenset({int, float, bool, type(None), decimal.Decimal, *_TIMES})
+_SMALL_BYTES = 8
+
+
+class Unstorable:
+    """Stands in for a value that cannot be stored, until encoding can say in which field and row it was."""
+
+    def __init__(self, what: str) -> None:
+        self.what = what
+
+
+class Ints(list[int]):
+    """A list already known to hold nothing but `int`."""
+
+    __slots__ = ()
+
+
+def capture(value: Any, depth: int = 0) -> tuple[Any, int]:
+    """A private copy made of plain types, and about how many bytes it takes to store."""
+    kind = type(value)
+    if depth > MAX_DEPTH:
+        return Unstorable(f"values nested more than {MAX_DEPTH} deep"), 0
+    if kind is dict:
+        copy, size = value.copy(), 0
+        for key, item in value.items():
+            kind = type(item)
+            if kind is str or kind is bytes:
+                size += len(item)
+            elif kind not in _SMALL:
+                copy[key], item_size = capture(item, depth + 1)
+                size += item_size
+        return copy, size + _SMALL_BYTES * len(copy)
+    if kind is np.ndarray and value.dtype.num < 13 and value.dtype.isnative:  # bool, the integers, float32 and float64
+        return value.copy(), value.nbytes
+    if kind is list or kind is tuple:
+        held = set(map(type, value))
+        if held <= _SMALL:
+            return Ints(value) if kind is list and held == {int} else kind(value), _SMALL_BYTES * len(value)
+        copies, sizes = zip(*[capture(item, depth + 1) for item in value], strict=True)
+        return kind(copies), sum(sizes)
+    if kind is str or kind is bytes or kind is EncodedImage:
+        return value, len(value) + _SMALL_BYTES
+    if kind in _SMALL:
+        return value, _SMALL_BYTES
+    return _capture_unusual(value, depth)
+
+
+def _capture_unusual(value: Any, depth: int) -> tuple[Any, int]:
+    if is_instance(value, "torch", "Tensor"):
+        try:
+            value = tensor_as_array(value)
+        except (TypeError, RuntimeError):
+            return Unstorable(f"a {value.layout} tensor of {value.dtype}"), 0
+    if isinstance(value, np.ma.MaskedArray):
+        return Unstorable("a masked array"), 0
+    if isinstance(value, np.ndarray):
+        if value.dtype.kind in "OUST":
+            return capture(value.tolist(), depth + 1)
+        if not tensors.is_storable(value.dtype):
+            return Unstorable(f"an array of {value.dtype}"), 0
+        return np.array(value, value.dtype.newbyteorder("="), order="C"), value.nbytes
+    if isinstance(value, np.generic) and tensors.is_storable(value.dtype):
+        return value, _SMALL_BYTES
+    if is_instance(value, "PIL.Image", "Image"):
+        encoded = encode_image(value)
+        return (Unstorable(f"an image of mode {value.mode}"), 0) if encoded is None else (encoded, len(encoded))
+    if (pandas := sys.modules.get("pandas")) and (value is pandas.NA or value is pandas.NaT):
+        return None, _SMALL_BYTES
+    if isinstance(value, _TIMES):
+        return value, _SMALL_BYTES
+    if isinstance(value, str):
+        return capture(str.__str__(value))
+    if not isinstance(value, enum.Enum) or isinstance(value, int):
+        for accepted, plain in _PLAIN_TYPES:
+            if isinstance(value, accepted):
+                return capture(plain(value), depth)
+    return Unstorable(f"a value of type {type(value).__qualname__}"), 0
+
+
+_PLAIN_TYPES: list[tuple[Any, Any]] = [
+    (bytes | bytearray | memoryview, bytes),
+    (Mapping, dict),
+    (tuple, tuple),
+    (list, list),
+    (int, int),
+    (float, float),
+    (complex, np.complex128),
+]
+
+
+def is_instance(value: Any, module: str, name: str) -> bool:
+    """`isinstance` for an optional library, which cannot have made the value unless it is imported already."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def tensor_as_array(tensor: Any) -> tensors.Array:
+    """A torch tensor as an array that may share its memory."""
+    name = str(tensor.dtype).removeprefix("torch.")
+    array: tensors.Array
+    if name.startswith(("bfloat", "float8")):  # torch hands these to NumPy only as integers
+        bits = getattr(sys.modules["torch"], f"int{8 * tensor.element_size()}")
+        array = tensor.detach().view(bits).numpy(force=True).view(tensors.dtype_named(name))
+    else:
+        array = tensor.numpy(force=True)
+    return array

@@ -1,0 +1,101 @@
+"""The codecs. Each frame stands alone, and frames end to end are one valid stream of the codec."""
+
+import threading
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import zstandard
+
+from snapshot.errors import InvalidArgumentError
+
+Buffer: TypeAlias = Any  # anything with the buffer protocol and a length in bytes
+
+_ZSTD_LEVEL = _GZIP_LEVEL = 1
+_GZIP_WINDOW = 16 + zlib.MAX_WBITS
+_LEAST_SAMPLE, _MOST_SAMPLE = 16 << 10, 256 << 10
+_WORTH_COMPRESSING = 0.95
+
+_per_thread = threading.local()  # zstd's contexts are not thread-safe, and costly to make
+
+
+@dataclass(frozen=True)
+class Codec:
+    name: str
+    suffix: str
+    compress: Callable[[list[Buffer]], list[Buffer]]
+    decompress: Callable[[Buffer, int], Buffer]  # the second argument is the size that must come out
+
+
+def _zstd_compress(frames: list[Buffer]) -> list[Buffer]:
+    if not hasattr(_per_thread, "compressor"):
+        _per_thread.compressor = zstandard.ZstdCompressor(level=_ZSTD_LEVEL)
+    if len(frames) > 1 and "multi_compress_to_buffer" in zstandard.backend_features:
+        # One call gives up the GIL once; winning it back from a busy producer takes 5 ms each time.
+        packed = _per_thread.compressor.multi_compress_to_buffer(frames)
+        return [packed[i].tobytes() for i in range(len(frames))]
+    return [_per_thread.compressor.compress(frame) for frame in frames]
+
+
+def _zstd_decompress(frame: Buffer, size: int) -> Buffer:
+    if zstandard.frame_content_size(frame) != size:
+        raise ValueError("its size is not the one in the index")
+    if not hasattr(_per_thread, "decompressor"):
+        _per_thread.decompressor = zstandard.ZstdDecompressor()
+    return _per_thread.decompressor.decompress(frame)
+
+
+def _gzip_compress(frames: list[Buffer]) -> list[Buffer]:
+    return [zlib.compress(frame, _GZIP_LEVEL, _GZIP_WINDOW) for frame in frames]
+
+
+def _gzip_decompress(frame: Buffer, size: int) -> Buffer:
+    return zlib.decompressobj(_GZIP_WINDOW).decompress(frame, size + 1)
+
+
+def _snappy_compress(frames: list[Buffer]) -> list[Buffer]:
+    import snappy
+
+    return [snappy.StreamCompressor().add_chunk(bytes(frame)) for frame in frames]
+
+
+def _snappy_decompress(frame: Buffer, size: int) -> Buffer:
+    import snappy
+
+    return snappy.StreamDecompressor().decompress(bytes(frame))
+
+
+ZSTD = Codec("zstd", ".arrows.zst", _zstd_compress, _zstd_decompress)
+NONE = Codec("none", ".arrows", lambda frames: frames, lambda frame, size: frame)
+CODECS = {
+    codec.name: codec
+    for codec in (
+        ZSTD,
+        Codec("snappy", ".arrows.sz", _snappy_compress, _snappy_decompress),
+        Codec("gzip", ".arrows.gz", _gzip_compress, _gzip_decompress),
+        NONE,
+    )
+}
+AUTO = "auto"
+
+
+def compression_named(name: object) -> str:
+    """The canonical spelling of a `compression` argument."""
+    spelled = "none" if name is None else name.lower() if isinstance(name, str) else None
+    if spelled != AUTO and spelled not in CODECS:
+        raise InvalidArgumentError(f"Unknown compression {name!r}. Use one of: {', '.join([AUTO, *CODECS])}.")
+    return spelled
+
+
+def choose_codec(compression: str, sample: Buffer) -> Codec:
+    if compression != AUTO:
+        return CODECS[compression]
+    sample = memoryview(sample)[:_MOST_SAMPLE]
+    if len(sample) < _LEAST_SAMPLE:
+        return ZSTD
+    return ZSTD if len(ZSTD.compress([sample])[0]) < _WORTH_COMPRESSING * len(sample) else NONE
+
+
+def codec_of(file: str) -> Codec:
+    return next(codec for codec in CODECS.values() if file.endswith(codec.suffix))

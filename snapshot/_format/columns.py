@@ -1,0 +1,132 @@
+"""Data that is in columns already: Arrow, arrays, frames and dicts of columns. It never becomes Python rows."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from snapshot._format import kinds, tensors
+from snapshot._format.capture import capture, is_instance, tensor_as_array
+from snapshot._format.decode import decode_column
+from snapshot._format.encode import Column, encode_column, encode_stacked
+from snapshot._format.kinds import FieldPath
+from snapshot._format.rowtype import Conflict, RowType
+from snapshot._format.tensors import TensorType
+
+
+def as_arrow(data: Any) -> pa.Table | None:
+    """A whole table or frame as an Arrow table, or None for anything else."""
+    if isinstance(data, pa.Table):
+        return data
+    if isinstance(data, pa.RecordBatch):
+        return pa.Table.from_batches([data])
+    if is_instance(data, "polars", "DataFrame"):
+        return data.to_arrow()
+    if not is_instance(data, "pandas", "DataFrame"):
+        return None
+    if any(name is not None for name in data.index.names):  # a named index is data
+        data = data.reset_index()
+    if not data.columns.is_unique:
+        raise Conflict((), "has two columns of one name", "Rename one of them.")
+    columns = {str(name): data[name] for name in data.columns}
+    return pa.Table.from_batches([encode_columns(columns)])
+
+
+def column_count(columns: Mapping[str, Any], path: FieldPath = ()) -> int:
+    """The length that all the columns share."""
+    lengths = {}
+    for name, column in columns.items():
+        if not isinstance(name, str):
+            raise Conflict(path, f"has the key {name!r}, which is not text", "Convert the keys with str().")
+        if isinstance(column, Mapping):
+            lengths[name] = column_count(column, (*path, name))
+        elif isinstance(column, str | bytes) or not hasattr(column, "__getitem__") or getattr(column, "ndim", 1) == 0:
+            raise Conflict((*path, name), f"is a {type(column).__name__}, not a column", "Give a list or an array.")
+        else:
+            lengths[name] = len(column)
+    if len(set(lengths.values())) > 1:
+        raise Conflict(path, f"has columns of different lengths: {lengths}", "Give each column a value for each row.")
+    return next(iter(lengths.values()), 0)
+
+
+def slice_columns(columns: Any, start: int, stop: int) -> Any:
+    if isinstance(columns, Mapping):
+        return {name: slice_columns(column, start, stop) for name, column in columns.items()}
+    return getattr(columns, "iloc", columns)[start:stop]
+
+
+def encode_columns(columns: Any, lenient: bool = False) -> pa.RecordBatch:
+    """A private copy of a dict of columns, a tuple of them, or one column of bare values."""
+    column, field = _encode(columns, (), lenient)
+    return kinds.batch_of(column, kinds.schema_of(field, column.null_count > 0))
+
+
+def batches_of(data: Any, lenient: bool = False) -> Iterator[pa.RecordBatch]:
+    """Whatever stands for many rows, as batches that share no memory with it."""
+    table = as_arrow(data)
+    if table is None and isinstance(data, pa.RecordBatchReader):
+        table = data.read_all()
+    if table is None:
+        yield encode_columns(data, lenient)
+    else:
+        yield from map(copy_batch, table.to_batches())
+
+
+def copy_batch(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Arrow data may be a view of an array that its maker goes on to change."""
+    if not batch.num_columns:
+        return batch
+    return pa.RecordBatch.from_arrays([pa.concat_arrays([column]) for column in batch.columns], schema=batch.schema)
+
+
+def _encode(column: Any, path: FieldPath, lenient: bool) -> Column:
+    if isinstance(column, Mapping) or (isinstance(column, tuple) and not path):
+        named = column if isinstance(column, Mapping) else {str(i): child for i, child in enumerate(column)}
+        count = column_count(named, path)
+        encoded = {name: _encode(child, (*path, name), lenient) for name, child in named.items()}
+        fields = [field.with_name(name) for name, (_, field) in encoded.items()]
+        record = kinds.structs([child for child, _ in encoded.values()], fields, count, None)
+        marks = None if named is column else {kinds.KIND: kinds.TUPLE}
+        return record, pa.field(kinds.ROOT, record.type, metadata=marks)
+    if is_instance(column, "pandas", "Series"):
+        if isinstance(column.dtype, np.dtype) and column.dtype.kind not in "mM":
+            column = column.to_numpy()
+        else:
+            column = pa.Array.from_pandas(column)
+    elif is_instance(column, "polars", "Series"):
+        column = column.to_arrow()
+    elif is_instance(column, "torch", "Tensor"):
+        column = tensor_as_array(column)
+    if isinstance(column, pa.Array | pa.ChunkedArray):
+        chunks = column.chunks if isinstance(column, pa.ChunkedArray) else [column]
+        return pa.concat_arrays(chunks) if chunks else pa.nulls(0, column.type), pa.field(kinds.ROOT, column.type)
+    if type(column) in (np.ndarray, np.memmap) and column.ndim and tensors.is_storable(column.dtype):
+        return encode_stacked(capture(column)[0], path)
+    if isinstance(column, str | bytes) or not isinstance(column, Sequence | np.ndarray):
+        raise Conflict(path, f"is a {type(column).__name__}, not a column", "Give lists, arrays or Arrow data.")
+    return encode_column(capture(list(column))[0], path, lenient)
+
+
+def decode_columns(batch: pa.RecordBatch, row_type: RowType, stack_numbers: bool = True) -> Any:
+    """The batch in the shape of a row, with a column for each value.
+
+    Numbers and fixed-shape arrays stack into writable arrays, and all else is a list. `row_type` decides: a field
+    that is None in any row is a list in every batch. Without `stack_numbers`, every column is a list.
+    """
+
+    def decode(column: pa.Array, field: pa.Field, path: FieldPath) -> Any:
+        type_ = field.type
+        if row_type.has_nulls(path):
+            return decode_column(column, field)
+        if kinds.is_record(field):
+            children = {f.name: decode(c, f, (*path, f.name)) for c, f in zip(column.flatten(), type_, strict=True)}
+            return tuple(children.values()) if kinds.kind_of(field) else children
+        if stack_numbers:
+            if (tensor := TensorType.of(field)) and tensor.shape is not None:
+                return tensor.stacked(column)
+            if pa.types.is_integer(type_) or pa.types.is_floating(type_) or pa.types.is_boolean(type_):
+                return column.to_numpy(zero_copy_only=False, writable=True)
+        return decode_column(column, field)
+
+    return decode(kinds.root_array(batch), kinds.root_field(batch.schema), ())

@@ -1,0 +1,76 @@
+"""Hold rows to a schema that the caller declared."""
+
+import pyarrow as pa
+
+from snapshot._format import kinds
+from snapshot._format.conform import conform
+from snapshot._format.decode import decode_column
+from snapshot._format.kinds import FieldPath
+from snapshot._format.rowtype import Conflict, Widener, describe, facts_of
+from snapshot._format.tensors import TensorType
+
+_ADVICE = "Change the value or the schema."
+
+
+def fit_batch(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    kind = kinds.kind_of(batch.schema)
+    if kind and not kinds.kind_of(schema):  # tuples and bare values take the declared types by position
+        if batch.num_columns != len(schema) or (kind == kinds.VALUE and pa.types.is_struct(batch.schema[0].type)):
+            raise Conflict((), f"is {describe(kinds.root_field(batch.schema))}, unlike the declared columns", _ADVICE)
+        fields = [declared.with_name(name) for declared, name in zip(schema, batch.schema.names, strict=True)]
+        schema = pa.schema(fields, metadata={kinds.KIND: kind})
+    root = _fit(kinds.root_array(batch), kinds.root_field(batch.schema), kinds.root_field(schema), ())
+    return kinds.batch_of(root, schema)
+
+
+def _fit(column: pa.Array, field: pa.Field, target: pa.Field, path: FieldPath) -> pa.Array:
+    if column.null_count and not target.nullable:
+        raise Conflict(path, "is None, but is declared not null", _ADVICE)
+    if pa.types.is_null(field.type):
+        return pa.nulls(len(column), target.type)
+    if kinds.is_record(field) and kinds.is_record(target):
+        held = {f.name: (child, f) for child, f in zip(column.flatten(), field.type, strict=True)}
+        if extra := [name for name in held if target.type.get_field_index(name) < 0]:
+            raise Conflict((*path, extra[0]), "is not in the declared schema", _ADVICE)
+        absent = pa.nulls(len(column)), pa.field("", pa.null())
+        children = [
+            _fit(*held.get(f.name, absent), f.with_nullable(f.nullable or column.null_count > 0), (*path, f.name))
+            for f in target.type
+        ]
+        return kinds.structs(children, list(target.type), len(column), kinds.null_mask(column))
+    mismatch = Conflict(path, f"is {describe(field)}, which does not fit the declared {describe(target)}", _ADVICE)
+    try:
+        if kinds.kind_of(target) or (TensorType.of(target) and TensorType.of(field)):
+            widened = Widener(set(facts_of(column, field, path)), lenient=False).widen(target, field, path)
+            if TensorType.of(widened) != TensorType.of(target):
+                raise mismatch
+            column = conform(column, field, widened)
+            return column if column.type == target.type else pa.ExtensionArray.from_storage(target.type, column)
+        return _cast(column, field, target, path, mismatch)
+    except (pa.ArrowException, TypeError) as error:
+        raise mismatch from error
+
+
+def _cast(column: pa.Array, field: pa.Field, target: pa.Field, path: FieldPath, mismatch: Conflict) -> pa.Array:
+    if column.type == target.type:
+        return column
+    if (tensor := TensorType.of(field)) and (len(tensor.shape or ()) > 1 or tensor.dtype.kind not in "biuf"):
+        raise mismatch
+    if kinds.is_list(field.type) and kinds.is_list(target.type):
+        item = target.type.value_field
+        items = _fit(column.flatten(), field.type.value_field, item, (*path, kinds.ITEM))
+        fitted = kinds.lists(kinds.list_lengths(column), items, pa.large_list(item), kinds.null_mask(column))
+        return fitted.cast(target.type)
+    if pa.types.is_map(target.type) and kinds.is_record(field):
+        dicts = decode_column(column, field)
+        sparse = kinds.is_sparse(field)
+        pairs = [d and [(k, v) for k, v in d.items() if v is not None or not sparse] for d in dicts]
+        return pa.array(pairs, target.type)
+    plain = target.type.value_type if pa.types.is_dictionary(target.type) else target.type
+    # Arrow would also cast text to numbers and numbers to bool; only types of one family may meet here.
+    try:
+        Widener(set(), lenient=False).widen(target.with_type(plain), field, path)
+    except Conflict:
+        if not (pa.types.is_decimal(plain) and pa.types.is_integer(field.type)):
+            raise mismatch from None
+    return column.cast(plain).cast(target.type)

@@ -1,0 +1,120 @@
+"""The marks that tell apart values which Arrow stores alike, and the view of a whole row as one field."""
+
+import json
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+KIND = b"snapshot:kind"
+TUPLE, ARRAY, JSON, IMAGE, VALUE = b"tuple", b"array", b"json", b"image", b"value"
+SPARSE = b"snapshot:sparse"  # on a struct: some row lacked one of its keys
+ROOT = "value"
+
+MAX_DEPTH = 50  # Arrow's readers stop at 64 levels
+MAX_KEYS = 16_384
+_MAP_KEYS_IN_A_ROW, _MAP_KEYS_NESTED = 1024, 256
+
+FieldPath = tuple[str, ...]
+ITEM = "[]"
+
+
+def kind_of(field: pa.Field | pa.Schema) -> bytes | None:
+    metadata = field.metadata
+    return metadata.get(KIND) if metadata else None
+
+
+def is_sparse(field: pa.Field) -> bool:
+    return SPARSE in (field.metadata or ())
+
+
+def marked(name: str, type_: pa.DataType, kind: bytes) -> pa.Field:
+    return pa.field(name, type_, metadata={KIND: kind})
+
+
+def is_list(type_: pa.DataType) -> bool:
+    """True for every Arrow list type but maps."""
+    types = pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.ListViewType | pa.LargeListViewType
+    return isinstance(type_, types) and not pa.types.is_map(type_)
+
+
+def is_record(field: pa.Field) -> bool:
+    """True for dicts and tuples."""
+    return pa.types.is_struct(field.type) and kind_of(field) in (None, TUPLE)
+
+
+def is_used_as_map(keys: int, path: FieldPath) -> bool:
+    """Whether dicts that differ in their keys have too many of them to be columns."""
+    return keys > (_MAP_KEYS_NESTED if path else _MAP_KEYS_IN_A_ROW)
+
+
+def field_name(path: FieldPath) -> str:
+    return f"field {'.'.join(path).replace('.' + ITEM, ITEM)!r}" if path else "the row itself"
+
+
+def root_field(schema: pa.Schema) -> pa.Field:
+    """The row as one field: a struct of its columns, or the only column of bare values."""
+    if kind_of(schema) == VALUE:
+        return schema.field(0).with_name(ROOT)
+    return pa.field(ROOT, pa.struct(list(schema)), metadata=schema.metadata)
+
+
+def root_array(batch: pa.RecordBatch) -> pa.Array:
+    if kind_of(batch.schema) == VALUE:
+        return batch.column(0)
+    return batch.to_struct_array() if batch.num_columns else empty_structs(batch.num_rows)
+
+
+def schema_of(root: pa.Field, has_nulls: bool) -> pa.Schema:
+    """The inverse of `root_field`. Columns cannot say that a whole row is None, so such rows stay one value."""
+    if is_record(root) and not has_nulls:
+        return pa.schema(list(root.type), metadata=root.metadata)
+    return pa.schema([root.with_name(ROOT)], metadata={KIND: VALUE})
+
+
+def batch_of(root: pa.Array, schema: pa.Schema) -> pa.RecordBatch:
+    if kind_of(schema) == VALUE:
+        return pa.RecordBatch.from_arrays([root], schema=schema)
+    if not len(schema):
+        return pa.RecordBatch.from_struct_array(root).replace_schema_metadata(schema.metadata)
+    return pa.RecordBatch.from_arrays(root.flatten(), schema=schema)
+
+
+def null_mask(array: pa.Array) -> pa.Array | None:
+    return array.is_null() if array.null_count else None
+
+
+def empty_structs(count: int, mask: pa.Array | None = None) -> pa.Array:
+    valid = None if mask is None else pa.array(~mask.to_numpy(zero_copy_only=False)).buffers()[1]
+    return pa.Array.from_buffers(pa.struct([]), count, [valid], children=[])
+
+
+def structs(children: list[pa.Array], fields: list[pa.Field], count: int, mask: pa.Array | None) -> pa.Array:
+    return pa.StructArray.from_arrays(children, fields=fields, mask=mask) if fields else empty_structs(count, mask)
+
+
+def numbers(values: np.ndarray[Any, Any]) -> pa.Array:
+    """A contiguous 1-D array as Arrow, without a copy."""
+    if values.dtype == bool:
+        return pa.array(values)
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(values)])
+
+
+def lists(lengths: Any, values: pa.Array, type_: pa.DataType, mask: pa.Array | None = None) -> pa.Array:
+    """Lists of the given lengths over `values`; `type_` is a list or a large list."""
+    large = pa.types.is_large_list(type_)
+    offsets = np.zeros(len(lengths) + 1, np.int64 if large else np.int32)
+    np.cumsum(lengths, out=offsets[1:])
+    return (pa.LargeListArray if large else pa.ListArray).from_arrays(numbers(offsets), values, type_, mask=mask)
+
+
+def list_lengths(array: pa.Array) -> np.ndarray[Any, Any]:
+    """How many values each list gives to `flatten()`."""
+    if isinstance(array, pa.ListArray | pa.LargeListArray) and not array.null_count:
+        return np.diff(array.offsets.to_numpy())
+    return np.asarray(array.value_lengths().fill_null(0))
+
+
+def json_texts(values: list[Any]) -> pa.Array:
+    dumps = json.JSONEncoder(separators=(",", ":")).encode
+    return pa.array([None if value is None else dumps(value) for value in values], pa.string())

@@ -1,0 +1,197 @@
+"""Every record that is stored. docs/format.md describes the same fields."""
+
+import re
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct, field
+from xxhash import xxh3_64_hexdigest
+
+from snapshot._storage.store import Store
+from snapshot.errors import CorruptError
+
+FORMAT = 1
+CHUNK_FILE = re.compile(r"streams/[0-9a-z-]{1,32}/\d{1,10}\.arrows(\.zst|\.sz|\.gz)?\Z", re.ASCII)
+
+Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+Id = Annotated[str, Meta(pattern=r"\A[0-9a-z-]{1,32}\Z")]  # ids become parts of names
+Range = tuple[Count, Count]
+
+
+class Record(Struct, frozen=True, omit_defaults=True):
+    pass
+
+
+class Part(Record, frozen=True, array_like=True):
+    """A named run of a source's units, such as one file. `stamp` changes when its content does."""
+
+    name: str
+    units: Count
+    stamp: str
+
+
+class Position(Record, frozen=True):
+    """How far a split has come: whole items, and rows of the next item. `witness` is a digest of the last item."""
+
+    items: Count = 0
+    rows: Count = 0
+    witness: str | None = None
+
+
+START = Position()
+
+
+class Span(Record, frozen=True):
+    """Units to save, and how far into them to start."""
+
+    ranges: list[Range]
+    position: Position = START
+
+
+class Plan(Record, frozen=True):
+    parts: list[Part]
+    spans: list[Span]
+
+
+class Chunk(Record, frozen=True):
+    file: str
+    rows: Count
+    blocks: Count
+    size: Count
+    raw_size: Count  # of its blocks, decompressed
+    index_offset: Count
+    index_raw_size: Count
+    index_checksum: Annotated[str, Meta(pattern=r"\A[0-9a-f]{16}\Z")]
+
+
+class Failure(Record, frozen=True):
+    kind: str  # the name of an error class
+    message: str
+    item: str | None = None
+    traceback: str | None = None
+
+
+class Output(Record, frozen=True):
+    """What one commit adds."""
+
+    chunk: Chunk | None = None
+    row_type: dict[str, Any] | None = None
+    lenient: bool = False
+    skipped: list[Failure] = field(default_factory=list)
+
+
+class Round(Record, frozen=True):
+    """Deals out splits: number `first + i` is the units from `cuts[i]` to `cuts[i + 1]` of one span of the plan."""
+
+    first: Count
+    span: Count
+    cuts: Annotated[list[Count], Meta(min_length=2)]
+    workers: Count
+    final: bool = False
+
+    @property
+    def stop(self) -> int:
+        return self.first + len(self.cuts) - 1
+
+
+class SplitRecord(Record, frozen=True):
+    """A record of a split's log. Each says all that the next writer needs."""
+
+    type: Literal["claim", "commit", "done", "release"]
+    stream: Id
+    lease: float
+    span: Span
+    final: bool = False  # the save's last split
+    output: Output = Output()
+    takeovers: Count = 0
+    stalls: Count = 0  # takeovers from silent holders since the position last moved
+    deaths: list[str] = field(default_factory=list)  # how its holders died since then
+
+
+class Progress(Record, frozen=True):
+    """Which records of the split logs the manifest holds."""
+
+    done: list[Range] = field(default_factory=list)  # of split numbers; sorted, and apart
+    partly: dict[int, Count] = field(default_factory=dict)  # split number -> its first unpublished record
+    splits: Count | None = None  # how many there are, once the last is done
+    units: Count = 0
+
+    @property
+    def frontier(self) -> int:
+        return self.done[0][1] if self.done and self.done[0][0] == 0 else 0
+
+    def is_done(self, split: int) -> bool:
+        return any(start <= split < stop for start, stop in self.done)
+
+
+class Save(Record, frozen=True):
+    id: Id
+    lineage: Id  # shared by the saves that build one version; an overwrite starts another
+    order: Literal["source", "arrival", "pushed"]
+    units: Count = 0
+    fingerprint: dict[str, str] = field(default_factory=dict)
+
+
+class Head(Record, frozen=True):
+    """The state of the snapshot after a manifest record, so that a writer needs only the newest."""
+
+    state: Literal["open", "failed", "finished"]
+    version: Count
+    save: Save
+    date: float
+    began_at: Count  # the record with the version's metadata
+    first_chunk: Count = 0  # the version's chunks are [first_chunk, chunks) of all in the log
+    chunks: Count = 0
+    rows: Count = 0
+    size: Count = 0
+    type_at: Count | None = None  # the record with the rows' type
+    prior_type_at: Count | None = None  # the same for the version that this one appends to
+    prior_rows: Count = 0
+    skipped: Count = 0
+    ends: Count = 0
+    progress: Progress = Progress()
+    failure: Failure | None = None
+
+
+class Entry(Record, frozen=True):
+    """A record of the manifest."""
+
+    type: Literal["begin", "publish", "end", "fail", "finish"]
+    head: Head
+    chunks: list[Chunk] = field(default_factory=list)
+    row_type: dict[str, Any] | None = None
+    metadata: dict[str, Any] | None = None
+    skipped: list[Failure] = field(default_factory=list)
+
+
+R = TypeVar("R")
+
+_OPENING, _BETWEEN, _CLOSING = b'{"checksum":"%s","token":"', b'","record":', b"}\n"
+_CHECKED_FROM = len(_OPENING % (b"0" * 16))
+
+
+def seal(name: str, token: str, record: Record) -> bytes:
+    """The stored bytes. The checksum covers the name too, so a record copied to another slot is refused."""
+    rest = token.encode() + _BETWEEN + msgspec.json.encode(record) + _CLOSING
+    return _OPENING % xxh3_64_hexdigest(name.encode() + rest).encode() + rest
+
+
+def unseal(store: Store, name: str, data: bytes, type_: type[R]) -> R:
+    rest = data[_CHECKED_FROM:]
+    if data[:_CHECKED_FROM] != _OPENING % xxh3_64_hexdigest(name.encode() + rest).encode():
+        raise corrupt(store, name, "it does not match its checksum")
+    try:
+        return msgspec.json.decode(rest.partition(_BETWEEN)[2].removesuffix(_CLOSING), type=type_)
+    except (msgspec.MsgspecError, RecursionError) as error:
+        raise corrupt(store, name, f"it is not a valid record ({error})") from error
+
+
+def read_record(store: Store, name: str, type_: type[R]) -> R | None:
+    data = store.read(name)
+    return None if data is None else unseal(store, name, data, type_)
+
+
+def corrupt(store: Store, name: str, problem: str) -> CorruptError:
+    return CorruptError(
+        f"{store.show(name)} is damaged: {problem}. Restore that file from a copy, or save the data to a new path."
+    )

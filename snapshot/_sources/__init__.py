@@ -1,0 +1,1 @@
+"""Inputs, as numbered units that workers read in ranges."""

@@ -1,0 +1,75 @@
+"""What a worker needs from an input."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import pyarrow as pa
+
+from snapshot._protocol.records import Part
+
+
+@dataclass(frozen=True)
+class Items:
+    """Python values, one for each item. They may be lazy, and are used up before the next piece is asked for."""
+
+    values: Iterable[Any]
+
+
+@dataclass(frozen=True)
+class BadItem:
+    """One item that could not be read. Within `max_errors` it is skipped, and the pieces go on."""
+
+    error: Exception
+
+
+# A batch holds one item in each row, takes a few megabytes at most, and is never changed by the source afterwards.
+Piece: TypeAlias = Items | pa.RecordBatch | BadItem
+
+
+class Source(ABC):
+    """A sequence of units, numbered from 0: the items of a list, or the bytes of files laid end to end.
+
+    An item belongs to the unit at which it starts. Reading the ranges between any boundaries gives the same items,
+    in the same order, as reading the whole.
+    """
+
+    units: int
+    first_split: int = 1  # units in a split until their cost is known
+    units_are_items = False  # then going on after n items needs no reading
+    is_stream = False  # its content is unknown until it is read, so a resume checks the last item passed over
+    movable = True  # another process can read it
+    lenient = False  # its values are JSON, so a field of unlike values is kept as JSON rather than refused
+
+    @abstractmethod
+    def read(self, start: int, stop: int) -> Iterator[Piece]:
+        """The items that start in [start, stop). Raising fails the save, whatever `max_errors` is."""
+
+    @abstractmethod
+    def parts(self) -> Sequence[Part]:
+        """What the units come from, in order. The same input gives the same parts on any machine."""
+
+    def boundary(self, unit: int) -> int:
+        """The first unit at or after `unit` at which a range may start; `units` if there is none."""
+        return min(unit, self.units)
+
+    def batch_boundary(self, unit: int, batch_size: int) -> int:
+        """Like `boundary`, but on a fixed grid. Map batches start afresh at each, wherever the splits end."""
+        return self.boundary(-(-unit // batch_size) * batch_size)
+
+    def locate(self, start: int, item: int) -> str:
+        """Words for a message: where to find the item that comes `item` items after unit `start`."""
+        return f"item {start + item}"
+
+    def settings(self) -> dict[str, Any]:
+        """The options that change which items are read. A resume compares them."""
+        return {}
+
+    def metadata(self) -> dict[str, Any]:
+        """What the input adds to the snapshot's metadata."""
+        return {}
+
+    def empty_schema(self) -> pa.Schema | None:
+        """The columns of an input without rows, if it knows them."""
+        return None

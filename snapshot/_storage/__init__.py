@@ -1,0 +1,1 @@
+"""The create primitive for each store, and retries."""

@@ -1,0 +1,52 @@
+"""What a kind of store must offer. Names are relative to the snapshot, with forward slashes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+TEMP_SUFFIX = ".tmp"
+
+
+class Backend(ABC):
+    """Single attempts, which may fail in any way. `FileNotFoundError` alone means that a name is absent."""
+
+    remote = False
+    can_create = True
+    can_list = True
+    in_process = False  # no other process can see it
+
+    @abstractmethod
+    def create(self, name: str, data: bytes) -> None:
+        """Make the name appear, durably and with all its bytes, or raise because it exists."""
+
+    @abstractmethod
+    def put(self, name: str, parts: Sequence[Any], durable: bool) -> None:
+        """Write a file whole, over whatever has its name."""
+
+    @abstractmethod
+    def get(self, name: str) -> bytes: ...
+
+    @abstractmethod
+    def get_range(self, name: str, start: int, stop: int) -> Any:
+        """A buffer, which is short if the file is."""
+
+    @abstractmethod
+    def size(self, name: str) -> int: ...
+
+    @abstractmethod
+    def children(self, folder: str) -> list[str]:
+        """The base names of the files and folders directly in a folder."""
+
+    @abstractmethod
+    def walk(self, folder: str) -> Iterator[tuple[str, int]]:
+        """The name and size of every file below a folder."""
+
+    @abstractmethod
+    def delete(self, name: str) -> None: ...
+
+    @abstractmethod
+    def may_pass(self, error: Exception) -> bool:
+        """Whether trying again could help."""
+
+    def redact(self, text: str) -> str:
+        return text

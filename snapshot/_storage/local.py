@@ -1,0 +1,143 @@
+"""A folder on a disk or on NFS."""
+
+import contextlib
+import errno
+import os
+import secrets
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from snapshot._storage.backend import TEMP_SUFFIX, Backend
+from snapshot.errors import FailedPreconditionError
+
+_PASSING = frozenset({errno.EINTR, errno.EAGAIN, errno.ESTALE, errno.ETIMEDOUT, errno.EIO, errno.ENOENT})
+_NO_LINKS = frozenset({errno.EPERM, errno.ENOTSUP, errno.ENOSYS, errno.EXDEV})
+_WORTH_MAPPING = 128 << 10
+_PARTS_IN_A_WRITE = 512
+
+
+class LocalBackend(Backend):
+    def __init__(self, root: str) -> None:
+        self.root = os.path.abspath(root)
+
+    def _path(self, name: str) -> str:
+        return f"{self.root}/{name}"
+
+    def create(self, name: str, data: bytes) -> None:
+        path = self._path(name)
+        with _temp_file(path, [data], durable=True) as temp:
+            try:
+                os.link(temp, path)
+            except OSError as error:
+                if error.errno not in _NO_LINKS:
+                    raise
+                raise FailedPreconditionError(
+                    f"{self.root} is on a file system without hard links, so commits there cannot be atomic. "
+                    "Save to a disk, to NFS, or to the bucket's own URL rather than a mount of it."
+                ) from error
+        _sync_folder(os.path.dirname(path))
+
+    def put(self, name: str, parts: Sequence[Any], durable: bool) -> None:
+        path = self._path(name)
+        with _temp_file(path, parts, durable) as temp:
+            os.replace(temp, path)
+        if durable:
+            _sync_folder(os.path.dirname(path))
+
+    def get(self, name: str) -> bytes:
+        path = self._path(name)
+        try:
+            return _read(path)
+        except NotADirectoryError as error:
+            raise FileNotFoundError(path) from error
+        except FileNotFoundError:
+            # NFS remembers "no such file" until the folder is opened again.
+            os.close(os.open(os.path.dirname(path), os.O_RDONLY))
+            return _read(path)
+
+    def get_range(self, name: str, start: int, stop: int) -> Any:
+        path = self._path(name)
+        if stop - start < _WORTH_MAPPING:
+            with open(path, "rb", buffering=0) as file:
+                return os.pread(file.fileno(), stop - start, start)
+        with pa.memory_map(path) as mapped:
+            mapped.seek(min(start, mapped.size()))
+            return mapped.read_buffer(stop - start)
+
+    def size(self, name: str) -> int:
+        return os.stat(self._path(name)).st_size
+
+    def children(self, folder: str) -> list[str]:
+        return os.listdir(self._path(folder))
+
+    def walk(self, folder: str) -> Iterator[tuple[str, int]]:
+        for parent, _, names in os.walk(self._path(folder)):
+            for name in names:
+                path = os.path.join(parent, name)
+                with contextlib.suppress(FileNotFoundError):
+                    yield os.path.relpath(path, self.root), os.lstat(path).st_size
+
+    def delete(self, name: str) -> None:
+        os.unlink(self._path(name))
+
+    def may_pass(self, error: Exception) -> bool:
+        return isinstance(error, OSError) and error.errno in _PASSING
+
+
+def _read(path: str) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        return file.readall()
+
+
+@contextlib.contextmanager
+def _temp_file(path: str, parts: Sequence[Any], durable: bool) -> Iterator[str]:
+    temp = f"{path}.{secrets.token_hex(6)}{TEMP_SUFFIX}"
+    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+    try:
+        descriptor = os.open(temp, flags, 0o666)
+    except FileNotFoundError:
+        _make_folder(os.path.dirname(path))
+        descriptor = os.open(temp, flags, 0o666)
+    try:
+        try:
+            _write_all(descriptor, parts)
+            if durable:
+                os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+        yield temp
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(temp)
+
+
+def _write_all(descriptor: int, parts: Sequence[Any]) -> None:
+    for start in range(0, len(parts), _PARTS_IN_A_WRITE):
+        group = parts[start : start + _PARTS_IN_A_WRITE]
+        written = os.writev(descriptor, group)
+        for part in group:  # whatever a short write left
+            while written < len(part):
+                written += os.write(descriptor, memoryview(part)[written:])
+            written -= len(part)
+
+
+def _make_folder(folder: str) -> None:
+    parent = os.path.dirname(folder)
+    if not os.path.isdir(parent):
+        _make_folder(parent)
+    with contextlib.suppress(FileExistsError):
+        os.mkdir(folder)
+    _sync_folder(parent)
+
+
+def _sync_folder(folder: str) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # some network file systems sync folders by themselves, and refuse the call
+            raise
+    finally:
+        os.close(descriptor)
