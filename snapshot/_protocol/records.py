@@ -7,8 +7,9 @@ import msgspec
 from msgspec import Meta, Struct, field
 from xxhash import xxh3_64_hexdigest
 
+from snapshot import errors
 from snapshot._storage.store import Store
-from snapshot.errors import CorruptError
+from snapshot.errors import CorruptError, SaveFailedError, SnapshotError
 
 FORMAT = 1
 CHUNK_FILE = re.compile(r"streams/[0-9a-z-]{1,32}/\d{1,10}\.arrows(\.zst|\.sz|\.gz)?\Z", re.ASCII)
@@ -31,21 +32,23 @@ class Part(Record, frozen=True, array_like=True):
 
 
 class Position(Record, frozen=True):
-    """How far a split has come: whole items, and rows of the next item. `witness` is a digest of the last item."""
+    """A place in the source: whole items after a unit, then rows of the next item."""
 
+    unit: Count
     items: Count = 0
     rows: Count = 0
-    witness: str | None = None
+    witness: str | None = None  # a digest of the last item passed, for sources that cannot be fingerprinted
 
-
-START = Position()
+    @property
+    def inside_unit(self) -> bool:
+        return bool(self.items or self.rows)
 
 
 class Span(Record, frozen=True):
-    """Units to save, and how far into them to start."""
+    """Work: from a position up to a unit."""
 
-    ranges: list[Range]
-    position: Position = START
+    start: Position
+    stop: Count
 
 
 class Plan(Record, frozen=True):
@@ -69,6 +72,17 @@ class Failure(Record, frozen=True):
     message: str
     item: str | None = None
     traceback: str | None = None
+
+    def error(self) -> SnapshotError:
+        """The error for whoever runs the save."""
+        kind = getattr(errors, self.kind, None)
+        if isinstance(kind, type) and issubclass(kind, SnapshotError) and kind is not SaveFailedError:
+            return kind(self.message)
+        return self.as_save_failed()
+
+    def as_save_failed(self, preface: str = "") -> SaveFailedError:
+        trace = f"\n\n{self.traceback.rstrip()}" if self.traceback else ""
+        return SaveFailedError(preface + self.message + trace, self.item, self.traceback)
 
 
 class Output(Record, frozen=True):
@@ -100,10 +114,11 @@ class SplitRecord(Record, frozen=True):
     type: Literal["claim", "commit", "done", "release"]
     stream: Id
     lease: float
-    span: Span
+    span: Span  # what is left of it
+    units: Count  # its whole size
     final: bool = False  # the save's last split
     output: Output = Output()
-    takeovers: Count = 0
+    crashes: Count = 0  # holders that an engine saw die
     stalls: Count = 0  # takeovers from silent holders since the position last moved
     deaths: list[str] = field(default_factory=list)  # how its holders died since then
 
@@ -146,11 +161,15 @@ class Head(Record, frozen=True):
     size: Count = 0
     type_at: Count | None = None  # the record with the rows' type
     prior_type_at: Count | None = None  # the same for the version that this one appends to
-    prior_rows: Count = 0
+    prior_rows: Count | None = None  # None unless it appends
     skipped: Count = 0
     ends: Count = 0
     progress: Progress = Progress()
     failure: Failure | None = None
+
+    def is_open(self, save: Save) -> bool:
+        """The fence: a writer adds to the manifest only while its save is the open one."""
+        return self.state == "open" and self.save.id == save.id
 
 
 class Entry(Record, frozen=True):

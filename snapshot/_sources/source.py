@@ -24,8 +24,18 @@ class BadItem:
     error: Exception
 
 
+@dataclass(frozen=True)
+class At:
+    """The items that follow start at this unit. A source of several parts says so as it enters each.
+
+    That keeps a position meaningful when a forced resume finds other parts added or removed.
+    """
+
+    unit: int
+
+
 # A batch holds one item in each row, takes a few megabytes at most, and is never changed by the source afterwards.
-Piece: TypeAlias = Items | pa.RecordBatch | BadItem
+Piece: TypeAlias = Items | pa.RecordBatch | BadItem | At
 
 
 class Source(ABC):

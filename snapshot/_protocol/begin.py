@@ -1,0 +1,130 @@
+"""Open a save: decide from the mode and the newest record whether to create, join, reopen or refuse."""
+
+import itertools
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from msgspec.structs import replace
+
+from snapshot._protocol import identity
+from snapshot._protocol.log import create_record
+from snapshot._protocol.manifest import Manifest
+from snapshot._protocol.records import Entry, Head, Part, Plan, Position, Progress, Save, Span
+from snapshot._protocol.replan import Boundary, changed_parts, remaining_work
+from snapshot._protocol.splits import plan_name, read_plan
+from snapshot._storage.store import Store
+from snapshot.errors import AlreadyExistsError, SourceChangedError
+
+MODES = ("create", "resume", "append", "overwrite")
+
+
+@dataclass(frozen=True)
+class Request:
+    mode: str
+    order: Literal["source", "arrival", "pushed"]
+    force: bool = False
+    metadata: dict[str, Any] = field(default_factory=dict)
+    parts: list[Part] = field(default_factory=list)
+    fingerprint: dict[str, str] = field(default_factory=dict)
+    boundary: Boundary = int
+
+
+def begin(store: Store, request: Request) -> tuple[Manifest, Head]:
+    """The manifest, and the head of the save to work on. It is finished already if there is nothing to do."""
+    manifest = Manifest(store, identity.establish_id(store))
+    manifest.refresh()
+    beginner = _Beginner(manifest, request)
+    manifest.append(beginner.decide)
+    return manifest, manifest.head
+
+
+class _Beginner:
+    def __init__(self, manifest: Manifest, request: Request) -> None:
+        self._manifest, self._request, self._store = manifest, request, manifest.store
+        self._unused_plan: str | None = None
+
+    def decide(self, head: Head | None) -> Entry | None:
+        request, url = self._request, self._store.url
+        if self._unused_plan:
+            self._store.delete(self._unused_plan)
+            self._unused_plan = None
+        if head is None or request.mode == "overwrite":
+            version = 1 if head is None else head.version + (head.state == "finished")
+            chunks = 0 if head is None else head.chunks
+            fresh = Head("open", version, self._new_save(self._everything()), 0, 0, first_chunk=chunks, chunks=chunks)
+            return self._entry(fresh, {})
+        if request.mode == "create":
+            raise AlreadyExistsError(
+                f"{url} already holds a {'finished' if head.state == 'finished' else 'started'} snapshot. Choose "
+                "another path, or pass mode='resume', 'append' or 'overwrite' (--resume, --append, --overwrite)."
+            )
+        return self._append(head) if request.mode == "append" else self._resume(head)
+
+    def _append(self, head: Head) -> Entry | None:
+        if head.state == "open" and head.save.order == self._request.order == "pushed":
+            return None
+        # An append that was refused before it published a row must not block the next one.
+        if head.state != "finished" and not (head.state == "failed" and head.rows == head.prior_rows):
+            ways = "Let it finish" if head.state == "open" else "It failed: finish it with mode='resume' (--resume)"
+            raise AlreadyExistsError(
+                f"Cannot append to {self._store.url}: version {head.version} is unfinished. {ways}, or replace it "
+                "with mode='overwrite' (--overwrite)."
+            )
+        return self._next_version(head, self._everything())
+
+    def _next_version(self, head: Head, spans: list[Span]) -> Entry:
+        appended = replace(
+            head,
+            version=head.version + (head.state == "finished"),
+            save=self._new_save(spans),
+            prior_type_at=head.type_at,
+            prior_rows=head.rows,
+            progress=Progress(),
+            skipped=0,
+            ends=0,
+        )
+        return self._entry(appended, self._manifest.metadata(head))
+
+    def _resume(self, head: Head) -> Entry | None:
+        request = self._request
+        if (head.save.fingerprint, head.save.order) == (request.fingerprint, request.order):
+            return Entry("begin", replace(head, state="open", failure=None)) if head.state == "failed" else None
+        if not request.force:
+            raise SourceChangedError(
+                f"Cannot resume {self._store.url}: {'; '.join(self._differences(head.save))}. Pass force=True "
+                "(--force) to keep the published rows and go on with the change, or mode='overwrite' to start again."
+            )
+        spans = remaining_work(self._store, head, request.parts, request.boundary)
+        if head.state == "finished":
+            return self._next_version(head, spans) if spans else None
+        save = replace(self._new_save(spans), lineage=head.save.lineage)
+        return self._entry(replace(head, save=save, progress=Progress()), self._manifest.metadata(head))
+
+    def _differences(self, save: Save) -> list[str]:
+        request = self._request
+        if "pushed" in (save.order, request.order):
+            return [f"it was written by {'a Writer' if save.order == 'pushed' else 'save'}, and this is not"]
+        old, new = {"order": save.order, **save.fingerprint}, {"order": request.order, **request.fingerprint}
+        found = [
+            f"{name} changed (was {old.get(name, 'not used')}, now {new.get(name, 'not used')})"
+            for name in old | new
+            if old.get(name) != new.get(name)
+        ]
+        if old.get("the input") != new.get("the input"):
+            found += itertools.islice(changed_parts(read_plan(self._store, save.id).parts, request.parts), 5)
+        return found
+
+    def _everything(self) -> list[Span]:
+        units = sum(part.units for part in self._request.parts)
+        return [Span(Position(0), units)] if units else []
+
+    def _new_save(self, spans: list[Span]) -> Save:
+        request, id_ = self._request, self._store.clock.token()[:12]
+        if request.order != "pushed":
+            self._unused_plan = plan_name(id_)
+            create_record(self._store, self._unused_plan, Plan(request.parts, spans))
+        return Save(id_, id_, request.order, sum(span.stop - span.start.unit for span in spans), request.fingerprint)
+
+    def _entry(self, head: Head, inherited: dict[str, Any]) -> Entry:
+        head = replace(head, state="open", failure=None, began_at=self._manifest.log.length)
+        return Entry("begin", head, metadata=inherited | self._request.metadata)

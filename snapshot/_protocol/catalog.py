@@ -1,0 +1,90 @@
+"""The manifest as its readers see it: every version, and every chunk."""
+
+import numpy as np
+
+from snapshot._protocol import summaries
+from snapshot._protocol.log import paged_name
+from snapshot._protocol.manifest import Manifest
+from snapshot._protocol.records import Failure, Head, Save, corrupt
+from snapshot._protocol.summaries import CHUNK, ChunkTable, Event
+from snapshot.errors import SaveFailedError
+
+
+class Catalog:
+    def __init__(self, manifest: Manifest, use_summaries: bool = True) -> None:
+        self.manifest = manifest
+        self.heads: dict[str, Head] = {}  # the newest of each lineage, oldest lineage first
+        self.events: list[Event] = []
+        self._use_summaries = use_summaries
+        self._table = np.empty(0, CHUNK)
+        self._count = self._records = 0
+        self.catch_up()
+
+    @property
+    def chunks(self) -> ChunkTable:
+        """Every chunk that the log has published, for any version."""
+        return self._table[: self._count]
+
+    def chunks_of(self, head: Head) -> ChunkTable:
+        return self._table[head.first_chunk : head.chunks]
+
+    def finished(self) -> dict[int, Head]:
+        return {head.version: head for head in self.heads.values() if head.state == "finished"}
+
+    def poll(self, thorough: bool = False) -> bool:
+        """Take in any new records, and say whether there were some."""
+        self.manifest.refresh(thorough)
+        return self.catch_up()
+
+    def catch_up(self) -> bool:
+        log = self.manifest.log
+        if self._records == log.length:
+            return False
+        count, heads, events = self._count, {}, []
+        for run_heads, run_events, chunks in summaries.read_runs(log, self._records, log.length, self._use_summaries):
+            if count + len(chunks) > len(self._table):
+                # Untouched pages cost nothing, so leave room; the head's own count is not trusted with an allocation.
+                grown = np.empty(min(max(self.manifest.head.chunks, 2 * count), 1 << 22) + count + len(chunks), CHUNK)
+                grown[:count] = self._table[:count]
+                self._table = grown
+            self._table[count : count + len(chunks)] = chunks
+            count += len(chunks)
+            heads.update((head.save.lineage, head) for head in run_heads)
+            events += run_events
+        if count != self.manifest.head.chunks:
+            raise corrupt(log.store, paged_name(log.folder, log.length - 1), "it miscounts the chunks before it")
+        self._count, self._records = count, log.length
+        self.heads.update(heads)
+        self.events += events
+        return True
+
+    def skipped(self, head: Head, most: int) -> list[Failure]:
+        """The first items that were skipped while `head`'s version was written."""
+        found: list[Failure] = []
+        for event in self.events if head.skipped else ():
+            if event.type == "skipped" and len(found) < most:
+                entry = self.manifest.log.require(event.number)
+                found += entry.skipped if entry.head.save.lineage == head.save.lineage else []
+        return found[:most]
+
+    def stopped_short(self, lineage: str) -> SaveFailedError | None:
+        """Why a version will get no more rows, unless it is finished or being written."""
+        head, url = self.heads[lineage], self.manifest.store.url
+        if head.state == "finished":
+            return None
+        if self.manifest.head.save.lineage != lineage:
+            return SaveFailedError(f"The save at {url} was overwritten before it finished. Load it again.")
+        return head.failure.as_save_failed(f"The save at {url} failed. ") if head.failure else None
+
+
+def outcome(manifest: Manifest, save: Save) -> Head:
+    """The finished head of a save that is no longer open. Otherwise, raises what ended it."""
+    manifest.check_still_there()
+    head = manifest.head if manifest.head.save.id == save.id else Catalog(manifest).heads[save.lineage]
+    if head.save.id == save.id and head.state == "finished":
+        return head
+    if head.save.id == save.id and head.failure:
+        raise head.failure.error()
+    raise SaveFailedError(
+        f"This save to {manifest.store.url} was replaced by an overwrite or a forced resume. Nothing more was added."
+    )

@@ -1,0 +1,107 @@
+"""Hands a worker new splits.
+
+One record deals out a round of splits, one for each worker, and a listing shows which are free. So a claim takes the
+same few requests whether there are two workers or a thousand.
+"""
+
+import math
+
+from snapshot._protocol.heartbeat import SUPERVISOR_PREFIX, Pulses
+from snapshot._protocol.log import PAGE
+from snapshot._protocol.records import Round, Span, SplitRecord
+from snapshot._protocol.splits import SplitLogs, rounds_log, span_of
+from snapshot._protocol.terms import Held, Terms
+from snapshot._storage.store import Store
+
+_GROWTH = 16
+
+
+class Dealer:
+    def __init__(self, store: Store, terms: Terms, logs: SplitLogs, pulses: Pulses) -> None:
+        self._store, self._terms, self._logs, self._pulses = store, terms, logs, pulses
+        self._rounds = rounds_log(store, terms.save.id)
+        self._known: dict[int, Round] = {}
+        self._spread = 1  # among how many free splits to pick; it grows as claims collide
+        self._pace: tuple[int, float, int] | None = None
+        self.cursor = 0  # every split before it is claimed
+
+    @property
+    def workers(self) -> int:
+        return self._rounds.last.workers if self._rounds.last else self._terms.workers
+
+    @property
+    def dealt(self) -> int:
+        return self._rounds.last.stop if self._rounds.last else 0
+
+    def observe(self, units: int, seconds: float, size: int) -> None:
+        """Learn what a whole split cost."""
+        self._pace = units, max(seconds, 1e-6), max(size, 1)
+
+    def claim(self, frontier: int) -> Held | None:
+        """None once every split is claimed."""
+        self.cursor = max(self.cursor, frontier)
+        self._spread = max(self._spread // 2, 1)
+        while self.cursor < self.dealt or self._find_more():
+            page = self.cursor // PAGE
+            stop = min(self.dealt, (page + 1) * PAGE)
+            taken = self._logs.claimed_on_page(page) if self.workers > 1 else set()
+            free = [split for split in range(self.cursor, stop) if split not in taken]
+            self.cursor = free[0] if free else stop
+            if not free:
+                continue
+            split = free[int(self._store.clock.random() * min(self._spread, len(free)))]
+            record = self._first_claim(split)
+            won = self._logs.create(split, 0, record)
+            self.cursor += split == self.cursor
+            if won:
+                return Held(split, 0, record)
+            self._spread = min(max(self._spread * 4, self.workers // 16), self.workers)
+        return None
+
+    def _first_claim(self, split: int) -> SplitRecord:
+        number, round_ = self._rounds.length - 1, self._rounds.last
+        assert round_ is not None
+        known = {number: round_}
+        while round_.first > split:
+            number -= 1
+            round_ = known[number] = self._known.get(number) or self._rounds.require(number)
+        self._known = known
+        span = span_of(self._terms.spans, round_, split)
+        final = round_.final and split == round_.stop - 1
+        return SplitRecord("claim", self._terms.stream, self._terms.lease, span, span.stop - span.start.unit, final)
+
+    def _find_more(self) -> bool:
+        while self.cursor >= self.dealt:
+            if not self._terms.spans or (self._rounds.last and self._rounds.last.final):
+                return False
+            if not self._rounds.refresh():
+                self._rounds.append(self._next_round())
+        return True
+
+    def _next_round(self) -> Round:
+        spans, last = self._terms.spans, self._rounds.last
+        index = 0 if last is None else last.span + (last.cuts[-1] == spans[last.span].stop)
+        span = spans[index]
+        cuts = [last.cuts[-1] if last and last.span == index else span.start.unit]
+        present = sum(not who.startswith(SUPERVISOR_PREFIX) for who in self._pulses.members())
+        workers = max(present, self._terms.workers)
+        size = self._split_size(span.stop - cuts[0] + sum(map(_units, spans[index + 1 :])), workers)
+        while cuts[-1] < span.stop and len(cuts) <= min(workers, PAGE):
+            cuts.append(span.stop if span.start.inside_unit else min(self._terms.boundary(cuts[-1] + size), span.stop))
+        return Round(self.dealt, index, cuts, workers, index == len(spans) - 1 and cuts[-1] == span.stop)
+
+    def _split_size(self, units_left: int, workers: int) -> int:
+        """Small at first, then one chunk or one flush interval of work, and smaller again near the end."""
+        terms = self._terms
+        if self._pace is None:
+            return terms.first_split
+        units, seconds, size = self._pace
+        rate = units / seconds
+        worth_a_claim = 0.5 if self._store.remote else 0.05
+        fair_share = max(units_left / (2 * workers), rate * worth_a_claim)
+        in_time = rate * max(terms.flush_interval, worth_a_claim)
+        return max(math.floor(min(units * _GROWTH, units * terms.chunk_bytes / size, in_time, fair_share)), 1)
+
+
+def _units(span: Span) -> int:
+    return span.stop - span.start.unit

@@ -1,0 +1,80 @@
+"""Moves commits from the split logs into the manifest, and finishes the save."""
+
+import itertools
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from snapshot._protocol.manifest import Manifest
+from snapshot._protocol.publication import Publication
+from snapshot._protocol.records import Entry, Head, Progress, Range, SplitRecord
+from snapshot._protocol.splits import SplitLogs
+from snapshot._protocol.terms import Terms
+
+_MOST_SPLITS_IN_A_RECORD = 1000
+_WIDEST_LOOK = 128
+_ATTEMPTS_OUT_OF_TURN = 4
+
+
+class Publisher:
+    def __init__(self, manifest: Manifest, terms: Terms, logs: SplitLogs) -> None:
+        self._manifest, self._terms, self._logs = manifest, terms, logs
+
+    def publish(self) -> None:
+        """Publish all that continues the frontier.
+
+        It looks once more after each record. A worker that commits meanwhile either is seen then, or sees the
+        frontier at its own split, so no commit is left waiting.
+        """
+        while self._manifest.append(lambda head: self._decide(head, None)):
+            pass
+
+    def after_commit(self, split: int) -> None:
+        self._manifest.refresh()
+        if self._terms.save.order == "arrival" and self._manifest.head.progress.frontier != split:
+            # In a crowd it may give up: the next commit, or the frontier, picks these records up.
+            self._manifest.append(lambda head: self._decide(head, split), _ATTEMPTS_OUT_OF_TURN)
+        if self._manifest.head.progress.frontier == split:
+            self.publish()
+
+    def _decide(self, head: Head | None, only: int | None) -> Entry | None:
+        if head is None or not head.is_open(self._terms.save):
+            return None
+        progress = head.progress
+        if not self._terms.spans or progress.frontier == progress.splits:
+            return Entry("finish", replace(head, state="finished"))
+        publication = Publication(self._manifest, head, self._terms.max_errors)
+        moved = False
+        for split, number, record in self._unpublished(head.progress, only):
+            if failure := publication.add(record.output):
+                if moved:
+                    break
+                return Entry("fail", replace(head, state="failed", failure=failure))
+            progress = _after(progress, split, number, record)
+            moved |= record.type in ("commit", "done")
+        return publication.entry(progress=progress) if moved else None
+
+    def _unpublished(self, progress: Progress, only: int | None) -> Iterator[tuple[int, int, SplitRecord]]:
+        """The records of one split, or of those from the frontier up to the first that is not done."""
+        store = self._manifest.store
+        wanted = itertools.count(progress.frontier) if only is None else iter([only])
+        splits = itertools.islice((s for s in wanted if not progress.is_done(s)), _MOST_SPLITS_IN_A_RECORD)
+        width = 1
+        while group := list(itertools.islice(splits, width)):
+            logs = store.each(lambda split: self._logs.read_from(split, progress.partly.get(split, 1)), group)
+            for split, records in zip(group, logs, strict=True):
+                for number, record in enumerate(records, progress.partly.get(split, 1)):
+                    yield split, number, record
+                if not records or records[-1].type != "done" or records[-1].final:
+                    return
+            width = min(width * 3, _WIDEST_LOOK) if store.remote else 1
+
+
+def _after(progress: Progress, split: int, number: int, record: SplitRecord) -> Progress:
+    if record.type != "done":
+        return replace(progress, partly=progress.partly | {split: number + 1})
+    done: list[Range] = []
+    for start, stop in sorted([*progress.done, (split, split + 1)]):
+        done.append((done.pop()[0] if done and done[-1][1] == start else start, stop))
+    partly = {other: number for other, number in progress.partly.items() if other != split}
+    return Progress(done, partly, split + 1 if record.final else progress.splits, progress.units + record.units)

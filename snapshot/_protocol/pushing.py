@@ -1,0 +1,40 @@
+"""A writer's part in a save. It has no splits, and publishes its chunks straight to the manifest."""
+
+from msgspec.structs import replace
+
+from snapshot._protocol.catalog import outcome
+from snapshot._protocol.manifest import Manifest
+from snapshot._protocol.publication import Publication
+from snapshot._protocol.records import Entry, Head, Output, Save
+from snapshot.errors import SaveFailedError
+
+
+def push(manifest: Manifest, save: Save, output: Output, end_pass: bool = False, max_errors: int = 0) -> None:
+    """Publish output, with the end of a queue's pass after it if asked. Raises if the version has ended."""
+
+    def decide(head: Head | None) -> Entry:
+        assert head is not None
+        publication = Publication(manifest, head, max_errors)
+        failure = publication.add(output) if head.is_open(save) else None
+        if failure is None and head.is_open(save):
+            return publication.entry("end", ends=head.ends + 1) if end_pass else publication.entry()
+        if output.chunk:
+            manifest.store.delete(output.chunk.file)
+        if failure:
+            raise failure.error()
+        finished = outcome(manifest, save)
+        raise SaveFailedError(
+            f"Version {finished.version} of {manifest.store.url} is finished, so these rows were not added. "
+            "Open another writer with mode='append'."
+        )
+
+    manifest.refresh()
+    manifest.append(decide)
+
+
+def finish(manifest: Manifest, save: Save) -> Head:
+    def decide(head: Head | None) -> Entry | None:
+        return Entry("finish", replace(head, state="finished")) if head and head.is_open(save) else None
+
+    manifest.append(decide)
+    return outcome(manifest, save)

@@ -1,0 +1,142 @@
+"""Folded runs of the manifest, so that opening a long one takes few reads.
+
+Level n has a summary for each aligned run of 16**n records. They are a cache: where one is missing, its parts serve.
+"""
+
+from collections.abc import Iterator
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import zstandard
+
+from snapshot._protocol.log import Log, create_record, paged_name
+from snapshot._protocol.records import CHUNK_FILE, Count, Entry, Head, Record, corrupt, read_record
+from snapshot.errors import CorruptError
+
+ChunkTable: TypeAlias = np.ndarray[Any, Any]
+
+CHUNK = np.dtype(
+    [("file", "S64")]
+    + [
+        (name, "<u8")
+        for name in (
+            "rows",
+            "blocks",
+            "size",
+            "raw_size",
+            "index_offset",
+            "index_raw_size",
+            "index_checksum",
+            "type_at",
+        )
+    ]
+)
+FAN = 16
+_SHORT_LOG = 64  # read whole, which also checks every record
+_MOST_CHUNKS = 1 << 18
+
+
+class Event(Record, frozen=True, array_like=True):
+    """A record that readers must be able to find again."""
+
+    type: Literal["begin", "end", "skipped"]
+    number: Count
+    save: str
+    rows: Count
+
+
+class Summary(Record, frozen=True):
+    heads: list[Head]  # the last of each lineage
+    events: list[Event]
+    count: Count
+    chunks: bytes  # `count` rows of CHUNK, in zstd
+
+
+Run = tuple[list[Head], list[Event], ChunkTable]
+
+
+def summary_name(log: Log[Entry], start: int, size: int) -> str:
+    return f"{log.folder}/summaries/{size}/{start:09d}.json"
+
+
+def read_runs(log: Log[Entry], start: int, stop: int, summaries: bool = True) -> Iterator[Run]:
+    """The records [start, stop), in order, in as few reads as their summaries allow."""
+    pieces = []
+    while start < stop:
+        size = 1
+        while summaries and stop > _SHORT_LOG and start % (size * FAN) == 0 and start + size * FAN <= stop:
+            size *= FAN
+        pieces.append((start, size))
+        start += size
+    for first in range(0, len(pieces), _SHORT_LOG):
+        group = pieces[first : first + _SHORT_LOG]
+        for (start, size), stored in zip(group, log.store.each(lambda p: _fetch(log, *p), group), strict=True):
+            if isinstance(stored, Entry):
+                yield _run_of_entry(log, start, stored)
+            elif stored is None:
+                yield from _parts(log, start, size)
+            else:
+                yield run_of_summary(log, start, size, stored)
+
+
+def _fetch(log: Log[Entry], start: int, size: int) -> Entry | Summary | None:
+    if size > 1:
+        try:
+            return read_record(log.store, summary_name(log, start, size), Summary)
+        except CorruptError as error:
+            raise CorruptError(f"{error} It is only a summary, so deleting it is safe too.") from error
+    return log.last if start == log.length - 1 else log.require(start)
+
+
+def _parts(log: Log[Entry], start: int, size: int) -> Iterator[Run]:
+    step = size // FAN
+    yield from read_runs(log, start, start + size - step)
+    yield from read_runs(log, start + size - step, start + size)
+
+
+def _run_of_entry(log: Log[Entry], number: int, entry: Entry) -> Run:
+    head = entry.head
+    for chunk in entry.chunks:
+        if not CHUNK_FILE.match(chunk.file):
+            problem = f"it names {chunk.file!r}, which is outside the snapshot's streams"
+            raise corrupt(log.store, paged_name(log.folder, number), problem)
+    rows = [
+        (
+            *(c.file, c.rows, c.blocks, c.size, c.raw_size, c.index_offset, c.index_raw_size),
+            *(int(c.index_checksum, 16), head.type_at or 0),
+        )
+        for c in entry.chunks
+    ]
+    events = [Event("skipped", number, head.save.id, head.rows)] if entry.skipped else []
+    if entry.type in ("begin", "end"):
+        events.append(Event(entry.type, number, head.save.id, head.rows))
+    return [head], events, np.array(rows, CHUNK)
+
+
+def run_of_summary(log: Log[Entry], start: int, size: int, summary: Summary) -> Run:
+    try:
+        if (
+            summary.count > _MOST_CHUNKS
+            or zstandard.frame_content_size(summary.chunks) != summary.count * CHUNK.itemsize
+        ):
+            raise zstandard.ZstdError("it has the wrong size")
+        return summary.heads, summary.events, np.frombuffer(zstandard.decompress(summary.chunks), CHUNK)
+    except zstandard.ZstdError as error:
+        raise corrupt(log.store, summary_name(log, start, size), f"its chunk table is unreadable: {error}") from error
+
+
+def write_newest(log: Log[Entry]) -> None:
+    """Write the summaries that end with the log's newest record."""
+    size = FAN
+    while log.length % size == 0:
+        start, runs, count = log.length - size, [], 0
+        for run in _parts(log, start, size):
+            runs.append(run)
+            count += len(run[2])
+            if count > _MOST_CHUNKS:
+                return
+        heads = {head.save.lineage: head for run in runs for head in run[0]}
+        events = [event for run in runs for event in run[1]]
+        packed = zstandard.compress(b"".join(run[2].tobytes() for run in runs), 1)
+        create_record(log.store, summary_name(log, start, size), Summary(list(heads.values()), events, count, packed))
+        size *= FAN

@@ -1,0 +1,92 @@
+"""Finds splits whose holders have left, died or gone silent, and takes them over."""
+
+from msgspec.structs import replace
+
+from snapshot._protocol.dealer import Dealer
+from snapshot._protocol.heartbeat import Pulses, Watch
+from snapshot._protocol.manifest import Manifest
+from snapshot._protocol.publisher import Publisher
+from snapshot._protocol.records import Output, SplitRecord
+from snapshot._protocol.splits import SplitLogs
+from snapshot._protocol.terms import Held, Terms
+
+_SPLITS_WATCHED_BY_ALL = 64  # shared among the workers, so that watching costs the same in any crowd
+_WIDEST_SURVEY = 1024
+_MOST_DOUBLINGS = 12
+
+
+class Lookout:
+    def __init__(
+        self, manifest: Manifest, terms: Terms, logs: SplitLogs, pulses: Pulses, dealer: Dealer, publisher: Publisher
+    ) -> None:
+        self._manifest, self._terms, self._logs = manifest, terms, logs
+        self._dealer, self._publisher = dealer, publisher
+        self._store, self._clock = manifest.store, manifest.store.clock
+        self._watch = Watch(pulses)
+        self._suspects: dict[int, float] = {}  # split -> when to look at it next
+        self._frontier: tuple[int, int] | None = None
+        self._frontier_since = 0.0
+        self._next_sample = 0.0
+
+    def look(self, idle: bool) -> Held | None:
+        """Take over a split if one needs it. A busy worker looks only at a stuck frontier, and at its suspects."""
+        progress, now = self._manifest.head.progress, self._clock.now()
+        frontier = progress.frontier, progress.partly.get(progress.frontier, 0)
+        if self._frontier in (None, frontier):
+            self._suspects[progress.frontier] = now
+        if frontier != self._frontier:
+            self._frontier, self._frontier_since = frontier, now
+        if idle and now >= self._next_sample:
+            self._next_sample = now + min(0.25, self._terms.lease / 4)
+            self._suspect(max(_SPLITS_WATCHED_BY_ALL // self._dealer.workers, 1) - len(self._suspects), at_random=True)
+        due = sorted(split for split, when in self._suspects.items() if when <= now)
+        for split, newest in zip(due, self._store.each(self._newest, due), strict=True):
+            del self._suspects[split]
+            if held := newest and self._consider(split, *newest):
+                # Workers seldom die alone. Watching the others from now on saves a lease for each of them.
+                self._suspect(_WIDEST_SURVEY, at_random=False)
+                return held
+        return None
+
+    def _suspect(self, count: int, at_random: bool) -> None:
+        progress = self._manifest.head.progress
+        stop = self._dealer.cursor if at_random else progress.frontier + 2 * self._dealer.workers + 2
+        open_splits = range(progress.frontier, max(stop, self._dealer.cursor))
+        candidates = [split for split in open_splits[: 4 * _WIDEST_SURVEY] if not progress.is_done(split)]
+        while candidates and count > 0:
+            index = int(self._clock.random() * len(candidates)) if at_random else 0
+            self._suspects.setdefault(candidates.pop(index), 0.0)
+            count -= 1
+
+    def _newest(self, split: int) -> tuple[int, SplitRecord] | None:
+        progress = self._manifest.head.progress
+        start = progress.partly.get(split, 1) - 1
+        records = [] if progress.is_done(split) else self._logs.read_from(split, start)
+        return (start + len(records) - 1, records[-1]) if records else None
+
+    def _consider(self, split: int, number: int, record: SplitRecord) -> Held | None:
+        progress, now = self._manifest.head.progress, self._clock.now()
+        unpublished = split == progress.frontier and number >= progress.partly.get(split, 1)
+        # Its holder publishes, unless it died just then. The larger the crowd, the longer each gives it.
+        if unpublished and now - self._frontier_since >= min((self._dealer.workers - 1) / 50, self._terms.lease):
+            self._publisher.publish()
+        if record.type == "done" or (record.stream == self._terms.stream and record.type != "release"):
+            return None
+        verdict, death = "dead", None
+        if record.type != "release":
+            verdict, death = self._watch.judge(record.stream, record.lease * 2 ** min(record.stalls, _MOST_DOUBLINGS))
+        if verdict == "unsure":
+            self._suspects[split] = now + min(record.lease / 8, 1 if self._store.remote else 0.25)
+        if verdict in ("alive", "unsure"):
+            return None
+        claim = replace(
+            record,
+            type="claim",
+            stream=self._terms.stream,
+            lease=self._terms.lease,
+            output=Output(),
+            crashes=record.crashes + (death is not None),
+            stalls=record.stalls + (verdict == "silent"),
+            deaths=[*record.deaths, death] if death else record.deaths,
+        )
+        return Held(split, number + 1, claim) if self._logs.create(split, number + 1, claim) else None

@@ -1,0 +1,30 @@
+"""What a worker brings to a save, and what it holds."""
+
+from dataclasses import dataclass
+
+from snapshot._protocol.records import Save, Span, SplitRecord
+from snapshot._protocol.replan import Boundary
+
+
+@dataclass(frozen=True)
+class Terms:
+    save: Save
+    stream: str
+    spans: list[Span]
+    boundary: Boundary
+    first_split: int
+    workers: int  # how many the engine starts; more may join
+    lease: float
+    flush_interval: float
+    chunk_bytes: int
+    max_errors: int
+
+
+@dataclass
+class Held:
+    """A split, and the newest record of its log, which is ours."""
+
+    split: int
+    number: int
+    record: SplitRecord
+    lost: bool = False

@@ -1,0 +1,141 @@
+"""One version of a snapshot, which may still be growing."""
+
+import os
+import threading
+from typing import Any
+
+import numpy as np
+
+from snapshot._format.rowtype import RowType
+from snapshot._protocol.catalog import Catalog
+from snapshot._protocol.log import paged_name
+from snapshot._protocol.manifest import Manifest
+from snapshot._protocol.records import Head, corrupt
+from snapshot._protocol.summaries import ChunkTable
+from snapshot._read.waiting import Waiter
+from snapshot._storage.store import Store
+from snapshot.errors import NotFinishedError, NotFoundError
+
+
+class View:
+    """Thread-safe and picklable. Its chunks only ever grow at the end.
+
+    A view that does not follow the save keeps the rows that it was opened with.
+    """
+
+    def __init__(self, catalog: Catalog, head: Head, follows: bool, timeout: float) -> None:
+        self.catalog, self.head, self.follows, self.timeout = catalog, head, follows, timeout
+        self.store, self.id = catalog.manifest.store, catalog.manifest.id
+        self._starts = np.zeros(1, np.int64)
+        self._lock = threading.Lock()
+        self._lock_pid = os.getpid()
+        self._adopt(head)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopen, (self.store, self.id, self.head, self.follows, self.timeout)
+
+    @property
+    def complete(self) -> bool:
+        """Whether the end is known."""
+        return not self.follows or self.head.state == "finished"
+
+    @property
+    def rows(self) -> int:
+        return self.head.rows
+
+    @property
+    def chunks(self) -> ChunkTable:
+        return self.catalog.chunks_of(self.head)
+
+    @property
+    def starts(self) -> np.ndarray[Any, Any]:
+        """The number of each chunk's first row, and then the number of rows."""
+        head = self.head
+        return self._starts[: head.chunks - head.first_chunk + 1]
+
+    @property
+    def row_type(self) -> RowType:
+        return self.catalog.manifest.row_type(self.head.type_at)
+
+    def row_type_at(self, chunk: int) -> RowType:
+        """The type of the rows as of when a chunk was published."""
+        return self.catalog.manifest.row_type(int(self.chunks[chunk]["type_at"]))
+
+    def poll(self, thorough: bool = False) -> bool:
+        """Look once for news of the save, and say whether there was any."""
+        if self._lock_pid != os.getpid():  # a thread that the fork left behind may hold it
+            self._lock, self._lock_pid = threading.Lock(), os.getpid()
+        with self._lock:
+            if self.complete or not self.catalog.poll(thorough):
+                return False
+            self._adopt(self.catalog.heads[self.head.save.lineage])
+            return True
+
+    def _adopt(self, head: Head) -> None:
+        rows, known = self.catalog.chunks_of(head)["rows"], len(self.starts) if self._starts.size > 1 else 1
+        if len(rows) >= len(self._starts):
+            self._starts = np.concatenate([self._starts[:known], np.zeros(2 * len(rows) + 1 - known, np.int64)])
+        self._starts[known : len(rows) + 1] = self._starts[known - 1] + np.cumsum(rows[known - 1 :], dtype=np.int64)
+        if self._starts[len(rows)] != head.rows:
+            log = self.catalog.manifest.log
+            raise corrupt(self.store, paged_name(log.folder, log.length - 1), "it miscounts the rows before it")
+        self.head = head
+
+    def wait_for(self, rows: float, stop: threading.Event | None = None) -> bool:
+        """Wait until there are this many rows. False if the version ends with fewer, or once `stop` is set.
+
+        Raises `SaveFailedError` if the save stops short, and `WaitTimeoutError`.
+        """
+        waiter = Waiter(self.store, self.timeout, stop)
+        while self.rows < rows and not self.complete:
+            checking = waiter.is_time_to_check()
+            if self.poll(thorough=checking):
+                waiter.progressed()
+            elif self.rows < rows and not self.complete:
+                with self._lock:
+                    error = self.catalog.stopped_short(self.head.save.lineage)
+                if error and self.rows < rows:
+                    raise error
+                if checking:
+                    waiter.check_on(self.catalog.manifest)
+                if not waiter.pause(f"version {self.head.version} of {self.store.url}, which has {self.rows:,} rows"):
+                    return False
+        return self.rows >= rows
+
+
+def _reopen(store: Store, id_: str, head: Head, follows: bool, timeout: float) -> View:
+    manifest = Manifest(store, id_)
+    if not manifest.refresh():
+        raise NotFoundError(f"The snapshot at {store.url} is gone, or this process cannot see it.")
+    return View(Catalog(manifest), head, follows, timeout)
+
+
+def open_view(store: Store, version: int | None, wait: bool, partial: bool, timeout: float) -> View:
+    waiter = Waiter(store, timeout)
+    manifest = Manifest.find(store) if wait else Manifest.open(store)
+    while manifest is None:
+        waiter.pause(f"a snapshot to appear at {store.url}", say_after=0)
+        manifest = Manifest.find(store)
+    catalog = Catalog(manifest)
+    waiter = Waiter(store, timeout)
+    while wait and version and version > manifest.head.version:
+        waiter.pause(f"version {version} of {store.url} to begin", say_after=0)
+        if catalog.poll():
+            waiter.progressed()
+    newest, finished = manifest.head, catalog.finished()
+    if version in finished:
+        return View(catalog, finished[version], False, timeout)
+    if version not in (None, newest.version):
+        raise NotFoundError(f"{store.url} has no version {version}. Its newest is version {newest.version}.")
+    if wait or partial:
+        return View(catalog, newest, not partial, timeout)
+    if version is None and finished:
+        return View(catalog, finished[max(finished)], False, timeout)
+    if newest.failure:
+        state = f"its save failed ({newest.failure.message.splitlines()[0]}) Finish it with mode='resume' (--resume)"
+    else:
+        state = "it is still being saved. Follow it with wait=True (--wait)"
+    raise NotFinishedError(
+        f"Version {newest.version} of {store.url} is not finished: {state}, or read the {newest.rows:,} rows so far "
+        "with partial=True (--partial)."
+    )
