@@ -1,0 +1,72 @@
+"""The file formats, and how to tell them apart. A format's module is imported when a file needs it."""
+
+import importlib
+import re
+
+from snapshot._sources import decompression
+from snapshot._sources.formats.reader import Reader
+from snapshot._sources.input_options import OPTIONS_OF_FORMAT, spelled
+from snapshot._sources.listing import Entry
+from snapshot.errors import InputError
+
+_READERS = {
+    "jsonl": "jsonl.JsonLinesReader",
+    "json": "json_document.JsonReader",
+    "csv": "csv_table.CsvReader",
+    "tsv": "csv_table.TsvReader",
+    "text": "text.TextReader",
+    "parquet": "parquet.ParquetReader",
+    "arrow": "arrow.ArrowReader",
+    "npy": "npy.NpyReader",
+    "webdataset": "webdataset.WebDatasetReader",
+    "tfrecord": "tf_example.ExampleReader",
+    "bytes": "whole_files.WholeFileReader",
+}
+_IMAGES = "jpg jpeg jpe jfif png gif bmp webp tif tiff avif heic heif jp2 jxl ppm pgm pbm pnm"
+_AUDIO_AND_VIDEO = "wav flac mp3 ogg oga opus m4a aac aif aiff au wma sph mp4 mov mkv webm avi"
+_SUFFIXES = {
+    "jsonl": "jsonl ndjson jsonlines ldjson",
+    "json": "json",
+    "csv": "csv",
+    "tsv": "tsv tab",
+    "text": "txt text log",
+    "parquet": "parquet parq pq",
+    "arrow": "arrow arrows feather ipc",
+    "npy": "npy",
+    "webdataset": "tar tgz tbz2 txz",
+    "tfrecord": "tfrecord tfrecords tfrec",
+    "bytes": f"{_IMAGES} {_AUDIO_AND_VIDEO}",
+}
+_FORMAT_OF_SUFFIX = {suffix: format for format, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
+_SHARD_NUMBER = re.compile(r"-\d+-of-\d+$")
+_MAGIC = re.compile(
+    rb"(?P<parquet>PAR1)|(?P<arrow>ARROW1|\xff{4})|(?P<npy>\x93NUMPY)|(?P<webdataset>.{257}ustar[\0 ])"
+    rb"|(?P<tfrecord>.{4}\0{4}.{4}\x0a)|(?P<json>(?:\xef\xbb\xbf)?\s*[{\[])|(?P<bytes>\x89PNG|\xff\xd8\xff|RIFF|fLaC|OggS)",
+    re.DOTALL,
+)
+
+
+def reader_class(format: str) -> type[Reader]:
+    module, name = _READERS[format].split(".")
+    reader: type[Reader] = getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    return reader
+
+
+def format_by_name(name: str) -> str | None:
+    stem, _, suffix = name.lower().rpartition(".")
+    if suffix in decompression.SUFFIXES:
+        stem, _, suffix = stem.rpartition(".")
+    return (_FORMAT_OF_SUFFIX.get(suffix) or _FORMAT_OF_SUFFIX.get(_SHARD_NUMBER.sub("", suffix))) if stem else None
+
+
+def format_of(entry: Entry) -> str:
+    """The file is opened only if its name does not tell."""
+    if format := format_by_name(entry.name):
+        return format
+    file = entry.file()
+    if (match := _MAGIC.match(file.head)) and match.lastgroup:
+        return match.lastgroup
+    raise InputError(
+        f"Cannot tell the format of {file.shown} from its name or content. If it is not data, pick the files to read "
+        f"with a glob. Otherwise name the format, as in {spelled('format', 'text')}: {', '.join(OPTIONS_OF_FORMAT)}."
+    )

@@ -1,0 +1,143 @@
+"""Files as a source: its units are their bytes, laid end to end."""
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from snapshot._protocol.records import Part
+from snapshot._sources.formats.reader import Reader
+from snapshot._sources.input_file import InputFile, printable
+from snapshot._sources.listing import Entry
+from snapshot._sources.source import Piece, Source
+from snapshot._sources.spans import Spans, with_unique_names
+
+_MOST_BYTES_HASHED, _MOST_FILES_HASHED = 256 << 20, 10_000
+_SMALLEST_CELL = 1 << 20
+_TINY_FILE = 16 << 10
+_FILES_REMEMBERED = 8
+
+
+class FileSource(Source):
+    """Held in arrays rather than an object for each file, so that a million files travel quickly to the workers."""
+
+    first_split = 1 << 10
+
+    def __init__(self, entries: Sequence[Entry], readers: Sequence[Reader], settings: dict[str, Any]) -> None:
+        """`readers` has the reader of each entry."""
+        names = [os.fsencode(entry.name) for entry in entries]
+        self._names, self._name_spans = b"".join(names), Spans(list(map(len, names)))
+        self._roots, self._root_of = _distinct([entry.root for entry in entries])
+        self._readers, self._reader_of = _distinct(readers)
+        self._sizes = np.array([entry.size for entry in entries], np.int64)
+        self._versions = np.array([entry.version for entry in entries], np.uint64)
+        self._spans = Spans(np.maximum(self._sizes, 1))
+        self._settings = settings
+        self._recent: dict[int, InputFile] = {}
+        self.units = self._spans.total
+        self.lenient = any(reader.lenient for reader in self._readers)
+        self.movable = not any(root.remote and root.remote.in_process for root in self._roots)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_recent": {}}
+
+    def _name(self, index: int) -> str:
+        return os.fsdecode(self._names[self._name_spans.start(index) : self._name_spans.start(index + 1)])
+
+    def _file(self, index: int) -> InputFile:
+        if (file := self._recent.get(index)) is None:
+            if len(self._recent) >= _FILES_REMEMBERED:
+                self._recent = {}
+            file = InputFile(self._roots[self._root_of[index]], self._name(index), int(self._sizes[index]))
+            self._recent[index] = file
+        return file
+
+    def _reader(self, index: int) -> Reader:
+        reader: Reader = self._readers[self._reader_of[index]]
+        return reader
+
+    def read(self, start: int, stop: int) -> Iterator[Piece]:
+        for index, low, high in self._spans.overlaps(start, stop):
+            file, reader = self._file(index), self._reader(index)
+            if not low and high == file.units:
+                yield from reader.read(file, low, high)
+            elif span := reader.own_range(file, low, high):
+                yield from reader.read(file, *span)
+
+    def boundary(self, unit: int) -> int:
+        if unit >= self.units:
+            return self.units
+        index, offset = self._spans.find(unit)
+        return unit - offset + self._boundary_in(index, offset)
+
+    def _boundary_in(self, index: int, offset: int) -> int:
+        if not offset:
+            return 0
+        file, reader = self._file(index), self._reader(index)
+        return reader.boundary(file, offset) if offset < file.units and reader.can_split(file) else file.units
+
+    def batch_boundary(self, unit: int, batch_size: int) -> int:
+        """The grid has every `batch_size`th file, and the start and the cells of each file that holds many items."""
+        if unit >= self.units:
+            return self.units
+        index, offset = self._spans.find(unit)
+        if offset and self._holds_many(index):
+            cell = max(_SMALLEST_CELL, batch_size * self._reader(index).usual_item_bytes)
+            for cell_start in (offset // cell * cell, (offset // cell + 1) * cell):
+                if offset <= (found := self._boundary_in(index, cell_start)) < self._sizes[index]:
+                    return unit - offset + found
+        index += bool(offset)
+        while index < len(self._sizes) and index % batch_size and not self._holds_many(index):
+            index += 1
+        return self._spans.start(index)
+
+    def _holds_many(self, index: int) -> bool:
+        return not self._reader(index).one_item_per_file and bool(self._sizes[index] > _TINY_FILE)
+
+    def locate(self, start: int, item: int) -> str:
+        left = item
+        for index, low, high in self._spans.overlaps(start, self.units):
+            file, reader = self._file(index), self._reader(index)
+            if span := reader.own_range(file, low, high):
+                count = reader.count(file, *span, limit=left + 1)
+                if left < count:
+                    return reader.locate(file, span[0], left)
+                left -= count
+        return f"item {item} after byte {start} of the input"
+
+    def parts(self) -> list[Part]:
+        count, sizes = len(self._sizes), self._sizes.tolist()
+        at_hand = all(root.remote is None or root.remote.in_process for root in self._roots)
+        if at_hand and self.units <= _MOST_BYTES_HASHED and count <= _MOST_FILES_HASHED:
+            stamps = [_content_hash(self._file(index)) for index in range(count)]
+        else:
+            stamps = [f"{size}@{version:x}" for size, version in zip(sizes, self._versions.tolist(), strict=True)]
+        names = (printable(self._name(index)) for index in range(count))
+        return with_unique_names(map(Part, names, (max(1, size) for size in sizes), stamps))
+
+    def settings(self) -> dict[str, Any]:
+        return self._settings
+
+    def metadata(self) -> dict[str, Any]:
+        return {key: value for reader in self._readers for key, value in reader.metadata().items()}
+
+    def empty_schema(self) -> pa.Schema | None:
+        return self._reader(0).empty_schema(self._file(0)) if self.units else None
+
+
+def _distinct(values: Sequence[Any]) -> tuple[list[Any], np.ndarray[Any, Any]]:
+    """The distinct values, and which of them each value is."""
+    places: dict[Any, int] = {}
+    indices = np.array([places.setdefault(value, len(places)) for value in values], np.int64)
+    return list(places), indices.astype(np.min_scalar_type(len(places)))
+
+
+def _content_hash(file: InputFile) -> str:
+    digest = xxhash.xxh3_64()
+    with file.open_stored() as stored:
+        while data := stored.read(1 << 20):
+            digest.update(data)
+    return digest.hexdigest()

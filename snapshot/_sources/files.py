@@ -1,0 +1,61 @@
+"""`snapshot.files`: files as the input of a save."""
+
+import os
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from snapshot._arguments import PathLike, StorageOptions
+from snapshot._sources.input_options import InputOptions, format_named
+from snapshot._storage.urls import without_credentials
+from snapshot.errors import InvalidArgumentError
+
+if TYPE_CHECKING:
+    from snapshot._sources.source import Source
+
+
+@dataclass(frozen=True, repr=False)
+class Files:
+    """Patterns, and how to read what they match. Nothing is opened until a save starts."""
+
+    patterns: tuple[str, ...]
+    format: str | None = None
+    options: InputOptions = field(default_factory=InputOptions)
+    storage_options: StorageOptions = None
+
+    def __repr__(self) -> str:
+        settings = [f"{name}={value!r}" for name, value in self.settings().items()]
+        return f"files({', '.join([repr(without_credentials(pattern)) for pattern in self.patterns] + settings)})"
+
+    def settings(self) -> dict[str, Any]:
+        return ({"format": self.format} if self.format else {}) | self.options.given()
+
+    def plan(self, destination: str, storage_options: StorageOptions = None) -> "Source":
+        """List the files for a save to `destination`, an absolute path or a URL that is opened with `storage_options`."""
+        from snapshot._sources.planning import plan_files  # Arrow is slow to import
+
+        return plan_files(self, destination, storage_options)
+
+
+def files(
+    *patterns: PathLike, format: str | None = None, storage_options: StorageOptions = None, **options: Any
+) -> Files:
+    """Files, folders, globs, URLs and other snapshots as the `data` of a save. "-" is standard input.
+
+    Each pattern's matches are read in the order of their paths. Without `format`, it comes from each file's name
+    and content: "jsonl", "json", "csv", "tsv", "text", "parquet", "arrow", "npy", "webdataset", "tfrecord", or
+    "bytes" for images and audio.
+
+    The options are `labels="folder"` for bytes; `encoding` and `max_line_bytes` for text of any kind; and `delimiter`,
+    `quote`, `decimal`, `thousands`, `skip_rows`, `header`, `names` and `text_columns` for CSV.
+    """
+    if not patterns:
+        raise InvalidArgumentError("files() needs at least one file, folder, glob or URL.")
+    for pattern in patterns:
+        if not isinstance(pattern, str | os.PathLike) or pattern == "":
+            advice = " To give a list, write files(*paths)." if isinstance(pattern, list | tuple) else ""
+            raise InvalidArgumentError(f"files() takes paths, globs and URLs, not {pattern!r:.80}.{advice}")
+    parsed = InputOptions.parse(options)
+    if format is not None:
+        format = format_named(format)
+        parsed.check_used_by([format])
+    return Files(tuple(map(os.fsdecode, patterns)), format, parsed, storage_options and dict(storage_options))

@@ -1,0 +1,118 @@
+"""Blocks of whole lines from any range of a text file, and the true number of each line."""
+
+import itertools
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from snapshot._sources.decompression import DamagedStream
+from snapshot._sources.formats import decoding
+from snapshot._sources.formats.reader import PIECE_BYTES, Reader
+from snapshot._sources.input_file import InputFile
+
+
+@dataclass(frozen=True)
+class LineBlock:
+    """`data` ends with a newline. Before it come `lines_before` lines, counted from the byte `origin`."""
+
+    file: InputFile
+    data: bytes
+    origin: int
+    lines_before: int
+
+    def lines(self) -> list[bytes]:
+        return self.data.split(b"\n")[:-1]
+
+    def where(self, index: int) -> str:
+        return f"line {_lines_up_to(self.file, self.origin) + self.lines_before + index + 1} of {self.file.shown}"
+
+    def sentence(self, index: int, problem: str) -> str:
+        return f"L{self.where(index)[1:]} {problem}."
+
+
+class LineReader(Reader):
+    """A format with at most one item on each line."""
+
+    @abstractmethod
+    def holds_item(self, line: bytes) -> bool: ...
+
+    def can_split(self, file: InputFile) -> bool:
+        return decoding.is_plain_utf8(file, self.options) and not self._ends_lines_with_cr(file)
+
+    def _ends_lines_with_cr(self, file: InputFile) -> bool:
+        if file.is_pipe or b"\n" in file.head:
+            return False
+        return "\r" in decoding.text_head(file, self.options)[:-1]
+
+    def locate(self, file: InputFile, start: int, item: int) -> str:
+        blocks = self.blocks(file, start, file.units)
+        places = ((block, i) for block in blocks for i, line in enumerate(block.lines()) if self.holds_item(line))
+        block, index = next(itertools.islice(places, item, None))
+        return block.where(index)
+
+    def blocks(self, file: InputFile, start: int, stop: int) -> Iterator[LineBlock]:
+        """The lines that start in [start, stop)."""
+        position = max(0, start - 1)  # the byte before tells whether a line starts at `start`
+        to_the_end = stop >= file.units
+        chunks = decoding.utf8_chunks(file, self.options, position, None if to_the_end else stop - position)
+        if self._ends_lines_with_cr(file):
+            chunks = (chunk.replace(b"\r", b"\n") for chunk in chunks)
+        if not position and (start or not to_the_end):
+            position = decoding.text_start(file)
+        end = 1 << 62 if to_the_end else stop
+        if start:
+            for chunk in chunks:
+                cut = chunk.find(b"\n") + 1
+                position += cut or len(chunk)
+                if position >= end:
+                    return
+                if cut:
+                    chunks = itertools.chain([chunk[cut:]], chunks)
+                    break
+        yield from self._whole_lines(file, chunks, position if start else 0, max(1, end - position))
+
+    def _whole_lines(self, file: InputFile, chunks: Iterator[bytes], origin: int, left: int) -> Iterator[LineBlock]:
+        """`chunks` start with a line, and the lines that start in their first `left` bytes are wanted."""
+        lines, held = 0, 0
+        unfinished: list[bytes | memoryview] = []
+        try:
+            for chunk in chunks:
+                last = chunk.find(b"\n", max(0, left - 1)) + 1 if left <= len(chunk) else 0
+                cut = last or chunk.rfind(b"\n") + 1
+                if held + (chunk.find(b"\n") if cut else len(chunk)) > self.options.max_line_bytes:
+                    place = LineBlock(file, b"", origin, lines).where(0)
+                    raise decoding.too_long(f"L{place[1:]}", self.options, "Check the file's format")
+                if cut:
+                    data = b"".join([*unfinished, memoryview(chunk)[:cut]])
+                    unfinished, held = [], 0
+                    yield LineBlock(file, data, origin, lines)
+                    lines += count_byte(data, b"\n")
+                if last:
+                    return
+                unfinished.append(chunk[cut:])
+                held += len(chunk) - cut
+                left -= len(chunk)
+        except DamagedStream as damage:
+            raise damage.after(f"line {lines}") from None
+        if held:
+            yield LineBlock(file, b"".join([*unfinished, b"\n"]), origin, lines)
+
+
+def count_byte(data: object, byte: bytes) -> int:
+    """Several times as fast as `bytes.count`."""
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == byte[0]))  # type: ignore[call-overload]
+
+
+def _lines_up_to(file: InputFile, offset: int) -> int:
+    """Counted only for a message, and from the nearest place that an earlier message needed."""
+    known = file.remember("lines before", lambda: {0: 0})
+    if offset not in known:
+        position = max(place for place in known if place < offset)
+        lines = known[position]
+        with file.open(position) as content:
+            while data := content.read(min(PIECE_BYTES, offset - position)):
+                position, lines = position + len(data), lines + count_byte(data, b"\n")
+        known[offset] = lines
+    return known[offset]

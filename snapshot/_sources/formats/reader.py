@@ -1,0 +1,92 @@
+"""What a file format has to provide."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from snapshot._sources.input_file import InputFile
+from snapshot._sources.input_options import InputOptions
+from snapshot._sources.source import BadItem, Items, Piece
+
+PIECE_BYTES = 2 << 20
+_MOST_VALUES_IN_A_PIECE = 4096
+
+
+class Reader(ABC):
+    """Reads the files of one format. Each item belongs to one byte of its file, so any range of bytes can be read."""
+
+    lenient = False  # see `Source`
+    one_item_per_file = False
+    usual_item_bytes = 1 << 10  # sizes the cells of the grid of map batches
+
+    def __init__(self, options: InputOptions, files: Iterable[InputFile] = ()) -> None:
+        """Runs once, in the caller. A format that has to see all its `files` before it reads one does so here."""
+        self.options = options
+
+    @abstractmethod
+    def read(self, file: InputFile, start: int, stop: int) -> Iterator[Piece]:
+        """The items of the bytes [start, stop). Unless `can_split`, that is the whole file."""
+
+    def can_split(self, file: InputFile) -> bool:
+        """If not, all the file's items belong to its first byte."""
+        return file.is_seekable
+
+    def own_range(self, file: InputFile, start: int, stop: int) -> tuple[int, int] | None:
+        """What to `read` for the items of any range, or None if it has none."""
+        if self.can_split(file):
+            return start, stop
+        return None if start else (0, file.units)
+
+    def boundary(self, file: InputFile, offset: int) -> int:
+        """The first byte at or after `offset` that is worth starting at, in a file that can be split."""
+        return offset
+
+    def count(self, file: InputFile, start: int, stop: int, limit: float = float("inf")) -> int:
+        """How many items `read` gives. Counting may end at `limit`."""
+        return count_items(self.read(file, start, stop), limit)
+
+    def locate(self, file: InputFile, start: int, item: int) -> str:
+        """Words for the item that comes `item` items after the byte `start`."""
+        return f"row {(self.count(file, 0, start) if start else 0) + item + 1} of {file.shown}"
+
+    def metadata(self) -> dict[str, Any]:
+        return {}
+
+    def empty_schema(self, file: InputFile) -> pa.Schema | None:
+        return None
+
+
+def count_items(pieces: Iterable[Piece], limit: float) -> int:
+    count = 0
+    for piece in pieces:
+        if isinstance(piece, Items):
+            count += sum(1 for _ in piece.values)
+        else:
+            count += 1 if isinstance(piece, BadItem) else piece.num_rows
+        if count >= limit:
+            break
+    return count
+
+
+def in_pieces(items: Iterable[tuple[Any, int]]) -> Iterator[Piece]:
+    """Group values, each given with its size. A `BadItem` or an error comes after the values before it."""
+    values: list[Any] = []
+    held = 0
+    try:
+        for value, size in items:
+            if not isinstance(value, BadItem):
+                values.append(value)
+                held += size
+            if values and (isinstance(value, BadItem) or held >= PIECE_BYTES or len(values) >= _MOST_VALUES_IN_A_PIECE):
+                yield Items(values)
+                values, held = [], 0
+            if isinstance(value, BadItem):
+                yield value
+    except Exception:
+        if values:
+            yield Items(values)
+        raise
+    if values:
+        yield Items(values)

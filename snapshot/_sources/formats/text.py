@@ -1,0 +1,39 @@
+"""Text files: a row `{"text": line}` for each line, blank ones too."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from snapshot._sources.formats.decoding import NOT_UTF8
+from snapshot._sources.formats.lines import LineBlock, LineReader
+from snapshot._sources.formats.reader import in_pieces
+from snapshot._sources.input_file import InputFile
+from snapshot._sources.source import BadItem, Piece
+from snapshot.errors import InputError
+
+_SCHEMA = pa.schema({"text": pa.string()})
+
+
+class TextReader(LineReader):
+    def holds_item(self, line: bytes) -> bool:
+        return True
+
+    def read(self, file: InputFile, start: int, stop: int) -> Iterator[Piece]:
+        for block in self.blocks(file, start, stop):
+            lines = block.data.replace(b"\r\n", b"\n").split(b"\n")[:-1]
+            try:
+                column = pa.array(lines, pa.binary()).cast(pa.string())
+            except pa.ArrowInvalid:
+                yield from in_pieces((_row(line, block, index), len(line)) for index, line in enumerate(lines))
+            else:
+                yield pa.record_batch([column], schema=_SCHEMA)
+
+    def empty_schema(self, file: InputFile) -> pa.Schema:
+        return _SCHEMA
+
+
+def _row(line: bytes, block: LineBlock, index: int) -> dict[str, str] | BadItem:
+    try:
+        return {"text": line.decode()}
+    except UnicodeDecodeError:
+        return BadItem(InputError(block.sentence(index, NOT_UTF8)))

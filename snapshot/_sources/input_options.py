@@ -1,0 +1,143 @@
+"""The options of `files`. Each may come as text, which is all that a command line can give."""
+
+import codecs
+import dataclasses
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from snapshot._arguments import byte_count, one_of, whole_number
+from snapshot.errors import InvalidArgumentError
+
+_OWN_FLAGS = {"format": "input-format"} | {
+    name: name.replace("_", "-") for name in ("labels", "delimiter", "encoding", "decimal", "skip_rows")
+}
+_TEXT = frozenset({"encoding", "max_line_bytes"})
+_TABLE = _TEXT | {"delimiter", "quote", "decimal", "thousands", "skip_rows", "header", "names", "text_columns"}
+OPTIONS_OF_FORMAT: dict[str, frozenset[str]] = {
+    "jsonl": _TEXT,
+    "json": _TEXT,
+    "csv": _TABLE,
+    "tsv": _TABLE,
+    "text": _TEXT,
+    "parquet": frozenset(),
+    "arrow": frozenset(),
+    "npy": frozenset(),
+    "webdataset": frozenset(),
+    "tfrecord": frozenset(),
+    "bytes": frozenset({"labels"}),
+}
+_FORMAT_ALIASES = {"ndjson": "jsonl", "txt": "text", "tar": "webdataset", "feather": "arrow", "numpy": "npy"}
+
+
+@dataclasses.dataclass(frozen=True)
+class InputOptions:
+    """None leaves a choice to the file's content."""
+
+    encoding: str | None = None
+    max_line_bytes: int = 128 << 20
+    delimiter: str | None = None
+    quote: str = '"'  # empty where nothing is quoted
+    decimal: str | None = None
+    thousands: str | None = None
+    skip_rows: int | None = None
+    header: bool | None = None
+    names: tuple[str, ...] | None = None
+    text_columns: tuple[str, ...] = ()
+    labels: str | None = None
+
+    @staticmethod
+    def parse(given: Mapping[str, Any]) -> "InputOptions":
+        for name in given:
+            if name not in _PARSERS:
+                raise InvalidArgumentError(f"There is no input option {name!r}. The options are {', '.join(_PARSERS)}.")
+        options = InputOptions(**{k: _PARSERS[k](_both_names(k), v) for k, v in given.items() if v is not None})
+        if options.thousands == (options.decimal or ".") and options.decimal:
+            raise InvalidArgumentError(f"{_both_names('decimal')} and {_both_names('thousands')} must differ.")
+        if options.delimiter == options.quote:
+            raise InvalidArgumentError(f"{_both_names('delimiter')} and {_both_names('quote')} must differ.")
+        return options
+
+    def given(self) -> dict[str, Any]:
+        """The options that differ from their defaults, as JSON values."""
+        values = {field.name: (getattr(self, field.name), field.default) for field in dataclasses.fields(self)}
+        return {k: list(v) if isinstance(v, tuple) else v for k, (v, default) in values.items() if v != default}
+
+    def check_used_by(self, formats: Collection[str]) -> None:
+        for name in self.given():
+            if not any(name in OPTIONS_OF_FORMAT[format] for format in formats):
+                users = " and ".join(format for format, names in OPTIONS_OF_FORMAT.items() if name in names)
+                found = " and ".join(sorted(formats)) or "a snapshot"
+                raise InvalidArgumentError(
+                    f"{_both_names(name)} is for {users} input, but this input is {found}. "
+                    f"Leave it out, or set {_both_names('format')}."
+                )
+
+
+def format_named(name: object) -> str:
+    if isinstance(name, str):
+        name = _FORMAT_ALIASES.get(name.lower(), name.lower())
+    return one_of(_both_names("format"), name, OPTIONS_OF_FORMAT)
+
+
+def spelled(name: str, value: object) -> str:
+    """A setting for a message, as Python and as the command take it."""
+    word = str(value).lower() if isinstance(value, bool) else str(value)
+    word = word if word.replace("-", "").replace("_", "").isalnum() else repr(word)
+    in_python = f'"{value}"' if isinstance(value, str) else value
+    return f"{name}={in_python} ({_flag(name)}{' ' if name in _OWN_FLAGS else '='}{word})"
+
+
+def _flag(name: str) -> str:
+    return f"--{_OWN_FLAGS[name]}" if name in _OWN_FLAGS else f"--input-option {name}"
+
+
+def _both_names(name: str) -> str:
+    return f"{name} ({_flag(name)})"
+
+
+def _encoding(name: str, value: object) -> str:
+    try:
+        "".encode(str(value))  # unlike a look-up, this refuses codecs that are not for text
+        return codecs.lookup(str(value)).name
+    except LookupError:
+        raise InvalidArgumentError(f'{name} must be an encoding such as "cp1252", not {value!r}.') from None
+
+
+def _character(name: str, value: object) -> str:
+    value = "\t" if value in ("tab", "\\t") else value
+    if not isinstance(value, str) or len(value) != 1 or not value.isascii() or value in "\r\n\0":
+        raise InvalidArgumentError(f'{name} must be one ASCII character or "tab", not {value!r}.')
+    return value
+
+
+def _count(name: str, value: object) -> int:
+    return whole_number(name, int(value) if isinstance(value, str) and value.isdecimal() else value)
+
+
+def _truth(name: str, value: object) -> bool:
+    words = {"true": True, "yes": True, "false": False, "no": False}
+    if str(value).lower() not in words:
+        raise InvalidArgumentError(f"{name} must be true or false, not {value!r}.")
+    return words[str(value).lower()]
+
+
+def _names(name: str, value: object) -> tuple[str, ...]:
+    names = [part.strip() for part in value.split(",")] if isinstance(value, str) else value
+    if not isinstance(names, list | tuple) or not names or not all(isinstance(n, str) and n for n in names):
+        raise InvalidArgumentError(f'{name} must be a list of column names, or text like "a,b", not {value!r}.')
+    return tuple(names)
+
+
+_PARSERS: dict[str, Callable[[str, Any], Any]] = {
+    "encoding": _encoding,
+    "max_line_bytes": byte_count,
+    "delimiter": _character,
+    "quote": lambda name, value: "" if value in ("", "none") else _character(name, value),
+    "decimal": lambda name, value: one_of(name, value, (".", ",")),
+    "thousands": lambda name, value: one_of(name, value, (",", ".", " ", "'")),
+    "skip_rows": _count,
+    "header": _truth,
+    "names": _names,
+    "text_columns": _names,
+    "labels": lambda name, value: one_of(name, value, ("folder",)),
+}

@@ -1,0 +1,150 @@
+"""What a pattern matches."""
+
+import glob
+import os
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from snapshot._sources.input_file import InputFile, Root
+from snapshot.errors import InputError, InvalidArgumentError
+
+SNAPSHOT_MARKER, TENSORFLOW_MARKER = "snapshot.json", "snapshot.metadata"
+MARKERS = (SNAPSHOT_MARKER, TENSORFLOW_MARKER)
+LEFT_OUT = (".", "_")
+_FIXED_START = re.compile(r"(?:[^*?\[/]*/)*")
+
+
+class Entry(NamedTuple):
+    """A file. `version` is a 64-bit number that changes when the file is written."""
+
+    root: Root
+    name: str
+    size: int
+    version: int
+
+    def file(self) -> InputFile:
+        return InputFile(self.root, self.name, self.size)
+
+
+@dataclass(frozen=True)
+class SnapshotFolder:
+    """A snapshot of ours or of TensorFlow's, as `marker` tells. `name` ends with a slash unless it is empty."""
+
+    lister: "Lister"
+    root: Root
+    name: str
+    marker: str
+
+
+Match = Entry | SnapshotFolder
+
+
+class Lister(ABC):
+    """Lists one pattern. Nothing in the destination is ever matched."""
+
+    shown: str
+
+    @abstractmethod
+    def find(self) -> Iterator[Match]:
+        """The matches in any order."""
+
+    @abstractmethod
+    def walk(self, root: Root, folder: str) -> Iterator[Match]:
+        """What is in a folder, at any depth. Snapshots below it are not entered."""
+
+    @abstractmethod
+    def address(self, root: Root, name: str) -> str:
+        """The path or URL that opens a match."""
+
+    def matches(self) -> list[Match]:
+        found = {match.name: match for match in self.find()}  # `**` meets a file again through each of its folders
+        if not found:
+            raise InputError(
+                f"No input file matches {self.shown}. Check the path; in a folder, names that start with "
+                "'.' or '_' are left out, and so is the destination."
+            )
+        snapshots = tuple(name for name, match in found.items() if isinstance(match, SnapshotFolder))
+        return [found[name] for name in sorted(found) if name in snapshots or not name.startswith(snapshots)]
+
+    def refuse_destination(self) -> InvalidArgumentError:
+        return InvalidArgumentError(f"The input {self.shown} is the destination, or is in it. Save to another path.")
+
+
+def fixed_start(pattern: str) -> str:
+    """The folders before the first wildcard."""
+    match = _FIXED_START.match(pattern)
+    assert match
+    return match[0]
+
+
+class LocalLister(Lister):
+    def __init__(self, pattern: str, destination: str | None) -> None:
+        self.shown = pattern
+        self._pattern = os.path.expanduser(pattern)
+        self._destination = destination and os.path.join(os.path.realpath(destination), "")
+        self._real_folders: dict[str, str] = {}
+
+    def find(self) -> Iterator[Match]:
+        pattern = self._pattern
+        try:
+            if os.path.lexists(pattern):
+                if self._in_destination(os.path.realpath(pattern)):
+                    raise self.refuse_destination()
+                folder, name = (pattern, "") if os.path.isdir(pattern) else os.path.split(pattern)
+                yield from self._match(_local_root(folder), name)
+                return
+            start = fixed_start(pattern)
+            root = _local_root(start)
+            for name in glob.iglob(pattern[len(start) :], root_dir=root.path, recursive=True):
+                folder, base = os.path.split(root.path + name.rstrip("/"))
+                if folder not in self._real_folders:
+                    self._real_folders[folder] = os.path.realpath(folder)
+                if not self._in_destination(os.path.join(self._real_folders[folder], base)):
+                    yield from self._match(root, name)
+        except OSError as error:
+            raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from None
+
+    def _in_destination(self, real_path: str) -> bool:
+        return self._destination is not None and os.path.join(real_path, "").startswith(self._destination)
+
+    def _match(self, root: Root, name: str) -> Iterator[Match]:
+        path = root.path + name
+        if os.path.isdir(path):
+            yield from self._folder(root, os.path.join(name, ""), ())
+        elif os.path.isfile(path) or not os.path.exists(path):  # a broken link must not pass in silence
+            yield _local_entry(root, name, os.stat(path))
+
+    def _folder(self, root: Root, folder: str, above: tuple[str, ...]) -> Iterator[Match]:
+        real = os.path.realpath(root.path + folder)
+        if real in above or self._in_destination(real):  # a link may lead back up
+            return
+        if marker := next((name for name in MARKERS if os.path.isfile(os.path.join(real, name))), None):
+            yield SnapshotFolder(self, root, folder, marker)
+        else:
+            yield from self.walk(root, folder, (*above, real))
+
+    def walk(self, root: Root, folder: str, above: tuple[str, ...] = ()) -> Iterator[Match]:
+        with os.scandir(root.path + folder) as children:
+            for child in children:
+                if child.name.startswith(LEFT_OUT):
+                    continue
+                if child.is_dir():
+                    yield from self._folder(root, f"{folder}{child.name}/", above)
+                elif child.is_file() or not os.path.exists(child):
+                    yield _local_entry(root, folder + child.name, child.stat())
+
+    def address(self, root: Root, name: str) -> str:
+        return root.path + name
+
+
+def _local_root(folder: str) -> Root:
+    # Not `abspath`, which takes "link/.." for the wrong folder.
+    path = os.path.realpath(folder) if ".." in folder.split("/") else os.path.abspath(folder)
+    return Root(os.path.join(path, ""), os.path.join(folder, ""))
+
+
+def _local_entry(root: Root, name: str, stat: os.stat_result) -> Entry:
+    return Entry(root, name, stat.st_size, stat.st_mtime_ns % 2**64)

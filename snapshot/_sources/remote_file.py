@@ -1,0 +1,108 @@
+"""Inputs behind a URL. Passing faults are tried again, and no message shows a secret."""
+
+import io
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from snapshot._arguments import StorageOptions
+from snapshot._storage import urls
+from snapshot.errors import SnapshotError, StorageError
+
+T = TypeVar("T")
+_PAUSES = (0.1, 0.5, 2.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Remote:
+    url: str
+    options: StorageOptions
+
+    @property
+    def is_http(self) -> bool:
+        return urls.scheme_of(self.url) in ("http", "https")
+
+    @property
+    def in_process(self) -> bool:
+        return "memory://" in self.url
+
+    def connect(self) -> tuple[Any, str]:
+        return urls.open_filesystem(self.url, self.options)
+
+    def call(self, action: Callable[[], T], shown: str) -> T:
+        """Raises FileNotFoundError or an error of ours."""
+        pauses = iter(_PAUSES)
+        while True:
+            try:
+                return action()
+            except SnapshotError:
+                raise
+            except Exception as error:
+                cause: BaseException = error
+                if isinstance(error, FileNotFoundError):
+                    # fsspec reports every failed web request as a missing file.
+                    if not self.is_http or getattr(error.__cause__, "status", 0) == 404 or not error.__cause__:
+                        raise FileNotFoundError(shown) from None
+                    cause = error.__cause__
+                pause = next(pauses, None)
+                if pause is None or not urls.may_pass(cause):
+                    reason = urls.redact(f"{type(cause).__name__}: {cause}", self.url, self.options)
+                    raise StorageError(f"Cannot read {shown}: {reason}. Check the URL and storage_options.") from None
+            time.sleep(pause)
+
+
+class RemoteFile(io.RawIOBase):
+    """Unless `seekable`, the server only sends whole files."""
+
+    def __init__(self, remote: Remote, path: str, shown: str, seekable: bool) -> None:
+        self._remote, self._path, self._shown, self._seekable = remote, path, shown, seekable
+        self._position = 0
+        self._file: Any = None
+        self.size: int | None = remote.call(self._open, shown).size
+
+    def _open(self) -> Any:
+        if self._file is None:
+            how = {"cache_type": "none"} if self._seekable else {"block_size": 0}
+            self._file = self._remote.connect()[0].open(self._path, "rb", **how)
+            left = 0 if self._seekable else self._position
+            while left and (passed := len(self._file.read(min(left, 1 << 20)))):
+                left -= passed
+        return self._file
+
+    def _fetch(self, count: int) -> bytes:
+        try:
+            file = self._open()
+            if self._seekable:
+                file.seek(self._position)
+            data: bytes = file.read(count)
+            if count and not data and self._position < (self.size or 0):
+                raise ConnectionError("the reply was cut short")
+        except Exception:
+            self._file = None
+            raise
+        return data
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._remote.call(lambda: self._fetch(len(buffer)), self._shown)
+        memoryview(buffer).cast("B")[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+    def readall(self) -> bytes:
+        return b"".join(iter(lambda: self.read(8 << 20) or b"", b""))
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self.size or 0)[whence]
+        return self._position
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return self._seekable
+
+    def close(self) -> None:
+        if self._file is not None:
+            self._file.close()
+        super().close()
