@@ -1,0 +1,96 @@
+"""Write a dataset once with many workers, read it while it is being written, and resume at the exact row."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from snapshot.errors import (
+    AlreadyExistsError,
+    CorruptError,
+    FailedPreconditionError,
+    InputError,
+    InvalidArgumentError,
+    NotFinishedError,
+    NotFoundError,
+    SaveFailedError,
+    SchemaError,
+    SnapshotError,
+    SourceChangedError,
+    StateMismatchError,
+    StorageError,
+    WaitTimeoutError,
+)
+
+if TYPE_CHECKING:
+    from snapshot._queue.queue import Queue
+    from snapshot._read.dataset import Dataset, load
+    from snapshot._read.loader import Loader
+    from snapshot._saving.job import Job
+    from snapshot._saving.save import distributed_save, save
+    from snapshot._sources.files import files
+    from snapshot._upkeep.actions import cancel, clean, finish, wait
+    from snapshot._upkeep.status import Status, status
+    from snapshot._upkeep.verify import verify
+    from snapshot._write.writer import Writer
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that `snapshot --help` does not wait for pyarrow.
+_HOMES = {
+    "_queue.queue": ["Queue"],
+    "_read.dataset": ["Dataset", "load"],
+    "_read.loader": ["Loader"],
+    "_saving.job": ["Job"],
+    "_saving.save": ["distributed_save", "save"],
+    "_sources.files": ["files"],
+    "_upkeep.actions": ["cancel", "clean", "finish", "wait"],
+    "_upkeep.status": ["Status", "status"],
+    "_upkeep.verify": ["verify"],
+    "_write.writer": ["Writer"],
+}
+
+__all__ = [
+    "AlreadyExistsError",
+    "CorruptError",
+    "Dataset",
+    "FailedPreconditionError",
+    "InputError",
+    "InvalidArgumentError",
+    "Job",
+    "Loader",
+    "NotFinishedError",
+    "NotFoundError",
+    "Queue",
+    "SaveFailedError",
+    "SchemaError",
+    "SnapshotError",
+    "SourceChangedError",
+    "StateMismatchError",
+    "Status",
+    "StorageError",
+    "WaitTimeoutError",
+    "Writer",
+    "cancel",
+    "clean",
+    "distributed_save",
+    "files",
+    "finish",
+    "load",
+    "save",
+    "status",
+    "verify",
+    "wait",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name == "torch":
+            return importlib.import_module("snapshot.torch")
+        for module, names in _HOMES.items():
+            if name in names:
+                globals()[name] = getattr(importlib.import_module(f"snapshot.{module}"), name)
+                return globals()[name]
+        raise AttributeError(f"module 'snapshot' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -119,3 +119,11 @@ def tensor_as_array(tensor: Any) -> tensors.Array:
     else:
         array = tensor.numpy(force=True)
     return array
+
+
+def is_storable(captured: Any) -> bool:
+    if isinstance(captured, dict):
+        return all(map(is_storable, captured.values()))
+    if type(captured) in (list, tuple):
+        return all(map(is_storable, captured))
+    return not isinstance(captured, Unstorable)

@@ -12,7 +12,6 @@ import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
 from snapshot._format.codecs import Buffer, Codec
-from snapshot._format.rowtype import Conflict
 
 BLOCK_BYTES = 256 << 10
 MAX_BLOCK_BYTES = 1 << 30
@@ -45,8 +44,6 @@ def serialize_blocks(batch: pa.RecordBatch) -> Iterator[tuple[pa.Buffer, int]]:
         data = _with_dictionaries(block) if has_dictionaries else block.serialize()
         if len(data) > 8 * BLOCK_BYTES and block.num_rows > 1 and count > 1:  # a few rows hold most of the bytes
             yield from serialize_blocks(block)
-        elif len(data) > MAX_BLOCK_BYTES:
-            raise Conflict((), f"takes more than the limit of {MAX_BLOCK_BYTES >> 20} MiB", "Cut it into several rows.")
         else:
             yield data, block.num_rows
 

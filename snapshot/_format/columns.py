@@ -21,16 +21,18 @@ def as_arrow(data: Any) -> pa.Table | None:
         return data
     if isinstance(data, pa.RecordBatch):
         return pa.Table.from_batches([data])
-    if is_instance(data, "polars", "DataFrame"):
-        return data.to_arrow()
+    return data.to_arrow() if is_instance(data, "polars", "DataFrame") else None
+
+
+def frame_columns(data: Any) -> Any:
+    """A pandas frame as a dict of columns; anything else as it is."""
     if not is_instance(data, "pandas", "DataFrame"):
-        return None
+        return data
     if any(name is not None for name in data.index.names):  # a named index is data
-        data = data.reset_index()
-    if not data.columns.is_unique:
+        data = data.reset_index(allow_duplicates=True)
+    if len(set(map(str, data.columns))) < len(data.columns):
         raise Conflict((), "has two columns of one name", "Rename one of them.")
-    columns = {str(name): data[name] for name in data.columns}
-    return pa.Table.from_batches([encode_columns(columns)])
+    return {str(name): data[name] for name in data.columns}
 
 
 def column_count(columns: Mapping[str, Any], path: FieldPath = ()) -> int:
@@ -68,7 +70,7 @@ def batches_of(data: Any, lenient: bool = False) -> Iterator[pa.RecordBatch]:
     if table is None and isinstance(data, pa.RecordBatchReader):
         table = data.read_all()
     if table is None:
-        yield encode_columns(data, lenient)
+        yield encode_columns(frame_columns(data), lenient)
     else:
         yield from map(copy_batch, table.to_batches())
 

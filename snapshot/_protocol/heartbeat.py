@@ -56,6 +56,11 @@ class Pulses:
         members = self.members() if self.store.backend.can_list else []
         return {who: pulse for who, pulse in zip(members, self.store.each(self.read, members), strict=True) if pulse}
 
+    def remove(self, who: str) -> None:
+        """Deleting works on a full disk too."""
+        with contextlib.suppress(StorageError):
+            self.store.delete(self.name(who))
+
     def record_death(self, who: str, cause: str) -> bool:
         """Tell the others. False if it had no heartbeat, and so held no work."""
         pulse = self.read(who)
@@ -81,9 +86,7 @@ class Heartbeat:
         self._pulses.write(self._who, self._pulse)
 
     def leave(self) -> None:
-        """Deleting works on a full disk too."""
-        with contextlib.suppress(StorageError):
-            self._pulses.store.delete(self._pulses.name(self._who))
+        self._pulses.remove(self._who)
 
 
 Verdict = Literal["alive", "unsure", "silent", "dead"]

@@ -100,7 +100,11 @@ class Member:
         if held.lost:
             return False
         record = replace(held.record, type=type_, deaths=[], **changes)
-        held.lost = True  # and stays so if the outcome is unknown
-        if self._logs.create(held.split, held.number + 1, record):
-            held.number, held.record, held.lost = held.number + 1, record, False
-        return not held.lost
+        won = False
+        try:
+            won = self._logs.create(held.split, held.number + 1, record)
+        finally:
+            held.lost = not won  # also when the outcome is unknown
+        if won:
+            held.number, held.record = held.number + 1, record
+        return won

@@ -57,6 +57,12 @@ class Publication:
         return Entry(type_, head, self._chunks, new_type.to_json() if new_type else None, skipped=self._skipped)
 
 
+def finish_entry(manifest: Manifest, head: Head, empty_type: RowType | None) -> Entry:
+    if head.type_at is not None or empty_type is None:
+        return Entry("finish", replace(head, state="finished"))
+    return Entry("finish", replace(head, state="finished", type_at=manifest.log.length), row_type=empty_type.to_json())
+
+
 def past_max_errors(failure: Failure, max_errors: int) -> Failure:
     if not max_errors:
         return failure

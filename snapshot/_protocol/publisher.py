@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from snapshot._protocol.manifest import Manifest
-from snapshot._protocol.publication import Publication
+from snapshot._protocol.publication import Publication, finish_entry
 from snapshot._protocol.records import Entry, Head, Progress, Range, SplitRecord
 from snapshot._protocol.splits import SplitLogs
 from snapshot._protocol.terms import Terms
@@ -42,7 +42,7 @@ class Publisher:
             return None
         progress = head.progress
         if not self._terms.spans or progress.frontier == progress.splits:
-            return Entry("finish", replace(head, state="finished"))
+            return finish_entry(self._manifest, head, self._terms.empty_type() if head.type_at is None else None)
         publication = Publication(self._manifest, head, self._terms.max_errors)
         moved = False
         for split, number, record in self._unpublished(head.progress, only):

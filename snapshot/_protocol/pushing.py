@@ -1,10 +1,9 @@
 """A writer's part in a save. It has no splits, and publishes its chunks straight to the manifest."""
 
-from msgspec.structs import replace
-
+from snapshot._format.rowtype import RowType
 from snapshot._protocol.catalog import outcome
 from snapshot._protocol.manifest import Manifest
-from snapshot._protocol.publication import Publication
+from snapshot._protocol.publication import Publication, finish_entry
 from snapshot._protocol.records import Entry, Head, Output, Save
 from snapshot.errors import SaveFailedError
 
@@ -32,9 +31,9 @@ def push(manifest: Manifest, save: Save, output: Output, end_pass: bool = False,
     manifest.append(decide)
 
 
-def finish(manifest: Manifest, save: Save) -> Head:
+def finish(manifest: Manifest, save: Save, empty_type: RowType | None = None) -> Head:
     def decide(head: Head | None) -> Entry | None:
-        return Entry("finish", replace(head, state="finished")) if head and head.is_open(save) else None
+        return finish_entry(manifest, head, empty_type) if head and head.is_open(save) else None
 
     manifest.append(decide)
     return outcome(manifest, save)

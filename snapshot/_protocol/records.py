@@ -167,6 +167,13 @@ class Head(Record, frozen=True):
     progress: Progress = Progress()
     failure: Failure | None = None
 
+    @property
+    def done_fraction(self) -> float | None:
+        """How much of the source is published, where its size is known."""
+        if self.state == "finished":
+            return 1.0
+        return self.progress.units / self.save.units if self.save.units > 1 else None
+
     def is_open(self, save: Save) -> bool:
         """The fence: a writer adds to the manifest only while its save is the open one."""
         return self.state == "open" and self.save.id == save.id

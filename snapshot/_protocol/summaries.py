@@ -3,6 +3,7 @@
 Level n has a summary for each aligned run of 16**n records. They are a cache: where one is missing, its parts serve.
 """
 
+import functools
 from collections.abc import Iterator
 from typing import Any, Literal, TypeAlias
 
@@ -76,7 +77,7 @@ def read_runs(log: Log[Entry], start: int, stop: int, summaries: bool = True) ->
             elif stored is None:
                 yield from _parts(log, start, size)
             else:
-                yield run_of_summary(log, start, size, stored)
+                yield _run_of_summary(log, start, size, stored)
 
 
 def _fetch(log: Log[Entry], start: int, size: int) -> Entry | Summary | None:
@@ -113,7 +114,7 @@ def _run_of_entry(log: Log[Entry], number: int, entry: Entry) -> Run:
     return [head], events, np.array(rows, CHUNK)
 
 
-def run_of_summary(log: Log[Entry], start: int, size: int, summary: Summary) -> Run:
+def _run_of_summary(log: Log[Entry], start: int, size: int, summary: Summary) -> Run:
     try:
         if (
             summary.count > _MOST_CHUNKS
@@ -140,3 +141,15 @@ def write_newest(log: Log[Entry]) -> None:
         packed = zstandard.compress(b"".join(run[2].tobytes() for run in runs), 1)
         create_record(log.store, summary_name(log, start, size), Summary(list(heads.values()), events, count, packed))
         size *= FAN
+
+
+def check_all(log: Log[Entry]) -> None:
+    size = FAN
+    while size <= log.length:
+        log.store.each(functools.partial(_check, log, size), range(0, log.length - size + 1, size))
+        size *= FAN
+
+
+def _check(log: Log[Entry], size: int, start: int) -> None:
+    if isinstance(stored := _fetch(log, start, size), Summary):
+        _run_of_summary(log, start, size, stored)

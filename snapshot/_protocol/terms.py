@@ -1,7 +1,9 @@
 """What a worker brings to a save, and what it holds."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
+from snapshot._format.rowtype import RowType
 from snapshot._protocol.records import Save, Span, SplitRecord
 from snapshot._protocol.replan import Boundary
 
@@ -18,6 +20,7 @@ class Terms:
     flush_interval: float
     chunk_bytes: int
     max_errors: int
+    empty_type: Callable[[], RowType | None] = lambda: None  # the schema if no row comes
 
 
 @dataclass

@@ -5,6 +5,7 @@ import threading
 from snapshot._notices import notice
 from snapshot._protocol.heartbeat import Pulses
 from snapshot._protocol.manifest import Manifest
+from snapshot._protocol.records import Save
 from snapshot._storage.store import Store
 from snapshot.errors import WaitTimeoutError
 
@@ -70,3 +71,15 @@ class Waiter:
             return not self._stop.wait(delay)
         self._clock.sleep(delay)
         return True
+
+
+def wait_while_open(manifest: Manifest, save: Save, timeout: float) -> None:
+    waiter = Waiter(manifest.store, timeout)
+    while manifest.head.is_open(save):
+        checking = waiter.is_time_to_check()
+        if manifest.refresh(thorough=checking):
+            waiter.progressed()
+            continue
+        if checking:
+            waiter.check_on(manifest)
+        waiter.pause(f"the save to {manifest.store.url} to finish")

@@ -72,6 +72,10 @@ class Source(ABC):
         """Words for a message: where to find the item that comes `item` items after unit `start`."""
         return f"item {start + item}"
 
+    def for_map(self) -> "Source":
+        """This source, giving each item exactly as it is written, where a batch would fill in keys or widen numbers."""
+        return self
+
     def settings(self) -> dict[str, Any]:
         """The options that change which items are read. A resume compares them."""
         return {}

@@ -1,0 +1,1 @@
+"""Engines start workers and replace the dead. They schedule nothing."""

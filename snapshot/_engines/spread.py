@@ -1,0 +1,164 @@
+"""Runs `map` on an engine's workers for a source that only one reader can walk through."""
+
+import collections
+import pickle
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
+from dataclasses import dataclass
+from typing import Any
+
+import cloudpickle
+
+from snapshot._engines.engine import Engine
+from snapshot._format.capture import capture
+from snapshot._write.mapping import Outcome, Raised, Row, Transform
+from snapshot._write.tasks import NOTHING, Call
+from snapshot._write.deaths import WorkerDied, are_too_many, blame
+from snapshot.errors import InvalidArgumentError
+
+_BUNDLE_SECONDS = 0.05
+_BUNDLE_BYTES = 4 << 20
+_MOST_IN_A_BUNDLE = 1024
+_LOOK_EVERY = 0.01
+
+
+def map_bundle(transform: Transform, payloads: list[bytes | None]) -> tuple[list[Any], float]:
+    began, outcomes = time.monotonic(), []
+    for payload in payloads:
+        outcome = iter(()) if payload is None else transform(pickle.loads(payload))
+        outcomes.append(_copied(outcome) if isinstance(outcome, Row) else list(map(_copied, outcome)))
+    return outcomes, time.monotonic() - began
+
+
+def _copied(result: Any) -> Any:
+    return Row(capture(result.value)[0]) if isinstance(result, Row) else result
+
+
+@dataclass
+class _Bundle:
+    calls: list[Call]
+    future: Future[Any]
+    deaths: tuple[str, ...] = ()
+
+
+class Spreader:
+    """The source is read on the caller's thread, and outcomes are handed over on another, even while it blocks."""
+
+    def __init__(self, engine: Engine, workers: int) -> None:
+        self._engine, self._workers = engine, workers
+
+    def __call__(self, calls: Iterator[Call], emit: Callable[[Call, Outcome], None]) -> None:
+        _Run(self._engine, self._workers, emit).read(calls)
+
+
+class _Run:
+    def __init__(self, engine: Engine, workers: int, emit: Callable[[Call, Outcome], None]) -> None:
+        self._engine, self._workers, self._emit = engine, workers, emit
+        self._changed = threading.Condition()
+        self._waiting: list[Call] = []
+        self._waiting_bytes = 0
+        self._bundles: collections.deque[_Bundle] = collections.deque()
+        self._bundle_size = 1
+        self._read_all = self._abandoned = False
+        self._error: BaseException | None = None
+
+    def read(self, calls: Iterator[Call]) -> None:
+        collector = threading.Thread(target=self._collect, name="snapshot-collect", daemon=True)
+        collector.start()
+        try:
+            try:
+                for call in calls:
+                    self._offer(call._replace(payload=None if call.payload is NOTHING else _pickled(call.payload)))
+                    if self._error:
+                        break
+            except Exception:
+                self._finish(collector)  # the items before the source's error count, and so do their errors
+                raise
+            self._finish(collector)
+        finally:
+            self._abandoned = True
+            collector.join()
+
+    def _finish(self, collector: threading.Thread) -> None:
+        self._read_all = True
+        collector.join()
+        if self._error:
+            raise self._error
+
+    def _offer(self, call: Call) -> None:
+        with self._changed:
+            self._waiting.append(call)
+            self._waiting_bytes += len(call.payload or b"")
+            while self._is_full() and not self._error and not self._send():
+                self._changed.wait()
+
+    def _is_full(self) -> bool:
+        return len(self._waiting) >= self._bundle_size or self._waiting_bytes >= _BUNDLE_BYTES
+
+    def _send(self) -> bool:
+        running = sum(not bundle.future.done() for bundle in list(self._bundles))
+        if not self._waiting or running >= 2 * self._workers or len(self._bundles) >= 8 * self._workers:
+            return False
+        self._bundles.append(self._submit(self._waiting))
+        self._waiting, self._waiting_bytes = [], 0
+        self._changed.notify()
+        return True
+
+    def _submit(self, calls: list[Call], deaths: tuple[str, ...] = ()) -> _Bundle:
+        return _Bundle(calls, self._engine.submit(map_bundle, [call.payload for call in calls]), deaths)
+
+    def _collect(self) -> None:
+        try:
+            while not self._abandoned:
+                with self._changed:
+                    if self._is_full() or len(self._bundles) < self._workers:
+                        self._send()
+                    if not self._bundles:
+                        if self._read_all and not self._waiting:
+                            return
+                        self._changed.wait(_LOOK_EVERY)
+                        continue
+                if wait([self._bundles[0].future], _LOOK_EVERY).done:
+                    self._hand_over(self._bundles[0])
+        except BaseException as error:
+            with self._changed:
+                self._error = error
+                self._changed.notify_all()
+
+    def _hand_over(self, bundle: _Bundle) -> None:
+        again = []
+        try:
+            outcomes, seconds = bundle.future.result()
+        except WorkerDied as death:
+            again = self._after_death(bundle, (*bundle.deaths, str(death)))
+        else:
+            fitting = int(len(outcomes) * _BUNDLE_SECONDS / max(seconds, 1e-6))
+            self._bundle_size = max(min(fitting, 2 * self._bundle_size, _MOST_IN_A_BUNDLE), 1)
+            for call, outcome in zip(bundle.calls, outcomes, strict=True):
+                self._emit(call, outcome if isinstance(outcome, Row) else iter(outcome))
+        with self._changed:
+            self._bundles.popleft()
+            self._bundles.extendleft(reversed(again))
+
+    def _after_death(self, bundle: _Bundle, deaths: tuple[str, ...]) -> list[_Bundle]:
+        """Halve the bundle until the item to blame stands alone."""
+        calls, half = bundle.calls, len(bundle.calls) // 2
+        if half:
+            return [self._submit(calls[:half]), self._submit(calls[half:])]
+        if not are_too_many(deaths):
+            return [self._submit(calls, deaths)]
+        self._emit(calls[0], iter([Raised("SaveFailedError", blame(deaths), None, fatal=True)]))
+        return []
+
+
+def _pickled(item: Any) -> bytes:
+    try:
+        return (
+            pickle.dumps(item, pickle.HIGHEST_PROTOCOL) if type(item) in (int, str, bytes) else cloudpickle.dumps(item)
+        )
+    except Exception as error:
+        raise InvalidArgumentError(
+            f"An item cannot be sent to the workers ({error}). Yield plain values, or leave out `workers`."
+        ) from None

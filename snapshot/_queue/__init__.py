@@ -1,0 +1,1 @@
+"""`Queue`: a writer and a shared reader over one snapshot."""

@@ -1,0 +1,1 @@
+"""`save`, `distributed_save` and `Job`."""

@@ -1,0 +1,54 @@
+"""The progress bar of a save, for terminals and notebooks."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+
+from snapshot._protocol.manifest import Manifest
+from snapshot._storage.store import Store
+from snapshot._write.background import Ticker
+from snapshot.errors import SnapshotError
+
+
+def _is_watched() -> bool:
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    return hasattr(shell, "kernel") or bool(sys.stderr and sys.stderr.isatty())
+
+
+@contextlib.contextmanager
+def progress_bar(store: Store, snapshot: str, wanted: bool | None) -> Iterator[None]:
+    if not (_is_watched() if wanted is None else wanted):
+        yield
+        return
+    from tqdm import tqdm
+
+    manifest = Manifest(store, snapshot)
+    manifest.refresh()
+    first, began = manifest.head, store.clock.now()
+    first_fraction = first.done_fraction or 0.0
+    layout = "{percentage:3.0f}%|{bar}| {desc}" if first.save.units > 1 else "{desc}"
+    tqdm.monitor_interval = 0  # its thread would outlive the save
+
+    def draw() -> float:
+        manifest.refresh()
+        head, elapsed = manifest.head, max(store.clock.now() - began, 1e-3)
+        fraction = head.done_fraction
+        words = [
+            f"{head.rows:,} rows",
+            tqdm.format_sizeof(head.size, "B"),
+            f"{tqdm.format_sizeof((head.rows - first.rows) / elapsed)} rows/s",
+            f"{tqdm.format_interval(elapsed)} elapsed",
+        ]
+        if fraction and fraction > first_fraction:
+            words.append(f"{tqdm.format_interval(elapsed * (1 - fraction) / (fraction - first_fraction))} left")
+        bar.n = fraction or 0
+        bar.set_description_str(", ".join(words))
+        return 1.0 if store.remote else 0.2
+
+    with tqdm(total=1.0, bar_format=layout, dynamic_ncols=True, file=sys.stderr) as bar:
+        try:
+            with Ticker(draw, 0, lambda _: None):
+                yield
+        finally:
+            with contextlib.suppress(SnapshotError):
+                draw()

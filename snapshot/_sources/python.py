@@ -1,0 +1,145 @@
+"""Sources that are Python objects: sequences, columns and iterables."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from snapshot._format.columns import copy_batch, encode_columns, slice_columns
+from snapshot._format.rowtype import Conflict
+from snapshot._protocol.records import Part
+from snapshot._sources.digest import code_parts, digest, sequence_digest
+from snapshot._sources.source import BadItem, Items, Piece, Source
+
+_BATCH_BYTES = 2 << 20
+
+
+class Indexed(Source):
+    """A source whose units are its items."""
+
+    units_are_items = True
+
+    def __init__(self, data: Any, units: int) -> None:
+        self.data, self.units = data, units
+
+    def parts(self) -> Sequence[Part]:
+        return [Part("", self.units, self.stamp())]
+
+    def stamp(self) -> str:
+        return digest(self.data, object_depth=2)
+
+
+class SequenceSource(Indexed):
+    def __init__(self, data: Any) -> None:
+        super().__init__(data, len(data))
+
+    def stamp(self) -> str:
+        if type(self.data) in (list, tuple):
+            return sequence_digest(self.data)
+        return getattr(self.data, "_fingerprint", None) or digest([type(self.data), super().stamp()])
+
+    def read(self, start: int, stop: int) -> Iterator[Piece]:
+        if type(self.data) in (list, tuple, range):
+            yield Items(self.data[start:stop])
+            return
+        indices = iter(range(start, stop))
+        errors: list[Exception] = []
+
+        def until_one_fails() -> Iterator[Any]:
+            for index in indices:
+                try:
+                    item = self.data[index]
+                except Exception as error:
+                    errors.append(error)
+                    return
+                yield item
+
+        yield Items(until_one_fails())
+        while errors:
+            yield BadItem(errors.pop())
+            yield Items(until_one_fails())
+
+
+class ColumnSource(Indexed):
+    """Data that gives Arrow for any range of its rows."""
+
+    def cut(self, start: int, stop: int) -> list[pa.RecordBatch]:
+        return [encode_columns(slice_columns(self.data, start, stop))]
+
+    def read(self, start: int, stop: int) -> Iterator[Piece]:
+        step = 16
+        while start < stop:
+            end = min(start + step, stop)
+            try:
+                batches = self.cut(start, end)
+            except Conflict:  # as rows they reach `map`, or fail at the exact row
+                yield Items(_row(self.data, index) for index in range(start, end))
+            else:
+                yield from batches
+                size = sum(batch.nbytes for batch in batches)
+                step = max(min(step * 16, step * _BATCH_BYTES // max(size, 1)), 1)
+            start = end
+
+    def empty_schema(self) -> pa.Schema | None:
+        return encode_columns(slice_columns(self.data, 0, 0)).schema
+
+
+def _row(columns: Any, index: int) -> Any:
+    if isinstance(columns, Mapping):
+        return {name: _row(column, index) for name, column in columns.items()}
+    value = getattr(columns, "iloc", columns)[index]
+    return value.as_py() if isinstance(value, pa.Scalar) else value
+
+
+class TableSource(ColumnSource):
+    def cut(self, start: int, stop: int) -> list[pa.RecordBatch]:
+        batches: list[pa.RecordBatch] = self.data.slice(start, stop - start).to_batches()
+        return batches
+
+    def empty_schema(self) -> pa.Schema | None:
+        return self.data.schema
+
+
+class HuggingFaceSource(ColumnSource):
+    """A Hugging Face dataset whose rows are its Arrow data, with nothing to decode or transform."""
+
+    def __init__(self, data: Any) -> None:
+        super().__init__(data.with_format("arrow"), len(data))
+        self._stamp: str = data._fingerprint
+
+    def stamp(self) -> str:
+        return self._stamp
+
+    def cut(self, start: int, stop: int) -> list[pa.RecordBatch]:
+        batches: list[pa.RecordBatch] = self.data[start:stop].combine_chunks().to_batches()
+        return batches
+
+    def empty_schema(self) -> pa.Schema | None:
+        return self.data.features.arrow_schema
+
+
+class StreamSource(Source):
+    """Anything that can only be read from its start: an iterable, or a function that returns one."""
+
+    units = 1
+    is_stream = True
+
+    def __init__(self, data: Any, is_factory: bool = False) -> None:
+        self._data, self._is_factory = data, is_factory
+        self.movable = is_factory or not isinstance(data, Iterator | pa.RecordBatchReader)
+
+    def parts(self) -> Sequence[Part]:
+        return [Part("", 1, digest(dict(code_parts(self._data))) if self._is_factory else "an iterable")]
+
+    def batch_boundary(self, unit: int, batch_size: int) -> int:
+        return self.boundary(unit)
+
+    def read(self, start: int, stop: int) -> Iterator[Piece]:
+        data = self._data() if self._is_factory else self._data
+        if not isinstance(data, pa.RecordBatchReader):
+            yield Items(data)
+            return
+        yield from map(copy_batch, data)
+
+    def empty_schema(self) -> pa.Schema | None:
+        return self._data.schema if isinstance(self._data, pa.RecordBatchReader) else None

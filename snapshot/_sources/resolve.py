@@ -1,0 +1,82 @@
+"""The source for whatever was passed as `data`."""
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from snapshot._arguments import StorageOptions
+from snapshot._format.capture import is_instance
+from snapshot._format.columns import as_arrow, column_count, frame_columns
+from snapshot._format.rowtype import Conflict
+from snapshot._read.dataset import Dataset
+from snapshot._sources.datasets import DatasetSource
+from snapshot._sources.files import Files, files
+from snapshot._sources.python import ColumnSource, HuggingFaceSource, SequenceSource, StreamSource, TableSource
+from snapshot._sources.source import Source
+from snapshot.errors import InvalidArgumentError
+
+
+def source_for(data: Any, destination: str, storage_options: StorageOptions) -> Source:
+    if isinstance(data, str | os.PathLike):
+        data = files(data)
+    if isinstance(data, Files):
+        return data.plan(destination, storage_options)
+    if isinstance(data, Dataset):
+        return DatasetSource(data)
+    try:
+        source = _in_columns(data)
+    except Conflict as conflict:
+        raise InvalidArgumentError(conflict.at("the data")) from None
+    return source or _in_rows(data)
+
+
+def _in_columns(data: Any) -> Source | None:
+    if is_instance(data, "datasets", "DatasetDict") or is_instance(data, "datasets", "IterableDatasetDict"):
+        raise InvalidArgumentError(f"The data has the splits {list(data)}. Save one at a time, as in data['train'].")
+    if is_instance(data, "datasets", "Dataset"):
+        return HuggingFaceSource(data) if _is_plain_arrow(data) else None
+    if is_instance(data, "polars", "LazyFrame"):
+        data = data.collect()
+    if (table := as_arrow(data)) is not None:
+        return TableSource(table, table.num_rows)
+    data = frame_columns(data)
+    if isinstance(data, Mapping):
+        return ColumnSource(data, column_count(data))
+    is_array = isinstance(data, np.ndarray) and data.dtype.kind != "O"
+    others = [("torch", "Tensor"), ("pandas", "Series"), ("polars", "Series")]
+    if is_array or isinstance(data, pa.Array | pa.ChunkedArray) or any(is_instance(data, *name) for name in others):
+        if is_array and data.dtype.names:
+            data = {name: data[name] for name in data.dtype.names}
+            return ColumnSource(data, column_count(data))
+        return ColumnSource(data, column_count({"value": data}))
+    return None
+
+
+def _is_plain_arrow(dataset: Any) -> bool:
+    from datasets.features.features import require_decoding
+
+    every_column = dataset.format["columns"] in (None, dataset.column_names)
+    decodes = any(map(require_decoding, dataset.features.values())) or "extension<" in str(dataset.data.schema)
+    return dataset.format["type"] is None and every_column and not decodes
+
+
+def _in_rows(data: Any) -> Source:
+    if not isinstance(data, bytes | bytearray | type):
+        iterates = is_instance(data, "torch.utils.data", "IterableDataset")
+        iterates |= is_instance(data, "datasets", "IterableDataset")
+        if hasattr(data, "__getitem__") and hasattr(data, "__len__") and not iterates:
+            return SequenceSource(data)
+        if isinstance(data, set | frozenset):
+            raise InvalidArgumentError("A set has no order that a resume could rely on. Pass sorted(data).")
+        if isinstance(data, Iterable):
+            return StreamSource(data)
+        if hasattr(data, "__arrow_c_stream__"):
+            return StreamSource(pa.RecordBatchReader.from_stream(data))
+        if callable(data):
+            return StreamSource(data, is_factory=True)
+    raise InvalidArgumentError(
+        f"Cannot save a {type(data).__name__}. Pass a sequence, an iterable, a dict of columns, a table or a path."
+    )

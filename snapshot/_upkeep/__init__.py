@@ -1,0 +1,1 @@
+"""Looking after a snapshot: status, wait, verify, cancel, finish and clean."""

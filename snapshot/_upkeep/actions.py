@@ -1,0 +1,50 @@
+"""`wait`, `cancel`, `finish` and `clean`."""
+
+import math
+
+from snapshot._arguments import PathLike, StorageOptions, timeout_seconds
+from snapshot._protocol import pushing
+from snapshot._protocol.leftovers import leftovers
+from snapshot._protocol.manifest import Manifest
+from snapshot._protocol.records import Failure
+from snapshot._read.view import open_view
+from snapshot._storage.store import open_store
+from snapshot._upkeep.status import Status, status_of
+from snapshot.errors import FailedPreconditionError
+
+CANCELLED = Failure("SaveFailedError", "It was cancelled. Its rows are kept: go on with mode='resume' (--resume).")
+
+
+def wait(path: PathLike, *, timeout: float | None = None, storage_options: StorageOptions = None) -> Status:
+    """Wait for the snapshot to appear and for its running save to finish."""
+    view = open_view(open_store(path, storage_options), None, True, False, timeout_seconds(timeout))
+    view.wait_for(math.inf)
+    return status_of(view.catalog.manifest, view.head)
+
+
+def cancel(path: PathLike, *, storage_options: StorageOptions = None) -> Status:
+    """Fail the running save, if there is one. Its workers commit what they have and stop."""
+    manifest = Manifest.open(open_store(path, storage_options))
+    manifest.fail(manifest.head.save, CANCELLED)
+    return status_of(manifest)
+
+
+def finish(path: PathLike, *, storage_options: StorageOptions = None) -> Status:
+    """End the version that writers opened with `finish=False`."""
+    manifest = Manifest.open(open_store(path, storage_options))
+    head = manifest.head
+    if head.state != "finished" and head.save.order != "pushed":
+        raise FailedPreconditionError(
+            f"Version {head.version} of {manifest.store.url} is a save's, and finishes when all its input is in. "
+            "Wait for it, or go on with mode='resume' (--resume)."
+        )
+    return status_of(manifest, pushing.finish(manifest, head.save))
+
+
+def clean(path: PathLike, *, dry_run: bool = False, storage_options: StorageOptions = None) -> list[str]:
+    """Remove what ended saves left behind, and return the names. It is safe beside a running save and its readers."""
+    manifest = Manifest.open(open_store(path, storage_options))
+    names = [name for name, _ in leftovers(manifest)]
+    if not dry_run:
+        manifest.store.each(manifest.store.delete, names)
+    return names

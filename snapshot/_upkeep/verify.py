@@ -1,0 +1,39 @@
+"""`verify`: read and check every stored byte that any version needs."""
+
+import math
+
+import numpy as np
+
+from snapshot._arguments import PathLike, StorageOptions
+from snapshot._protocol import summaries
+from snapshot._protocol.catalog import Catalog
+from snapshot._protocol.manifest import Manifest
+from snapshot._protocol.records import corrupt
+from snapshot._protocol.splits import read_plan
+from snapshot._read.blocks import BlockReader
+from snapshot._read.scan import scan
+from snapshot._read.view import View
+from snapshot._storage.store import open_store
+from snapshot._upkeep.status import Status, status_of
+
+
+def verify(path: PathLike, *, storage_options: StorageOptions = None) -> Status:
+    """Raises `CorruptError`, naming the first damaged or missing file."""
+    store = open_store(path, storage_options)
+    manifest = Manifest.open(store)
+    catalog = Catalog(manifest, use_summaries=False)
+    summaries.check_all(manifest.log)
+    if not np.array_equal(Catalog(manifest).chunks, catalog.chunks):
+        raise corrupt(store, f"{manifest.log.folder}/summaries", "they do not agree with the records")
+    # A version that appends holds all the chunks of the one before, so only the last of each run is read.
+    for head in {head.first_chunk: head for head in catalog.heads.values()}.values():
+        view = View(catalog, head, follows=False, timeout=math.inf)
+        for _ in scan(BlockReader(view), None):
+            pass
+        files = [file.decode() for file in view.chunks["file"].tolist()]
+        for file, size, stored in zip(files, view.chunks["size"].tolist(), store.each(store.size, files), strict=True):
+            if stored != size:
+                raise corrupt(store, file, f"it has {stored} bytes, not {size}")
+    if manifest.head.save.order != "pushed":
+        read_plan(store, manifest.head.save.id)
+    return status_of(manifest)

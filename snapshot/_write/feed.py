@@ -1,0 +1,128 @@
+"""Carries one span of a source, through `map`, into a batcher."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import TypeVar
+
+from snapshot._protocol.publication import past_max_errors
+from snapshot._protocol.records import Failure, Position, Span
+from snapshot._sources.source import At, BadItem, Items, Source
+from snapshot._write.batcher import Batcher
+from snapshot._write.mapping import Outcome, Raised, Row, Transform
+from snapshot._write.tasks import NOTHING, Call, batch_calls, item_calls, pieces_of
+
+T = TypeVar("T")
+
+# Runs the calls somewhere else, and hands over their outcomes in order.
+Spread = Callable[[Iterator[Call], Callable[[Call, Outcome], None]], None]
+
+
+class Failed(BaseException):
+    """The save cannot go on."""
+
+    def __init__(self, failure: Failure) -> None:
+        self.failure = failure
+
+
+def locate_call(source: Source, transform: Transform | None, start: Position) -> str:
+    item = source.locate(start.unit, start.items)
+    return f"the batch that starts at {item}" if transform and transform.batch_size else item
+
+
+@dataclass
+class Feed:
+    source: Source
+    transform: Transform | None
+    batcher: Batcher
+    force: bool
+    max_errors: int
+    errors: int  # items skipped so far, by anyone, as far as we know
+    spread: Spread | None = None
+    careful: bool = False
+
+    def run(self, span: Span) -> Failure | None:
+        """Returns why it could not reach the end. Raises `Halt` if the batcher does."""
+        try:
+            if self.transform is None:
+                self._copy(span)
+            else:
+                self._map(span, self.transform)
+        except Failed as failed:
+            return failed.failure
+        except Exception as error:
+            return Raised.by("the source", error).failure(self._locate(self.batcher.position()))
+        return None
+
+    def _copy(self, span: Span) -> None:
+        for piece in pieces_of(self.source, span, self.force):
+            if isinstance(piece, Items):
+                self.batcher.add_rows(self._paced(piece.values))
+            elif isinstance(piece, At):
+                if piece.unit != span.start.unit:
+                    self.batcher.mark(Position(piece.unit))
+            elif isinstance(piece, BadItem):
+                at = self.batcher.position()
+                skipped = self._skip(Raised.by("the source", piece.error), self._locate(at))
+                self.batcher.mark(Position(at.unit, at.items + 1), skipped=(skipped,))
+            else:
+                self.batcher.add_batch(piece)
+
+    def _map(self, span: Span, transform: Transform) -> None:
+        if transform.batch_size:
+            calls = batch_calls(self.source, span, self.force, transform.batch_size)
+        else:
+            calls = item_calls(self.source, span, self.force)
+        if self.spread:
+            self.spread(calls, self._emit)
+            return
+        for call in self._paced(calls):
+            self._emit(call, iter(()) if call.payload is NOTHING else transform(call.payload))
+
+    def _emit(self, call: Call, outcome: Outcome) -> None:
+        batcher = self.batcher
+        if type(outcome) is Row and not call.start.rows:
+            batcher.mark(call.end, after_next_row=True)
+            batcher.add_rows(outcome)  # a Row is a tuple of its one value
+            return
+        skipped = [self._skip(Raised.by("the source", error), self._locate(at)) for at, error in call.unreadable]
+        batcher.mark(call.start, within_item=True)
+        saved = call.start.rows
+        for result in [outcome] if isinstance(outcome, Row) else outcome:
+            if isinstance(result, Raised):
+                skipped.append(self._skip(result, self._where(call, result)))
+            elif saved >= len(result):
+                saved -= len(result)
+            elif isinstance(result, Row):
+                batcher.add_rows(result)
+            else:
+                batcher.add_batch(result.slice(saved))
+                saved = 0
+        batcher.mark(call.end, skipped=tuple(skipped))
+
+    def _where(self, call: Call, raised: Raised) -> str:
+        start = call.start
+        if raised.offset is not None and not call.unreadable:
+            return self.source.locate(start.unit, start.items + raised.offset)
+        return locate_call(self.source, self.transform, start)
+
+    def _skip(self, raised: Raised, where: str) -> Failure:
+        failure = raised.failure(where)
+        if raised.fatal:
+            raise Failed(failure)
+        self.errors += 1
+        if self.errors > self.max_errors:
+            raise Failed(past_max_errors(failure, self.max_errors))
+        return failure
+
+    def _locate(self, position: Position) -> str:
+        return self.source.locate(position.unit, position.items)
+
+    def _paced(self, items: Iterable[T]) -> Iterable[T]:
+        return self._committing_often(items) if self.careful else items
+
+    def _committing_often(self, items: Iterable[T]) -> Iterator[T]:
+        """Commit after items 1, 2, 4 and so on. Each crash then halves the way to the item that causes it."""
+        for count, item in enumerate(items, 1):
+            yield item
+            if count & (count - 1) == 0:
+                self.batcher.drain()

@@ -1,0 +1,85 @@
+"""`Writer`: rows pushed in by the caller."""
+
+import contextlib
+from collections.abc import Mapping
+from types import TracebackType
+from typing import Any, Self
+
+from snapshot._arguments import PathLike, StorageOptions, one_of
+from snapshot._format.columns import batches_of
+from snapshot._format.rowtype import Conflict
+from snapshot._protocol import pushing
+from snapshot._protocol.begin import MODES, Request, begin
+from snapshot._storage.store import open_store
+from snapshot._write.mapping import Raised
+from snapshot._write.session import Session
+from snapshot._write.settings import Settings, checked_metadata
+from snapshot.errors import SchemaError, SnapshotError
+
+
+class Writer:
+    """Writes rows in the order in which they arrive. Its methods may be called from any thread."""
+
+    def __init__(
+        self,
+        path: PathLike,
+        *,
+        mode: str = "create",
+        finish: bool = True,
+        flush_interval: float = 1.0,
+        compression: str | None = "auto",
+        schema: Any = None,
+        chunk_bytes: int | str = "64MiB",
+        metadata: Mapping[str, Any] | None = None,
+        storage_options: StorageOptions = None,
+    ) -> None:
+        self._settings = Settings.checked(compression, chunk_bytes, flush_interval, schema)
+        request = Request(one_of("mode", mode, MODES), "pushed", metadata=checked_metadata(metadata))
+        manifest, head = begin(open_store(path, storage_options), request)
+        self._session = Session(manifest, head.save, self._settings)
+        self._finish = finish
+
+    def write(self, row: Any) -> None:
+        self._session.add_rows((row,))
+
+    def write_batch(self, columns: Any) -> None:
+        """Write a dict of columns, a data frame or Arrow data."""
+        try:
+            batches = list(batches_of(columns))
+        except Conflict as conflict:
+            raise SchemaError(conflict.at("the batch")) from None
+        for batch in batches:
+            self._session.add_batch(batch)
+
+    def flush(self) -> None:
+        """Return once every row written so far is durable and readers can see it."""
+        self._session.flush()
+
+    def close(self) -> None:
+        """Flush, and finish the version unless `finish` is False."""
+        session = self._session
+        if not session.closed:
+            try:
+                session.close()
+            except SnapshotError as error:
+                self._fail(error)
+                raise
+            if self._finish:
+                pushing.finish(session.manifest, session.save, self._settings.empty_type())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
+        if error is None:
+            self.close()
+        elif not self._session.closed:
+            with contextlib.suppress(SnapshotError):  # the caller's error is the one to show
+                self._session.close()
+            self._fail(error)
+
+    def _fail(self, error: BaseException) -> None:
+        if self._finish:
+            with contextlib.suppress(SnapshotError):
+                failure = Raised.by("the writer's block", error).failure(f"row {self._session.batcher.rows}")
+                self._session.manifest.fail(self._session.save, failure)

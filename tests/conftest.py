@@ -1,0 +1,56 @@
+import os
+import shutil
+
+import pytest
+
+from tests.support import servers
+
+# No client may look for a cloud, and no cluster may report home.
+os.environ |= {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_DEFAULT_REGION": "us-east-1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_DATASETS_OFFLINE": "1",
+    "RAY_USAGE_STATS_ENABLED": "0",
+}
+
+S3_SERVERS = ["moto", "minio"] if shutil.which("minio") else ["moto"]
+
+
+@pytest.fixture(scope="session")
+def moto_endpoint():
+    with servers.moto() as endpoint:
+        yield endpoint
+
+
+@pytest.fixture(scope="session")
+def minio_endpoint(tmp_path_factory):
+    with servers.minio(tmp_path_factory.mktemp("minio")) as endpoint:
+        yield endpoint
+
+
+def _place_on(request, server):
+    return servers.place_at(request.getfixturevalue(f"{server}_endpoint"))
+
+
+@pytest.fixture
+def s3(request):
+    """A fresh prefix on the quickest S3 server there is."""
+    return _place_on(request, S3_SERVERS[-1])
+
+
+@pytest.fixture(params=S3_SERVERS)
+def every_s3(request):
+    return _place_on(request, request.param)
+
+
+@pytest.fixture(params=["disk", "s3"])
+def place(request, tmp_path):
+    if request.param == "disk":
+        return servers.Place(str(tmp_path / "snapshot"), None, {})
+    return request.getfixturevalue("s3")
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "snapshot"
