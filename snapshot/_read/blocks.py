@@ -2,28 +2,62 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
-from typing import Any
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
 import pyarrow as pa
 
 from snapshot._format.chunk import MAX_BLOCK_BYTES, MAX_INDEX_BYTES, ChunkIndex, Damaged, open_frame
 from snapshot._format.codecs import codec_of
+from snapshot._order.randomness import Numbers, running_total, runs
 from snapshot._protocol.records import CHUNK_FILE, corrupt
+from snapshot._read.cache import BlockCache
 from snapshot._read.view import View
 
-_INDEXES_KEPT = 1024
+T = TypeVar("T")
+
+REQUEST_BYTES = 2 << 20  # decompressed; neighbouring blocks share a request up to this
+_THREADS_ON_DISK, _THREADS_REMOTE = 2, 16
+_INDEXES_KEPT = 2048  # those of two groups of a shuffle
+
+
+class Blocks(NamedTuple):
+    """A table with a row for each block."""
+
+    chunks: Numbers
+    numbers: Numbers  # within the chunk
+    firsts: Numbers  # the view's number of its first row
+    rows: Numbers
+    sizes: Numbers  # decompressed
 
 
 class BlockReader:
     """Thread-safe and picklable. Chunks are numbered within the view, and blocks within their chunk."""
 
-    def __init__(self, view: View, cache: Any = None) -> None:
-        self.view, self._cache = view, cache
+    def __init__(self, view: View, cache: BlockCache | None = None) -> None:
+        self.view, self.cache = view, cache
+        self.threads = _THREADS_REMOTE if view.store.remote else _THREADS_ON_DISK
         self.index = functools.lru_cache(_INDEXES_KEPT)(self._read_index)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.view, self._cache)
+        return type(self), (self.view, self.cache)
+
+    def blocks_of(self, chunks: Numbers) -> Blocks:
+        """Every block of these chunks. The manifest says enough of a chunk that has only one."""
+        table = self.view.chunks[chunks]
+        counts = table["blocks"].astype(np.int64)
+        several = counts != 1
+        indexes = self.view.store.each(self.index, chunks[several].tolist())
+        rows, sizes = (np.repeat(table[name].astype(np.int64), counts) for name in ("rows", "raw_size"))
+        if indexes:
+            indexed = np.repeat(several, counts)
+            rows[indexed] = np.concatenate([index.blocks["rows"] for index in indexes])
+            sizes[indexed] = np.concatenate([index.blocks["raw_size"] for index in indexes])
+        before = running_total(rows)
+        firsts = before[:-1] + np.repeat(self.view.starts[chunks] - before[running_total(counts)[:-1]], counts)
+        return Blocks(np.repeat(chunks, counts), runs(np.zeros_like(counts), counts), firsts, rows, sizes)
 
     def _read_index(self, chunk: int) -> ChunkIndex:
         with self._chunk(chunk) as file:
@@ -35,26 +69,54 @@ class BlockReader:
             if self.view.chunks[chunk]["raw_size"] > blocks * MAX_BLOCK_BYTES:
                 raise Damaged(f"the manifest gives it blocks past the limit of {MAX_BLOCK_BYTES >> 20} MiB")
             codec = codec_of(file)
-            last_frame = open_frame(codec, self._fetch(file, offset, size), raw_size, checksum, "its index")
+            last_frame = self._cached(checksum, lambda data: open_frame(codec, data, raw_size, checksum, "its index"))
+            if last_frame is None:
+                data = self._fetch(file, offset, size)
+                last_frame = open_frame(codec, data, raw_size, checksum, "its index")
+                self._keep([(checksum, data)])
             index = ChunkIndex.parse(codec, last_frame, offset, rows)
             if len(index.blocks) != blocks:
                 raise Damaged("its index does not agree with the manifest")
             return index
 
     def read(self, chunk: int, first: int, stop: int) -> list[pa.RecordBatch]:
-        """The blocks [first, stop) of a chunk, from one request, in the chunk's own schema."""
+        """The blocks [first, stop) of a chunk, in the chunk's own schema. Each uncached run is one request."""
         index = self.index(chunk)
+        with self._chunk(chunk) as file:
+            if self.cache is None:
+                return self._fetch_blocks(file, index, first, stop)
+            found = [
+                self._cached(checksum, functools.partial(index.decode, block))
+                for block, checksum in enumerate(index.blocks["checksum"][first:stop].tolist(), first)
+            ]
+            blocks: list[pa.RecordBatch] = []
+            for missing, run in itertools.groupby(found, lambda block: block is None):
+                held, at = list(run), first + len(blocks)
+                blocks += self._fetch_blocks(file, index, at, at + len(held)) if missing else held
+            return blocks
+
+    def _fetch_blocks(self, file: str, index: ChunkIndex, first: int, stop: int) -> list[pa.RecordBatch]:
         frames = index.blocks[first:stop].tolist()
         start = frames[0][0] if first else 0
-        with self._chunk(chunk) as file:
-            data = pa.py_buffer(self._fetch(file, start, frames[-1][0] + frames[-1][1]))
-            if not first:  # readers of other tools need the schema frame, so damage there counts too
-                _, size, raw_size, _, checksum = index.schema_frame.item()
-                open_frame(index.codec, data[:size], raw_size, checksum, "its schema")
-            return [
-                index.decode(block, data.slice(offset - start, size))
-                for block, (offset, size, *_) in enumerate(frames, first)
-            ]
+        data = pa.py_buffer(self._fetch(file, start, frames[-1][0] + frames[-1][1]))
+        if not first:  # readers of other tools need the schema frame, so damage there counts too
+            _, size, raw_size, _, checksum = index.schema_frame.item()
+            open_frame(index.codec, data[:size], raw_size, checksum, "its schema")
+        stored = [(checksum, data.slice(offset - start, size)) for offset, size, _, _, checksum in frames]
+        blocks = [index.decode(block, frame) for block, (_, frame) in enumerate(stored, first)]
+        self._keep(stored)
+        return blocks
+
+    def _cached(self, checksum: int, check_and_open: Callable[[Any], T]) -> T | None:
+        """A copy that is damaged, or still being written, counts as none."""
+        data = self.cache.get(self.view.id, checksum) if self.cache else None
+        with contextlib.suppress(Damaged):
+            return None if data is None else check_and_open(data)
+        return None
+
+    def _keep(self, frames: list[tuple[int, Any]]) -> None:
+        if self.cache:
+            self.cache.put(self.view.id, frames)
 
     def _fetch(self, file: str, start: int, stop: int) -> Any:
         data = self.view.store.read_range(file, start, stop)

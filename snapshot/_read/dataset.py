@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import math
 import operator
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any, overload
 
 import numpy as np
@@ -15,14 +15,16 @@ from snapshot._format import kinds
 from snapshot._format.conform import conform_batch
 from snapshot._format.decode import decode_column, decode_rows
 from snapshot._format.rowtype import RowType
+from snapshot._order.state import Shuffle
 from snapshot._read.blocks import BlockReader
-from snapshot._read.scan import gather, scan, with_columns
+from snapshot._read.cache import open_cache
+from snapshot._read.layout import Selection
+from snapshot._read.loader import Loader
+from snapshot._read.picking import gather
+from snapshot._read.scan import scan, with_columns
 from snapshot._read.view import open_view
 from snapshot._storage.store import open_store
 from snapshot.errors import FailedPreconditionError, InvalidArgumentError
-
-# Which rows of the view a dataset has: all, a run of them, or any by number.
-Selection = range | np.ndarray[Any, Any] | None
 
 _GATHER_BYTES = 32 << 20
 
@@ -46,8 +48,10 @@ def load(
         columns = [columns] if isinstance(columns, str) else list(columns)
         if not columns or len(set(columns)) < len(columns) or not all(isinstance(name, str) for name in columns):
             raise InvalidArgumentError(f"columns must name one column or more, each once, not {columns!r}.")
-    view = open_view(open_store(path, storage_options), version, wait, partial, timeout_seconds(timeout))
-    dataset = Dataset(BlockReader(view), columns)
+    store = open_store(path, storage_options)
+    block_cache = open_cache(store, cache, cache_bytes)
+    view = open_view(store, version, wait, partial, timeout_seconds(timeout))
+    dataset = Dataset(BlockReader(view, block_cache), columns)
     dataset._check_columns()
     return dataset
 
@@ -107,7 +111,7 @@ class Dataset:
 
     def __getitems__(self, indices: Iterable[int]) -> list[Any]:
         rows = self._resolve(indices)
-        return decode_rows(gather(self._reader, self._columns, rows)) if len(rows) else []
+        return decode_rows(self._gather(rows)) if len(rows) else []
 
     def take(self, indices: Iterable[int]) -> "Dataset":
         """The rows with these numbers, in that order."""
@@ -116,6 +120,23 @@ class Dataset:
     def head(self, n: int = 5) -> "Dataset":
         """The first rows. On a running save it waits for them."""
         return self[: whole_number("n", n)]
+
+    def loader(
+        self,
+        batch_size: int | None = None,
+        *,
+        shuffle: Shuffle = False,
+        seed: int = 0,
+        rank: int | str | None = None,
+        world_size: int | None = None,
+        remainder: str | None = None,
+        format: str = "numpy",
+        shuffle_bytes: int | str = "256MiB",
+        map: Callable[[Any], Any] | None = None,
+        threads: int = 0,
+    ) -> Loader:
+        """This rank's batches (or rows, without a `batch_size`), an epoch to a loop, resumable at the exact row."""
+        return Loader(self, batch_size, shuffle, seed, rank, world_size, remainder, format, shuffle_bytes, map, threads)
 
     def to_arrow(self) -> pa.Table:
         """All the rows. On a running save it waits for the end."""
@@ -192,7 +213,10 @@ class Dataset:
             row_bytes = int(self._view.chunks["raw_size"].sum()) / self._view.rows
             step = max(int(_GATHER_BYTES / row_bytes), 1)
             for first in range(0, len(rows), step):
-                yield gather(self._reader, self._columns, rows[first : first + step])
+                yield self._gather(rows[first : first + step])
+
+    def _gather(self, rows: np.ndarray[Any, Any]) -> pa.RecordBatch:
+        return gather(self._reader, self._row_type.schema, rows)
 
     def _arrow_reader(self) -> pa.RecordBatchReader:
         """An Arrow stream has one schema, so it waits until that is final."""

@@ -1,4 +1,4 @@
-"""Rows of a view as Arrow batches: a range in stored order, or rows picked by number."""
+"""A range of a view's rows as Arrow batches, in stored order."""
 
 import itertools
 import math
@@ -12,11 +12,10 @@ import pyarrow as pa
 from snapshot._format import kinds
 from snapshot._format.conform import conform_batch
 from snapshot._format.rowtype import NULL, RowType
-from snapshot._read.blocks import BlockReader
+from snapshot._order.randomness import running_total
+from snapshot._read.blocks import REQUEST_BYTES, BlockReader
 from snapshot._read.prefetch import ahead
 
-_TASK_BYTES = 2 << 20
-_THREADS_ON_DISK, _THREADS_REMOTE = 2, 16
 _INDEXES_AT_ONCE = 16
 
 
@@ -36,7 +35,7 @@ def with_columns(row_type: RowType, columns: Sequence[str] | None) -> RowType:
 def block_starts(reader: BlockReader, chunk: int) -> np.ndarray[Any, Any]:
     """The number, within the view, of each block's first row, and then of the row after the chunk."""
     rows = reader.index(chunk).blocks["rows"]
-    return np.concatenate([[0], np.cumsum(rows, dtype=np.int64)]) + reader.view.starts[chunk]
+    return running_total(rows.astype(np.int64)) + int(reader.view.starts[chunk])
 
 
 def scan(
@@ -71,7 +70,7 @@ def scan(
             sizes = np.cumsum(reader.index(chunk).blocks["raw_size"], dtype=np.int64)
             first, end = (int(np.searchsorted(starts, at, "right")) - 1, int(min(stop, starts[-1])))
             while at < end:
-                after = int(np.searchsorted(sizes, sizes[first] + _TASK_BYTES))
+                after = int(np.searchsorted(sizes, sizes[first] + REQUEST_BYTES))
                 after = max(first + 1, min(after, int(np.searchsorted(starts, end))))
                 until = min(end, int(starts[after]))
                 yield chunk, first, after, at - int(starts[first]), until - at
@@ -89,46 +88,8 @@ def scan(
             skip, count = 0, count - block.num_rows
         return batches
 
-    threads = _THREADS_REMOTE if view.store.remote else _THREADS_ON_DISK
-    results = ahead(read, tasks(), threads, threads + 2)
+    results = ahead(read, tasks(), reader.threads, reader.threads + 2)
     try:
         yield from itertools.chain.from_iterable(results)
     finally:
         results.close()
-
-
-def gather(reader: BlockReader, columns: Sequence[str] | None, rows: np.ndarray[Any, Any]) -> pa.RecordBatch:
-    """The rows with these numbers, in that order, reading only their blocks. There must be at least one."""
-    view = reader.view
-    schema = with_columns(view.row_type, columns).schema
-    wanted, order = np.unique(rows, return_inverse=True)
-    chunks, edges = np.unique(np.searchsorted(view.starts, wanted, "right") - 1, return_index=True)
-    view.store.each(reader.index, chunks.tolist())
-    runs = []
-    for chunk, picks in zip(chunks.tolist(), np.split(wanted, edges[1:]), strict=True):
-        starts = block_starts(reader, chunk)
-        blocks, cuts = np.unique(np.searchsorted(starts, picks, "right") - 1, return_index=True)
-        for block, in_block in zip(blocks.tolist(), np.split(picks, cuts[1:]), strict=True):
-            # Neighbouring blocks share a request.
-            if not runs or runs[-1][0] != chunk or runs[-1][1] + len(runs[-1][2]) != block or len(runs[-1][2]) > 7:
-                runs.append((chunk, block, []))
-            runs[-1][2].append(in_block - starts[block])
-
-    def read(run: tuple[int, int, list[Any]]) -> list[pa.RecordBatch]:
-        chunk, first, picks = run
-        blocks = reader.read(chunk, first, first + len(picks))
-        return [conform_batch(take(block, rows), schema) for block, rows in zip(blocks, picks, strict=True)]
-
-    picked = [batch for batches in view.store.each(read, runs) for batch in batches]
-    return take(picked[0] if len(picked) == 1 else pa.concat_batches(picked), order)
-
-
-def take(batch: pa.RecordBatch, rows: np.ndarray[Any, Any]) -> pa.RecordBatch:
-    if (np.diff(rows) == 1).all() or not batch.num_columns:
-        if batch.num_columns:
-            return batch.slice(int(rows[0]), len(rows))
-        return kinds.batch_of(kinds.empty_structs(len(rows)), batch.schema)
-    try:
-        return batch.take(kinds.numbers(np.ascontiguousarray(rows)))
-    except pa.ArrowNotImplementedError:  # views and run-end encodings have no such kernel
-        return pa.concat_batches([batch.slice(row, 1) for row in rows.tolist()])

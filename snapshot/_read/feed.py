@@ -1,0 +1,236 @@
+"""One rank's rows of one epoch, read a window ahead and cut into whole steps."""
+
+import contextlib
+import itertools
+import threading
+import warnings
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from snapshot._format.conform import conform_batch
+from snapshot._format.rowtype import RowType
+from snapshot._notices import notice
+from snapshot._order.layout import Layout
+from snapshot._order.partition import Partition
+from snapshot._order.randomness import Numbers, key_of
+from snapshot._order.state import Shuffle
+from snapshot._order.stored import LiveShuffle, StoredOrder
+from snapshot._order.whole import WholeShuffle
+from snapshot._order.window import Order
+from snapshot._read.blocks import BlockReader
+from snapshot._read.layout import Rows, Selection
+from snapshot._read.picking import Picked, Picker, join
+from snapshot._read.pool import Pool
+from snapshot._read.scan import with_columns
+from snapshot.errors import SaveFailedError
+
+# A slab is large enough to spread the cost of each call, and small enough to stay in the processor's cache.
+_SLAB_BYTES, _SLAB_ROWS = 1 << 20, 8192
+_READ_AHEAD_BYTES = 2 << 20  # for each thread and rank, in stored order
+
+
+class Slab(NamedTuple):
+    """This rank's rows of one or more steps. Only the last of them can be short."""
+
+    batch: pa.RecordBatch
+    row_type: RowType
+    start: int  # the position of its first step
+    stop: int  # the position after its last
+
+    def ends(self, period: int) -> list[int]:
+        """The position after each of its steps, which start `period` apart."""
+        return [*range(self.start + period, self.stop, period), self.stop]
+
+
+class _Read(NamedTuple):
+    picked: Picked
+    row_type: RowType
+
+
+@dataclass(frozen=True)
+class Epoch:
+    """The order of one pass over a dataset."""
+
+    reader: BlockReader
+    columns: Sequence[str] | None
+    selection: Selection
+    shuffle: Shuffle
+    seed: int
+    number: int
+    shuffle_bytes: int
+    lanes: int
+
+    @property
+    def is_live(self) -> bool:
+        return self.shuffle == "live" and self.number == 0
+
+    @property
+    def must_wait(self) -> bool:
+        """Whether the order depends on rows that are not saved yet."""
+        view = self.reader.view
+        if not self.shuffle or self.is_live or self.selection is not None:
+            return False
+        view.poll()
+        return not view.complete
+
+    def wait_for_the_end(self) -> None:
+        view = self.reader.view
+        way_out = "" if self.shuffle == "live" else '; shuffle="live" (--shuffle-live) starts at once'
+        notice(f"a shuffle of all of {view.store.url} needs every row, so it waits for the save to finish{way_out}")
+        view.wait_for(float("inf"))
+
+    def row_type(self, as_of: Numbers | None) -> RowType:
+        """The view's, or while it grows, the one it had when the last of some rows was published."""
+        view = self.reader.view
+        if as_of is None:
+            return with_columns(view.row_type, self.columns)
+        chunk = int(np.searchsorted(view.starts, as_of.max(), "right")) - 1
+        return with_columns(view.row_type_at(chunk), self.columns)
+
+    def order(self, layout: Layout, world_size: int = 1, split: bool = True) -> Order:
+        if not self.shuffle:
+            return StoredOrder(2 * _READ_AHEAD_BYTES * self.reader.threads * world_size)
+        key = key_of(self.seed, self.number)
+        if self.is_live:
+            return LiveShuffle(key, self.shuffle_bytes, self.lanes)
+        return WholeShuffle(layout, key, self.shuffle_bytes, self.lanes, split)
+
+
+class Feed:
+    def __init__(self, epoch: Epoch, partition: Partition) -> None:
+        self._epoch, self._partition, self._view = epoch, partition, epoch.reader.view
+        self._rows = Rows(epoch.reader, epoch.selection, bool(epoch.shuffle))
+        self._picker = Picker(epoch.reader, remember=True)
+        self._cancel = threading.Event()
+        self._known = 0  # rows, when last looked at
+        # One reader of the stored order can take rows as they come: no step's split depends on what follows.
+        self._is_plain = not epoch.shuffle and partition.world_size == partition.stride == 1
+
+    def slabs(self) -> Generator[Slab | None]:
+        """It yields None before each wait."""
+        partition = self._partition
+        held: list[pa.RecordBatch] = []
+        count, position = 0, partition.start
+
+        def slab(rows: int) -> Slab:
+            nonlocal held, count, position
+            joined = join([conform_batch(batch, row_type.schema) for batch in held])
+            held, count, start = [joined.slice(rows)] if rows < count else [], count - rows, position
+            position += -(-rows // partition.batch) * partition.step * partition.stride
+            stop = min(position, self._known) if partition.stride == 1 else position
+            return Slab(joined.slice(0, rows), row_type, start, stop)
+
+        try:
+            with contextlib.closing(self._batches()) as batches:
+                for found in batches:
+                    if found is None:
+                        yield None
+                        continue
+                    batch, row_type = found
+                    held.append(batch)
+                    count += batch.num_rows
+                    if count >= partition.batch:
+                        yield slab(count - count % partition.batch)
+        except SaveFailedError:
+            if count and self._is_plain and partition.remainder != "drop":
+                yield slab(count)
+            raise
+        if count and partition.remainder != "drop":
+            yield slab(count)
+
+    def _batches(self) -> Generator[tuple[pa.RecordBatch, RowType] | None]:
+        """The rank's rows in order. While one window's are drawn, a thread reads the next."""
+        if self._epoch.must_wait:
+            yield None
+            self._epoch.wait_for_the_end()
+        reads, drawn = self._reads(), 0
+        with ThreadPoolExecutor(1, "snapshot-window") as thread:
+            try:
+                coming = thread.submit(next, reads, None)
+                while (read := coming.result()) is not None:
+                    if isinstance(read, int):
+                        if not (self._view.poll() and self._view.rows >= read):
+                            yield None
+                        self._view.wait_for(read)
+                        coming = thread.submit(next, reads, None)
+                        continue
+                    # Joining a window copies it, so the next is not read until that is over: two are held at most.
+                    row_type, batches = read.row_type, _drawn(read.picked, self._partition.batch, drawn)
+                    del read
+                    coming = thread.submit(next, reads, None)
+                    for batch in batches:
+                        drawn += batch.num_rows
+                        yield batch, row_type
+            finally:
+                self._cancel.set()
+
+    def _reads(self) -> Iterator[_Read | int]:
+        """The rank's part of each window; or, where that must wait, how many rows to wait for."""
+        final = self._view.complete or self._epoch.selection is not None
+        for rows in self._plan():
+            if isinstance(rows, int):
+                yield rows
+            elif self._cancel.is_set():
+                return
+            elif len(rows):
+                rows = self._rows.in_view(rows)
+                row_type = self._epoch.row_type(None if final else rows)
+                yield _Read(self._picker.pick(rows, row_type.schema, self._cancel), row_type)
+
+    def _plan(self) -> Iterator[Numbers | int]:
+        partition, layout = self._partition, self._look()
+        order, position = self._epoch.order(layout, partition.world_size), partition.start
+        while position < layout.rows or not layout.complete:
+            window = order.window_at(position, layout) if position < layout.rows else None
+            stop = window.stop if window else position
+            if window and not layout.complete and not self._is_plain:
+                # Whether a step is the short last one decides who gets its rows.
+                stop = min(stop, partition.end_of_step(layout.rows) - partition.step)
+            if window is None or stop <= position or (self._epoch.shuffle and stop < window.stop):
+                yield layout.rows + 1
+                layout = self._look()
+                continue
+            if self._is_plain:
+                positions = np.arange(position, stop)
+            else:
+                positions = partition.positions(position, stop, layout.rows)
+            rows = window.rows_at(positions) if len(positions) else positions
+            if layout.complete and stop == layout.rows and (padding := partition.padding(stop)) is not None:
+                padded = order.window_at(padding, layout)
+                assert padded is not None
+                rows = np.append(rows, padded.rows_at(np.array([padding])))
+            del positions
+            yield rows
+            position = stop
+
+    def _look(self) -> Layout:
+        layout = self._rows.layout()
+        self._known = layout.rows
+        return layout
+
+
+def _drawn(picked: Picked, batch: int, drawn: int) -> Iterator[pa.RecordBatch]:
+    """A window's rows in order. `drawn` rows came before; cuts fall between batches, which saves joining them."""
+    parts, order = picked
+    if order is None:
+        return iter(parts)
+    pool = Pool(parts)
+    rows = min(_SLAB_BYTES * len(order) // (pool.size + 1), _SLAB_ROWS)
+    rows = max(rows // batch, 1) * batch
+    first = -drawn % batch or rows
+    edges = [0, *range(first, len(order), rows), len(order)]
+    return (pool.take(order[start:stop]) for start, stop in itertools.pairwise(edges))
+
+
+def warn_if_uneven(partition: Partition, rows: int) -> None:
+    if partition.is_uneven(rows):
+        warnings.warn(
+            f"With {rows:,} rows on {partition.world_size} ranks, some ranks get one batch more than others, which "
+            'hangs a job that synchronises at each step. remainder="pad" or "drop" makes the step counts equal.',
+            stacklevel=3,
+        )

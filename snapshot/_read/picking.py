@@ -1,0 +1,129 @@
+"""Rows picked by number, reading only their blocks."""
+
+import contextlib
+import functools
+import itertools
+import threading
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from snapshot._format import kinds
+from snapshot._format.columns import copy_batch
+from snapshot._format.conform import conform_batch
+from snapshot._order.randomness import Numbers
+from snapshot._read.blocks import REQUEST_BYTES, BlockReader
+from snapshot._read.prefetch import ahead
+
+_REQUESTS_KEPT = 8
+
+
+class Picked(NamedTuple):
+    parts: list[pa.RecordBatch]  # end to end, they hold each row once, in stored order
+    order: Numbers | None  # where in them each row that was asked for lies; None if they are in that order
+
+
+class _Request(NamedTuple):
+    chunk: int
+    first: int
+    picks: list[Numbers | None]  # the rows wanted of each block from `first` on; None for all
+
+
+class Picker:
+    """With `remember`, it keeps the last few blocks that it took only a part of: the rest is often wanted next."""
+
+    def __init__(self, reader: BlockReader, remember: bool = False) -> None:
+        self._reader = reader
+        self._read_for_a_part: Callable[[int, int, int], list[pa.RecordBatch]] = reader.read
+        if remember:
+            self._read_for_a_part = functools.lru_cache(_REQUESTS_KEPT)(reader.read)
+
+    def pick(self, rows: Numbers, schema: pa.Schema, cancel: threading.Event | None = None) -> Picked:
+        """There must be at least one row. Once `cancel` is set, what it returns is incomplete."""
+        wanted, order = (rows, None) if (rows[1:] > rows[:-1]).all() else _distinct(rows)
+        tasks = self._tasks(wanted)
+        read = functools.partial(self._read, schema)
+        if len(tasks) == 1:
+            return Picked(read(tasks[0]), order)
+        parts: list[pa.RecordBatch] = []
+        with contextlib.closing(ahead(read, tasks, self._reader.threads, 4 * self._reader.threads)) as results:
+            for result in results:
+                if cancel and cancel.is_set():
+                    break
+                parts += result
+        return Picked(parts, order)
+
+    def _tasks(self, wanted: Numbers) -> list[list[_Request]]:
+        """Neighbouring blocks share a request. On a disk, where there is no latency to hide, requests share a task."""
+        view = self._reader.view
+        low, high = np.searchsorted(view.starts, wanted[[0, -1]], "right") - 1
+        if high - low < len(wanted):
+            chunks = low + np.flatnonzero(np.diff(np.searchsorted(wanted, view.starts[low : high + 2])))
+        else:
+            chunks = np.unique(np.searchsorted(view.starts, wanted, "right") - 1)
+        blocks = self._reader.blocks_of(chunks)
+        starts, stops = np.searchsorted(wanted, blocks.firsts), np.searchsorted(wanted, blocks.firsts + blocks.rows)
+        needed = stops > starts
+        tasks: list[list[_Request]] = []
+        room, expected = 0, None
+        for chunk, block, first, rows, size, start, stop in np.stack([*blocks, starts, stops], 1)[needed].tolist():
+            follows = (chunk, block) == expected
+            if size > room or (view.store.remote and not follows):
+                tasks.append([])
+                room = REQUEST_BYTES
+            if not (follows and tasks[-1]):
+                tasks[-1].append(_Request(chunk, block, []))
+            tasks[-1][-1].picks.append(None if stop - start == rows else wanted[start:stop] - first)
+            room, expected = room - size, (chunk, block + 1)
+        return tasks
+
+    def _read(self, schema: pa.Schema, requests: Sequence[_Request]) -> list[pa.RecordBatch]:
+        parts = []
+        for chunk, first, picks in requests:
+            read = self._reader.read if all(rows is None for rows in picks) else self._read_for_a_part
+            for block, rows in zip(read(chunk, first, first + len(picks)), picks, strict=True):
+                parts.append(conform_batch(block if rows is None else take(block, rows), schema))
+        return parts
+
+
+def gather(reader: BlockReader, schema: pa.Schema, rows: Numbers) -> pa.RecordBatch:
+    """The rows with these numbers, in that order. There must be at least one."""
+    parts, order = Picker(reader).pick(rows, schema)
+    return join(parts) if order is None else take(join(parts), order)
+
+
+def join(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
+    if len(batches) == 1:
+        return batches[0]
+    if not batches[0].num_columns:
+        return kinds.batch_of(kinds.empty_structs(sum(map(len, batches))), batches[0].schema)
+    return pa.concat_batches(batches)
+
+
+def take(batch: pa.RecordBatch, rows: Numbers) -> pa.RecordBatch:
+    """A copy, so that a few rows do not keep a whole block in memory."""
+    if not batch.num_columns:
+        return kinds.batch_of(kinds.empty_structs(len(rows)), batch.schema)
+    try:
+        return batch.take(kinds.numbers(np.ascontiguousarray(rows)))
+    except pa.ArrowNotImplementedError:  # views and run-end encodings have no such kernel
+        edges = [0, *(np.flatnonzero(np.diff(rows) != 1) + 1).tolist(), len(rows)]
+        return copy_batch(join([batch.slice(int(rows[a]), b - a) for a, b in itertools.pairwise(edges)]))
+
+
+def _distinct(rows: Numbers) -> tuple[Numbers, Numbers]:
+    """As `np.unique` with its inverse. Sorting rows and places as one number is several times as fast."""
+    bits = len(rows).bit_length()
+    if int(rows.max()).bit_length() + bits > 63:
+        return np.unique(rows, return_inverse=True)
+    packed = rows << bits
+    packed |= np.arange(len(rows))
+    packed.sort()
+    places = packed & ((1 << bits) - 1)
+    packed >>= bits
+    is_new = np.append(True, packed[1:] != packed[:-1])
+    order = np.empty(len(rows), np.int64)
+    order[places] = np.cumsum(is_new) - 1
+    return packed[is_new], order
