@@ -6,8 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from snapshot._protocol.records import Part
-from snapshot._sources.formats.reader import count_items
-from snapshot._sources.source import Piece, Source
+from snapshot._sources.source import At, Piece, Source
 from snapshot._sources.spans import Spans, with_unique_names
 
 
@@ -23,7 +22,14 @@ class ChainSource(Source):
 
     def read(self, start: int, stop: int) -> Iterator[Piece]:
         for index, low, high in self._spans.overlaps(start, stop):
-            yield from self._sources[index].read(low, high)
+            first = self._spans.start(index)
+            if not low:
+                yield At(first)
+            for piece in self._sources[index].read(low, high):
+                yield At(first + piece.unit) if isinstance(piece, At) else piece
+
+    def for_map(self) -> "ChainSource":
+        return ChainSource([source.for_map() for source in self._sources])
 
     def parts(self) -> list[Part]:
         return with_unique_names(part for source in self._sources for part in source.parts())
@@ -39,14 +45,11 @@ class ChainSource(Source):
         return self.units
 
     def locate(self, start: int, item: int) -> str:
-        for index, low, high in self._spans.overlaps(start, self.units):
-            source = self._sources[index]
-            count = high - low if source.units_are_items else count_items(source.read(low, high), item + 1)
-            if item < count:
-                where = source.locate(low, item)
-                return f"{where} of input {index + 1}" if source.units_are_items else where
-            item -= count
-        return super().locate(start, item)
+        """`read` says when it enters a source, so a position never counts items past the end of one."""
+        index, offset = self._spans.find(min(start, self.units - 1))
+        source = self._sources[index]
+        where = source.locate(offset, item)
+        return f"{where} of input {index + 1}" if source.units_are_items else where
 
     def settings(self) -> dict[str, Any]:
         return {key: value for source in self._sources for key, value in source.settings().items()}

@@ -6,6 +6,7 @@ import io
 import lzma
 import re
 import zlib
+from collections.abc import Callable
 from typing import Any
 
 import pyarrow as pa
@@ -38,6 +39,7 @@ def decompressed(stored: io.BufferedReader, codec: str, shown: str) -> io.Buffer
 class _Decompressed(io.RawIOBase):
     def __init__(self, stored: io.BufferedReader, codec: str, shown: str) -> None:
         self._codec, self._shown = codec, shown
+        self._read: Callable[[int], bytes]
         if codec == "zstd":  # unlike the zstandard package, Arrow notices a cut-off frame
             arrow = pa.CompressedInputStream(stored, "zstd")
             self._read = lambda count: arrow.read(min(count, 1 << 16))

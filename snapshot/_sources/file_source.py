@@ -1,20 +1,25 @@
 """Files as a source: its units are their bytes, laid end to end."""
 
+import contextlib
+import copy
 import os
+import sys
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import xxhash
 
 from snapshot._protocol.records import Part
-from snapshot._sources.formats.reader import Reader
+from snapshot._sources.formats.reader import Places, Reader
 from snapshot._sources.input_file import InputFile, printable
 from snapshot._sources.listing import Entry
-from snapshot._sources.source import Piece, Source
+from snapshot._sources.source import At, Piece, Source
 from snapshot._sources.spans import Spans, with_unique_names
+from snapshot.errors import SnapshotError
 
+T = TypeVar("T")
 _MOST_BYTES_HASHED, _MOST_FILES_HASHED = 256 << 20, 10_000
 _SMALLEST_CELL = 1 << 20
 _TINY_FILE = 16 << 10
@@ -37,12 +42,13 @@ class FileSource(Source):
         self._spans = Spans(np.maximum(self._sizes, 1))
         self._settings = settings
         self._recent: dict[int, InputFile] = {}
+        self._searches: dict[int, _Search] = {}
         self.units = self._spans.total
         self.lenient = any(reader.lenient for reader in self._readers)
         self.movable = not any(root.remote and root.remote.in_process for root in self._roots)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_recent": {}}
+        return {**self.__dict__, "_recent": {}, "_searches": {}}
 
     def _name(self, index: int) -> str:
         return os.fsdecode(self._names[self._name_spans.start(index) : self._name_spans.start(index + 1)])
@@ -56,12 +62,13 @@ class FileSource(Source):
         return file
 
     def _reader(self, index: int) -> Reader:
-        reader: Reader = self._readers[self._reader_of[index]]
-        return reader
+        return self._readers[int(self._reader_of[index])]
 
     def read(self, start: int, stop: int) -> Iterator[Piece]:
         for index, low, high in self._spans.overlaps(start, stop):
             file, reader = self._file(index), self._reader(index)
+            if not low:
+                yield At(self._spans.start(index))
             if not low and high == file.units:
                 yield from reader.read(file, low, high)
             elif span := reader.own_range(file, low, high):
@@ -98,15 +105,29 @@ class FileSource(Source):
         return not self._reader(index).one_item_per_file and bool(self._sizes[index] > _TINY_FILE)
 
     def locate(self, start: int, item: int) -> str:
-        left = item
-        for index, low, high in self._spans.overlaps(start, self.units):
-            file, reader = self._file(index), self._reader(index)
-            if span := reader.own_range(file, low, high):
-                count = reader.count(file, *span, limit=left + 1)
-                if left < count:
-                    return reader.locate(file, span[0], left)
-                left -= count
-        return f"item {item} after byte {start} of the input"
+        """A save that skips many items asks for one after the other, so the search goes on from the last."""
+        search = self._searches.pop(start, None)  # taken out, so that no other thread has it
+        if search is None or item < search.passed:
+            search = _Search(self._places(start))
+        words = search.find(item)
+        self._searches = {start: search}
+        return words
+
+    def _places(self, start: int) -> Iterator[Places]:
+        """An input that cannot be read any further ends with itself, as the place of whatever item comes next."""
+        shown = "the input"
+        with contextlib.suppress(SnapshotError):
+            for index, low, high in self._spans.overlaps(start, self.units):
+                file, reader = self._file(index), self._reader(index)
+                shown = file.shown
+                if span := reader.own_range(file, low, high):
+                    yield from reader.places(file, *span)
+        yield Places(None, range(sys.maxsize), shown)
+
+    def for_map(self) -> "FileSource":
+        source = copy.copy(self)
+        source._readers = [reader.for_map() for reader in self._readers]
+        return source
 
     def parts(self) -> list[Part]:
         count, sizes = len(self._sizes), self._sizes.tolist()
@@ -128,9 +149,21 @@ class FileSource(Source):
         return self._reader(0).empty_schema(self._file(0)) if self.units else None
 
 
-def _distinct(values: Sequence[Any]) -> tuple[list[Any], np.ndarray[Any, Any]]:
+class _Search:
+    def __init__(self, places: Iterator[Places]) -> None:
+        self._places, self._current = places, next(places)
+        self.passed = 0
+
+    def find(self, item: int) -> str:
+        while item >= self.passed + len(self._current.numbers):
+            self.passed += len(self._current.numbers)
+            self._current = next(self._places)
+        return self._current.words(item - self.passed)
+
+
+def _distinct(values: Sequence[T]) -> tuple[list[T], np.ndarray[Any, Any]]:
     """The distinct values, and which of them each value is."""
-    places: dict[Any, int] = {}
+    places: dict[T, int] = {}
     indices = np.array([places.setdefault(value, len(places)) for value in values], np.int64)
     return list(places), indices.astype(np.min_scalar_type(len(places)))
 

@@ -30,7 +30,7 @@ class Files:
         return ({"format": self.format} if self.format else {}) | self.options.given()
 
     def plan(self, destination: str, storage_options: StorageOptions = None) -> "Source":
-        """List the files for a save to `destination`, an absolute path or a URL that is opened with `storage_options`."""
+        """List the files for a save to `destination`, an absolute path or a URL. `storage_options` are the save's."""
         from snapshot._sources.planning import plan_files  # Arrow is slow to import
 
         return plan_files(self, destination, storage_options)

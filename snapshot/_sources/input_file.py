@@ -78,6 +78,7 @@ class InputFile:
 
     def open_stored(self, ahead: int = _REMOTE_READ_AHEAD) -> io.BufferedReader:
         """The bytes as they are stored. `ahead` is about how many will be read in one run."""
+        stored: io.BufferedReader
         try:
             if self.root.remote is None:
                 local = io.FileIO(self.path)

@@ -1,9 +1,9 @@
 """Inputs behind a URL. Passing faults are tried again, and no message shows a secret."""
 
 import io
+import os
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from snapshot._arguments import StorageOptions
@@ -14,10 +14,13 @@ T = TypeVar("T")
 _PAUSES = (0.1, 0.5, 2.0)
 
 
-@dataclass(frozen=True, eq=False)
 class Remote:
-    url: str
-    options: StorageOptions
+    def __init__(self, url: str, options: StorageOptions) -> None:
+        self.url, self.options = url, options
+        self._connections: dict[int, tuple[Any, str]] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Remote, (self.url, self.options)
 
     @property
     def is_http(self) -> bool:
@@ -28,7 +31,10 @@ class Remote:
         return "memory://" in self.url
 
     def connect(self) -> tuple[Any, str]:
-        return urls.open_filesystem(self.url, self.options)
+        """Once in each process: opening an archive reads its whole index, and a client does not survive a fork."""
+        if os.getpid() not in self._connections:
+            self._connections[os.getpid()] = urls.open_filesystem(self.url, self.options)
+        return self._connections[os.getpid()]
 
     def call(self, action: Callable[[], T], shown: str) -> T:
         """Raises FileNotFoundError or an error of ours."""

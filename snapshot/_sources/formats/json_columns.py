@@ -2,9 +2,10 @@
 
 Arrow's reader is given the types of rows seen before, so it never guesses dates or grows columns without end. It would
 still take a missing key for a null, an integer for a float, and values laid out in any way for lines. The counts below
-rule those out; where they leave a doubt, the caller parses the block itself.
+rule those out, except where the rows seen before make the writer do the same. In doubt, the caller parses the block.
 """
 
+import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -16,22 +17,26 @@ import pyarrow.json
 from snapshot._format import kinds
 from snapshot._format.capture import capture
 from snapshot._format.encode import encode_rows
-from snapshot._format.rowtype import Conflict
+from snapshot._format.rowtype import Conflict, RowType
 
 Bytes = np.ndarray[Any, np.dtype[np.uint8]]
 
 _SMALLEST_BLOCK, _LARGEST_BLOCK = 16 << 10, 16 << 20
 _SAMPLE_BYTES = 8 << 10
 _LONGEST_REST = 64  # blocks
+_MOST_ROWS_LEARNT = 4096
+_FEW_FIELDS, _MOST_CELLS = 32, 8 << 20
+_EXACT_IN_FLOAT = 2**53
 _PLAIN = frozenset({pa.null(), pa.bool_(), pa.int64(), pa.uint64(), pa.float64(), pa.string()})
 
 
 class ColumnParser:
-    def __init__(self, decode: Callable[[bytes], Any]) -> None:
-        self._decode = decode
-        self._schema: pa.Schema | None = None
-        self._sampled = False
-        self._wants_types = False
+    """With `as_written`, each row of a batch reads back just as its line parses: no key added, no integer widened."""
+
+    def __init__(self, decode: Callable[[bytes], Any], as_written: bool) -> None:
+        self._decode, self._as_written = decode, as_written
+        self._seen: RowType | None = None
+        self._sampled = self._wants_types = False
         self._misses = self._rest = 0
 
     def parse(self, data: bytes) -> pa.RecordBatch | None:
@@ -43,61 +48,37 @@ class ColumnParser:
             self._rest -= 1
             return None
         if not self._sampled:
-            self._sampled, self._schema = True, self._sample(data)
-        batch = None if self._schema is None else _parse_exactly(data, self._schema)
-        # Tries grow rare in a file whose rows keep differing.
+            self._sampled = True
+            lines = data[: data.find(b"\n", _SAMPLE_BYTES)].split(b"\n")
+            with contextlib.suppress(ValueError, msgspec.MsgspecError, RecursionError):
+                self._widen([self._decode(line) for line in lines if line.strip()])
+        batch = None if self._seen is None else _parse(data, self._seen.schema, self._as_written)
         self._misses = 0 if batch is not None else self._misses + 1
-        self._rest = min(_LONGEST_REST, 4 ** min(self._misses, 5) // 4 - 1) if self._misses else 0
+        self._rest = min(_LONGEST_REST, 2**self._misses // 4)  # tries grow rare where the rows keep differing
         self._wants_types = batch is None
         return batch
 
     def learn(self, values: list[Any]) -> None:
         """Take the types from the values of the block that `parse` just declined."""
         if self._wants_types:
-            self._schema = _schema_of(values)
+            self._widen(values[:: len(values) // _MOST_ROWS_LEARNT + 1])
 
-    def _sample(self, data: bytes) -> pa.Schema | None:
-        lines = data[: data.find(b"\n", _SAMPLE_BYTES)].split(b"\n")
+    def _widen(self, values: list[Any]) -> None:
         try:
-            return _schema_of([self._decode(line) for line in lines if line.strip()])
-        except (ValueError, msgspec.MsgspecError, RecursionError):
-            return None
+            seen = RowType.of(encode_rows([capture(value)[0] for value in values]))
+            seen = seen if self._seen is None or self._as_written else self._seen.widen(seen)
+        except Conflict:
+            self._seen = None
+        else:
+            usable = len(seen.schema) and not kinds.kind_of(seen.schema)
+            self._seen = seen if usable and all(map(_is_plain, _fields_in(kinds.root_field(seen.schema)))) else None
 
 
-def _schema_of(values: list[Any]) -> pa.Schema | None:
-    try:
-        schema = encode_rows([capture(value)[0] for value in values]).schema
-    except Conflict:
-        return None
-    return schema if len(schema) and _is_plain(kinds.root_field(schema)) and not schema.metadata else None
-
-
-def _is_plain(field: pa.Field) -> bool:
-    """Without the marks for JSON text or missing keys, and without names that would upset the counts."""
-    if field.metadata or ".0" in field.name:
-        return False
-    if pa.types.is_struct(field.type):
-        return all(map(_is_plain, field.type))
-    return _is_plain(field.type.value_field) if pa.types.is_list(field.type) else field.type in _PLAIN
-
-
-def _parse_exactly(data: bytes, schema: pa.Schema) -> pa.RecordBatch | None:
-    try:
-        table = pyarrow.json.read_json(
-            pa.BufferReader(data),
-            pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
-            pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error"),
-        )
-        table.validate(full=not data.isascii())  # older versions of Arrow let any bytes into text
-    except pa.ArrowException:
-        return None
-    batches = table.to_batches()
-    if len(batches) != 1 or not table.schema.equals(schema):
-        return None
-    raw = np.frombuffer(data, np.uint8)
-    arrays = list(_arrays_in(batches[0].to_struct_array()))
-    exact = _has_an_object_a_line(raw, table.num_rows) and _has_every_key(raw, arrays) and _has_true_floats(raw, arrays)
-    return batches[0] if exact else None
+def _fields_in(field: pa.Field) -> Iterator[pa.Field]:
+    """In the order of `_arrays_in`."""
+    yield field
+    for index in range(field.type.num_fields):
+        yield from _fields_in(field.type.field(index))
 
 
 def _arrays_in(array: pa.Array) -> Iterator[pa.Array]:
@@ -109,6 +90,37 @@ def _arrays_in(array: pa.Array) -> Iterator[pa.Array]:
         yield from _arrays_in(array.flatten())
 
 
+def _is_plain(field: pa.Field) -> bool:
+    """Not JSON kept as text, and not a name that would upset the count of floats."""
+    is_nested = pa.types.is_struct(field.type) or pa.types.is_list(field.type)
+    return (is_nested or field.type in _PLAIN) and not kinds.kind_of(field) and ".0" not in field.name
+
+
+def _parse(data: bytes, schema: pa.Schema, as_written: bool) -> pa.RecordBatch | None:
+    raw, fields = np.frombuffer(data, np.uint8), list(_fields_in(kinds.root_field(schema)))
+    if len(fields) > _FEW_FIELDS and len(fields) * np.count_nonzero(raw == ord("{")) > _MOST_CELLS:
+        return None  # short rows would be filled up with nulls beyond all measure
+    try:
+        table = pyarrow.json.read_json(
+            pa.BufferReader(data),
+            pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+            pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error"),
+        )
+        table.validate(full=not data.isascii())  # older versions of Arrow let any bytes into text
+    except pa.ArrowException:
+        return None
+    batches = table.to_batches()
+    if len(batches) != 1 or not table.schema.equals(schema) or not _has_an_object_a_line(raw, table.num_rows):
+        return None
+    arrays = list(_arrays_in(batches[0].to_struct_array()))
+    strict = [array for array, field in zip(arrays, fields, strict=True) if as_written or not kinds.is_sparse(field)]
+    if any(map(_may_lack_keys, strict)) and not _has_every_key(raw, arrays):
+        return None
+    if not _has_true_floats(raw, arrays, as_written):
+        return None
+    return pa.RecordBatch.from_arrays(batches[0].columns, schema=schema)  # with the marks, which Arrow drops
+
+
 def _texts(arrays: list[pa.Array]) -> Iterator[Bytes]:
     for array in arrays:
         if pa.types.is_string(array.type) and len(array) and (values := array.buffers()[2]):
@@ -117,7 +129,7 @@ def _texts(arrays: list[pa.Array]) -> Iterator[Bytes]:
 
 
 def _has_an_object_a_line(raw: Bytes, rows: int) -> bool:
-    """No value can hold "}", a newline and "{" in a row. So each such line has a value at least, and the count decides."""
+    """No value holds "}", a newline and "{" in a row. So each such line has a value or more, and the count decides."""
     ends = np.flatnonzero(raw == ord("\n"))
     starts = np.concatenate(([0], ends[:-1] + 1))
     ends -= raw[ends - 1] == ord("\r")
@@ -125,31 +137,30 @@ def _has_an_object_a_line(raw: Bytes, rows: int) -> bool:
     return len(starts) == rows and bool((raw[starts] == ord("{")).all() and (raw[ends - 1] == ord("}")).all())
 
 
+def _may_lack_keys(array: pa.Array) -> bool:
+    return pa.types.is_struct(array.type) and any(child.null_count > array.null_count for child in array.flatten())
+
+
 def _has_every_key(raw: Bytes, arrays: list[pa.Array]) -> bool:
     """Each key that is written has one colon outside any string. Escapes can only make this count too low."""
-    if not any(array.null_count for array in arrays):
-        return True
     colons = np.count_nonzero(raw == ord(":")) - sum(np.count_nonzero(text == ord(":")) for text in _texts(arrays))
-    return bool(
-        colons
-        == sum(
-            (len(array) - array.null_count) * sum(1 + field.name.count(":") for field in array.type)
-            for array in arrays
-            if pa.types.is_struct(array.type)
-        )
-    )
+    records = [array for array in arrays if pa.types.is_struct(array.type)]
+    expected = sum((len(r) - r.null_count) * sum(1 + field.name.count(":") for field in r.type) for r in records)
+    return bool(colons == expected)
 
 
-def _has_true_floats(raw: Bytes, arrays: list[pa.Array]) -> bool:
-    """Every float without a fraction must have been written like "1.0". Otherwise it may have been an integer."""
-    whole = 0
+def _has_true_floats(raw: Bytes, arrays: list[pa.Array], as_written: bool) -> bool:
+    """A float without a fraction may have been an integer, unless it was written like "1.0"."""
+    in_doubt = whole = 0
     for array in arrays:
         if pa.types.is_floating(array.type):
             values = np.asarray(array.drop_null())
             if not np.isfinite(values).all():
                 return False
-            whole += int(np.count_nonzero(values == np.trunc(values)))
-    return not whole or whole == _point_zeros(raw) - sum(map(_point_zeros, _texts(arrays)))
+            values = values[values == np.trunc(values)]
+            whole += len(values)
+            in_doubt += len(values) if as_written else int(np.count_nonzero(np.abs(values) >= _EXACT_IN_FLOAT))
+    return not in_doubt or whole == _point_zeros(raw) - sum(map(_point_zeros, _texts(arrays)))
 
 
 def _point_zeros(text: Bytes) -> int:

@@ -1,10 +1,11 @@
 """JSON Lines: one value on each line that is not blank."""
 
 import codecs
+import copy
 import json
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 
@@ -34,12 +35,18 @@ _decode = msgspec.json.Decoder().decode
 
 class JsonLinesReader(LineReader):
     lenient = True
+    _for_map = False
+
+    def for_map(self) -> Self:
+        reader = copy.copy(self)
+        reader._for_map = True
+        return reader
 
     def holds_item(self, line: bytes) -> bool:
         return bool(line.removeprefix(codecs.BOM_UTF8).strip())
 
     def read(self, file: InputFile, start: int, stop: int) -> Iterator[Piece]:
-        columns = file.remember("columns", lambda: ColumnParser(_decode))
+        columns = ColumnParser(_decode, as_written=self._for_map or file.is_pipe)
         for block in self.blocks(file, start, stop):
             if (batch := columns.parse(block.data)) is not None:
                 yield batch
@@ -75,4 +82,4 @@ def _value(line: bytes, block: LineBlock, index: int) -> Any:
             problem += "Mend it, or skip such lines with max_errors (--max-errors)"
     except ValueError as error:
         problem = f"cannot be read: {error}"
-    return BadItem(InputError(block.sentence(index, problem)))
+    return BadItem(InputError(f"{block.where(index)} {problem}."))

@@ -9,7 +9,7 @@ import numpy as np
 
 from snapshot._sources.decompression import DamagedStream
 from snapshot._sources.formats import decoding
-from snapshot._sources.formats.reader import PIECE_BYTES, Reader
+from snapshot._sources.formats.reader import PIECE_BYTES, Places, Reader
 from snapshot._sources.input_file import InputFile
 
 
@@ -25,11 +25,11 @@ class LineBlock:
     def lines(self) -> list[bytes]:
         return self.data.split(b"\n")[:-1]
 
-    def where(self, index: int) -> str:
-        return f"line {_lines_up_to(self.file, self.origin) + self.lines_before + index + 1} of {self.file.shown}"
+    def first_line(self) -> int:
+        return _lines_up_to(self.file, self.origin) + self.lines_before + 1
 
-    def sentence(self, index: int, problem: str) -> str:
-        return f"L{self.where(index)[1:]} {problem}."
+    def where(self, index: int) -> str:
+        return f"Line {self.first_line() + index} of {self.file.shown}"
 
 
 class LineReader(Reader):
@@ -46,11 +46,10 @@ class LineReader(Reader):
             return False
         return "\r" in decoding.text_head(file, self.options)[:-1]
 
-    def locate(self, file: InputFile, start: int, item: int) -> str:
-        blocks = self.blocks(file, start, file.units)
-        places = ((block, i) for block in blocks for i, line in enumerate(block.lines()) if self.holds_item(line))
-        block, index = next(itertools.islice(places, item, None))
-        return block.where(index)
+    def places(self, file: InputFile, start: int, stop: int) -> Iterator[Places]:
+        for block in self.blocks(file, start, stop):
+            numbered = enumerate(block.lines(), block.first_line())
+            yield Places("line", [number for number, line in numbered if self.holds_item(line)], file.shown)
 
     def blocks(self, file: InputFile, start: int, stop: int) -> Iterator[LineBlock]:
         """The lines that start in [start, stop)."""
@@ -83,12 +82,12 @@ class LineReader(Reader):
                 cut = last or chunk.rfind(b"\n") + 1
                 if held + (chunk.find(b"\n") if cut else len(chunk)) > self.options.max_line_bytes:
                     place = LineBlock(file, b"", origin, lines).where(0)
-                    raise decoding.too_long(f"L{place[1:]}", self.options, "Check the file's format")
+                    raise decoding.too_long(place, self.options, "Check the file's format")
                 if cut:
                     data = b"".join([*unfinished, memoryview(chunk)[:cut]])
                     unfinished, held = [], 0
                     yield LineBlock(file, data, origin, lines)
-                    lines += count_byte(data, b"\n")
+                    lines += _count_lines(data)
                 if last:
                     return
                 unfinished.append(chunk[cut:])
@@ -100,9 +99,9 @@ class LineReader(Reader):
             yield LineBlock(file, b"".join([*unfinished, b"\n"]), origin, lines)
 
 
-def count_byte(data: object, byte: bytes) -> int:
+def _count_lines(data: bytes) -> int:
     """Several times as fast as `bytes.count`."""
-    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == byte[0]))  # type: ignore[call-overload]
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
 
 
 def _lines_up_to(file: InputFile, offset: int) -> int:
@@ -113,6 +112,6 @@ def _lines_up_to(file: InputFile, offset: int) -> int:
         lines = known[position]
         with file.open(position) as content:
             while data := content.read(min(PIECE_BYTES, offset - position)):
-                position, lines = position + len(data), lines + count_byte(data, b"\n")
+                position, lines = position + len(data), lines + _count_lines(data)
         known[offset] = lines
     return known[offset]

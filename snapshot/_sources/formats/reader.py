@@ -1,8 +1,8 @@
 """What a file format has to provide."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -12,6 +12,17 @@ from snapshot._sources.source import BadItem, Items, Piece
 
 PIECE_BYTES = 2 << 20
 _MOST_VALUES_IN_A_PIECE = 4096
+
+
+class Places(NamedTuple):
+    """Consecutive items, as the numbers of their rows or lines. Without a `noun`, the file is the item."""
+
+    noun: str | None
+    numbers: Sequence[int]
+    file: str
+
+    def words(self, index: int) -> str:
+        return f"{self.noun} {self.numbers[index]} of {self.file}" if self.noun else f"the file {self.file}"
 
 
 class Reader(ABC):
@@ -43,13 +54,20 @@ class Reader(ABC):
         """The first byte at or after `offset` that is worth starting at, in a file that can be split."""
         return offset
 
-    def count(self, file: InputFile, start: int, stop: int, limit: float = float("inf")) -> int:
-        """How many items `read` gives. Counting may end at `limit`."""
-        return count_items(self.read(file, start, stop), limit)
+    def counts(self, file: InputFile, start: int, stop: int) -> Iterable[int]:
+        """Numbers that add up to how many items `read` gives."""
+        return map(count_items, self.read(file, start, stop))
 
-    def locate(self, file: InputFile, start: int, item: int) -> str:
-        """Words for the item that comes `item` items after the byte `start`."""
-        return f"row {(self.count(file, 0, start) if start else 0) + item + 1} of {file.shown}"
+    def places(self, file: InputFile, start: int, stop: int) -> Iterator[Places]:
+        """Where the items of a range are, for messages."""
+        before = sum(self.counts(file, 0, start)) if start else 0
+        for count in self.counts(file, start, stop):
+            yield Places("row", range(before + 1, before + count + 1), file.shown)
+            before += count
+
+    def for_map(self) -> "Reader":
+        """See `Source`."""
+        return self
 
     def metadata(self) -> dict[str, Any]:
         return {}
@@ -58,16 +76,10 @@ class Reader(ABC):
         return None
 
 
-def count_items(pieces: Iterable[Piece], limit: float) -> int:
-    count = 0
-    for piece in pieces:
-        if isinstance(piece, Items):
-            count += sum(1 for _ in piece.values)
-        else:
-            count += 1 if isinstance(piece, BadItem) else piece.num_rows
-        if count >= limit:
-            break
-    return count
+def count_items(piece: Piece) -> int:
+    if isinstance(piece, pa.RecordBatch):
+        return len(piece)
+    return sum(1 for _ in piece.values) if isinstance(piece, Items) else int(isinstance(piece, BadItem))
 
 
 def in_pieces(items: Iterable[tuple[Any, int]]) -> Iterator[Piece]:

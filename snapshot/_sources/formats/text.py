@@ -36,4 +36,4 @@ def _row(line: bytes, block: LineBlock, index: int) -> dict[str, str] | BadItem:
     try:
         return {"text": line.decode()}
     except UnicodeDecodeError:
-        return BadItem(InputError(block.sentence(index, NOT_UTF8)))
+        return BadItem(InputError(f"{block.where(index)} {NOT_UTF8}."))

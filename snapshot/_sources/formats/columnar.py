@@ -1,0 +1,103 @@
+"""What Parquet and Arrow files share: groups of rows, which are spread over the file's bytes."""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from snapshot._sources.formats.reader import PIECE_BYTES
+from snapshot._sources.input_file import InputFile
+from snapshot._sources.spans import Spans
+from snapshot.errors import InputError, SnapshotError
+
+_LARGEST_SHARED_GROUP = 4 << 20
+
+
+class Groups:
+    """Each group has a share of the file's bytes, by its weight.
+
+    A large group's rows all belong to its first byte. A small one is cheap to decode again, so its rows are spread over
+    its bytes, and a small file with a slow map keeps every worker busy.
+    """
+
+    def __init__(self, file: InputFile, weights: list[int]) -> None:
+        total, passed, lengths = sum(max(1, weight) for weight in weights), 0, []
+        for weight in weights:
+            first, passed = passed, passed + max(1, weight)
+            lengths.append(_scaled(passed, file.units, total) - _scaled(first, file.units, total))
+        self._spans = Spans(lengths)
+        self._whole = file.units
+        self._count = len(weights)
+
+    def boundary(self, offset: int) -> int:
+        if offset >= self._spans.total:
+            return self._whole
+        index, into = self._spans.find(offset)
+        return offset if not into or self._is_shared(index) else self._spans.start(index + 1)
+
+    def _is_shared(self, index: int) -> bool:
+        return self._spans.length(index) <= _LARGEST_SHARED_GROUP
+
+    def shares(self, start: int, stop: int) -> Iterator["Share"]:
+        if not start and stop >= self._whole:  # a compressed file may have more groups than bytes
+            yield from (Share(index) for index in range(self._count))
+            return
+        for index, low, high in self._spans.overlaps(start, stop):
+            if self._is_shared(index):
+                yield Share(index, low, high, self._spans.length(index))
+            elif not low:
+                yield Share(index)
+
+
+class Share:
+    """The part of a group's rows that [low, high) is of `whole`."""
+
+    def __init__(self, group: int, low: int = 0, high: int = 1, whole: int = 1) -> None:
+        self.group, self._low, self._high, self._whole = group, low, high, whole
+
+    def rows(self, count: int) -> range:
+        return range(_scaled(self._low, count, self._whole), _scaled(self._high, count, self._whole))
+
+
+def _scaled(value: int, numerator: int, denominator: int) -> int:
+    return -(-value * numerator // denominator)
+
+
+def small_batches(batches: Iterable[pa.RecordBatch], rows: range) -> Iterator[pa.RecordBatch]:
+    """The given rows of consecutive batches, a few megabytes at a time."""
+    first = 0
+    for batch in batches:
+        low, high = max(0, rows.start - first), min(batch.num_rows, rows.stop - first)
+        step = max(1, 2 * PIECE_BYTES * batch.num_rows // max(1, batch.get_total_buffer_size()))
+        yield from (batch.slice(at, min(step, high - at)) for at in range(low, high, step))
+        first += batch.num_rows
+        if first >= rows.stop:
+            return
+
+
+@contextlib.contextmanager
+def random_access(file: InputFile, mapped: bool = False) -> Iterator[Any]:
+    if file.is_seekable and not file.is_local:
+        with file.open_stored(ahead=1) as stored:  # Arrow asks for just what it needs
+            yield stored
+    else:
+        with file.on_disk() as path, (pa.memory_map if mapped else pa.OSFile)(_as_bytes(path)) as opened:
+            yield opened
+
+
+def _as_bytes(path: str) -> str | bytes:
+    return path if path.isascii() else path.encode(errors="surrogateescape")
+
+
+@contextlib.contextmanager
+def naming_damage(file: InputFile, format: str) -> Iterator[None]:
+    try:
+        yield
+    except SnapshotError:
+        raise
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        reason = " ".join(str(error).split()).rstrip(".")
+        raise InputError(
+            f"Cannot read {file.shown} as {format}: {reason}. It may be cut off, damaged or in another format."
+        ) from None

@@ -1,0 +1,171 @@
+"""Where the records of CSV text start and end, given that a quoted value may hold newlines."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from snapshot._sources.decompression import DamagedStream
+from snapshot._sources.formats import decoding
+from snapshot._sources.input_options import InputOptions, spelled
+from snapshot.errors import InputError
+
+Array = np.ndarray[Any, Any]
+_LF, _CR = ord("\n"), ord("\r")
+QUOTE_ADVICE = f"If quotes are ordinary characters in this file, set {spelled('quote', 'none')}"
+
+
+@dataclass(frozen=True)
+class Dialect:
+    delimiter: str
+    quote: str
+
+
+class Records:
+    """The whole records at the start of `data`, which begins at the byte `offset` and the line `line` of its file.
+
+    Record i is `data[starts[i]:ends[i]]`, and `ends[i]` is where its line end begins.
+    """
+
+    def __init__(self, data: bytes, dialect: Dialect, offset: int = 0, line: int = 1) -> None:
+        self.data, self.dialect, self.offset, self.line = data, dialect, offset, line
+        self._raw = raw = np.frombuffer(data, np.uint8)
+        self._quotes = self._find_quotes()
+        breaks = np.flatnonzero((raw == _LF) | (raw == _CR) if b"\r" in data else raw == _LF)
+        # A line ends at its last byte. A CR that ends the data may yet be followed by LF.
+        after = raw[np.minimum(breaks + 1, len(raw) - 1)]
+        self._line_ends = breaks[(raw[breaks] == _LF) | ((after != _LF) & (breaks + 1 < len(raw)))]
+        last_bytes = self._unquoted(self._line_ends)
+        cuts = np.concatenate(([0], last_bytes + 1))
+        self.starts, self.size = cuts[:-1], int(cuts[-1])
+        self.first_bytes = raw[self.starts]
+        self.ends = last_bytes - ((raw[last_bytes] == _LF) & (raw[last_bytes - 1] == _CR) & (last_bytes > self.starts))
+
+    def _is_separator(self, positions: Array) -> Array:
+        """For the delimiter, line ends, and the edges of the data."""
+        inside = (positions >= 0) & (positions < len(self._raw))
+        found: Array = ~inside | np.isin(self._raw[positions * inside], [ord(self.dialect.delimiter), _LF, _CR])
+        return found
+
+    def _find_quotes(self) -> Array:
+        """The quotes that open and close values, in turn. A doubled quote closes and opens again."""
+        if not self.dialect.quote:
+            return np.empty(0, np.int64)
+        quotes = np.flatnonzero(self._raw == ord(self.dialect.quote))
+        starts_value, doubles = self._is_separator(quotes - 1), np.diff(quotes, prepend=-2) == 1
+        if (starts_value | doubles)[::2].all():
+            return quotes
+        kept: list[int] = []  # some stand inside a plain value, as in 5" disk
+        for position, opens in zip(quotes.tolist(), starts_value.tolist(), strict=True):
+            if len(kept) % 2 or opens or (kept and kept[-1] == position - 1):
+                kept.append(position)
+        return np.array(kept, np.int64)
+
+    def _unquoted(self, positions: Array) -> Array:
+        outside: Array = positions[self._quotes.searchsorted(positions) % 2 == 0] if len(self._quotes) else positions
+        return outside
+
+    @cached_property
+    def widths(self) -> Array:
+        """The number of values in each record."""
+        delimiters = self._unquoted(np.flatnonzero(self._raw[: self.size] == ord(self.dialect.delimiter)))
+        return np.diff(delimiters.searchsorted(self.ends), prepend=0) + 1
+
+    @cached_property
+    def blank(self) -> Array:
+        """Which records are empty lines, or the empty rows of a spreadsheet."""
+        blank: Array = self.ends - self.starts == self.widths - 1
+        spaced = np.isin(self.first_bytes, list(b" \t")) & (self.widths == 1)
+        for index in np.flatnonzero(spaced).tolist():
+            blank[index] = not self.text(index).strip()
+        return blank
+
+    @cached_property
+    def misquoted(self) -> Array:
+        """Which records go on after a closing quote. Parsers drop such quotes in silence."""
+        closers = self._quotes[1::2]
+        closers = closers[closers < self.size]
+        stray = closers[~self._is_separator(closers + 1) & ~np.isin(closers + 1, self._quotes[2::2])]
+        return np.isin(np.arange(len(self.starts)), self.ends.searchsorted(stray))
+
+    def text(self, index: int) -> bytes:
+        return self.data[self.starts[index] : self.ends[index]]
+
+    def line_at(self, position: int) -> int:
+        return self.line + int(self._line_ends.searchsorted(position))
+
+    def line_of(self, index: int) -> int:
+        return self.line_at(self.starts[index])
+
+    def lines_of(self, indices: Array) -> list[int]:
+        return list(map(int, self.line + self._line_ends.searchsorted(self.starts[indices])))
+
+    def parse(self, indices: Array, width: int) -> list[pa.Array]:
+        """The columns of records that all have `width` values, as text. Only an unquoted empty value is null."""
+        runs = np.split(indices, np.flatnonzero(np.diff(indices) > 1) + 1)
+        view = memoryview(self.data)
+        # The first newline keeps Arrow from taking a value's first character for a byte-order mark.
+        data = b"\n".join([b"", *(view[self.starts[run[0]] : self.ends[run[-1]]] for run in runs), b""])
+        names = list(map(str, range(width)))
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(data),
+            pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
+            pyarrow.csv.ParseOptions(
+                delimiter=self.dialect.delimiter, quote_char=self.dialect.quote or False, newlines_in_values=True
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+                quoted_strings_can_be_null=False,
+            ),
+        )
+        return [column.combine_chunks() for column in table.columns]
+
+
+def record_blocks(
+    chunks: Iterator[bytes], dialect: Dialect, offset: int, line: int, shown: str, options: InputOptions
+) -> Iterator[Records]:
+    """`chunks` begin with a record, at the given byte and line. Raises for text that is not UTF-8."""
+    parts: list[bytes] = []
+    held = tried = 0
+    try:
+        for chunk in itertools.chain(chunks, [None]):
+            if chunk is None and not held:
+                return
+            parts.append(b"\n" if chunk is None else chunk)
+            held += len(parts[-1])
+            if chunk is not None and held < 2 * tried and held <= options.max_line_bytes:
+                continue  # a long record is searched again only when it has doubled
+            if held > options.max_line_bytes and not any(b"\n" in part or b"\r" in part for part in parts):
+                raise _too_long(line, shown, options)
+            records = Records(b"".join(parts), dialect, offset, line)
+            if (records.ends[0] if records.size else held) > options.max_line_bytes:
+                raise _too_long(line, shown, options)
+            if records.size:
+                _check_utf8(records, shown)
+                yield records
+            parts = [records.data[records.size :]]
+            held = tried = len(parts[0])
+            offset, line = offset + records.size, records.line_at(records.size)
+    except DamagedStream as damage:
+        raise damage.after(f"line {line - 1}") from None
+    if held:
+        raise InputError(f"Line {line} of {shown} opens a quote that is never closed. {QUOTE_ADVICE}.")
+
+
+def _too_long(line: int, shown: str, options: InputOptions) -> InputError:
+    return decoding.too_long(f"The record at line {line} of {shown}", options, "Look there for a quote left open")
+
+
+def _check_utf8(records: Records, shown: str) -> None:
+    try:
+        if not records.data.isascii():
+            str(memoryview(records.data)[: records.size], "utf-8")
+    except UnicodeDecodeError as error:
+        raise InputError(f"Line {records.line_at(error.start)} of {shown} {decoding.NOT_UTF8}.") from None

@@ -1,0 +1,92 @@
+"""WebDataset shards: tar files in which neighbouring members with one stem make a row."""
+
+import contextlib
+import itertools
+import tarfile
+from collections.abc import Iterator
+from typing import Any, Self
+
+from snapshot._sources.formats.indexed import IndexedReader
+from snapshot._sources.formats.reader import in_pieces
+from snapshot._sources.input_file import InputFile, printable
+from snapshot._sources.source import BadItem, Piece
+from snapshot.errors import InputError
+
+KEY = "__key__"
+
+
+class _Member(tarfile.TarInfo):
+    @classmethod
+    def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
+        """`tarfile` takes a damaged or missing header for the end of the archive."""
+        try:
+            return super().fromtarfile(archive)
+        except tarfile.HeaderError as error:
+            if type(error).__name__ == "EOFHeaderError":
+                raise
+            raise tarfile.ReadError(str(error)) from None
+
+
+class WebDatasetReader(IndexedReader):
+    usual_item_bytes = 128 << 10
+
+    def walk(self, file: InputFile) -> Iterator[int]:
+        with _opened(file, 0) as archive:
+            for _, members in itertools.groupby(_members(archive), _key):
+                yield next(members).offset
+
+    def read(self, file: InputFile, start: int, stop: int) -> Iterator[Piece]:
+        if span := self.item_bytes(file, start, stop):
+            yield from in_pieces(_samples(file, *span))
+
+
+def _samples(file: InputFile, start: int, stop: float) -> Iterator[tuple[Any, int]]:
+    with _opened(file, start) as archive:
+        wanted = itertools.takewhile(lambda member: member.offset < stop, _members(archive))
+        for key, members in itertools.groupby(wanted, _key):
+            yield _sample(archive, key, members, file.shown)
+
+
+def _sample(archive: tarfile.TarFile, key: str, members: Iterator[tarfile.TarInfo], shown: str) -> tuple[Any, int]:
+    sample: dict[str, Any] = {KEY: key}
+    for member in members:
+        name = printable(member.name)
+        suffix = name.removeprefix(key).removeprefix(".")
+        content = archive.extractfile(member) if member.isfile() else None
+        if content is None:
+            advice = "Make the archive again with: tar --dereference --hard-dereference"
+            return BadItem(InputError(f"{name} in {shown} is a link, not a file. {advice}")), 0
+        if suffix in sample:
+            return BadItem(InputError(f"{name} is in {shown} twice. Give each sample a name of its own.")), 0
+        sample[suffix] = content.read()
+    return sample, sum(map(len, sample.values()))
+
+
+@contextlib.contextmanager
+def _opened(file: InputFile, start: int) -> Iterator[tarfile.TarFile]:
+    try:
+        with file.open(start) as content:
+            mode: Any = "r:" if file.is_local and file.is_seekable else "r|"
+            with tarfile.open(fileobj=content, mode=mode, tarinfo=_Member, bufsize=1 << 16) as archive:
+                yield archive
+    except tarfile.TarError as error:
+        raise InputError(
+            f"Cannot read {file.shown} as a tar file: {error}. It may be cut off, damaged or in another format."
+        ) from None
+
+
+def _members(archive: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
+    while member := archive.next():
+        archive.members.clear()  # type: ignore[attr-defined]  # it would keep every header
+        if not member.isdir() and not member.name.rpartition("/")[2].startswith("."):
+            yield member
+    # Reading on also brings a compressed file to its checksum.
+    while rest := archive.fileobj.read(1 << 20):
+        if rest.strip(b"\0"):
+            raise tarfile.ReadError("there is data after the end of the archive")
+
+
+def _key(member: tarfile.TarInfo) -> str:
+    """The path up to the first dot of the file's name."""
+    folder, slash, name = printable(member.name).rpartition("/")
+    return folder + slash + name.partition(".")[0]

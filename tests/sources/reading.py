@@ -1,0 +1,69 @@
+"""Ways to read an input in a test: through a save, or straight from its source, cut anywhere."""
+
+import itertools
+import json
+import tempfile
+from pathlib import Path
+
+import pytest
+
+import snapshot
+from snapshot._format.decode import decode_rows
+from snapshot._sources.source import At, BadItem, Items
+
+SHARED = Path(__file__).parents[3] / "shared" / "data"
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the sample data in ../shared/data is absent")
+
+
+def shared(pattern):
+    """Parameters for each match, or one that is skipped."""
+    found = sorted(SHARED.glob(pattern)) or [SHARED]
+    return [pytest.param(path, id=path.name, marks=needs_shared) for path in found]
+
+
+def write(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path
+
+
+def json_lines(rows):
+    return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+def plan(*patterns, **options):
+    return snapshot.files(*patterns, **options).plan("/nowhere/snapshot", None)
+
+
+def items(source, start=0, stop=None):
+    """What `map` would be given, with a `BadItem` in the place of each bad one."""
+    found = []
+    for piece in source.for_map().read(start, source.units if stop is None else stop):
+        if isinstance(piece, BadItem):
+            found.append(piece)
+        elif not isinstance(piece, At):
+            found += piece.values if isinstance(piece, Items) else decode_rows(piece)
+    return found
+
+
+def ranges(source, step):
+    return itertools.pairwise([*range(0, source.units, step), source.units])
+
+
+def items_in_steps(source, step):
+    return [item for start, stop in ranges(source, step) for item in items(source, start, stop)]
+
+
+def read(*patterns, **options):
+    """Every item. The first bad one is raised."""
+    found = items(plan(*patterns, **options))
+    for item in found:
+        if isinstance(item, BadItem):
+            raise item.error
+    return found
+
+
+def saved(tmp_path, data, **save_options):
+    path = Path(tempfile.mkdtemp(dir=tmp_path, prefix=".")) / "snapshot"
+    snapshot.save(data, path, **save_options)
+    return snapshot.load(path)
