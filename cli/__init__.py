@@ -1,0 +1,1 @@
+"""The `snapshot` command. It uses only the public interface of the `snapshot` package."""

@@ -1,0 +1,64 @@
+"""From a dataset, through an encoder, to the output."""
+
+from collections.abc import Callable
+
+from snapshot import Dataset
+
+from .arrow_encoders import ArrowEncoder, ParquetEncoder
+from .encoder import Encoder
+from .output import Output
+from .pump import pump
+from .selection import Selection, batches_of
+from .text_encoders import CsvEncoder, JsonLinesEncoder
+
+
+def export(open_dataset: Callable[..., Dataset], selection: Selection, output: Output, raw_csv: bool) -> None:
+    with output.opened() as write:
+        dataset = open_dataset()
+        # These have one schema for all rows. Where no one can read them before the end, wait until it is final.
+        must_settle = output.format == "parquet" or (output.is_atomic and output.format != "jsonl")
+        bounded = selection.is_a_range and selection.limit is not None
+        if must_settle and not bounded and not _has_ended(dataset):
+            dataset[:]  # waits
+            dataset = open_dataset(version=dataset.version)  # only now can it tell a wrong column from a late one
+        in_bulk = output.is_binary and selection.is_a_range and (must_settle or _has_ended(dataset))
+        if in_bulk:
+            dataset = selection.range_of(dataset)
+        elif must_settle and bounded:
+            selection.range_of(dataset)  # waits
+        encoder = _encoder(dataset, output, raw_csv)
+
+        def send(items: list[object]) -> int:
+            data = encoder.encode(items)
+            write(data)
+            return encoder.size_of(items, data)
+
+        if in_bulk:
+            for batch in batches_of(dataset):
+                send([batch])
+        else:
+            with selection.rows(dataset, "arrow" if output.is_binary else "python") as rows:
+                if selection.shared is None:
+                    pump(rows, send)
+                else:
+                    for row in rows:  # asking for the next says that this one is done
+                        send([row])
+        write(encoder.finish())
+
+
+def _has_ended(dataset: Dataset) -> bool:
+    try:
+        len(dataset)
+    except TypeError:
+        return False
+    return True
+
+
+def _encoder(dataset: Dataset, output: Output, raw_csv: bool) -> Encoder:
+    if output.format == "jsonl":
+        return JsonLinesEncoder()
+    if output.format == "csv":
+        return CsvEncoder(dataset, guard_formulas=not raw_csv)
+    if output.format == "parquet":
+        return ParquetEncoder(dataset)
+    return ArrowEncoder(dataset, as_file=output.is_atomic and output.suffix != ".arrows")

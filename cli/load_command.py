@@ -1,0 +1,83 @@
+"""`snapshot load`."""
+
+import functools
+from typing import Any
+
+import click
+
+import snapshot
+
+from .options import at_most_one, flag, storage_option, timeout_option
+from .output import FORMATS, Output
+
+_COUNT = click.IntRange(min=0)
+_OF_THE_SNAPSHOT = ("wait", "timeout", "columns", "version", "partial", "cache", "cache_bytes", "storage_options")
+
+
+def _names(_: click.Context, __: click.Parameter, text: str | None) -> list[str] | None:
+    return None if text is None else text.split(",")
+
+
+def _rank(_: click.Context, __: click.Parameter, text: str | None) -> int | str | None:
+    return int(text) if text and text.isdecimal() else text
+
+
+@click.command(short_help="Write a snapshot's rows as JSON Lines, CSV, Arrow or Parquet.")
+@click.argument("path")
+@click.option("--wait", is_flag=True, help="Wait for the snapshot, and follow its save to the end.")
+@timeout_option
+@click.option("--partial", is_flag=True, help="Read the rows committed so far.")
+@click.option("--version", type=int, metavar="N", help="The version to read. [default: the newest finished]")
+@click.option(
+    "--format", "format_", type=click.Choice(FORMATS, case_sensitive=False), help="[default: by FILE's name, or jsonl]"
+)
+@click.option("-o", "--output", metavar="FILE", help="Write to FILE, which appears only once it is whole.")
+@click.option("--raw-csv", is_flag=True, help="Do not guard text that a spreadsheet would run as a formula.")
+@click.option("--columns", metavar="A,B", callback=_names, help="Only these columns, in this order.")
+@click.option("--limit", type=_COUNT, metavar="N", help="Stop after N rows.")
+@click.option("--skip", type=_COUNT, default=0, metavar="N", help="Seek past this rank's first N rows.")
+@click.option("--shuffle", is_flag=True, help="Mix the whole snapshot.")
+@click.option("--shuffle-live", is_flag=True, help="Mix nearby rows as they arrive.")
+@click.option("--seed", type=_COUNT, default=0, metavar="N", help="The seed of the shuffle. [default: 0]")
+@click.option("--epoch", type=_COUNT, default=0, metavar="N", help="Each epoch has its own shuffle. [default: 0]")
+@click.option("--shuffle-bytes", metavar="SIZE", help="The size of the shuffle's buffer. [default: 256MiB]")
+@click.option("--rank", metavar="R", callback=_rank, help='Which share to read, from 0; or "auto" to ask the launcher.')
+@click.option("--world-size", type=int, metavar="W", help="How many shares there are.")
+@click.option("--remainder", metavar="RULE", help="For rows that do not divide: keep (the default), pad or drop.")
+@click.option("--shared", metavar="NAME", help="Share one stored position with all readers of this name.")
+@click.option("--state-path", metavar="PATH", help="With --shared, where the position is kept.")
+@click.option("--linger", is_flag=True, help="With --shared, stay until the other readers' rows are done too.")
+@click.option("--cache", metavar="FOLDER", help="Keep blocks of a remote snapshot here.")
+@click.option("--cache-bytes", metavar="SIZE", help="The most that the cache may hold.")
+@storage_option
+def load(path: str, format_: str | None, output: str | None, raw_csv: bool, **options: Any) -> None:
+    """Write the rows of the snapshot at PATH to standard output, or to a file."""
+    _check_combination(options)
+    target = Output(output, format_)
+    if raw_csv and target.format != "csv":
+        raise click.UsageError("--raw-csv goes with --format csv.")
+    if options["shared"] is not None and (target.is_atomic or target.format == "parquet"):
+        raise click.UsageError(
+            "With --shared a row is done once it is written, so it cannot go to Parquet or to a file that appears "
+            "only at the end. Write to standard output, as in: >> rows.jsonl"
+        )
+
+    from .export import export  # Arrow is slow to import
+    from .selection import Selection
+
+    open_dataset = functools.partial(snapshot.load, path, **{name: options.pop(name) for name in _OF_THE_SNAPSHOT})
+    shuffle = "live" if options.pop("shuffle_live") else options["shuffle"]
+    export(open_dataset, Selection(**options | {"shuffle": shuffle}), target, raw_csv)
+
+
+def _check_combination(options: dict[str, Any]) -> None:
+    """Refuse options that would be ignored."""
+    used = {name for name, value in options.items() if value is not None and value is not False}
+    used -= {"skip"} if not options["skip"] else set()
+    at_most_one(shuffle=options["shuffle"], shuffle_live=options["shuffle_live"])
+    at_most_one(wait=options["wait"], partial=options["partial"])
+    for name in ("rank", "world_size", "skip", "remainder", "shuffle_bytes"):
+        at_most_one(shared="shared" in used, **{name: name in used})
+    for name, needed in {"state_path": "shared", "linger": "shared", "timeout": "wait", "cache_bytes": "cache"}.items():
+        if name in used and needed not in used:
+            raise click.UsageError(f"{flag(name)} goes with {flag(needed)}.")

@@ -1,0 +1,118 @@
+"""`snapshot save`."""
+
+import os
+import re
+import shlex
+from typing import Any
+
+import click
+
+import snapshot
+
+from .messages import say
+from .options import at_most_one, flag, given, json_or_text, pairs, storage_option
+from .status_text import report
+
+_PYTHON_OBJECT = re.compile(r".+\.py:[\w.]+")
+_INPUT_FLAGS = ("labels", "delimiter", "encoding", "decimal", "skip_rows")
+
+
+@click.command(short_help="Save files, standard input or a Python object as a snapshot.")
+@click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
+@click.argument("dest")
+@click.option("--map", "map_", metavar="FILE.py:NAME", help="A function or class to run on each item; or MODULE:NAME.")
+@click.option("--map-batch-size", type=int, metavar="N", help="Give the map the columns of up to N items at once.")
+@click.option("--workers", type=int, metavar="N", help="Worker processes. [default: none, or all of a cluster]")
+@click.option("--engine", metavar="ENGINE", help="local, ray, ray://HOST:PORT, dask or tcp://HOST:PORT.")
+@click.option("--compression", metavar="CODEC", help="auto (the default), zstd, snappy, gzip or none.")
+@click.option("--resume", is_flag=True, help="Create, continue or join the save; do nothing if it is finished.")
+@click.option("--append", is_flag=True, help="Add a version with these rows after the others.")
+@click.option("--overwrite", is_flag=True, help="Add a version with only these rows.")
+@click.option("--force", is_flag=True, help="With --resume, go on though the input or the map has changed.")
+@click.option("--detach", is_flag=True, help="Start the save and return; it goes on by itself.")
+@click.option("--no-finish", is_flag=True, help="Leave the version open until `snapshot finish`.")
+@click.option("--order", metavar="ORDER", help="source (the default) or arrival.")
+@click.option("--chunk-bytes", metavar="SIZE", help="The size of a chunk file. [default: 64MiB]")
+@click.option("--flush-interval", type=float, metavar="SECONDS", help="The longest a row is uncommitted. [default: 10]")
+@click.option("--lease", type=float, metavar="SECONDS", help="How long a silent worker keeps its work. [default: 30]")
+@click.option("--max-errors", type=int, metavar="N", help="Skip and record up to N items that fail.")
+@click.option("--schema", metavar="FILE.py:NAME", help="A pyarrow schema that the rows must fit; or MODULE:NAME.")
+@click.option(
+    "--metadata",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=pairs(json_or_text, nested=True),
+    help="Store this with the snapshot. Values may be JSON, and dotted keys nest. Repeatable.",
+)
+@click.option("--progress/--no-progress", default=None, help="Show a progress bar. [default: on a terminal]")
+@click.option("--input-format", metavar="FORMAT", help="jsonl, csv, parquet and so on. [default: by name and content]")
+@click.option("--labels", metavar="folder", help="Label each image or sound by the folder that it is in.")
+@click.option("--delimiter", metavar="CHAR", help='What separates CSV fields: a character, or "tab".')
+@click.option("--encoding", metavar="NAME", help="The encoding of text input, such as cp1252.")
+@click.option("--decimal", metavar="CHAR", help='The decimal mark in CSV: "." or ",".')
+@click.option("--skip-rows", metavar="N", help="Rows above the header of a CSV file.")
+@click.option(
+    "--input-option",
+    "input_options",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=pairs(),
+    help="Any other option of snapshot.files, such as header=false. Repeatable.",
+)
+@storage_option
+def save(
+    sources: tuple[str, ...],
+    dest: str,
+    map_: str | None,
+    schema: str | None,
+    detach: bool,
+    no_finish: bool,
+    input_options: dict[str, Any],
+    **options: Any,
+) -> None:
+    """Save each SOURCE, in order, as the snapshot at DEST.
+
+    A SOURCE is a file, folder, glob or URL; - for JSON Lines on standard input; or FILE.py:NAME for a Python object,
+    or a function that returns one.
+    """
+    from . import user_code
+
+    mode = at_most_one(**{name: options.pop(name) for name in ("resume", "append", "overwrite")})
+    at_most_one(detach=detach, no_finish=no_finish)
+    if options["force"] and mode != "resume":
+        raise click.UsageError("--force goes with --resume. To replace a snapshot's rows, use --overwrite.")
+    if detach and "-" in sources:
+        raise click.UsageError("A save from standard input cannot --detach, since its input ends with this command.")
+    if dest == "-":
+        raise click.UsageError("DEST is a folder or a URL. For standard input, write: snapshot save - DEST")
+    flags = given(format=options.pop("input_format"), **{name: options.pop(name) for name in _INPUT_FLAGS})
+    if twice := flags.keys() & input_options.keys():
+        raise click.UsageError(f"The input option {min(twice)!r} is given twice.")
+
+    data = _data(sources, flags | input_options, options["storage_options"])
+    options = given(
+        map=map_ and user_code.load_map(map_), schema=schema and user_code.find(schema), mode=mode, **options
+    )
+    if detach:
+        path = snapshot.distributed_save(data, dest, **options).status().path
+        say(f"saving {path} in the background. Follow it with: snapshot status --watch {shlex.quote(path)}")
+        return
+    status = snapshot.save(data, dest, finish=not no_finish, **options)
+    report("added to" if no_finish else "saved", status)
+
+
+def _data(sources: tuple[str, ...], input_options: dict[str, Any], storage_options: dict[str, Any] | None) -> Any:
+    from . import user_code
+
+    objects = [source for source in sources if _PYTHON_OBJECT.fullmatch(source) and not os.path.exists(source)]
+    if not objects:
+        if "storage_options" in input_options:
+            raise click.UsageError("Give storage options with --storage-option.")
+        return snapshot.files(*sources, storage_options=storage_options, **input_options)
+    if len(sources) > 1:
+        raise click.UsageError(f"{objects[0]} is a Python object, so it must be the only SOURCE.")
+    if input_options:
+        name = min(input_options)
+        spelled = flag(name) if name in _INPUT_FLAGS else "--input-format" if name == "format" else "--input-option"
+        raise click.UsageError(f"{spelled} is for files, but {objects[0]} is a Python object.")
+    return user_code.load_source(objects[0])

@@ -1,0 +1,78 @@
+"""Which rows `load` writes, and in what order."""
+
+import contextlib
+import itertools
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from snapshot import Dataset
+
+from .options import given
+
+_SLICE_BYTES, _MOST_SLICE_ROWS = 16 << 20, 1 << 18
+
+
+@dataclass(frozen=True)
+class Selection:
+    limit: int | None
+    skip: int
+    shuffle: Any
+    seed: int
+    epoch: int
+    shuffle_bytes: str | None
+    rank: int | str | None
+    world_size: int | None
+    remainder: str | None
+    shared: str | None
+    state_path: str | None
+    linger: bool
+
+    @property
+    def is_a_range(self) -> bool:
+        """Whether the rows are consecutive ones, in stored order."""
+        return not self.shuffle and (self.rank, self.world_size, self.remainder, self.shared) == (None,) * 4
+
+    def range_of(self, dataset: Dataset) -> Dataset:
+        """It waits for those rows."""
+        return dataset[self.skip : None if self.limit is None else self.skip + self.limit]
+
+    @contextlib.contextmanager
+    def rows(self, dataset: Dataset, format_: str) -> Iterator[Iterator[Any]]:
+        """Rows one by one, as the library gives them without a batch size; any other size gives another order."""
+        with contextlib.ExitStack() as stack:
+            if self.shared is None:
+                rows: Any = stack.enter_context(contextlib.closing(self._from_a_loader(dataset, format_)))
+            else:
+                order = {"shuffle": self.shuffle, "seed": self.seed, "epoch": self.epoch}
+                as_arrow = {"format": format_} if format_ == "arrow" else {}
+                group = dataset.shared(self.shared, linger=self.linger, state_path=self.state_path, **order, **as_arrow)
+                rows = stack.enter_context(group)
+            yield itertools.islice(rows, self.limit)
+
+    def _from_a_loader(self, dataset: Dataset, format_: str) -> Any:
+        # Commands do not wait for each other at every step, so it does no harm that one has a row more.
+        warnings.filterwarnings("ignore", ".* some ranks get one batch more")
+        # A launcher's settings count only when asked for: under `srun`, one task may well export everything.
+        ranks = given(rank=self.rank, world_size=self.world_size) or {"rank": 0, "world_size": 1}
+        loader = dataset.loader(
+            shuffle=self.shuffle,
+            seed=self.seed,
+            remainder=self.remainder or "keep",
+            format=format_,
+            **given(shuffle_bytes=self.shuffle_bytes, **ranks),
+        )
+        loader.set_epoch(self.epoch)
+        loader.skip(self.skip)
+        return iter(loader)
+
+
+def batches_of(dataset: Dataset) -> Iterator[Any]:
+    """A dataset of known length as Arrow batches, read a bounded slice at a time."""
+    start, step = 0, 4
+    while start < len(dataset):
+        table = dataset[start : start + step].to_arrow()
+        yield from table.to_batches()
+        start += step
+        step = max(min(step * 8, step * _SLICE_BYTES // max(table.nbytes, 1), _MOST_SLICE_ROWS), 1)

@@ -1,0 +1,80 @@
+"""JSON Lines and CSV."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from snapshot import Dataset
+
+from .encoder import KIND, Encoder, changed_midway, no_columns
+from .json_values import as_builtins, has_non_finite, json_lines, json_text
+from .messages import say
+
+# A spreadsheet runs a cell that starts like this, unless all of it is a number.
+_FORMULA = re.compile(r"(?![+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\Z)([\t\r]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20])")
+_WRITTEN_AS_THEY_ARE = frozenset({int, float, type(None)})
+
+
+class JsonLinesEncoder(Encoder):
+    def __init__(self) -> None:
+        self._has_warned = False
+
+    def encode(self, items: list[Any]) -> bytes:
+        data = json_lines(items)
+        if not self._has_warned and b"null" in data and has_non_finite(items):
+            self._has_warned = True
+            say("warning: JSON has no NaN or infinity, so they are written as null. Arrow and Parquet keep them.")
+        return data
+
+
+class CsvEncoder(Encoder):
+    def __init__(self, dataset: Dataset, guard_formulas: bool) -> None:
+        self._dataset, self._guard_formulas = dataset, guard_formulas
+        self._names: list[str] | None = None
+        self._holds_bare_values = False
+        self._json = JsonLinesEncoder()
+
+    def encode(self, items: list[Any]) -> bytes:
+        text = io.StringIO()
+        writer = csv.writer(text)
+        if self._names is None:
+            schema = self._dataset.schema  # as late as can be, since it may be widening
+            self._names, self._holds_bare_values = schema.names, (schema.metadata or {}).get(KIND) == b"value"
+            if self._names:
+                writer.writerow(self._cells(self._names))
+        if items:
+            writer.writerows(zip(*map(self._cells, self._columns(items, self._names)), strict=True))
+        return text.getvalue().encode(errors="backslashreplace")
+
+    def finish(self) -> bytes:
+        return self.encode([])
+
+    def _columns(self, rows: list[Any], names: list[str]) -> list[Sequence[Any]]:
+        if not names:
+            raise no_columns(self._dataset, "CSV")
+        if self._holds_bare_values:
+            return [rows]
+        if all(type(row) is tuple for row in rows):
+            return list(zip(*rows, strict=True))
+        if not all(type(row) is dict for row in rows):
+            raise changed_midway("The shape of the rows changed", "CSV")
+        if late := set().union(*rows).difference(names):
+            raise changed_midway(f"The column {min(late)!r} appeared", "CSV")
+        return [[row.get(name) for row in rows] for name in names]
+
+    def _cells(self, values: Sequence[Any]) -> Sequence[Any]:
+        return values if _WRITTEN_AS_THEY_ARE.issuperset(map(type, values)) else list(map(self._cell, values))
+
+    def _cell(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is str:
+            return f"'{value}" if self._guard_formulas and _FORMULA.match(value) else value
+        if kind is bool:
+            return json_text(value)
+        if kind in _WRITTEN_AS_THEY_ARE:
+            return value
+        if kind is dict or kind is list or kind is tuple or getattr(value, "ndim", 0):
+            return self._json.encode([value])[:-1].decode()
+        return self._cell(as_builtins(value))
