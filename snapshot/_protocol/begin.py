@@ -61,7 +61,7 @@ class _Beginner:
         return self._append(head) if request.mode == "append" else self._resume(head)
 
     def _append(self, head: Head) -> Entry | None:
-        if head.state == "open" and head.save.order == self._request.order == "pushed":
+        if head.state == "open" and head.save.order == "pushed" and self._is_the_same(head.save):
             return None
         # An append that was refused before it published a row must not block the next one.
         if head.state != "finished" and not (head.state == "failed" and head.rows == head.prior_rows):
@@ -72,11 +72,11 @@ class _Beginner:
             )
         return self._next_version(head, self._everything())
 
-    def _next_version(self, head: Head, spans: list[Span]) -> Entry:
+    def _next_version(self, head: Head, plan: Plan) -> Entry:
         appended = replace(
             head,
             version=head.version + (head.state == "finished"),
-            save=self._new_save(spans),
+            save=self._new_save(plan),
             prior_type_at=head.type_at,
             prior_rows=head.rows,
             progress=Progress(),
@@ -87,18 +87,21 @@ class _Beginner:
 
     def _resume(self, head: Head) -> Entry | None:
         request = self._request
-        if (head.save.fingerprint, head.save.order) == (request.fingerprint, request.order):
+        if self._is_the_same(head.save):
             return Entry("begin", replace(head, state="open", failure=None)) if head.state == "failed" else None
         if not request.force:
             raise SourceChangedError(
                 f"Cannot resume {self._store.url}: {'; '.join(self._differences(head.save))}. Pass force=True "
                 "(--force) to keep the published rows and go on with the change, or mode='overwrite' to start again."
             )
-        spans = remaining_work(self._store, head, request.parts, request.boundary)
+        plan = remaining_work(self._store, head, request.parts, request.boundary)
         if head.state == "finished":
-            return self._next_version(head, spans) if spans else None
-        save = replace(self._new_save(spans), lineage=head.save.lineage)
+            return self._next_version(head, plan) if plan.spans else None
+        save = replace(self._new_save(plan), lineage=head.save.lineage)
         return self._entry(replace(head, save=save, progress=Progress()), self._manifest.metadata(head))
+
+    def _is_the_same(self, save: Save) -> bool:
+        return (save.fingerprint, save.order) == (self._request.fingerprint, self._request.order)
 
     def _differences(self, save: Save) -> list[str]:
         request = self._request
@@ -114,16 +117,18 @@ class _Beginner:
             found += itertools.islice(changed_parts(read_plan(self._store, save.id).parts, request.parts), 5)
         return found
 
-    def _everything(self) -> list[Span]:
+    def _everything(self) -> Plan:
         units = sum(part.units for part in self._request.parts)
-        return [Span(Position(0), units)] if units else []
+        return Plan(self._request.parts, [Span(Position(0), units)] if units else [])
 
-    def _new_save(self, spans: list[Span]) -> Save:
+    def _new_save(self, plan: Plan) -> Save:
         request, id_ = self._request, self._store.clock.token()[:12]
         if request.order != "pushed":
             self._unused_plan = plan_name(id_)
-            create_record(self._store, self._unused_plan, Plan(request.parts, spans))
-        return Save(id_, id_, request.order, sum(span.stop - span.start.unit for span in spans), request.fingerprint)
+            create_record(self._store, self._unused_plan, plan)
+        return Save(
+            id_, id_, request.order, sum(span.stop - span.start.unit for span in plan.spans), request.fingerprint
+        )
 
     def _entry(self, head: Head, inherited: dict[str, Any]) -> Entry:
         head = replace(head, state="open", failure=None, began_at=self._manifest.log.length)

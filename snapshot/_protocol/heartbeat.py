@@ -97,7 +97,7 @@ class Watch:
 
     def __init__(self, pulses: Pulses) -> None:
         self._pulses, self._clock = pulses, pulses.store.clock
-        self._seen: dict[str, tuple[int, float]] = {}
+        self._seen: dict[str, tuple[Pulse, float]] = {}
 
     def judge(self, who: str, patience: float) -> tuple[Verdict, str | None]:
         """The verdict, and the cause of death if an engine saw it."""
@@ -108,7 +108,11 @@ class Watch:
         if pulse.process and all(map(self._clock.is_gone, filter(None, (pulse.process, pulse.supervisor)))):
             return "dead", None
         seen = self._seen.get(who)
-        if seen is None or seen[0] != pulse.beat:
-            self._seen[who] = pulse.beat, self._clock.now()
+        if seen is None or seen[0].beat != pulse.beat:
+            self._seen[who] = pulse, self._clock.now()
             return "unsure" if seen is None else "alive", None
         return "silent" if before - seen[1] >= patience else "unsure", None
+
+    def seems_late(self, who: str, seconds: float) -> bool:
+        """Whether it is worth watching on. This trusts the other's clock, so it is no verdict."""
+        return self._clock.date() - self._seen[who][0].date > seconds

@@ -11,7 +11,6 @@ from snapshot._storage.store import Store
 from snapshot.errors import AlreadyExistsError, CorruptError, FailedPreconditionError, StorageError
 
 NAME = "snapshot.json"
-_PROBES = 3
 
 
 def _contents(id_: str) -> bytes:
@@ -42,11 +41,7 @@ def _parse(store: Store, data: bytes) -> str:
 
 def establish_id(store: Store) -> str:
     """The id of the snapshot here, after making one if the path is empty."""
-    if not store.backend.can_create:
-        raise FailedPreconditionError(
-            f"{store.url} is on a store that cannot create a file atomically, so it can be read but not written. "
-            "Save to a folder, S3, GCS or Azure, and copy the snapshot there."
-        )
+    store.check_can_create()
     # Listing comes first: files that a snapshot being made beside us adds are newer than its snapshot.json.
     others = _other_files(store)
     try:
@@ -64,13 +59,12 @@ def establish_id(store: Store) -> str:
         id_ = store.clock.token()
         winner = store.create(NAME, _contents(id_))
         id_, made = (id_, True) if winner is None else (_parse(store, winner), False)
-    if store.remote and _overwrites(store, id_):
+    try:
+        store.check_is_atomic(NAME, _contents(id_))
+    except FailedPreconditionError:
         if made:
             store.delete(NAME)
-        raise FailedPreconditionError(
-            f"The store behind {store.url} ignores conditional writes, so commits there would overwrite each other. "
-            "Upgrade the server (MinIO has them since 2025), or save elsewhere and copy the snapshot there."
-        )
+        raise
     return id_
 
 
@@ -83,15 +77,3 @@ def _other_files(store: Store) -> list[str]:
         raise
     ours = (NAME, "lost+found")
     return sorted(n for n in names if n not in ours and not (n.startswith(f"{NAME}.") and n.endswith(TEMP_SUFFIX)))
-
-
-def _overwrites(store: Store, id_: str) -> bool:
-    for _ in range(_PROBES):
-        try:
-            store.backend.create(NAME, _contents(id_))
-        except FileExistsError:
-            return False
-        except Exception:  # a refusal in other words, or a passing fault
-            continue
-        return True
-    return False

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from snapshot._protocol import ranges
 from snapshot._protocol.manifest import Manifest
 from snapshot._protocol.publication import Publication, finish_entry
-from snapshot._protocol.records import Entry, Head, Progress, Range, SplitRecord
+from snapshot._protocol.records import Entry, Head, Progress, SplitRecord
 from snapshot._protocol.splits import SplitLogs
 from snapshot._protocol.terms import Terms
 
@@ -73,8 +74,6 @@ class Publisher:
 def _after(progress: Progress, split: int, number: int, record: SplitRecord) -> Progress:
     if record.type != "done":
         return replace(progress, partly=progress.partly | {split: number + 1})
-    done: list[Range] = []
-    for start, stop in sorted([*progress.done, (split, split + 1)]):
-        done.append((done.pop()[0] if done and done[-1][1] == start else start, stop))
+    done = ranges.merged([*progress.done, (split, split + 1)])
     partly = {other: number for other, number in progress.partly.items() if other != split}
     return Progress(done, partly, split + 1 if record.final else progress.splits, progress.units + record.units)

@@ -11,7 +11,7 @@ from snapshot.errors import SaveFailedError
 def push(manifest: Manifest, save: Save, output: Output, end_pass: bool = False, max_errors: int = 0) -> None:
     """Publish output, with the end of a queue's pass after it if asked. Raises if the version has ended."""
 
-    def decide(head: Head | None) -> Entry:
+    def decide(head: Head | None) -> Entry | None:
         assert head is not None
         publication = Publication(manifest, head, max_errors)
         failure = publication.add(output) if head.is_open(save) else None
@@ -21,14 +21,19 @@ def push(manifest: Manifest, save: Save, output: Output, end_pass: bool = False,
             manifest.store.delete(output.chunk.file)
         if failure:
             raise failure.error()
-        finished = outcome(manifest, save)
-        raise SaveFailedError(
-            f"Version {finished.version} of {manifest.store.url} is finished, so these rows were not added. "
-            "Open another writer with mode='append'."
-        )
+        check_version_is_open(manifest, save)
+        return None
 
     manifest.refresh()
     manifest.append(decide)
+
+
+def check_version_is_open(manifest: Manifest, save: Save) -> None:
+    if not manifest.head.is_open(save):
+        raise SaveFailedError(
+            f"Version {outcome(manifest, save).version} of {manifest.store.url} is finished, so no more rows can be "
+            "added to it. Open another writer with mode='append'."
+        )
 
 
 def finish(manifest: Manifest, save: Save, empty_type: RowType | None = None) -> Head:

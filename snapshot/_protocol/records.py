@@ -8,6 +8,7 @@ from msgspec import Meta, Struct, field
 from xxhash import xxh3_64_hexdigest
 
 from snapshot import errors
+from snapshot._protocol import ranges
 from snapshot._storage.store import Store
 from snapshot.errors import CorruptError, SaveFailedError, SnapshotError
 
@@ -54,6 +55,8 @@ class Span(Record, frozen=True):
 class Plan(Record, frozen=True):
     parts: list[Part]
     spans: list[Span]
+    # Parts that a forced resume no longer had, each with its unpublished spans, counted from its own start.
+    left_out: list[tuple[Part, list[Span]]] = field(default_factory=list)
 
 
 class Chunk(Record, frozen=True):
@@ -133,7 +136,7 @@ class Progress(Record, frozen=True):
 
     @property
     def frontier(self) -> int:
-        return self.done[0][1] if self.done and self.done[0][0] == 0 else 0
+        return ranges.reach(self.done)
 
     def is_done(self, split: int) -> bool:
         return any(start <= split < stop for start, stop in self.done)

@@ -19,14 +19,15 @@ def changed_parts(old: list[Part], new: list[Part]) -> Iterator[str]:
             yield f"{name} {'is new' if name not in before else 'changed' if name in after else 'is gone'}"
 
 
-def remaining_work(store: Store, head: Head, parts: list[Part], boundary: Boundary) -> list[Span]:
+def remaining_work(store: Store, head: Head, parts: list[Part], boundary: Boundary) -> Plan:
     plan = Plan([], []) if head.save.order == "pushed" else read_plan(store, head.save.id)
     left = _by_part(plan.parts, [] if head.state == "finished" else _unpublished(store, head, plan))
-    old_parts = {part.name: part for part in plan.parts}
+    left |= {part.name: spans for part, spans in plan.left_out}
+    old_parts = {part.name: part for part in [*plan.parts, *(part for part, _ in plan.left_out)]}
     spans: list[Span] = []
     offset = 0
     for part in parts:
-        old = old_parts.get(part.name)
+        old = old_parts.pop(part.name, None)
         pieces = left.get(part.name, [])
         if old and old.stamp != part.stamp and part.name and pieces[:1] != [Span(Position(0), old.units)]:
             notice(f"{part.name} has changed. The rows already published from it stay as they are.")
@@ -35,7 +36,7 @@ def remaining_work(store: Store, head: Head, parts: list[Part], boundary: Bounda
             if start < stop:
                 _extend(spans, Span(Position(start, piece.start.items, piece.start.rows), stop))
         offset += part.units
-    return spans
+    return Plan(parts, spans, [(part, left.get(name, [])) for name, part in old_parts.items()])
 
 
 def _extend(spans: list[Span], span: Span) -> None:

@@ -22,6 +22,7 @@ from snapshot._read.layout import Selection
 from snapshot._read.loader import Loader
 from snapshot._read.picking import gather
 from snapshot._read.scan import scan, with_columns
+from snapshot._read.shared import SharedReader
 from snapshot._read.view import open_view
 from snapshot._storage.store import open_store
 from snapshot.errors import FailedPreconditionError, InvalidArgumentError
@@ -137,6 +138,21 @@ class Dataset:
     ) -> Loader:
         """This rank's batches (or rows, without a `batch_size`), an epoch to a loop, resumable at the exact row."""
         return Loader(self, batch_size, shuffle, seed, rank, world_size, remainder, format, shuffle_bytes, map, threads)
+
+    def shared(
+        self,
+        name: str,
+        *,
+        batch_size: int | None = None,
+        shuffle: Shuffle = False,
+        seed: int = 0,
+        epoch: int = 0,
+        linger: bool = False,
+        state_path: PathLike | None = None,
+        storage_options: StorageOptions = None,
+    ) -> SharedReader:
+        """Rows that no other reader of this name, version and epoch gets. `storage_options` are for `state_path`."""
+        return SharedReader(self, name, batch_size, shuffle, seed, epoch, linger, state_path, storage_options)
 
     def to_arrow(self) -> pa.Table:
         """All the rows. On a running save it waits for the end."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from snapshot._protocol.manifest import Manifest
 from snapshot._storage.store import Store
-from snapshot._write.background import Ticker
+from snapshot._ticker import Ticker
 from snapshot.errors import SnapshotError
 
 

@@ -11,12 +11,12 @@ from snapshot._storage.backend import Backend
 from snapshot._storage.clock import Clock
 from snapshot._storage.local import LocalBackend
 from snapshot._storage.remote import MemoryBackend, RemoteBackend
-from snapshot.errors import InvalidArgumentError, SnapshotError, StorageError
+from snapshot.errors import FailedPreconditionError, InvalidArgumentError, SnapshotError, StorageError
 
 A = TypeVar("A")
 T = TypeVar("T")
 
-_ATTEMPTS = 10
+_ATTEMPTS, _PROBES = 10, 3
 _FIRST_DELAY, _LONGEST_DELAY = 0.05, 5.0
 _PATIENCE = 45.0  # clients retry too, so one attempt can be slow
 
@@ -55,6 +55,27 @@ class Store:
             return None
 
         return self._retry("write", name, attempt)
+
+    def check_can_create(self) -> None:
+        if not self.backend.can_create:
+            raise FailedPreconditionError(
+                f"{self.url} is on a store that cannot create a file atomically, so it can be read but not written. "
+                "Save to a folder, S3, GCS or Azure, and copy the snapshot there."
+            )
+
+    def check_is_atomic(self, name: str, data: bytes) -> None:
+        """Some servers ignore the condition, so try to create a name that exists, with the bytes that it has."""
+        for _ in range(_PROBES if self.remote else 0):
+            try:
+                self.backend.create(name, data)
+            except FileExistsError:
+                return
+            except Exception:  # a refusal in other words, or a passing fault
+                continue
+            raise FailedPreconditionError(
+                f"The store behind {self.url} ignores conditional writes, so commits there would overwrite each "
+                "other. Upgrade the server (MinIO has them since 2025), or save elsewhere and copy the snapshot there."
+            )
 
     def put(self, name: str, parts: Sequence[Any], durable: bool = True) -> None:
         self._retry("write", name, lambda: self.backend.put(name, parts, durable))

@@ -1,16 +1,19 @@
 """`status`: what a snapshot holds, and who is writing to it."""
 
 from dataclasses import dataclass
+from urllib.parse import unquote
 
 import numpy as np
 
 from snapshot._arguments import PathLike, StorageOptions
+from snapshot._protocol import ranges
 from snapshot._protocol.catalog import Catalog
+from snapshot._protocol.group import group_log
 from snapshot._protocol.heartbeat import SUPERVISOR_PREFIX, Pulse, Pulses
 from snapshot._protocol.manifest import Manifest
 from snapshot._protocol.records import Head
 from snapshot._protocol.splits import SplitLogs
-from snapshot._storage.store import open_store
+from snapshot._storage.store import Store, open_store
 
 _SKIPPED_SHOWN = 100
 _TIME_TO_START = 2.0  # between a save's first record and its first heartbeat
@@ -97,7 +100,7 @@ def status_of(manifest: Manifest, head: Head | None = None) -> Status:
         done_fraction=head.done_fraction,
         held_up_by=holder,
         held_up_for=quiet_for if holder else None,
-        groups=[],
+        groups=_groups(store),
     )
 
 
@@ -127,3 +130,18 @@ def _streams(catalog: Catalog, head: Head, pulses: Pulses, beats: dict[str, Puls
             totals = max(published.get(name, (0, 0, 0)), (pulse.rows, pulse.chunks, pulse.size))
             streams[name] = StreamStatus(name, state, *totals, host=machine.partition(":")[0], pid=int(pid))
     return [streams[name] for name in sorted(streams)]
+
+
+def _groups(store: Store) -> list[GroupStatus]:
+    def describe(folder: str) -> GroupStatus | None:
+        log = group_log(store, f"groups/{folder}")
+        log.refresh()
+        state, name = log.last, unquote(folder.partition("/")[0])
+        return state and GroupStatus(name, state.version, state.epoch, ranges.count(state.done), len(state.held))
+
+    names = store.children("groups") if store.backend.can_list else []
+    folders = [
+        f"{name}/{run}" for name in names if not name.startswith(".") for run in store.children(f"groups/{name}")
+    ]
+    found = filter(None, store.each(describe, folders))
+    return sorted(found, key=lambda group: (group.name, group.version, group.epoch))

@@ -6,39 +6,15 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from types import FrameType
-from typing import Self
 
 from snapshot._protocol.heartbeat import Heartbeat
+from snapshot._ticker import Ticker
 from snapshot._write.batcher import Batcher
 from snapshot._write.stream import Stream
 from snapshot.errors import StorageError
 
 _FIRST_FLUSH = 0.1
 _COMMIT_ALLOWANCE = 0.2  # of flush_interval, for the commit itself and for an item to end
-
-
-class Ticker:
-    """Calls `tick` on a thread, again and again, while in its block. `tick` returns how long to wait next."""
-
-    def __init__(self, tick: Callable[[], float], first: float, on_error: Callable[[Exception], object]) -> None:
-        self._tick, self._delay, self._on_error = tick, first, on_error
-        self._stop = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="snapshot-timer", daemon=True)
-
-    def __enter__(self) -> Self:
-        self._thread.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._stop.set()
-        self._thread.join()
-
-    def _run(self) -> None:
-        try:
-            while not self._stop.wait(self._delay):
-                self._delay = self._tick()
-        except Exception as error:
-            self._on_error(error)
 
 
 @contextlib.contextmanager

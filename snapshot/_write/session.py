@@ -68,6 +68,9 @@ class Session:
         except Halt:
             self._explain_halt()
 
+    def unpublished(self) -> int:
+        return self.batcher.rows - self._stream.totals["rows"]
+
     def flush(self, end_pass: bool = False) -> None:
         self._check_usable()
         if end_pass:

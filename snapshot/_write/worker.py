@@ -15,7 +15,8 @@ from snapshot._protocol.records import Failure, Output, Position, Save, Span
 from snapshot._protocol.terms import Held, Terms
 from snapshot._sources.source import Source
 from snapshot._storage.store import Store
-from snapshot._write.background import Ticker, beating, flushing, stopping_on_sigterm
+from snapshot._ticker import Ticker
+from snapshot._write.background import beating, flushing, stopping_on_sigterm
 from snapshot._write.batcher import Batcher, Halt
 from snapshot._write.deaths import WorkerDied, are_too_many, blame
 from snapshot._write.feed import Feed, Spread, locate_call

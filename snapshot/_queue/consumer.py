@@ -1,0 +1,65 @@
+"""One loop over a queue: the supply of one pass."""
+
+import contextlib
+from collections.abc import Callable, Generator
+from typing import Any
+
+import numpy as np
+
+from snapshot._format.decode import decode_rows
+from snapshot._protocol.group import Share
+from snapshot._queue.ledger import Ledger
+from snapshot._read.blocks import BlockReader
+from snapshot._read.scan import scan
+from snapshot._read.waiting import Waiter
+
+
+class Pass:
+    step = 1
+
+    def __init__(
+        self, ledger: Ledger, reader: BlockReader, number: int, capacity: float, is_closed: Callable[[], bool]
+    ) -> None:
+        self._ledger, self._reader, self._view = ledger, reader, reader.view
+        self._number, self._is_closed = number, is_closed
+        self._waiter = Waiter(ledger.store, self._view.timeout)
+        self.most = max(capacity / 2, 1)  # so that producers refill one half while the other is read
+        self.ended = False
+
+    def limit(self) -> tuple[int, bool]:
+        self._view.poll()
+        rows = self._view.rows  # read first: an end that is published later is at or after it
+        ends = self._ledger.pass_ends(self._view.catalog)
+        if self._number < len(ends):
+            return ends[self._number], True
+        return rows, self._view.complete and rows == self._view.rows
+
+    def items(self, start: int, stop: int) -> Generator[Any]:
+        self._waiter.progressed()
+        with contextlib.closing(scan(self._reader, None, start, stop)) as batches:
+            for batch in batches:
+                if batch is not None:
+                    yield from decode_rows(batch)
+
+    def pause(self, share: Share, ended: bool) -> bool:
+        checking = self._waiter.is_time_to_check()
+        if (ended or checking) and share.look_for_the_gone():
+            return self._waiter.pause("a consumer that may be dead")
+        self.ended = ended
+        if ended or self._is_closed():
+            return False
+        rows = self._view.rows
+        error = self._view.catalog.stopped_short(self._view.head.save.lineage)
+        if error and self.limit() == (rows, False) and not share.has_free(rows):
+            raise error
+        if checking:
+            self._view.catalog.manifest.check_still_there()
+        return self._waiter.pause(f"rows, or for end(), in the queue at {self._ledger.store.url}")
+
+    def recorded(self, share: Share) -> None:
+        """Free the chunks that our record has left behind."""
+        if share.newly_done[0] < share.newly_done[1]:
+            self._view.poll()
+            first, stop = np.searchsorted(self._view.starts[1:], share.newly_done, "right")
+            store = self._ledger.store
+            store.each(store.delete, [file.decode() for file in self._view.chunks["file"][first:stop].tolist()])

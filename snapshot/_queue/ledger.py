@@ -1,0 +1,46 @@
+"""What a queue's producers and consumers both see: its passes, and how much of it is read."""
+
+import math
+
+from snapshot._protocol import ranges
+from snapshot._protocol.catalog import Catalog
+from snapshot._protocol.group import GroupState, Share, group_folder, group_log
+from snapshot._protocol.manifest import Manifest
+from snapshot._protocol.records import Save
+from snapshot._read.blocks import BlockReader
+from snapshot._read.view import View
+from snapshot._storage.store import Store
+
+
+class Ledger:
+    """One for each thread that needs it. The consumers are a group whose positions are the queue's row numbers."""
+
+    def __init__(self, store: Store, snapshot: str, save: Save, producers: int) -> None:
+        self.store, self._save, self._producers = store, save, producers
+        self.manifest = Manifest(store, snapshot)
+        self.manifest.check_still_there()
+        self.manifest.refresh()
+        self._folder = group_folder("queue", save.lineage, 0)
+        self._group = group_log(store, self._folder)
+
+    def share(self) -> Share:
+        return Share(self.store, self._folder, GroupState(self.manifest.head.version, 0, {}))
+
+    def reader(self) -> BlockReader:
+        catalog = Catalog(self.manifest)
+        return BlockReader(View(catalog, catalog.heads[self._save.lineage], follows=True, timeout=math.inf))
+
+    def rows_read(self) -> int:
+        self._group.refresh()
+        return ranges.count(self._group.last.done) if self._group.last else 0
+
+    def unread(self) -> int:
+        """Of the rows that are published."""
+        read = self.rows_read()
+        self.manifest.refresh()
+        return self.manifest.head.rows - read
+
+    def pass_ends(self, catalog: Catalog) -> list[int]:
+        """The number of rows at the end of each pass so far."""
+        ends = [event.rows for event in catalog.events if event.type == "end" and event.save == self._save.id]
+        return ends[self._producers - 1 :: self._producers]

@@ -1,0 +1,78 @@
+"""A process's way into a queue: a writer that keeps within the capacity, and hurries for a waiting consumer."""
+
+import contextlib
+import math
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from snapshot._protocol.pushing import check_version_is_open
+from snapshot._protocol.records import Save
+from snapshot._queue.ledger import Ledger
+from snapshot._ticker import Ticker
+from snapshot._write.session import Session
+from snapshot._write.settings import Settings
+from snapshot.errors import WaitTimeoutError
+
+_LOOK_EVERY_ON_DISK, _LOOK_EVERY_REMOTE = 0.005, 0.1
+_SETTINGS = Settings.checked("auto", "8MiB", 1.0, None)
+
+
+class Producer:
+    def __init__(
+        self, ledger: Callable[[], Ledger], save: Save, capacity: float, producers: int, check_open: Callable[[], None]
+    ) -> None:
+        self._ledger, self._timers_ledger = ledger(), ledger()
+        store = self._store = self._ledger.store
+        self._session = Session(ledger().manifest, save, _SETTINGS)
+        self._save, self._capacity, self._producers, self._check_open = save, capacity, producers, check_open
+        self._credit = math.inf if capacity == math.inf else 0  # rows that may be put before the next look
+        self._lock = threading.Lock()
+        self._flushed = 0
+        self._look_every = _LOOK_EVERY_REMOTE if store.remote else _LOOK_EVERY_ON_DISK
+        # If it fails, rows still go out on the writer's timer, and `put` meets the fault itself.
+        self._ticker = Ticker(self._hurry, self._look_every, lambda _: None).__enter__()
+
+    def put(self, row: Any, timeout: float) -> None:
+        while self._credit < 1:
+            self._wait_for_room(timeout)
+        self._credit -= 1  # threads may race on it, which "about `capacity`" allows
+        self._session.add_rows((row,))
+
+    def _wait_for_room(self, timeout: float) -> None:
+        deadline = time.monotonic() + timeout
+        for delay in self._store.poll_delays():
+            self._check_open()
+            with self._lock:
+                if self._credit >= 1:
+                    return
+                room = self._capacity - self._session.unpublished() - self._ledger.unread()
+                check_version_is_open(self._ledger.manifest, self._save)
+                if room >= 1:
+                    self._credit = math.ceil(room / self._producers)
+                    return
+                self._session.batcher.flush()
+            if time.monotonic() >= deadline:
+                raise WaitTimeoutError(
+                    f"The queue at {self._store.url} stayed full for {timeout:g} s. Check that a consumer is reading."
+                )
+            time.sleep(min(delay, max(deadline - time.monotonic(), 0)))
+
+    def _hurry(self) -> float:
+        rows = self._session.batcher.rows
+        if (
+            rows > self._flushed
+            and self._timers_ledger.unread() <= 0
+            and self._session.unpublished() <= rows - self._flushed
+        ):
+            self._flushed = rows
+            self._session.batcher.flush()
+        return self._look_every
+
+    def flush(self, end_pass: bool) -> None:
+        self._session.flush(end_pass)
+
+    def close(self) -> None:
+        with contextlib.closing(self._session):
+            self._ticker.__exit__()

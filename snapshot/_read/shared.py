@@ -1,0 +1,182 @@
+"""`ds.shared`: readers that draw from one position, which is kept in storage."""
+
+import contextlib
+import math
+from collections.abc import Generator, Iterator
+from typing import TYPE_CHECKING, Any, Self
+from urllib.parse import quote
+
+import msgspec
+
+from snapshot._arguments import PathLike, StorageOptions, whole_number
+from snapshot._notices import notice
+from snapshot._order.state import Shuffle
+from snapshot._protocol import ranges
+from snapshot._protocol.group import GroupState, Share, group_folder
+from snapshot._protocol.records import Range
+from snapshot._read.claimant import Claimant
+from snapshot._read.formats import Formatter
+from snapshot._read.layout import describe
+from snapshot._read.loader import checked_shuffle
+from snapshot._read.positions import PositionReader
+from snapshot._storage.store import Store, open_store
+from snapshot.errors import (
+    FailedPreconditionError,
+    InvalidArgumentError,
+    SnapshotError,
+    StateMismatchError,
+    StorageError,
+)
+
+if TYPE_CHECKING:
+    from snapshot._read.dataset import Dataset
+
+_STATE_FORMAT = 1
+_READ_BYTES = 4 << 20
+_LONGEST_NAME = 200
+
+
+class SharedReader:
+    """An iterator and a context manager. Get one from `Dataset.shared`."""
+
+    def __init__(
+        self,
+        dataset: "Dataset",
+        name: str,
+        batch_size: int | None,
+        shuffle: Shuffle,
+        seed: int,
+        epoch: int,
+        linger: bool,
+        state_path: PathLike | None,
+        storage_options: StorageOptions,
+    ) -> None:
+        folder_name = quote(name, safe="").replace(".", "%2E") if isinstance(name, str) else ""
+        if not 0 < len(folder_name) <= _LONGEST_NAME:
+            raise InvalidArgumentError(f"A shared reader's name must be a short text, not {name!r}.")
+        batch_size = None if batch_size is None else whole_number("batch_size", batch_size, 1)
+        shuffle, seed, epoch = checked_shuffle(shuffle), whole_number("seed", seed), whole_number("epoch", epoch)
+        view = dataset._view
+        if not view.follows and view.head.state != "finished" and shuffle:
+            raise InvalidArgumentError("Readers of a partial snapshot would shuffle different rows. Use wait=True.")
+        order = {"shuffle": shuffle, "seed": seed if shuffle else 0, "rows": describe(dataset._selection)}
+        self._identity = {"format": _STATE_FORMAT, "snapshot": view.id, "version": view.head.version, "epoch": epoch}
+        self._identity |= order
+        store = view.store if state_path is None else open_store(state_path, storage_options)
+        folder = group_folder(folder_name, view.head.save.lineage, epoch)
+        _check_writable(store, folder)
+        share = Share(store, folder, GroupState(dataset.version, epoch, order))
+        self._claimant = Claimant(share, _Positions(dataset, batch_size, shuffle, seed, epoch, linger, store))
+        self._items: Iterator[Any] | None = None
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        if self._items is None:
+            self._items = self._claimant.items()
+        try:
+            return next(self._items)
+        except BaseException:
+            self._close(last_is_done=False)
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        with contextlib.suppress(*[SnapshotError] * (kind is not None)):  # the caller's error is the one to show
+            self._close(last_is_done=kind is None)
+
+    def close(self) -> None:
+        """Count the last item as done, and give back the rest. Leaving the `with` block does this."""
+        self._close(last_is_done=True)
+
+    def _close(self, last_is_done: bool) -> None:
+        self._items = None
+        self._claimant.close(last_is_done)
+
+    def state_dict(self) -> dict[str, Any]:
+        """What the whole group has done, as JSON. Other readers' last second may be missing."""
+        self._claimant.record()
+        return {**self._identity, "done": [list(range_) for range_ in self._claimant.share.state.done]}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Rewind the whole group. Call it in one process; the others follow within a second."""
+        try:
+            done = msgspec.convert(state["done"], list[Range])
+        except (KeyError, TypeError, msgspec.ValidationError) as error:
+            raise StateMismatchError(f"That is not a shared reader's state ({error!r}).") from None
+        for key, ours in self._identity.items():
+            if state.get(key) != ours:
+                raise StateMismatchError(
+                    f"The state has {key}={state.get(key)!r}, and this reader {key}={ours!r}. Open it to match."
+                )
+        self._claimant.rewind(done)
+
+
+def _check_writable(store: Store, folder: str) -> None:
+    try:
+        store.check_can_create()
+        probe = f"{folder}/alive/{store.clock.token()}.probe"
+        store.put(probe, [b"probe"], durable=False)
+        try:
+            store.check_is_atomic(probe, b"probe")
+        finally:
+            store.delete(probe)
+    except (StorageError, FailedPreconditionError) as error:
+        raise FailedPreconditionError(
+            f"Shared readers cannot keep their position at {store.url}. Give a state_path (--state-path) that they "
+            f"can all write to. {error}"
+        ) from None
+
+
+class _Positions:
+    """The supply of a dataset's read order."""
+
+    most = math.inf
+
+    def __init__(
+        self, dataset: "Dataset", size: int | None, shuffle: Shuffle, seed: int, epoch: int, linger: bool, store: Store
+    ) -> None:
+        self._dataset, self._view, self._linger, self._store = dataset, dataset._view, linger, store
+        self._reader, self._formatter = PositionReader(dataset, shuffle, seed, epoch), Formatter("numpy", size)
+        self._needs_the_end = shuffle is True or (shuffle == "live" and epoch > 0)
+        self._delays = store.poll_delays()
+        self._seen = 0
+        self.step = size or 1
+
+    def limit(self) -> tuple[int, bool]:
+        view = self._view
+        if self._dataset._selection is not None:
+            return len(self._dataset), True
+        view.poll()
+        if self._needs_the_end and not view.complete:
+            notice(f"shuffle=True mixes all of {view.store.url}, so it waits for the save to finish")
+            view.wait_for(math.inf)
+        head = view.head
+        self._seen = head.rows
+        return head.rows, not view.follows or head.state == "finished"
+
+    def items(self, start: int, stop: int) -> Generator[Any]:
+        self._delays = self._store.poll_delays()
+        size = self.step
+        while start < stop and (found := self._reader.read(start, min(start + size, stop))):
+            batch, row_type = found
+            yield from self._formatter.items(batch, row_type)
+            start += batch.num_rows
+            size = max(min(size * 16, size * _READ_BYTES // max(batch.nbytes, 1)) // self.step, 1) * self.step
+
+    def pause(self, share: Share, ended: bool) -> bool:
+        maybe_gone = share.look_for_the_gone()
+        if not ended and not maybe_gone:
+            self._view.wait_for(self._seen + 1)
+            return True
+        unfinished = bool(ranges.gaps(share.state.done, self.limit()[0]))
+        if not ended or (unfinished and (self._linger or maybe_gone)):
+            self._store.clock.sleep(next(self._delays))
+            return True
+        return False
+
+    def recorded(self, share: Share) -> None:
+        """A snapshot keeps the rows that are done with."""
