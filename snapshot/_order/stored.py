@@ -64,7 +64,7 @@ class LiveShuffle:
             self._cuts.append(min(stop, layout.rows))
         after = bisect.bisect_right(self._cuts, position)
         start, stop = self._cuts[after - 1 : after + 1]
-        return ShuffledWindow(start, stop, _blocks_between(layout, start, stop), self._lanes, self._key)
+        return ShuffledWindow(start, stop, _blocks_between(layout, start, stop), self._lanes, self._key, False)
 
     def _stop_of(self, start: int, scale: _Scale) -> int:
         rows = max(self._fewest_rows, start // 2 // self._lanes * self._lanes)

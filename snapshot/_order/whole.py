@@ -42,7 +42,7 @@ class WholeShuffle:
         for number in range(int(np.searchsorted(edges, start, "right")) - 1, int(np.searchsorted(edges, stop))):
             group, base = self._group(number), int(edges[number])
             parts.append(cut(group.pieces, start - base, stop - base, group.before))
-        return ShuffledWindow(start, stop, np.concatenate(parts), self._lanes, self._key)
+        return ShuffledWindow(start, stop, np.concatenate(parts), self._lanes, self._key, stop - start < layout.rows)
 
     def _on_steps(self, positions: Numbers) -> Numbers:
         """Windows start on a step, and early enough that a short last step is never a window of its own."""

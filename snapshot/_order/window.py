@@ -38,11 +38,12 @@ class ShuffledWindow(Window):
     pieces: Numbers
     lanes: int
     epoch_key: int
+    is_a_sample: bool  # of a larger dataset; lanes then keep a step from drawing twice on one piece
 
     def rows_at(self, positions: Numbers) -> Numbers:
         """It costs in proportion to the lanes that the positions span."""
         key, count = key_of(self.epoch_key, "window", self.start), self.stop - self.start
-        if len(self.pieces) <= _FEW_BLOCKS or self.pieces["size"].sum() <= _FEW_BYTES:
+        if len(self.pieces) <= _FEW_BLOCKS or (not self.is_a_sample and self.pieces["size"].sum() <= _FEW_BYTES):
             rows: Numbers = np.sort(self._rows_of(self.pieces))[permutation(count, key)]
             return rows.take(positions - self.start)
         steps, rest = divmod(count, self.lanes)
@@ -57,7 +58,8 @@ class ShuffledWindow(Window):
         rows = self._rows_of(cut(pieces, int(edges[0]), int(edges[-1])))
         rows = rows[shuffled_runs(edges[:-1], np.diff(edges), key) - edges[0]]
         depth += (edges - edges[0])[lane - low]
-        return rows.take(depth)
+        rows = rows[depth]
+        return rows
 
     def _rows_of(self, pieces: Numbers) -> Numbers:
         key = key_of(self.epoch_key, "blocks")

@@ -130,8 +130,11 @@ class Loader:
         except TypeError:
             return None
 
+    def _next_start(self) -> Cursor:
+        return dataclasses.replace(self._cursor) if self._cursor.resumes else self._start_of(self.epoch)
+
     def _begin(self) -> Cursor:
-        self._cursor = dataclasses.replace(self._cursor) if self._cursor.resumes else self._start_of(self.epoch)
+        self._cursor = self._next_start()
         return self._cursor
 
     def _slabs(self, cursor: Cursor, stride: int = 1) -> Generator[Slab | None]:

@@ -36,10 +36,7 @@ def mapped_on_threads(
                     yield batch[start:stop], end if stop >= len(batch) else None
 
     def run(task: _Task) -> _Task:
-        try:
-            return [function(row) for row in task[0]], task[1]
-        except StopIteration as error:  # it would pass for the end of the epoch
-            raise RuntimeError("The loader's map raised StopIteration.") from error
+        return [function(row) for row in task[0]], task[1]
 
     if threads:
         results = ahead(run, tasks(), threads, _TASKS_AHEAD_FOR_A_THREAD * threads)
