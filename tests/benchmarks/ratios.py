@@ -1,0 +1,83 @@
+"""The targets that are ratios between the cells of one run."""
+
+from dataclasses import dataclass
+
+from tests.benchmarks.cells import FIGURES
+from tests.benchmarks.run import Target
+from tests.benchmarks.tools import PEERS, TOOLS
+
+BEST, BEST_COMPRESSING, PAYLOAD = "the best peer", "the best peer that compresses", "the bytes given"
+_COMPRESSED = 0.9  # a peer compresses a workload if it stores it in less than this share of its bytes
+
+
+@dataclass(frozen=True)
+class Ratio:
+    figure: str
+    workload: str
+    limit: float
+    against: str  # a tool's name, or one of the constants above
+    tool: str = "snapshot"
+
+    @property
+    def target(self):
+        against = TOOLS[self.against].label if self.against in TOOLS else self.against
+        setting = "" if self.tool == "snapshot" else ", uncompressed"
+        what = f"{FIGURES[self.figure]}, {self.workload}{setting}, against {against}"
+        return Target(what, "at most" if self.figure == "size" else "at least", self.limit)
+
+
+RATIOS = [
+    Ratio("shuffled", "text", 10, BEST),
+    Ratio("shuffled", "tokens", 1.5, BEST),
+    Ratio("shuffled", "tokens", 4, BEST, tool="snapshot-raw"),
+    Ratio("shuffled", "blobs", 1, BEST),
+    Ratio("shuffled", "text", 10, "datasets"),
+    Ratio("shuffled", "tokens", 4, "datasets"),
+    Ratio("rows", "text", 1.2, "parquet"),
+    Ratio("rows", "text", 100, "tfdata"),
+    Ratio("rows", "tokens", 2, BEST_COMPRESSING),
+    Ratio("rows", "tokens", 1, "parquet"),
+    Ratio("rows", "blobs", 2, "parquet"),
+    Ratio("rows", "nested", 1, "parquet"),
+    Ratio("write", "text", 1, "parquet"),
+    Ratio("write", "tokens", 1.8, BEST_COMPRESSING),
+    Ratio("write", "tokens", 1, "parquet"),
+    Ratio("write", "blobs", 0.8, "plain"),
+    Ratio("write", "nested", 0.7, "parquet"),
+    Ratio("size", "text", 1.1, "parquet"),
+    Ratio("size", "tokens", 1.1, "parquet"),
+    Ratio("size", "blobs", 1.01, PAYLOAD),
+]
+
+
+def judge_cells(cells):
+    """An outcome for each ratio that has both of its sides in the run."""
+    outcomes = (_judge(ratio, [cell for cell in cells if cell.workload == ratio.workload]) for ratio in RATIOS)
+    return [outcome for outcome in outcomes if outcome]
+
+
+def _judge(ratio, cells):
+    figure, target = ratio.figure, ratio.target
+    ours = next((cell for cell in cells if cell.tool == ratio.tool), None)
+    rivals = [cell for cell in cells if _is_rival(ratio, cell)]
+    if ours is None or not (rivals or ratio.against == PAYLOAD):
+        return None
+    # With a peer's figure missing, nobody knows which peer is the best.
+    if broken := next((cell for cell in (ours, *rivals) if figure in cell.failures), None):
+        return target.failed(f"{TOOLS[broken.tool].label}: {broken.failures[figure]}")
+    if ratio.against == PAYLOAD:
+        return target.measured(ours.figures[figure] / ours.payload_bytes)
+    best = max(rivals, key=lambda cell: cell.figures[figure])
+    detail = "" if ratio.against in TOOLS else f"{TOOLS[best.tool].label}, of {len(rivals)} measured"
+    return target.measured(ours.figures[figure] / best.figures[figure], detail)
+
+
+def _is_rival(ratio, cell):
+    if ratio.figure not in cell.figures | cell.failures:
+        return False
+    if ratio.against not in (BEST, BEST_COMPRESSING):
+        return cell.tool == ratio.against
+    is_peer = TOOLS[cell.tool] in PEERS
+    if ratio.against == BEST or "size" in cell.failures:
+        return is_peer
+    return is_peer and cell.figures["size"] < _COMPRESSED * cell.payload_bytes

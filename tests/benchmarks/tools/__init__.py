@@ -1,0 +1,45 @@
+"""The tools that are compared. Only a tool's own process imports its adapter."""
+
+import importlib
+from dataclasses import dataclass
+
+from tests.benchmarks.workloads import WORKLOADS
+
+_NUMPY, _ARROW = "numpy==2.4.6", "pyarrow==27.0.0"
+# LitData asks for torchvision too, which only images need and which would bring another build of torch.
+_LITDATA = (
+    f"torch==2.13.0 {_NUMPY}",
+    "boto3==1.45.8 lightning-utilities==0.15.3 obstore==0.12.1 requests==2.34.2 tifffile==2026.3.3 tqdm==4.70.2",
+    "--no-deps litdata==0.2.76",
+)
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    label: str
+    adapter: str  # module.Class, in this package
+    distribution: str | None  # whose version is reported
+    installs: tuple[str, ...] = ()  # a `pip install` each; a tool with none runs beside snapshot
+    workloads: tuple[str, ...] = tuple(WORKLOADS)
+
+    def adapter_for(self, workload):
+        module, name = self.adapter.split(".")
+        return getattr(importlib.import_module(f"{__name__}.{module}"), name)(workload)
+
+
+OURS = (
+    Tool("snapshot", "snapshot", "ours.Snapshot", "snapshot-data"),
+    Tool("snapshot-raw", "snapshot, uncompressed", "ours.Uncompressed", "snapshot-data"),
+)
+PEERS = (
+    Tool("parquet", "Parquet", "parquet.Parquet", "pyarrow"),
+    Tool("lance", "Lance", "lance.Lance", "pylance", (f"pylance==15.0.0 {_ARROW} {_NUMPY}",)),
+    Tool("datasets", "Hugging Face", "huggingface.HuggingFace", "datasets", (f"datasets==5.2.0 {_ARROW} {_NUMPY}",)),
+    Tool("litdata", "LitData", "litdata.LitData", "litdata", _LITDATA),
+    Tool("grain", "Grain", "grain.Grain", "grain", (f"grain==0.2.19 array-record==0.10.0 {_NUMPY}",)),
+    Tool("tfdata", "tf.data", "tfdata.TfData", "tensorflow-cpu", (f"tensorflow-cpu==2.22.0 {_NUMPY}",)),
+)
+PLAIN = Tool("plain", "plain write and fsync", "plain.PlainWrite", None, workloads=("blobs",))
+
+TOOLS = {tool.name: tool for tool in (*OURS, *PEERS, PLAIN)}

@@ -1,0 +1,24 @@
+import datasets
+import pyarrow as pa
+from datasets.arrow_writer import ArrowWriter
+
+from tests.benchmarks.tools.arrow_glue import ArrowAdapter
+
+
+class HuggingFace(ArrowAdapter):
+    """Arrow in and out, which skips the per-row encoding and formatting of its usual calls."""
+
+    def write(self, path):
+        with ArrowWriter(path=f"{path}/rows.arrow", schema=self.schema) as writer:
+            for batch in self.record_batches():
+                writer.write_table(pa.Table.from_batches([batch]))
+            writer.finalize()
+
+    def rows(self, path):
+        return self.rows_of(self._open(path).iter(self.rows_in_a_read))
+
+    def shuffled(self, path):
+        return map(self.columns_of, self._open(path).shuffle(seed=0, keep_in_memory=True).iter(self.batch_size))
+
+    def _open(self, path):
+        return datasets.Dataset.from_file(f"{path}/rows.arrow").with_format("arrow")

@@ -1,0 +1,24 @@
+import tempfile
+
+from litdata import StreamingDataset
+from litdata.streaming import Cache
+
+from tests.benchmarks.tools.base import Adapter, batch_of, groups_of, with_pickled_payload, with_unpickled_payload
+
+
+class LitData(Adapter):
+    def write(self, path):
+        """`Cache` is what `optimize` writes with, less the seconds that its processes take to start."""
+        cache, rows = Cache(path, chunk_bytes="64MB"), self.workload.rows()
+        for number, row in enumerate(map(with_pickled_payload, rows) if self.nested else rows):
+            cache[number] = row
+        cache.done()
+        cache.merge()
+
+    def rows(self, path, shuffle=False):
+        downloads = tempfile.mkdtemp() if "://" in path else None  # an empty one makes every epoch a first
+        rows = StreamingDataset(path, cache_dir=downloads, shuffle=shuffle)
+        return map(with_unpickled_payload, rows) if self.nested else rows
+
+    def shuffled(self, path):
+        return map(batch_of, groups_of(self.rows(path, shuffle=True), self.batch_size))

@@ -1,0 +1,93 @@
+"""The rows that every tool is given: dicts of an id, a label and a payload `x`, made the same in every process."""
+
+import functools
+import gc
+import pathlib
+import sysconfig
+from dataclasses import dataclass
+
+import numpy as np
+
+TEXT_LENGTH, TOKENS_IN_A_ROW, BLOB_BYTES, VOCABULARY, LABELS = 200, 1024, 100_000, 50_000, 1000
+
+
+@dataclass(frozen=True)
+class Workload:
+    """If `count` is more than there are values, they repeat, so that a long run needs no more memory."""
+
+    name: str
+    count: int
+    batch_size: int
+    values: list
+
+    def row(self, number):
+        return {"id": number, "label": number % LABELS, "x": self.values[number % len(self.values)]}
+
+    def rows(self):
+        return map(self.row, range(self.count))
+
+    def payload_bytes(self):
+        return sum(_size(self.row(number)["x"]) for number in range(self.count))
+
+
+def _size(value):
+    if isinstance(value, list):
+        return sum(len(turn["role"]) + len(turn["content"]) + 4 * len(turn["tokens"]) for turn in value)
+    return value.nbytes if isinstance(value, np.ndarray) else len(value)
+
+
+def _excerpts(random, lengths):
+    """Python's own source is real text that every machine has."""
+    sources = sorted(pathlib.Path(sysconfig.get_path("stdlib")).glob("*.py"))
+    corpus = b"".join(source.read_bytes() for source in sources).decode("ascii", "ignore")
+    starts = random.integers(len(corpus) - max(lengths), size=len(lengths)).tolist()
+    return [corpus[start : start + length] for start, length in zip(starts, lengths, strict=True)]
+
+
+def _token_ids(random, count):
+    """Ids that follow Zipf's law, as a tokenizer's do. Drawing from an urn is much quicker than a search."""
+    ranks = np.arange(VOCABULARY, dtype=np.int32)
+    urn = np.repeat(ranks, np.rint(4 * VOCABULARY / (ranks + 1)).astype(int))
+    return urn[random.integers(len(urn), size=count, dtype=np.int32)]
+
+
+def _text(random, count):
+    return _excerpts(random, [TEXT_LENGTH] * count)
+
+
+def _tokens(random, count):
+    return list(_token_ids(random, count * TOKENS_IN_A_ROW).reshape(count, TOKENS_IN_A_ROW))
+
+
+def _blobs(random, count):
+    return [random.bytes(BLOB_BYTES) for _ in range(count)]
+
+
+def _chats(random, count):
+    turns = random.integers(2, 7, size=count).tolist()
+    lengths = random.integers(8, 120, size=sum(turns))
+    contents = iter(_excerpts(random, (4 * lengths).tolist()))
+    tokens = iter(np.split(_token_ids(random, lengths.sum()), lengths.cumsum()))
+    roles = ("user", "assistant")
+    return [
+        [{"role": roles[turn % 2], "content": next(contents), "tokens": next(tokens).tolist()} for turn in range(total)]
+        for total in turns
+    ]
+
+
+# How to make the values, rows at full scale, and rows in a batch.
+WORKLOADS = {
+    "text": (_text, 200_000, 256),
+    "tokens": (_tokens, 50_000, 64),
+    "blobs": (_blobs, 2_000, 32),
+    "nested": (_chats, 15_000, 64),
+}
+
+
+@functools.cache
+def make_workload(name, scale):
+    make_values, full_count, batch_size = WORKLOADS[name]
+    count = max(round(full_count * scale), 2 * batch_size)
+    workload = Workload(name, count, batch_size, make_values(np.random.default_rng(0), count))
+    gc.freeze()  # or a tool would pay for the collector's walks over the input
+    return workload
