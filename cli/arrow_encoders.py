@@ -120,7 +120,7 @@ class ParquetEncoder(_BatchEncoder):
     def _write(self, batch: pa.RecordBatch) -> None:
         if not batch.num_columns:
             raise no_columns(self._dataset, "Parquet")
-        columns = batch.columns
+        columns = list(map(_with_nulls_as_indices, batch.columns))
         for index in self._as_json:
             texts = [None if value is None else json_text(value) for value in columns[index].to_pylist()]
             columns[index] = pa.array(texts, pa.string())
@@ -130,8 +130,11 @@ class ParquetEncoder(_BatchEncoder):
             self._write_group()
 
     def _write_group(self) -> None:
-        if self._group:
-            self._writer.write_table(pa.Table.from_batches(self._group))
+        try:
+            if self._group:
+                self._writer.write_table(pa.Table.from_batches(self._group))
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+            raise SchemaError(f"These rows cannot be written as Parquet: {error}. Use Arrow.") from error
         self._group, self._group_bytes = [], 0
 
     def _close(self) -> None:
@@ -168,6 +171,13 @@ def _meaning(field: pa.Field) -> list[Any]:
 
 def _has_same_dictionary(a: pa.Array, b: pa.Array) -> bool:
     return isinstance(a, pa.DictionaryArray) and bool(a.dictionary.equals(b.dictionary))
+
+
+def _with_nulls_as_indices(column: pa.Array) -> pa.Array:
+    """Parquet takes no null among a dictionary's values."""
+    if isinstance(column, pa.DictionaryArray) and column.dictionary.null_count:
+        return column.dictionary_decode().dictionary_encode().cast(column.type)
+    return column
 
 
 def _fits_parquet(field: pa.Field) -> bool:

@@ -7,7 +7,7 @@ from snapshot import Dataset
 from .arrow_encoders import ArrowEncoder, ParquetEncoder
 from .encoder import Encoder
 from .output import Output
-from .pump import pump
+from .pump import Pump
 from .selection import Selection, batches_of
 from .text_encoders import CsvEncoder, JsonLinesEncoder
 
@@ -39,7 +39,7 @@ def export(open_dataset: Callable[..., Dataset], selection: Selection, output: O
         else:
             with selection.rows(dataset, "arrow" if output.is_binary else "python") as rows:
                 if selection.shared is None:
-                    pump(rows, send)
+                    Pump(send, output.check_is_read).run(rows)
                 else:
                     for row in rows:  # asking for the next says that this one is done
                         send([row])

@@ -11,7 +11,7 @@ from .options import at_most_one, flag, storage_option, timeout_option
 from .output import FORMATS, Output
 
 _COUNT = click.IntRange(min=0)
-_OF_THE_SNAPSHOT = ("wait", "timeout", "columns", "version", "partial", "cache", "cache_bytes", "storage_options")
+_OF_THE_SNAPSHOT = ("wait", "timeout", "columns", "version", "partial", "cache", "cache_bytes")
 
 
 def _names(_: click.Context, __: click.Parameter, text: str | None) -> list[str] | None:
@@ -56,18 +56,20 @@ def load(path: str, format_: str | None, output: str | None, raw_csv: bool, **op
     target = Output(output, format_)
     if raw_csv and target.format != "csv":
         raise click.UsageError("--raw-csv goes with --format csv.")
-    if options["shared"] is not None and (target.is_atomic or target.format == "parquet"):
+    if options["shared"] is not None and (target.is_atomic or target.is_binary):
         raise click.UsageError(
-            "With --shared a row is done once it is written, so it cannot go to Parquet or to a file that appears "
-            "only at the end. Write to standard output, as in: >> rows.jsonl"
+            "With --shared, each row is written by itself and is then done. That takes JSON Lines or CSV, and not a "
+            "file that appears only at the end (-o). Write to standard output, as in: >> rows.jsonl"
         )
 
     from .export import export  # Arrow is slow to import
     from .selection import Selection
 
-    open_dataset = functools.partial(snapshot.load, path, **{name: options.pop(name) for name in _OF_THE_SNAPSHOT})
-    shuffle = "live" if options.pop("shuffle_live") else options["shuffle"]
-    export(open_dataset, Selection(**options | {"shuffle": shuffle}), target, raw_csv)
+    opening = {name: options.pop(name) for name in _OF_THE_SNAPSHOT}
+    open_dataset = functools.partial(snapshot.load, path, storage_options=options["storage_options"], **opening)
+    if options.pop("shuffle_live"):
+        options["shuffle"] = "live"
+    export(open_dataset, Selection(**options), target, raw_csv)
 
 
 def _check_combination(options: dict[str, Any]) -> None:

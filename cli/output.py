@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import select
 import signal
 import stat
 import sys
@@ -38,6 +39,12 @@ class Output:
             )
         self.format = format_ or _FORMAT_OF_SUFFIX.get(self.suffix, "jsonl")
         self.is_binary = self.format in ("arrow", "parquet")
+        self._watcher = select.poll()
+
+    def check_is_read(self) -> None:
+        """Raises if it is a pipe whose reader has gone."""
+        if any(events & select.POLLERR for _, events in self._watcher.poll(0)):
+            raise BrokenPipeError
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[Callable[[bytes], None]]:
@@ -45,6 +52,7 @@ class Output:
         with self._descriptor() as descriptor:
             if (self.is_binary or self._compression) and os.isatty(descriptor):
                 raise InvalidArgumentError("This output is binary, and a terminal cannot show it. Use -o or a pipe.")
+            self._watcher.register(descriptor, select.POLLERR)
 
             def write(data: bytes) -> None:
                 rest = memoryview(data)

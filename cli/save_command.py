@@ -90,9 +90,9 @@ def save(
         raise click.UsageError(f"The input option {min(twice)!r} is given twice.")
 
     data = _data(sources, flags | input_options, options["storage_options"])
-    options = given(
-        map=map_ and user_code.load_map(map_), schema=schema and user_code.find(schema), mode=mode, **options
-    )
+    options["map"] = None if map_ is None else user_code.load_map(map_)
+    options["schema"] = None if schema is None else user_code.find(schema)
+    options = given(mode=mode, **options)
     if detach:
         path = snapshot.distributed_save(data, dest, **options).status().path
         say(f"saving {path} in the background. Follow it with: snapshot status --watch {shlex.quote(path)}")

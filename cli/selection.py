@@ -28,14 +28,17 @@ class Selection:
     shared: str | None
     state_path: str | None
     linger: bool
+    storage_options: dict[str, Any] | None
 
     @property
     def is_a_range(self) -> bool:
         """Whether the rows are consecutive ones, in stored order."""
-        return not self.shuffle and (self.rank, self.world_size, self.remainder, self.shared) == (None,) * 4
+        is_alone = (self.rank, self.world_size) in ((None, None), (0, 1))
+        return is_alone and not self.shuffle and self.shared is None
 
     def range_of(self, dataset: Dataset) -> Dataset:
         """It waits for those rows."""
+        self._from_a_loader(dataset, "arrow").close()  # what a loader refuses is refused in every format
         return dataset[self.skip : None if self.limit is None else self.skip + self.limit]
 
     @contextlib.contextmanager
@@ -45,23 +48,31 @@ class Selection:
             if self.shared is None:
                 rows: Any = stack.enter_context(contextlib.closing(self._from_a_loader(dataset, format_)))
             else:
-                order = {"shuffle": self.shuffle, "seed": self.seed, "epoch": self.epoch}
-                as_arrow = {"format": format_} if format_ == "arrow" else {}
-                group = dataset.shared(self.shared, linger=self.linger, state_path=self.state_path, **order, **as_arrow)
-                rows = stack.enter_context(group)
+                rows = stack.enter_context(self._from_a_group(dataset, self.shared))
             yield itertools.islice(rows, self.limit)
+
+    def _from_a_group(self, dataset: Dataset, name: str) -> Any:
+        return dataset.shared(
+            name,
+            shuffle=self.shuffle,
+            seed=self.seed,
+            epoch=self.epoch,
+            linger=self.linger,
+            state_path=self.state_path,
+            storage_options=self.storage_options if "://" in (self.state_path or "") else None,
+        )
 
     def _from_a_loader(self, dataset: Dataset, format_: str) -> Any:
         # Commands do not wait for each other at every step, so it does no harm that one has a row more.
         warnings.filterwarnings("ignore", ".* some ranks get one batch more")
-        # A launcher's settings count only when asked for: under `srun`, one task may well export everything.
-        ranks = given(rank=self.rank, world_size=self.world_size) or {"rank": 0, "world_size": 1}
         loader = dataset.loader(
             shuffle=self.shuffle,
             seed=self.seed,
             remainder=self.remainder or "keep",
             format=format_,
-            **given(shuffle_bytes=self.shuffle_bytes, **ranks),
+            rank=self.rank,
+            world_size=self.world_size,
+            **given(shuffle_bytes=self.shuffle_bytes),
         )
         loader.set_epoch(self.epoch)
         loader.skip(self.skip)

@@ -75,6 +75,6 @@ class CsvEncoder(Encoder):
             return json_text(value)
         if kind in _WRITTEN_AS_THEY_ARE:
             return value
-        if kind is dict or kind is list or kind is tuple or getattr(value, "ndim", 0):
+        if kind is dict or kind is list or kind is tuple or getattr(value, "shape", ()) != ():
             return self._json.encode([value])[:-1].decode()
         return self._cell(as_builtins(value))

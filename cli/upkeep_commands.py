@@ -41,8 +41,8 @@ def _once_it_appears(path: str, options: dict[str, Any]) -> "snapshot.Status":
         try:
             return snapshot.status(path, **options)
         except snapshot.NotFoundError as error:
-            if not said:
-                say(f"waiting for a snapshot to appear. {error}")
+            if not said:  # the error names the path without its credentials
+                say(f"{str(error).partition('. ')[0]} yet; waiting for one")
             said = True
         _pause(path)
 

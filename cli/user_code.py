@@ -8,6 +8,7 @@ import inspect
 import os
 import pickle
 import sys
+import threading
 import traceback
 import types
 from collections.abc import Iterator
@@ -146,7 +147,12 @@ class _FoundAgain(functools.partial[Any]):
     reference: str
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return find, (self.reference,)
+        return _find_again, (self.reference,)
+
+
+def _find_again(reference: str) -> Any:
+    """Still portable, since a detached save sends it on to workers of its own."""
+    return _portable(find(reference), reference)
 
 
 def _is_built_first(function: Any) -> bool:
@@ -154,9 +160,10 @@ def _is_built_first(function: Any) -> bool:
 
 
 @functools.cache
-def _instance_of(kind: Any) -> Any:
+def _instance_of(kind: Any, thread: int) -> Any:
+    """Workers that are threads each have their own."""
     return kind()
 
 
 def _call_instance(kind: Any, item: Any) -> Any:
-    return _instance_of(kind)(item)
+    return _instance_of(kind, threading.get_ident())(item)

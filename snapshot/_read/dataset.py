@@ -20,6 +20,7 @@ from snapshot._read.blocks import BlockReader
 from snapshot._read.cache import open_cache
 from snapshot._read.layout import Selection
 from snapshot._read.loader import Loader
+from snapshot._read.notebook import dataset_html
 from snapshot._read.picking import gather
 from snapshot._read.scan import scan, with_columns
 from snapshot._read.shared import SharedReader
@@ -179,6 +180,9 @@ class Dataset:
         rows = len(self._selection) if self._selection is not None else self._view.rows
         state = "" if self._view.complete or self._selection is not None else " so far"
         return f"<Dataset {self._view.store.url} version {self.version}: {rows:,} rows{state}>"
+
+    def _repr_html_(self) -> str:
+        return dataset_html(self)
 
     @property
     def _row_type(self) -> RowType:

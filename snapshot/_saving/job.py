@@ -1,11 +1,10 @@
 """`Job`: a handle on a save that runs elsewhere."""
 
-import html
-
 from snapshot._arguments import timeout_seconds
 from snapshot._protocol.catalog import outcome
 from snapshot._protocol.manifest import Manifest
 from snapshot._protocol.records import Save
+from snapshot._read.notebook import escaped, size_text
 from snapshot._read.waiting import wait_while_open
 from snapshot._saving.progress import progress_bar
 from snapshot._storage.store import Store
@@ -44,10 +43,13 @@ class Job:
 
     def _repr_html_(self) -> str:
         status = self.status()
-        value = "" if status.done_fraction is None else f' value="{status.done_fraction:.3f}"'
-        bar = f"<progress{value}></progress> " if value or status.state == "writing" else ""
-        error = f"<pre>{html.escape(status.error)}</pre>" if status.error else ""
-        return (
-            f"<div><b>Job</b> <code>{html.escape(self._store.url)}</code><br>{bar}{status.state}: {status.rows:,} rows, "
-            f"{status.bytes / 1e6:,.1f} MB in {status.chunks:,} chunks from {len(status.streams)} streams{error}</div>"
-        )
+        fraction = 1.0 if status.state == "finished" else status.done_fraction
+        bar = "<progress></progress> " * (status.state == "writing")  # without a value, it shows only that work goes on
+        if fraction is not None:
+            bar = f'<progress value="{fraction:.3f}"></progress> {int(fraction * 100)}% '
+        writing = sum(stream.state == "writing" for stream in status.streams)
+        facts = [f"{status.rows:,} rows", size_text(status.bytes)]
+        facts += [f"{count:,} {what}" for count, what in ((writing, "at work"), (status.skipped, "skipped")) if count]
+        error = f"<pre>{escaped(status.error, 10_000)}</pre>" if status.error else ""
+        title = f"<b>Job</b> <code>{escaped(status.path, 1000)}</code>"
+        return f"<div>{title}<br>{bar}{status.state}: {', '.join(facts)}{error}</div>"

@@ -39,7 +39,8 @@ def progress_bar(store: Store, snapshot: str, wanted: bool | None) -> Iterator[N
             f"{tqdm.format_sizeof((head.rows - first.rows) / elapsed)} rows/s",
             f"{tqdm.format_interval(elapsed)} elapsed",
         ]
-        if fraction and fraction > first_fraction:
+        # Until then, most of the time has gone on starting, and an estimate would be far too long.
+        if fraction and fraction - first_fraction > (0.1 if elapsed < 10 else 0):
             words.append(f"{tqdm.format_interval(elapsed * (1 - fraction) / (fraction - first_fraction))} left")
         bar.n = fraction or 0
         bar.set_description_str(", ".join(words))

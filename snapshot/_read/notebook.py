@@ -1,0 +1,135 @@
+"""A dataset as HTML, for notebooks. Whatever comes from the data is escaped, and cut to a size that a page can hold."""
+
+import base64
+import html
+import io
+import itertools
+import warnings
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from snapshot._format import kinds
+from snapshot._format.capture import is_instance
+from snapshot._format.decode import decode_column
+from snapshot._format.rowtype import describe
+from snapshot.errors import SnapshotError
+
+if TYPE_CHECKING:
+    from snapshot._read.dataset import Dataset
+
+_ROWS, _COLUMNS = 5, 30
+_CHARACTERS, _ITEMS, _DEPTH, _BYTES = 200, 6, 3, 16  # of one value
+_THUMBNAIL, _MOST_PIXELS = (96, 96), 50_000_000
+_IMAGE_FORMATS = ("PNG", "JPEG", "GIF", "WEBP", "BMP", "TIFF")  # not EPS, which Pillow hands to another program
+_CELL = 'style="text-align:left;vertical-align:top;max-width:32em;overflow-wrap:break-word;padding:.3em .6em"'
+
+
+def dataset_html(dataset: "Dataset") -> str:
+    """It shows what is published now, and never waits for more."""
+    view = dataset._view
+    try:
+        schema = dataset.schema
+        rows = view.rows if dataset._selection is None else len(dataset._selection)
+        first = dataset.head(min(rows, _ROWS)).to_arrow()
+        table = _table(first if rows else schema.empty_table(), rows)
+    except SnapshotError as error:
+        return f"<div><code>{escaped(repr(dataset), 1000)}</code><pre>{escaped(str(error), 1000)}</pre></div>"
+    facts = [f"version {dataset.version}", _counted(rows, "row"), _counted(len(schema), "column")]
+    if dataset._selection is None:
+        facts[1] += {"finished": "", "failed": " before its save failed"}.get(view.head.state, " so far")
+        facts.append(f"{size_text(view.head.size)} stored")
+    return f"<div><b>Dataset</b> <code>{escaped(view.store.url, 1000)}</code><br>{', '.join(facts)}{table}</div>"
+
+
+def escaped(text: str, longest: int = _CHARACTERS) -> str:
+    text = text if len(text) <= longest else text[:longest] + "…"
+    # Notebooks typeset what lies between two dollar signs, unless a tag parts them.
+    return html.escape(text.encode(errors="backslashreplace").decode()).replace("$", "<span>$</span>")
+
+
+def size_text(count: float) -> str:
+    power = min((len(str(int(count))) - 1) // 3, 4)
+    return f"{count / 1000**power:,.{1 if power else 0}f} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _faint(markup: str) -> str:
+    return f'<span style="opacity:.6;font-weight:normal">{markup}</span>'
+
+
+def _table(first: pa.Table, rows: int) -> str:
+    fields = list(itertools.islice(first.schema, _COLUMNS))
+    header = ["", *(f"{escaped(field.name)}<br>{_faint(escaped(describe(field)))}" for field in fields)]
+    columns = [_cells(first.column(index), field) for index, field in enumerate(fields)]
+    lines = ["".join(f"<th {_CELL}>{cell}</th>" for cell in header)]
+    for number, cells in enumerate(zip(*columns, strict=True)):
+        lines.append("".join(f"<td {_CELL}>{cell}</td>" for cell in (_faint(str(number)), *cells)))
+    hidden = {"more row": rows - first.num_rows, "more column": first.num_columns - len(fields)}
+    rest = " and ".join(_counted(count, noun) for noun, count in hidden.items() if count)
+    body = "".join(f"<tr>{line}</tr>" for line in lines[1:])
+    table = f'<table class="tex2jax_ignore"><thead><tr>{lines[0]}</tr></thead><tbody>{body}</tbody></table>'
+    return f'<div style="overflow-x:auto">{table}</div>{rest and _faint(rest)}'
+
+
+def _cells(column: pa.ChunkedArray, field: pa.Field) -> list[str]:
+    if kinds.kind_of(field) == kinds.IMAGE:  # as bytes, they can be shown without Pillow too
+        field = field.remove_metadata()
+    return [_shown(value, 0) for chunk in column.chunks for value in decode_column(chunk, field)]
+
+
+def _shown(value: Any, depth: int) -> str:
+    if value is None:
+        return _faint("None")
+    if isinstance(value, str):
+        return escaped(repr(value[:_CHARACTERS]), _CHARACTERS // 4) if depth else escaped(value)
+    if isinstance(value, bytes):
+        start = escaped(repr(value[:_BYTES])) + "…" * (len(value) > _BYTES)
+        return _thumbnail(value) or f"{start} {_faint(size_text(len(value)))}"
+    if is_instance(value, "PIL.Image", "Image"):
+        return _thumbnail(value) or _faint(escaped(f"{value.mode} image of size {value.size}"))
+    if isinstance(value, np.ndarray):
+        start = ", ".join(map(str, value.flat[:_ITEMS])) + ", …" * (value.size > _ITEMS)
+        return f"[{escaped(start)}] {_faint(str(value.shape))}"
+    if isinstance(value, dict | list | tuple):
+        return _container(value, depth)
+    return escaped(str(value))
+
+
+def _container(value: dict[str, Any] | list[Any] | tuple[Any, ...], depth: int) -> str:
+    room = _ITEMS // (depth + 1) if depth < _DEPTH else 0
+    if isinstance(value, dict):
+        pairs = itertools.islice(value.items(), room)
+        items = [f"{_shown(key, depth + 1)}: {_shown(item, depth + 1)}" for key, item in pairs]
+    else:
+        items = [_shown(item, depth + 1) for item in value[:room]]
+    if len(value) > room:
+        items.append(_faint(f"… {len(value) - room:,} more"))
+    opening, closing = "{}" if isinstance(value, dict) else "[]" if isinstance(value, list) else "()"
+    return opening + ", ".join(items) + closing
+
+
+def _thumbnail(source: Any) -> str | None:
+    """None unless it is an image, or the bytes of one, and Pillow is there. The page gets only pixels drawn here."""
+    try:
+        from PIL import Image, ImageOps
+
+        with warnings.catch_warnings(action="ignore"):
+            image = Image.open(io.BytesIO(source), formats=_IMAGE_FORMATS) if isinstance(source, bytes) else source
+            width, height = image.size
+            if width * height > _MOST_PIXELS:
+                return None
+            if image.mode.startswith(("I", "F")):  # deeper than a screen, so spread its range over the greys
+                pixels = np.nan_to_num(np.asarray(image, float))
+                image = Image.fromarray(((pixels - pixels.min()) * 255 / (np.ptp(pixels) or 1)).astype(np.uint8))
+            image.thumbnail(_THUMBNAIL)
+            file = io.BytesIO()
+            ImageOps.exif_transpose(image).convert("RGBA").save(file, "PNG")
+    except Exception:  # bytes can be anything, and Pillow has many ways to say so
+        return None
+    data, label = base64.b64encode(file.getvalue()).decode(), f"{width} x {height} image"
+    return f'<img src="data:image/png;base64,{data}" alt="{label}" title="{label}" style="display:inline">'
