@@ -7,7 +7,7 @@ from tests.benchmarks.tables import number
 from tests.benchmarks.tools import OURS, PLAIN, TOOLS
 
 _RATES = [figure for figure in FIGURES if figure != "size"]
-_MARGIN, _LABELS, _PANEL, _LONGEST_BAR, _LINE, _BAR = 16, 156, 170, 112, 18, 12
+_MARGIN, _LABELS, _PANEL, _LONGEST_BAR, _LINE, _BAR = 16, 164, 170, 112, 18, 12
 # The chart brings its own background, so it reads the same on a light page and on a dark one.
 _PAPER, _EDGE, _INK, _OUR_BARS, _PEER_BARS = "#ffffff", "#d0d7de", "#1f2328", "#0969da", "#afb8c1"
 

@@ -16,7 +16,7 @@ ROOT = pathlib.Path(__file__).parents[2]
 TIMEOUT = 240
 
 # No tool may report home, look for a newer version or look for a cloud.
-OFFLINE = {
+_OFFLINE = {
     "AWS_EC2_METADATA_DISABLED": "true",
     "DO_NOT_TRACK": "1",
     "HF_DATASETS_OFFLINE": "1",
@@ -25,6 +25,8 @@ OFFLINE = {
     "LITDATA_DISABLE_VERSION_CHECK": "1",
     "NO_GCE_CHECK": "true",
 }
+# An installed package starts from bytecode, so a checkout must too.
+_KEEP_BYTECODE = {"PYTHONDONTWRITEBYTECODE": ""}
 
 
 class ProcessFailedError(Exception):
@@ -39,7 +41,7 @@ def in_fresh_process(function, *arguments, python=sys.executable, env=None):
         child = subprocess.Popen(
             [python, "-m", __spec__.name, call],
             cwd=ROOT,
-            env=os.environ | OFFLINE | {"TMPDIR": folder} | (env or {}),
+            env=os.environ | _OFFLINE | _KEEP_BYTECODE | {"TMPDIR": folder} | (env or {}),
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
@@ -81,8 +83,9 @@ def _serve(module, name, arguments, result):
     try:
         value = getattr(importlib.import_module(module), name)(*arguments)
         pathlib.Path(result).write_text(json.dumps(value))
-    except Exception:
+    except Exception as error:
         traceback.print_exc()
+        print(f"{type(error).__name__}: {error}".splitlines()[0], file=sys.stderr)  # the last line goes in the table
         return 1
     return 0
 

@@ -3,12 +3,14 @@
 import contextlib
 import functools
 import operator
+import os
 import pathlib
 import sys
 import tempfile
 import time
 import traceback
 from dataclasses import dataclass
+from unittest import mock
 
 _RELATIONS = {"at least": operator.ge, "at most": operator.le, "under": operator.lt}
 
@@ -81,6 +83,14 @@ def progress(what):
         yield
     finally:
         print(f"{time.perf_counter() - began:6.1f} s  {what}", file=sys.stderr)
+
+
+@contextlib.contextmanager
+def syncing_only_at_the_end():
+    """For building up a state that is not timed, where thousands of syncs would take minutes."""
+    with mock.patch("os.fsync", lambda descriptor: None):
+        yield
+    os.sync()
 
 
 def report_failure(error):

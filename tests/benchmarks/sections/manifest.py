@@ -15,7 +15,7 @@ from snapshot._protocol.records import Output
 from snapshot._storage.store import open_store
 from tests.benchmarks.checked_reads import check_batch, require
 from tests.benchmarks.processes import in_fresh_process, peak_megabytes
-from tests.benchmarks.run import Target, measures
+from tests.benchmarks.run import Target, measures, syncing_only_at_the_end
 from tests.benchmarks.workloads import make_workload
 
 CHUNKS, CHUNKS_IN_A_RECORD = 1_000_000, 200
@@ -36,6 +36,7 @@ def million_chunks(run, folder):
     yield reads, "listings included"
 
 
+@syncing_only_at_the_end()
 def fabricate(path, chunks, scale):
     """Returns the number of records."""
     snapshot.save(make_workload("tokens", scale).rows(), path, finish=False, progress=False)

@@ -46,13 +46,20 @@ def _repeating(name, count):
     return dataclasses.replace(make_workload(name, _POOL_SCALE), count=count)
 
 
+def _warm_up(path, name):
+    """Imports would weigh on the short run only, and so flatter the ratio."""
+    snapshot.save(_repeating(name, 1).rows(), f"{path}-warm-up", mode="overwrite", progress=False)
+    list(snapshot.load(f"{path}-warm-up"))
+
+
 def save_rows(path, name, count):
+    _warm_up(path, name)
     return seconds_for(snapshot.save, _repeating(name, count).rows(), path, progress=False), peak_megabytes()
 
 
 def read_rows(path, name, count):
-    load = snapshot.load  # imported before the clock starts
-    return read_in_order(_repeating(name, count), lambda: load(path)).seconds, peak_megabytes()
+    _warm_up(path, name)
+    return read_in_order(_repeating(name, count), lambda: snapshot.load(path)).seconds, peak_megabytes()
 
 
 def save_with_workers(path, name, count):

@@ -39,7 +39,7 @@ def _best_rate(run, folder, tool, workload, endpoint, far_endpoint):
     in_fresh_process(write, tool, workload, run.scale, folder, python=python)
     s3fs.S3FileSystem(**place.options).put(str(folder), place.url, recursive=True)
     os.sync()
-    env = servers.place_at(far_endpoint).env | {"AWS_ALLOW_HTTP": "true"}
+    env = servers.place_at(far_endpoint).env
     arguments = (first_epoch, tool, workload, run.scale, place.url)
     return max(in_fresh_process(*arguments, python=python, env=env) for _ in range(RUNS))
 

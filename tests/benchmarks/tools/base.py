@@ -15,6 +15,11 @@ class Adapter:
         self.workload, self.batch_size = workload, workload.batch_size
         self.nested = workload.name == "nested"
 
+    def shuffled_numbers(self):
+        """The row numbers of each batch, for tools that are asked for rows by number."""
+        order = np.random.default_rng(0).permutation(self.workload.count)
+        return np.split(order, range(self.batch_size, len(order), self.batch_size))
+
 
 def groups_of(items, size):
     items = itertools.chain(items)

@@ -3,7 +3,7 @@ import pickle
 import grain
 from array_record.python.array_record_module import ArrayRecordWriter
 
-from tests.benchmarks.tools.base import Adapter, batch_of, groups_of
+from tests.benchmarks.tools.base import Adapter, batch_of
 
 
 class Grain(Adapter):
@@ -14,14 +14,15 @@ class Grain(Adapter):
         writer.close()
 
     def rows(self, path):
-        return self._iterate(self._open(path))
+        # Its reading threads only contend for the GIL when the file is in the page cache.
+        options = grain.ReadOptions(num_threads=0, prefetch_buffer_size=0)
+        return map(pickle.loads, grain.MapDataset.source(self._open(path)).to_iter_dataset(options))
 
     def shuffled(self, path):
-        return map(batch_of, groups_of(self._iterate(self._open(path).shuffle(seed=0)), self.batch_size))
+        """A whole batch to a call, which costs less than `MapDataset.shuffle` and its call for each row."""
+        source = self._open(path)
+        for numbers in self.shuffled_numbers():
+            yield batch_of(list(map(pickle.loads, source.__getitems__(numbers.tolist()))))
 
     def _open(self, path):
-        return grain.MapDataset.source(grain.sources.ArrayRecordDataSource(f"{path}/rows.array_record"))
-
-    def _iterate(self, records):
-        # Its reading threads only contend for the GIL when the file is in the page cache.
-        return map(pickle.loads, records.to_iter_dataset(grain.ReadOptions(num_threads=0, prefetch_buffer_size=0)))
+        return grain.sources.ArrayRecordDataSource(f"{path}/rows.array_record")

@@ -1,5 +1,4 @@
 import lance
-import numpy as np
 import pyarrow as pa
 
 from tests.benchmarks.tools.arrow_glue import ArrowAdapter
@@ -14,6 +13,4 @@ class Lance(ArrowAdapter):
 
     def shuffled(self, path):
         dataset = lance.dataset(path)
-        order = np.random.default_rng(0).permutation(dataset.count_rows())
-        for start in range(0, len(order), self.batch_size):
-            yield self.columns_of(dataset.take(order[start : start + self.batch_size]))
+        return map(self.columns_of, map(dataset.take, self.shuffled_numbers()))

@@ -1,9 +1,12 @@
 import tempfile
 
 from litdata import StreamingDataset
-from litdata.streaming import Cache
+from litdata.streaming import Cache, downloader
 
 from tests.benchmarks.tools.base import Adapter, batch_of, groups_of, with_pickled_payload, with_unpickled_payload
+
+# MinIO on loopback speaks plain HTTP, and LitData has no setting that passes this on to its fast S3 client.
+downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True
 
 
 class LitData(Adapter):
