@@ -48,6 +48,11 @@ class InputFile:
         return found
 
     @property
+    def identity(self) -> str:
+        """Unlike `path`, it tells apart files of one name in two stores or archives. It may hold a secret."""
+        return f"{self.root.remote.url} {self.path}" if self.root.remote else self.path
+
+    @property
     def is_local(self) -> bool:
         return self.root.remote is None
 

@@ -1,5 +1,4 @@
 import gzip
-import io
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +8,7 @@ import pytest
 import snapshot
 from snapshot._sources.formats import columnar
 from tests.sources.reading import items, items_in_steps, plan, ranges, read, saved, shared, write
+from tests.sources.samples import encoded, npy
 
 TABLE = pa.table({"id": pa.array(range(100), pa.int16()), "text": [f"row {i}" for i in range(100)]})
 
@@ -17,16 +17,6 @@ def assert_same(found, expected):
     assert found.schema.equals(expected.schema)
     for a, b in zip(found.columns, expected.columns, strict=True):
         assert a.equals(b) or repr(a.to_pylist()) == repr(b.to_pylist())  # NaN equals nothing
-
-
-def encoded(form, table=TABLE):
-    out = io.BytesIO()
-    if form == "parquet":
-        pq.write_table(table, out, row_group_size=30)
-    else:
-        with (pa.ipc.new_file if form == "arrow" else pa.ipc.new_stream)(out, table.schema) as writer:
-            writer.write_table(table, 30)
-    return out.getvalue()
 
 
 @pytest.mark.parametrize("path", shared("parquet/*.parquet"))
@@ -42,13 +32,13 @@ def test_arrow_integration_files(tmp_path, path):
 @pytest.mark.parametrize("form", ["parquet", "arrow", "arrows"])
 class TestEveryForm:
     def test_any_cut_gives_the_same_rows(self, tmp_path, form):
-        source = plan(write(tmp_path / "no-suffix", encoded(form)))
+        source = plan(write(tmp_path / "no-suffix", encoded(form, TABLE)))
         assert items_in_steps(source, 97) == TABLE.to_pylist()
         start = 0 if form == "arrows" else source.units // 2
         assert source.locate(start, 2) == f"row {items(source, start)[2]['id'] + 1} of {tmp_path}/no-suffix"
 
     def test_compressed_as_a_whole(self, tmp_path, form):
-        path = write(tmp_path / f"a.{form}.gz", gzip.compress(encoded(form)))
+        path = write(tmp_path / f"a.{form}.gz", gzip.compress(encoded(form, TABLE)))
         assert items_in_steps(plan(path), 200) == TABLE.to_pylist()
 
     def test_no_rows(self, tmp_path, form):
@@ -57,12 +47,12 @@ class TestEveryForm:
 
     def test_cut_off(self, tmp_path, form):
         with pytest.raises(snapshot.InputError, match=f"Cannot read .*a.{form} .*cut off"):
-            read(write(tmp_path / f"a.{form}", encoded(form)[:-50]))
+            read(write(tmp_path / f"a.{form}", encoded(form, TABLE)[:-50]))
 
 
 @pytest.mark.parametrize("form", ["parquet", "arrow"])
 def test_a_large_group_goes_to_one_worker_and_a_small_one_is_shared(tmp_path, monkeypatch, form):
-    source = plan(write(tmp_path / f"a.{form}", encoded(form)))
+    source = plan(write(tmp_path / f"a.{form}", encoded(form, TABLE)))
     assert max(len(items(source, *span)) for span in ranges(source, 200)) < 30
     monkeypatch.setattr(columnar, "_LARGEST_SHARED_GROUP", 1)
     starts = sorted({source.boundary(unit) for unit in range(source.units + 1)})
@@ -89,12 +79,6 @@ def test_parquet_files_with_different_columns_are_widened(tmp_path):
     write(tmp_path / "in" / "a.parquet", encoded("parquet", pa.table({"a": pa.array([1], pa.int8())})))
     write(tmp_path / "in" / "b.parquet", encoded("parquet", pa.table({"a": [2**40], "b": ["x"]})))
     assert list(saved(tmp_path, tmp_path / "in")) == [{"a": 1, "b": None}, {"a": 2**40, "b": "x"}]
-
-
-def npy(array, **options):
-    out = io.BytesIO()
-    np.save(out, array, **options)
-    return out.getvalue()
 
 
 CUBE = np.arange(60, dtype=np.uint16).reshape(10, 2, 3)

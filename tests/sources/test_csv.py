@@ -177,6 +177,11 @@ def test_the_unnamed_index_that_pandas_writes(tmp_path):
     assert read(write(tmp_path / "a.csv", ",0,1\n0,5,6\n")) == [{"column_1": 0, "0": 5, "1": 6}]
 
 
+def test_a_title_and_a_footer_do_not_make_one_column_of_the_table(tmp_path):
+    with pytest.raises(snapshot.InputError, match="--skip-rows 1"):
+        read(write(tmp_path / "a.csv", "Prices\n" + CLEAN.replace(",", ";") + "Source: us\n"))
+
+
 def test_two_possible_delimiters(tmp_path):
     path = write(tmp_path / "a.csv", "a,b;c\nx,y;z\n")
     with pytest.raises(snapshot.InputError, match="--delimiter"):

@@ -61,6 +61,12 @@ def test_bad_json_files(tmp_path, content, problem):
         read(write(tmp_path / "a.json", content.encode("cp1252")))
 
 
+@pytest.mark.parametrize("row", [{"a": [{"a": 1}, {"a": 2}]}, {"a": ', {"a'}, [[1], [2]], "a, ", 1.5])
+def test_elements_that_look_alike_inside_and_out(tmp_path, monkeypatch, row):
+    monkeypatch.setattr(decoding, "PIECE_BYTES", 101)
+    assert read(write(tmp_path / "a.json", json.dumps([row] * 100))) == [row] * 100
+
+
 def test_an_element_past_the_limit_is_refused(tmp_path):
     with pytest.raises(snapshot.InputError, match="longer than the limit"):
         read(write(tmp_path / "a.json", json.dumps(["x" * 5_000_000])), max_line_bytes=1000)

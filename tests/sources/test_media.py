@@ -1,29 +1,16 @@
 import gzip
-import io
-import tarfile
 
 import pytest
 
 import snapshot
 from tests.sources.reading import items, items_in_steps, plan, read, saved, write
+from tests.sources.samples import tar
 
 SAMPLES = [
     {"__key__": f"{'long' * 30 * (i % 2)}v1.0/{i}", "jpg": bytes([i]) * 700, "seg.png": b"", "cls": b"%d" % i}
     for i in range(6)
 ]
 MEMBERS = [(f"{s['__key__']}.{suffix}", s[suffix]) for s in SAMPLES for suffix in s if suffix != "__key__"]
-
-
-def tar(members):
-    out = io.BytesIO()
-    with tarfile.open(fileobj=out, mode="w") as archive:
-        for name, content in members:
-            member = tarfile.TarInfo(name)
-            if isinstance(content, str):
-                member.type, member.linkname, content = tarfile.LNKTYPE, content, b""
-            member.size = len(content)
-            archive.addfile(member, io.BytesIO(content))
-    return out.getvalue()
 
 
 @pytest.mark.parametrize("compress", [bytes, gzip.compress])

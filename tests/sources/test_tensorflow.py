@@ -1,15 +1,14 @@
 import base64
 import json
-import struct
 import zlib
 
-import google_crc32c
 import numpy as np
 import pytest
 
 import snapshot
 from snapshot._sources.source import BadItem
 from tests.sources.reading import SHARED, items, items_in_steps, needs_shared, plan, read, saved, shared, write
+from tests.sources.samples import example, record
 
 FOLDER = SHARED / "tensorflow"
 
@@ -71,20 +70,6 @@ def test_an_incomplete_snapshot_is_refused(tmp_path, name, spoil, problem):
     spoil(tmp_path)
     with pytest.raises(snapshot.InputError, match=problem):
         read(tmp_path)
-
-
-def record(body):
-    def checksum(data):
-        crc = google_crc32c.value(data)
-        return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32)
-
-    length = struct.pack("<Q", len(body))
-    return length + checksum(length) + body + checksum(body)
-
-
-def example(number):
-    """{"n": [number]}"""
-    return b"\x0a\x0c\x0a\x0a\x0a\x01n\x12\x05\x1a\x03\x0a\x01" + bytes([number])
 
 
 EXAMPLES = b"".join(record(example(n)) for n in range(5))

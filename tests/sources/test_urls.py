@@ -97,9 +97,11 @@ def test_memory_folders_and_globs():
 
 
 def test_files_inside_a_zip(tmp_path):
-    with zipfile.ZipFile(tmp_path / "a.zip", "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("data/a.csv", CONTENT["a.csv"])
+    for name, content in [("a", CONTENT["a.csv"]), ("b", "n;id\n1;2\n")]:
+        with zipfile.ZipFile(tmp_path / f"{name}.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr("data/a.csv", content)
     assert list(saved(tmp_path, f"zip://**/*.csv::{tmp_path}/a.zip")) == ROWS
+    assert read(*(f"zip://data/a.csv::{tmp_path}/{name}.zip" for name in "ab")) == [*ROWS, {"n": 1, "id": 2}]
 
 
 def test_s3_inputs_use_the_options_of_the_save(monkeypatch):

@@ -90,7 +90,7 @@ def _refuse_title(widths: dict[str, list[int]], sample: bytes, file: InputFile, 
     """Raises if the first lines are narrower than the table below them."""
     for delimiter, found in widths.items():
         usual, count = collections.Counter(found[1:]).most_common(1)[0] if len(found) > 1 else (0, 0)
-        if count > 1 and usual > max(1, found[0]) and set(found[found.index(usual) :]) == {usual}:
+        if count > 1 and usual > max(1, found[0]) and count >= 0.75 * (len(found) - found.index(usual)):
             records = Records(sample, Dialect(delimiter, options.quote))
             line = records.line_of(int(np.argmax((records.widths == usual) & ~records.blank)))
             raise InputError(

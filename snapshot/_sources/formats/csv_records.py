@@ -49,12 +49,13 @@ class Records:
     def _is_separator(self, positions: Array) -> Array:
         """For the delimiter, line ends, and the edges of the data."""
         inside = (positions >= 0) & (positions < len(self._raw))
-        found: Array = ~inside | np.isin(self._raw[positions * inside], [ord(self.dialect.delimiter), _LF, _CR])
+        byte = self._raw[positions * inside]
+        found: Array = ~inside | (byte == ord(self.dialect.delimiter)) | (byte == _LF) | (byte == _CR)
         return found
 
     def _find_quotes(self) -> Array:
         """The quotes that open and close values, in turn. A doubled quote closes and opens again."""
-        if not self.dialect.quote:
+        if not self.dialect.quote or self.dialect.quote.encode() not in self.data:
             return np.empty(0, np.int64)
         quotes = np.flatnonzero(self._raw == ord(self.dialect.quote))
         starts_value, doubles = self._is_separator(quotes - 1), np.diff(quotes, prepend=-2) == 1
@@ -74,13 +75,14 @@ class Records:
     def widths(self) -> Array:
         """The number of values in each record."""
         delimiters = self._unquoted(np.flatnonzero(self._raw[: self.size] == ord(self.dialect.delimiter)))
-        return np.diff(delimiters.searchsorted(self.ends), prepend=0) + 1
+        widths: Array = np.diff(delimiters.searchsorted(self.ends), prepend=0) + 1
+        return widths
 
     @cached_property
     def blank(self) -> Array:
         """Which records are empty lines, or the empty rows of a spreadsheet."""
         blank: Array = self.ends - self.starts == self.widths - 1
-        spaced = np.isin(self.first_bytes, list(b" \t")) & (self.widths == 1)
+        spaced = (self.first_bytes <= ord(" ")) & (self.widths == 1)
         for index in np.flatnonzero(spaced).tolist():
             blank[index] = not self.text(index).strip()
         return blank
@@ -88,10 +90,12 @@ class Records:
     @cached_property
     def misquoted(self) -> Array:
         """Which records go on after a closing quote. Parsers drop such quotes in silence."""
+        misquoted = np.zeros(len(self.starts), bool)
         closers = self._quotes[1::2]
-        closers = closers[closers < self.size]
-        stray = closers[~self._is_separator(closers + 1) & ~np.isin(closers + 1, self._quotes[2::2])]
-        return np.isin(np.arange(len(self.starts)), self.ends.searchsorted(stray))
+        if len(closers := closers[closers < self.size]):
+            doubled = self._raw[closers + 1] == self._raw[closers]
+            misquoted[self.ends.searchsorted(closers[~self._is_separator(closers + 1) & ~doubled])] = True
+        return misquoted
 
     def text(self, index: int) -> bytes:
         return self.data[self.starts[index] : self.ends[index]]

@@ -36,7 +36,7 @@ class CsvReader(Reader):
         self._layouts: dict[str, _Layout] = {}
         for file in files:
             layout = self._survey(file, evidence)
-            self._layouts[file.path] = alike.setdefault(layout, layout)
+            self._layouts[file.identity] = alike.setdefault(layout, layout)
         if unknown := set(options.text_columns) - evidence.keys() - {"*"}:
             raise InvalidArgumentError(
                 f"text_columns (--input-option text_columns) names {min(unknown)!r}, but the columns are "
@@ -73,7 +73,7 @@ class CsvReader(Reader):
 
     def _rows(self, file: InputFile, start: int, stop: int) -> Iterator[tuple[Records, Array]]:
         """Blocks, each with the indices of its rows, good or bad, that start in the range."""
-        layout = self._layouts[file.path]
+        layout = self._layouts[file.identity]
         header = layout.header
         if mark := bisect.bisect_right(layout.marks, start, key=lambda mark: mark[0]):
             offset, line = layout.marks[mark - 1]
@@ -91,7 +91,7 @@ class CsvReader(Reader):
                 return
 
     def read(self, file: InputFile, start: int, stop: int) -> Iterator[Piece]:
-        header = self._layouts[file.path].header
+        header = self._layouts[file.identity].header
         for records, rows in self._rows(file, start, stop):
             is_bad = _is_bad(records, header)[rows]
             batch = None if is_bad.all() else self._batch(records, rows[~is_bad], file)
@@ -104,7 +104,7 @@ class CsvReader(Reader):
                     yield BadItem(_problem(records, rows[place], header, file))
 
     def _batch(self, records: Records, rows: Array, file: InputFile) -> pa.RecordBatch:
-        names, schema = _column_names(self._layouts[file.path].header), self.empty_schema(file)
+        names, schema = _column_names(self._layouts[file.identity].header), self.empty_schema(file)
         texts = dict(zip(names, records.parse(rows, len(names)), strict=True))
         try:
             columns = [
@@ -121,7 +121,7 @@ class CsvReader(Reader):
 
     def empty_schema(self, file: InputFile) -> pa.Schema:
         """A column with neither a name nor values comes from a stray delimiter, and is left out."""
-        header = self._layouts[file.path].header
+        header = self._layouts[file.identity].header
         names = zip(_column_names(header), header.names, strict=True)
         return pa.schema([(n, self._types[n]) for n, written in names if written or self._types[n] != pa.null()])
 

@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+import msgspec
+
 from snapshot._sources.decompression import DamagedStream
 from snapshot._sources.formats import decoding
 from snapshot._sources.formats.jsonl import PYTHON_JSON, TOO_DEEP, JsonLinesReader
@@ -16,6 +18,7 @@ from snapshot._sources.source import Piece
 from snapshot.errors import InputError
 
 _SPACE = re.compile(r"[ \t\r\n]*")
+_ELEMENT_START = re.compile(r',\s*(?:\{\s*"\w*|\[|")?')
 _LONGEST_TOKEN = 16  # a value or an error this near the end of the text may be the work of the cut
 
 
@@ -54,6 +57,7 @@ class _Document:
         self._chunks = codecs.iterdecode(decoding.utf8_chunks(file, options), "utf-8")
         self._text, self._at = "", 0
         self._lines_passed = 0
+        self._tried_run = False
 
     def rows(self) -> Iterator[tuple[Any, int]]:
         if self._next_character() != "[":
@@ -64,8 +68,11 @@ class _Document:
         if self._next_character() != "]":
             yield self._value()
             while self._next_character() == ",":
-                self._at += 1
-                yield self._value()
+                if run := self._run():
+                    yield from run
+                else:
+                    self._at += 1
+                    yield self._value()
         if (closer := self._next_character()) != "]":
             problem = "Expecting ',' or ']'" if closer else "the file ends inside its array, so it may be cut off"
             raise self._error(f"is not valid JSON ({problem})", self._at)
@@ -73,6 +80,25 @@ class _Document:
         if self._next_character():
             advice = f"If each line is a row, set {spelled('format', 'jsonl')}"
             raise self._error(f"has more after the end of the array. {advice}", self._at)
+
+    def _run(self) -> list[tuple[Any, int]]:
+        """At a comma, most of the window's elements at once, which is several times as fast. It is tried once a window.
+
+        It cuts where the text last looks as it does here. Only a cut between elements leaves a valid array.
+        """
+        if self._tried_run:
+            return []
+        self._tried_run = True
+        start = _ELEMENT_START.match(self._text, self._at)
+        cut = self._text.rfind(start[0]) if start else -1
+        try:
+            values = msgspec.json.decode(f"[{self._text[self._at + 1 : cut]}]") if cut > self._at else []
+        except (ValueError, msgspec.MsgspecError, RecursionError):
+            return []
+        if not values:
+            return []
+        size, self._at = (cut - self._at) // len(values), cut
+        return [(value, size) for value in values]
 
     def _next_character(self) -> str:
         while True:
@@ -124,6 +150,7 @@ class _Document:
         if added:
             self._lines_passed = self._line(self._at) - 1
             self._text, self._at = "".join([self._text[self._at :], *parts]), 0
+            self._tried_run = False
         return bool(added)
 
     def _line(self, position: int) -> int:
