@@ -93,12 +93,14 @@ def save(
     options["map"] = None if map_ is None else user_code.load_map(map_)
     options["schema"] = None if schema is None else user_code.find(schema)
     options = given(mode=mode, **options)
-    if detach:
-        path = snapshot.distributed_save(data, dest, **options).status().path
-        say(f"saving {path} in the background. Follow it with: snapshot status --watch {shlex.quote(path)}")
-        return
-    status = snapshot.save(data, dest, finish=not no_finish, **options)
-    report("added to" if no_finish else "saved", status)
+    try:
+        if detach:
+            path = snapshot.distributed_save(data, dest, **options).status().path
+            say(f"saving {path} in the background. Follow it with: snapshot status --watch {shlex.quote(path)}")
+        else:
+            report("added to" if no_finish else "saved", snapshot.save(data, dest, finish=not no_finish, **options))
+    except BrokenPipeError as error:  # it must not pass for a reader that has had enough, which is success
+        raise snapshot.StorageError("A pipe or a connection broke during the save. Go on with --resume.") from error
 
 
 def _data(sources: tuple[str, ...], input_options: dict[str, Any], storage_options: dict[str, Any] | None) -> Any:

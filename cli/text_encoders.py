@@ -1,7 +1,5 @@
 """JSON Lines and CSV."""
 
-import csv
-import io
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -9,12 +7,12 @@ from typing import Any
 from snapshot import Dataset
 
 from .encoder import KIND, Encoder, changed_midway, no_columns
-from .json_values import as_builtins, has_non_finite, json_lines, json_text
+from .json_values import as_builtins, has_non_finite, json_lines
 from .messages import say
 
 # A spreadsheet runs a cell that starts like this, unless all of it is a number.
-_FORMULA = re.compile(r"(?![+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\Z)([\t\r]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20])")
-_WRITTEN_AS_THEY_ARE = frozenset({int, float, type(None)})
+_FORMULA = re.compile(r"(?![+-](\d++\.?\d*+|\.\d+)([eE][+-]?\d+)?\Z)([\t\r]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20])")
+_NUMBERS = frozenset({int, float})
 
 
 class JsonLinesEncoder(Encoder):
@@ -30,6 +28,8 @@ class JsonLinesEncoder(Encoder):
 
 
 class CsvEncoder(Encoder):
+    """It quotes for itself: the `csv` module looks at each character in turn, which takes several times as long."""
+
     def __init__(self, dataset: Dataset, guard_formulas: bool) -> None:
         self._dataset, self._guard_formulas = dataset, guard_formulas
         self._names: list[str] | None = None
@@ -37,16 +37,16 @@ class CsvEncoder(Encoder):
         self._json = JsonLinesEncoder()
 
     def encode(self, items: list[Any]) -> bytes:
-        text = io.StringIO()
-        writer = csv.writer(text)
+        lines = []
         if self._names is None:
             schema = self._dataset.schema  # as late as can be, since it may be widening
             self._names, self._holds_bare_values = schema.names, (schema.metadata or {}).get(KIND) == b"value"
             if self._names:
-                writer.writerow(self._cells(self._names))
+                lines.append(",".join(self._cells(self._names)))
         if items:
-            writer.writerows(zip(*map(self._cells, self._columns(items, self._names)), strict=True))
-        return text.getvalue().encode(errors="backslashreplace")
+            lines += map(",".join, zip(*map(self._cells, self._columns(items, self._names)), strict=True))
+        # Readers skip a blank line, so a lone empty cell is quoted.
+        return b"".join([(line.encode(errors="backslashreplace") or b'""') + b"\r\n" for line in lines])
 
     def finish(self) -> bytes:
         return self.encode([])
@@ -64,17 +64,26 @@ class CsvEncoder(Encoder):
             raise changed_midway(f"The column {min(late)!r} appeared", "CSV")
         return [[row.get(name) for row in rows] for name in names]
 
-    def _cells(self, values: Sequence[Any]) -> Sequence[Any]:
-        return values if _WRITTEN_AS_THEY_ARE.issuperset(map(type, values)) else list(map(self._cell, values))
+    def _cells(self, values: Sequence[Any]) -> list[str]:
+        return list(map(repr if _NUMBERS.issuperset(map(type, values)) else self._cell, values))
 
-    def _cell(self, value: Any) -> Any:
+    def _cell(self, value: Any) -> str:
         kind = type(value)
         if kind is str:
-            return f"'{value}" if self._guard_formulas and _FORMULA.match(value) else value
+            return _quoted(f"'{value}" if self._guard_formulas and _FORMULA.match(value) else value)
+        if value is None:
+            return ""
+        if kind in _NUMBERS:
+            return repr(value)
         if kind is bool:
-            return json_text(value)
-        if kind in _WRITTEN_AS_THEY_ARE:
-            return value
+            return "true" if value else "false"
         if kind is dict or kind is list or kind is tuple or getattr(value, "shape", ()) != ():
-            return self._json.encode([value])[:-1].decode()
+            return _quoted(self._json.encode([value])[:-1].decode())
         return self._cell(as_builtins(value))
+
+
+def _quoted(text: str) -> str:
+    """Empty text is quoted too, which tells it from None; so is what some spreadsheets would split a cell at."""
+    if not text or "," in text or '"' in text or "\n" in text or "\r" in text or ";" in text or "\t" in text:
+        return '"' + text.replace('"', '""') + '"'
+    return text

@@ -20,10 +20,11 @@ if TYPE_CHECKING:
     from snapshot._read.dataset import Dataset
 
 _ROWS, _COLUMNS = 5, 30
-_CHARACTERS, _ITEMS, _DEPTH, _BYTES = 200, 6, 3, 16  # of one value
+_CHARACTERS, _ITEMS, _DEPTH, _BYTES = 200, 6, 3, 8  # of one value
 _THUMBNAIL, _MOST_PIXELS = (96, 96), 50_000_000
 _IMAGE_FORMATS = ("PNG", "JPEG", "GIF", "WEBP", "BMP", "TIFF")  # not EPS, which Pillow hands to another program
-_CELL = 'style="text-align:left;vertical-align:top;max-width:32em;overflow-wrap:break-word;padding:.3em .6em"'
+_TABLE = 'class="tex2jax_ignore" style="width:max-content;max-width:none;font-size:inherit"'
+_CELL = 'style="text-align:left;vertical-align:top;max-width:24em;overflow-wrap:break-word;padding:.3em .6em"'
 
 
 def dataset_html(dataset: "Dataset") -> str:
@@ -72,7 +73,7 @@ def _table(first: pa.Table, rows: int) -> str:
     hidden = {"more row": rows - first.num_rows, "more column": first.num_columns - len(fields)}
     rest = " and ".join(_counted(count, noun) for noun, count in hidden.items() if count)
     body = "".join(f"<tr>{line}</tr>" for line in lines[1:])
-    table = f'<table class="tex2jax_ignore"><thead><tr>{lines[0]}</tr></thead><tbody>{body}</tbody></table>'
+    table = f"<table {_TABLE}><thead><tr>{lines[0]}</tr></thead><tbody>{body}</tbody></table>"
     return f'<div style="overflow-x:auto">{table}</div>{rest and _faint(rest)}'
 
 

@@ -123,6 +123,15 @@ def test_csv_keeps_formulas_as_text_and_numbers_as_numbers(run):
     assert [row[0] for row in raw] == ["=text", *risky, *safe]
 
 
+def test_csv_quotes_what_could_be_misread(run):
+    texts = ["plain", "", None, "a,b", 'a"b', "a\nb", "a\rb", "a;=1", "a\t=1"]
+    snapshot.save([{"text": text, "x": float("inf")} for text in texts], "data")
+    result = run("load", "data", "--format", "csv")
+    assert csv_rows(result)[1:] == [[text or "", "inf"] for text in texts]
+    assert result.text.startswith('text,x\r\nplain,inf\r\n"",inf\r\n,inf\r\n')
+    assert result.text.endswith('"a;=1",inf\r\n"a\t=1",inf\r\n')
+
+
 @pytest.mark.parametrize(
     ("rows", "expected"),
     [

@@ -152,3 +152,11 @@ def test_storage_options_reach_the_store_and_no_message(run, s3):
     said += run("status", s3.url, "--json", *flags).text + run("load", f"{s3.url}/none", "--debug", *flags, code=3).err
     said += run("status", s3.url, "--storage-option", secret, code=2).err
     assert secret not in said
+
+
+def test_a_broken_pipe_in_a_save_is_not_success(run, monkeypatch):
+    def broken(*_, **__):
+        raise BrokenPipeError
+
+    monkeypatch.setattr(snapshot, "save", broken)
+    assert "--resume" in run("save", write_rows("a.jsonl", [1]), "out", code=1).err

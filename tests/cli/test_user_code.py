@@ -133,3 +133,12 @@ def test_the_users_traceback_is_shown_and_none_of_ours(run, text, arguments, sho
     said = run("save", *arguments.split(), code=5).err
     assert shown in said
     assert all("bad.py" in line for line in said.splitlines() if line.lstrip().startswith("File "))
+
+
+def test_a_map_runs_on_a_dask_worker_that_cannot_import_it(run):
+    from distributed import LocalCluster
+
+    Path("code/steps.py").write_text(WITH_A_SIBLING)
+    with LocalCluster(n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") as cluster:
+        run("save", "in.jsonl", "out", "--map", "code/steps.py:step", "--engine", cluster.scheduler_address)
+    assert run("load", "out").rows == [1, 3, 5]
