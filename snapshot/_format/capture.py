@@ -35,7 +35,7 @@ def capture(value: Any, depth: int = 0) -> tuple[Any, int]:
     """A private copy made of plain types, and about how many bytes it takes to store."""
     kind = type(value)
     if depth > MAX_DEPTH:
-        return Unstorable(f"values nested more than {MAX_DEPTH} deep"), 0
+        raise _TooDeep
     if kind is dict:
         copy, size = value.copy(), 0
         for key, item in value.items():
@@ -43,7 +43,7 @@ def capture(value: Any, depth: int = 0) -> tuple[Any, int]:
             if kind is str or kind is bytes:
                 size += len(item)
             elif kind not in _SMALL:
-                copy[key], item_size = capture(item, depth + 1)
+                copy[key], item_size = capture(item, depth + 1) if depth else _capture_field(item)
                 size += item_size
         return copy, size + _SMALL_BYTES * len(copy)
     if kind is np.ndarray and value.dtype.num < 13 and value.dtype.isnative:  # bool, the integers, float32 and float64
@@ -52,13 +52,26 @@ def capture(value: Any, depth: int = 0) -> tuple[Any, int]:
         held = set(map(type, value))
         if held <= _SMALL:
             return Ints(value) if kind is list and held == {int} else kind(value), _SMALL_BYTES * len(value)
-        copies, sizes = zip(*[capture(item, depth + 1) for item in value], strict=True)
+        copies, sizes = zip(
+            *[capture(item, depth + 1) if depth else _capture_field(item) for item in value], strict=True
+        )
         return kind(copies), sum(sizes)
     if kind is str or kind is bytes or kind is EncodedImage:
         return value, len(value) + _SMALL_BYTES
     if kind in _SMALL:
         return value, _SMALL_BYTES
     return _capture_unusual(value, depth)
+
+
+class _TooDeep(Exception):
+    """Unwinds at once, as a cycle has no end of branches."""
+
+
+def _capture_field(value: Any) -> tuple[Any, int]:
+    try:
+        return capture(value, 1)
+    except _TooDeep:
+        return Unstorable(f"values nested more than {MAX_DEPTH} deep"), 0
 
 
 def _capture_unusual(value: Any, depth: int) -> tuple[Any, int]:
@@ -71,7 +84,7 @@ def _capture_unusual(value: Any, depth: int) -> tuple[Any, int]:
         return Unstorable("a masked array"), 0
     if isinstance(value, np.ndarray):
         if value.dtype.kind in "OUST":
-            return capture(value.tolist(), depth + 1)
+            return capture(value.tolist(), depth)
         if not tensors.is_storable(value.dtype):
             return Unstorable(f"an array of {value.dtype}"), 0
         return np.array(value, value.dtype.newbyteorder("="), order="C"), value.nbytes

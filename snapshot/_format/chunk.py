@@ -12,6 +12,7 @@ import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
 from snapshot._format.codecs import Buffer, Codec
+from snapshot._format.kinds import size_of
 
 BLOCK_BYTES = 256 << 10
 MAX_BLOCK_BYTES = 1 << 30
@@ -36,7 +37,7 @@ class Frame(NamedTuple):
 
 def serialize_blocks(batch: pa.RecordBatch) -> Iterator[tuple[pa.Buffer, int]]:
     """Cut a batch into blocks of about `BLOCK_BYTES`: the Arrow messages of each, and its row count."""
-    count = max(round(batch.nbytes / BLOCK_BYTES), math.ceil(batch.num_rows / _MOST_BLOCK_ROWS), 1)
+    count = max(round(size_of(batch) / BLOCK_BYTES), math.ceil(batch.num_rows / _MOST_BLOCK_ROWS), 1)
     step = math.ceil(batch.num_rows / count)
     has_dictionaries = _has_dictionaries(batch.schema)
     for start in range(0, batch.num_rows, step):

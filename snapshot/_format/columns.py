@@ -128,7 +128,7 @@ def decode_columns(batch: pa.RecordBatch, row_type: RowType, stack_numbers: bool
             if (tensor := TensorType.of(field)) and tensor.shape is not None:
                 return tensor.stacked(column)
             if pa.types.is_integer(type_) or pa.types.is_floating(type_) or pa.types.is_boolean(type_):
-                return column.to_numpy(zero_copy_only=False, writable=True)
+                return kinds.as_numpy(column).copy()
         return decode_column(column, field)
 
     return decode(kinds.root_array(batch), kinds.root_field(batch.schema), ())

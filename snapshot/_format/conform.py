@@ -47,7 +47,10 @@ def conform(column: pa.Array, field: pa.Field, target: pa.Field) -> pa.Array:
 
 def with_nulls(column: pa.Array, present: np.ndarray[Any, Any]) -> pa.Array:
     """Spread a column over the places where `present` is true."""
-    return column if present.all() else column.take(pa.array(np.cumsum(present) - 1, mask=~present))
+    if present.all():
+        return column
+    buffers = [kinds.numbers(present).buffers()[1], pa.py_buffer(np.cumsum(present) - 1)]
+    return column.take(pa.Array.from_buffers(pa.int64(), len(present), buffers))
 
 
 def _without_filled_keys(value: Any, field: pa.Field) -> Any:

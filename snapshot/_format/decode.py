@@ -12,7 +12,6 @@ from snapshot._format import kinds
 from snapshot._format.images import decode_image
 from snapshot._format.tensors import TensorType
 
-_BY_NUMPY = frozenset({pa.string(), pa.large_string(), pa.binary(), pa.large_binary(), pa.bool_()})
 _MOST_KEYS_IN_A_LITERAL = 64
 
 
@@ -32,14 +31,17 @@ def decode_column(column: pa.Array, field: pa.Field) -> list[Any]:
     values: list[Any]
     if column.null_count and (tensor or is_number or kind in (kinds.JSON, kinds.IMAGE)):
         present = iter(decode_column(column.drop_null(), field))
-        return [next(present) if valid else None for valid in np.asarray(column.is_valid()).tolist()]
+        return [next(present) if valid else None for valid in kinds.as_numpy(column.is_valid()).tolist()]
     if tensor:
         return tensor.arrays(column)
-    if is_number or (not type_.num_fields and not isinstance(type_, pa.BaseExtensionType) and type_ in _BY_NUMPY):
-        values = column.to_numpy(zero_copy_only=False).tolist()
-        if kind == kinds.JSON:
-            values = json.loads(f"[{','.join(values)}]")
-        return list(map(decode_image, values)) if kind == kinds.IMAGE else values
+    if is_number:
+        values = kinds.as_numpy(column).tolist()
+        return values
+    if kind == kinds.JSON:
+        values = json.loads(f"[{','.join(column.to_pylist())}]")
+        return values
+    if kind == kinds.IMAGE:
+        return list(map(decode_image, column.to_pylist()))
     if kinds.is_record(field):
         children = [decode_column(child, f) for child, f in zip(column.flatten(), type_, strict=True)]
         values = _records([f.name for f in type_], children, len(column), kind)
@@ -50,7 +52,7 @@ def decode_column(column: pa.Array, field: pa.Field) -> list[Any]:
     else:
         return _by_arrow(column)
     if column.null_count:
-        for index in np.flatnonzero(np.asarray(column.is_null())).tolist():
+        for index in np.flatnonzero(kinds.as_numpy(column.is_null())).tolist():
             values[index] = None
     return values
 

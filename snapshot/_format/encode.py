@@ -25,14 +25,6 @@ from snapshot._format.rowtype import Conflict, Widener, facts_of
 Column = tuple[pa.Array, pa.Field]
 
 _NONE = type(None)
-_SIMPLE = {
-    str: pa.string(),
-    bytes: pa.binary(),
-    float: pa.float64(),
-    bool: pa.bool_(),
-    datetime.date: pa.date32(),
-    datetime.timedelta: pa.duration("us"),
-}
 _JSON_TYPES = frozenset({_NONE, bool, int, float, str})
 
 
@@ -79,8 +71,10 @@ def _is_json(value: Any) -> bool:
 
 def _encode_alike(values: list[Any], kind: type, path: FieldPath, lenient: bool) -> Column:
     try:
-        if kind in _SIMPLE:
-            return _plain(_one_array(values, _SIMPLE[kind], path), path)
+        if kind is str or kind is bytes:
+            return _plain(_strings(values, path), path)
+        if kind is float or kind is bool:
+            return _plain(kinds.numbers(np.fromiter(values, kind, len(values))), path)
         if kind is int:
             return _plain(_integers(values, path), path)
         if kind is dict:
@@ -90,7 +84,7 @@ def _encode_alike(values: list[Any], kind: type, path: FieldPath, lenient: bool)
         if kind is tuple:
             return _tuples(values, path, lenient)
         if kind is EncodedImage:
-            return _plain(_one_array(values, pa.binary(), path), path, kinds.IMAGE)
+            return _plain(_strings(values, path), path, kinds.IMAGE)
         if kind is Unstorable:
             raise Conflict(path, f"holds {values[0].what}, which cannot be stored", _CONVERT)
         if issubclass(kind, np.ndarray | np.generic):
@@ -105,11 +99,17 @@ def _encode_alike(values: list[Any], kind: type, path: FieldPath, lenient: bool)
 _CONVERT = "Convert it to numbers, text, bytes, lists, dicts or arrays first."
 
 
-def _one_array(values: list[Any], type_: pa.DataType, path: FieldPath) -> pa.Array:
-    column = pa.array(values, type_)
-    if isinstance(column, pa.ChunkedArray):
+def _strings(values: list[Any], path: FieldPath) -> pa.Array:
+    """Built from buffers, which is quicker than `pa.array`, and does not import pandas as that does."""
+    is_text = type(values[0]) is str
+    if is_text and not all(map(str.isascii, values)):
+        values = list(map(str.encode, values))
+    data = "".join(values).encode() if type(values[0]) is str else b"".join(values)
+    if len(data) >= 2**31:
         raise Conflict(path, "holds more than 2 GiB", "Cut it into several rows.")
-    return column
+    offsets = np.frombuffer(array.array("i", itertools.accumulate(map(len, values), initial=0)), np.int32)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.string() if is_text else pa.binary(), len(values), buffers)
 
 
 def _integers(values: list[int], path: FieldPath) -> pa.Array:

@@ -15,6 +15,11 @@ MAX_DEPTH = 50  # Arrow's readers stop at 64 levels
 MAX_KEYS = 16_384
 _MAP_KEYS_IN_A_ROW, _MAP_KEYS_NESTED = 1024, 256
 
+_DTYPES = {
+    pa.from_numpy_dtype(dtype).id: dtype
+    for dtype in map(np.dtype, ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"])
+}
+
 FieldPath = tuple[str, ...]
 ITEM = "[]"
 
@@ -85,7 +90,7 @@ def null_mask(array: pa.Array) -> pa.Array | None:
 
 
 def empty_structs(count: int, mask: pa.Array | None = None) -> pa.Array:
-    valid = None if mask is None else pa.array(~mask.to_numpy(zero_copy_only=False)).buffers()[1]
+    valid = None if mask is None else numbers(~as_numpy(mask)).buffers()[1]
     return pa.Array.from_buffers(pa.struct([]), count, [valid], children=[])
 
 
@@ -96,8 +101,19 @@ def structs(children: list[pa.Array], fields: list[pa.Field], count: int, mask: 
 def numbers(values: np.ndarray[Any, Any]) -> pa.Array:
     """A contiguous 1-D array as Arrow, without a copy."""
     if values.dtype == bool:
-        return pa.array(values)
+        return pa.Array.from_buffers(
+            pa.bool_(), len(values), [None, pa.py_buffer(np.packbits(values, bitorder="little"))]
+        )
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(values)])
+
+
+def as_numpy(column: pa.Array) -> np.ndarray[Any, Any]:
+    """Numbers or bools without nulls. Arrow's own `to_numpy` imports pandas, which delays the first row by 0.4 s."""
+    start, stop, data = column.offset, column.offset + len(column), column.buffers()[1] or b""
+    if pa.types.is_boolean(column.type):
+        bits = np.unpackbits(np.frombuffer(data, np.uint8)[start // 8 : (stop + 7) // 8], bitorder="little")
+        return bits[start % 8 :][: len(column)].view(bool)
+    return np.frombuffer(data, _DTYPES[column.type.id], stop if len(column) else 0)[start:]
 
 
 def lists(lengths: Any, values: pa.Array, type_: pa.DataType, mask: pa.Array | None = None) -> pa.Array:
@@ -111,10 +127,30 @@ def lists(lengths: Any, values: pa.Array, type_: pa.DataType, mask: pa.Array | N
 def list_lengths(array: pa.Array) -> np.ndarray[Any, Any]:
     """How many values each list gives to `flatten()`."""
     if isinstance(array, pa.ListArray | pa.LargeListArray) and not array.null_count:
-        return np.diff(array.offsets.to_numpy())
-    return np.asarray(array.value_lengths().fill_null(0))
+        return np.diff(as_numpy(array.offsets))
+    lengths = np.zeros(len(array), np.int64)
+    lengths[as_numpy(array.is_valid())] = as_numpy(array.value_lengths().drop_null())
+    return lengths
 
 
 def json_texts(values: list[Any]) -> pa.Array:
     dumps = json.JSONEncoder(separators=(",", ":")).encode
     return pa.array([None if value is None else dumps(value) for value in values], pa.string())
+
+
+def size_of(batch: pa.RecordBatch) -> int:
+    """About how many bytes its own rows take. `nbytes` counts all that a slice of views or of a dictionary shares."""
+    return sum(map(_column_size, batch.columns))
+
+
+def _column_size(column: pa.Array) -> int:
+    if isinstance(column, pa.DictionaryArray):
+        share = min(len(column) / max(len(column.dictionary), 1), 1)
+        return int(column.indices.nbytes + share * _column_size(column.dictionary))
+    if isinstance(column, pa.StringViewArray | pa.BinaryViewArray):
+        lengths = np.frombuffer(column.buffers()[1] or b"", np.int32)[4 * column.offset :: 4][: len(column)]
+        return int(16 * len(column) + lengths.clip(0).sum())
+    try:
+        return int(column.nbytes)
+    except pa.ArrowException:  # older releases cannot measure views within other types
+        return int(column.get_total_buffer_size())

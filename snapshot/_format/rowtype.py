@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from snapshot._format import kinds
@@ -83,7 +82,7 @@ def facts_of(column: pa.Array, field: pa.Field, path: FieldPath) -> Iterator[Fac
     elif pa.types.is_dictionary(type_):
         yield from facts_of(column.dictionary, field.with_type(type_.value_type), path)
     elif pa.types.is_integer(type_) and column.null_count < len(column):
-        values = np.asarray(column.drop_null() if column.null_count else column)
+        values = kinds.as_numpy(column.drop_null() if column.null_count else column)
         low, high = int(values.min()), int(values.max())
         seen = {NEGATIVE: low < 0, PAST_INT64: high >= 2**63, PAST_FLOAT: max(-low, high) > _EXACT_IN_FLOAT}
         yield from ((path, fact) for fact, holds in seen.items() if holds)

@@ -107,8 +107,11 @@ class TensorType:
     def _elements(self, column: pa.Array, writable: bool) -> Array:
         if isinstance(column, pa.ExtensionArray):
             column = column.storage
-        values: Array = column.flatten().to_numpy(zero_copy_only=False, writable=writable)
-        return values.view(self.dtype)
+        flat = column.flatten()
+        if flat.null_count:  # only Arrow's own tensor type can hold them
+            return np.array(flat.to_numpy(zero_copy_only=False))
+        values = kinds.as_numpy(flat).view(self.dtype)
+        return values.copy() if writable else values
 
     def stacked(self, column: pa.Array, writable: bool = True) -> Array:
         """A column of fixed shape and without nulls as one array. Unless `writable`, it may share the column's memory."""

@@ -14,6 +14,9 @@ from snapshot._protocol.terms import Held, Terms
 from snapshot._storage.store import Store
 
 _GROWTH = 16
+_CROWD = 32
+_SPLITS_A_SECOND = 200
+_OF_AN_INTERVAL = 0.75  # so that a split usually ends before the flush timer cuts it in two
 
 
 class Dealer:
@@ -23,11 +26,12 @@ class Dealer:
         self._known: dict[int, Round] = {}
         self._spread = 1  # among how many free splits to pick; it grows as claims collide
         self._pace: tuple[int, float, int] | None = None
+        self._present = 0  # workers, at our own last count
         self.cursor = 0  # every split before it is claimed
 
     @property
     def workers(self) -> int:
-        return self._rounds.last.workers if self._rounds.last else self._terms.workers
+        return max(self._rounds.last.workers if self._rounds.last else 1, self._present)
 
     @property
     def dealt(self) -> int:
@@ -39,24 +43,40 @@ class Dealer:
 
     def claim(self, frontier: int) -> Held | None:
         """None once every split is claimed."""
-        self.cursor = max(self.cursor, frontier)
-        self._spread = max(self._spread // 2, 1)
-        while self.cursor < self.dealt or self._find_more():
-            page = self.cursor // PAGE
-            stop = min(self.dealt, (page + 1) * PAGE)
-            taken = self._logs.claimed_on_page(page) if self.workers > 1 else set()
-            free = [split for split in range(self.cursor, stop) if split not in taken]
-            self.cursor = free[0] if free else stop
-            if not free:
+        clock, losses, joining = self._store.clock, 0, not self._present
+        if joining:
+            self._count_workers()
+        self.cursor = start = max(self.cursor, frontier)
+        self._spread = max(self._spread * 3 // 4, 1)
+        while start < self.dealt or self._find_more(start):
+            stop = min(self.dealt, (start // PAGE + 1) * PAGE)
+            taken = self._logs.claimed_on_page(start // PAGE) if self.workers > 1 or losses else set()
+            free = [split for split in range(start, stop) if split not in taken]
+            if start == self.cursor:
+                self.cursor = free[0] if free else stop
+            # When a crowd is after the last few, most leave them to the others, and come back if any are left.
+            rivals = self.workers // 4 if self.workers >= _CROWD and (joining or losses) else 0
+            if not free or (clock.random() * rivals > len(free) and not self._is_the_end(self.dealt)):
+                start = self.cursor if self._is_the_end(stop) else stop
                 continue
-            split = free[int(self._store.clock.random() * min(self._spread, len(free)))]
+            split = free[int(clock.random() * min(max(self._spread, rivals, self.workers // 8), len(free)))]
             record = self._first_claim(split)
             won = self._logs.create(split, 0, record)
             self.cursor += split == self.cursor
             if won:
                 return Held(split, 0, record)
-            self._spread = min(max(self._spread * 4, self.workers // 16), self.workers)
+            losses, start = losses + 1, max(start, self.cursor)
+            self._spread = min(self._spread * 4, self.workers)
+            self._store.back_off(losses)
         return None
+
+    def _is_the_end(self, split: int) -> bool:
+        last = self._rounds.last
+        return not self._terms.spans or (last is not None and last.final and split >= last.stop)
+
+    def _count_workers(self) -> None:
+        present = sum(not who.startswith(SUPERVISOR_PREFIX) for who in self._pulses.members())
+        self._present = max(present, self._terms.workers)
 
     def _first_claim(self, split: int) -> SplitRecord:
         number, round_ = self._rounds.length - 1, self._rounds.last
@@ -70,9 +90,9 @@ class Dealer:
         final = round_.final and split == round_.stop - 1
         return SplitRecord("claim", self._terms.stream, self._terms.lease, span, span.stop - span.start.unit, final)
 
-    def _find_more(self) -> bool:
-        while self.cursor >= self.dealt:
-            if not self._terms.spans or (self._rounds.last and self._rounds.last.final):
+    def _find_more(self, split: int) -> bool:
+        while split >= self.dealt:
+            if self._is_the_end(split):
                 return False
             if not self._rounds.refresh():
                 self._rounds.append(self._next_round())
@@ -83,8 +103,8 @@ class Dealer:
         index = 0 if last is None else last.span + (last.cuts[-1] == spans[last.span].stop)
         span = spans[index]
         cuts = [last.cuts[-1] if last and last.span == index else span.start.unit]
-        present = sum(not who.startswith(SUPERVISOR_PREFIX) for who in self._pulses.members())
-        workers = max(present, self._terms.workers)
+        self._count_workers()
+        workers = self._present
         size = self._split_size(span.stop - cuts[0] + sum(map(_units, spans[index + 1 :])), workers)
         while cuts[-1] < span.stop and len(cuts) <= min(workers, PAGE):
             cuts.append(span.stop if span.start.inside_unit else min(self._terms.boundary(cuts[-1] + size), span.stop))
@@ -94,13 +114,15 @@ class Dealer:
         """Small at first, then one chunk or one flush interval of work, and smaller again near the end."""
         terms = self._terms
         if self._pace is None:
-            return terms.first_split
+            last = self._rounds.last
+            return terms.first_split if last is None or workers < _CROWD else last.cuts[1] - last.cuts[0]
         units, seconds, size = self._pace
         rate = units / seconds
-        worth_a_claim = 0.5 if self._store.remote else 0.05
-        fair_share = max(units_left / (2 * workers), rate * worth_a_claim)
-        in_time = rate * max(terms.flush_interval, worth_a_claim)
-        return max(math.floor(min(units * _GROWTH, units * terms.chunk_bytes / size, in_time, fair_share)), 1)
+        # A crowd's splits must be long enough, from the second on, to stay within the store's request limits.
+        least = rate * workers / _SPLITS_A_SECOND if self._store.remote and workers >= _CROWD else 0
+        worth_a_claim = max(least, rate * (0.5 if self._store.remote else 0.05))
+        in_time = max(min(rate * terms.flush_interval * _OF_AN_INTERVAL, units_left / (2 * workers)), worth_a_claim)
+        return max(math.floor(min(max(units * _GROWTH, least), units * terms.chunk_bytes / size, in_time)), 1)
 
 
 def _units(span: Span) -> int:

@@ -1,7 +1,7 @@
 """A log: numbered records, each created once. Whoever creates a number first has decided it."""
 
-import re
-from typing import Generic, TypeVar
+import functools
+from typing import Any, Generic, TypeVar
 
 from snapshot._protocol.records import Record, corrupt, read_record, seal, unseal
 from snapshot._storage.store import Store
@@ -9,7 +9,6 @@ from snapshot._storage.store import Store
 R = TypeVar("R", bound=Record)
 
 PAGE = 1000  # names in a folder, which is what one listing of a bucket returns
-_RECORD_NAME = re.compile(r"\d{9}\.json\Z")
 
 
 def paged_name(folder: str, number: int) -> str:
@@ -17,7 +16,13 @@ def paged_name(folder: str, number: int) -> str:
 
 
 def numbers_on_page(store: Store, folder: str, page: int) -> set[int]:
-    return {int(name[:9]) for name in store.children(f"{folder}/{page:06d}") if _RECORD_NAME.match(name)}
+    numbers: set[Any] = set(map(_names_on_page(page).get, store.children(f"{folder}/{page:06d}")))
+    return numbers - {None}
+
+
+@functools.lru_cache(16)
+def _names_on_page(page: int) -> dict[str, int]:
+    return {f"{number:09d}.json": number for number in range(page * PAGE, (page + 1) * PAGE)}
 
 
 def create_record(store: Store, name: str, record: R) -> R | None:
@@ -79,9 +84,8 @@ class Log(Generic[R]):
                 page = pages.pop()
                 numbers = numbers_on_page(self.store, self.folder, page)
         length = max(known, max(numbers, default=-1) + 1)
-        for number in range(max(page * PAGE, self.length), length):
-            if number not in numbers:  # a listing may miss what was created during it, so look before complaining
-                self.require(number)
+        for number in sorted(set(range(max(page * PAGE, self.length), length)) - numbers):
+            self.require(number)  # a listing may miss what was created during it, so look before complaining
         return length
 
     def _probed_length(self, known: int) -> int:

@@ -36,7 +36,7 @@ class Manifest:
     def open(store: Store) -> "Manifest":
         manifest = Manifest.find(store)
         if manifest is None:
-            if store.backend.can_list and identity.read_id(store) is None and _holds_a_manifest(store):
+            if store.backend.can_list and _holds_a_manifest(store) and identity.read_id(store) is None:
                 raise corrupt(store, identity.NAME, "it is missing")
             raise NotFoundError(
                 f"There is no snapshot at {store.url}. Check the path, or wait for one with wait=True (--wait)."
@@ -76,9 +76,7 @@ class Manifest:
                 return True
             losses += 1
             if losses > 1:
-                self.store.clock.sleep(
-                    min(losses, 20) * (0.03 if self.store.remote else 0.001) * self.store.clock.random()
-                )
+                self.store.back_off(losses)
                 self.refresh()
         return False
 

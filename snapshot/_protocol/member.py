@@ -31,6 +31,7 @@ class Member:
         self._publisher = Publisher(manifest, terms, self._logs)
         self._lookout = Lookout(manifest, terms, self._logs, pulses, self.dealer, self._publisher)
         self._lock = threading.RLock()
+        self._looked = store.clock.now(), 0
 
     @property
     def is_open(self) -> bool:
@@ -85,16 +86,19 @@ class Member:
         with self._lock:
             if held is None or self.release(held):
                 self.manifest.refresh()
-                self._publisher.publish()
+                self._publisher.publish(insist=True)
                 self.manifest.fail(self.terms.save, failure)
 
-    def look_around(self, publish: bool) -> None:
-        """Between commits: notice that the save has ended, and publish for a worker that died just before it could."""
+    def look_around(self) -> None:
+        """Between commits: notice that the save has ended, and once a lease, publish for any that died first."""
         with self._lock:
             self.manifest.refresh()
-            if publish:
+            now, progress = self.manifest.store.clock.now(), self.manifest.head.progress
+            if now - self._looked[0] >= self.terms.lease:
                 self.manifest.check_still_there()
-                self._publisher.publish()
+                if progress.frontier == self._looked[1]:
+                    self._publisher.publish()
+                self._looked = now, progress.frontier
 
     def _append(self, held: Held, type_: Literal["commit", "done", "release"], **changes: Any) -> bool:
         if held.lost:

@@ -1,5 +1,6 @@
 """Moves commits from the split logs into the manifest, and finishes the save."""
 
+import functools
 import itertools
 from collections.abc import Iterator
 
@@ -12,7 +13,7 @@ from snapshot._protocol.records import Entry, Head, Progress, SplitRecord
 from snapshot._protocol.splits import SplitLogs
 from snapshot._protocol.terms import Terms
 
-_MOST_SPLITS_IN_A_RECORD = 1000
+_SPLITS_IN_A_FIRST_RECORD, _MOST_SPLITS_IN_A_RECORD = 8, 1000
 _WIDEST_LOOK = 128
 _ATTEMPTS_OUT_OF_TURN = 4
 
@@ -21,24 +22,27 @@ class Publisher:
     def __init__(self, manifest: Manifest, terms: Terms, logs: SplitLogs) -> None:
         self._manifest, self._terms, self._logs = manifest, terms, logs
 
-    def publish(self) -> None:
+    def publish(self, insist: bool = False) -> None:
         """Publish all that continues the frontier.
 
         It looks once more after each record. A worker that commits meanwhile either is seen then, or sees the
-        frontier at its own split, so no commit is left waiting.
+        frontier at its own split, so no commit is left waiting. For the same reason it can leave the rest to
+        whoever beats it to a record, unless told to `insist`. Its first record is small, so that losing is cheap.
         """
-        while self._manifest.append(lambda head: self._decide(head, None)):
-            pass
+        most = _SPLITS_IN_A_FIRST_RECORD
+        while self._manifest.append(functools.partial(self._decide, None, most), None if insist else 1):
+            most = min(most * 8, _MOST_SPLITS_IN_A_RECORD)
 
     def after_commit(self, split: int) -> None:
         self._manifest.refresh()
-        if self._terms.save.order == "arrival" and self._manifest.head.progress.frontier != split:
+        arrival = self._terms.save.order == "arrival"
+        if arrival and self._manifest.head.progress.frontier != split:
             # In a crowd it may give up: the next commit, or the frontier, picks these records up.
-            self._manifest.append(lambda head: self._decide(head, split), _ATTEMPTS_OUT_OF_TURN)
+            self._manifest.append(functools.partial(self._decide, split, 1), _ATTEMPTS_OUT_OF_TURN)
         if self._manifest.head.progress.frontier == split:
-            self.publish()
+            self.publish(insist=arrival)  # there, the winner may have published only its own
 
-    def _decide(self, head: Head | None, only: int | None) -> Entry | None:
+    def _decide(self, only: int | None, most: int, head: Head | None) -> Entry | None:
         if head is None or not head.is_open(self._terms.save):
             return None
         progress = head.progress
@@ -46,7 +50,7 @@ class Publisher:
             return finish_entry(self._manifest, head, self._terms.empty_type() if head.type_at is None else None)
         publication = Publication(self._manifest, head, self._terms.max_errors)
         moved = False
-        for split, number, record in self._unpublished(head.progress, only):
+        for split, number, record in self._unpublished(head.progress, only, most):
             if failure := publication.add(record.output):
                 if moved:
                     break
@@ -55,11 +59,11 @@ class Publisher:
             moved |= record.type in ("commit", "done")
         return publication.entry(progress=progress) if moved else None
 
-    def _unpublished(self, progress: Progress, only: int | None) -> Iterator[tuple[int, int, SplitRecord]]:
+    def _unpublished(self, progress: Progress, only: int | None, most: int) -> Iterator[tuple[int, int, SplitRecord]]:
         """The records of one split, or of those from the frontier up to the first that is not done."""
         store = self._manifest.store
         wanted = itertools.count(progress.frontier) if only is None else iter([only])
-        splits = itertools.islice((s for s in wanted if not progress.is_done(s)), _MOST_SPLITS_IN_A_RECORD)
+        splits = itertools.islice((s for s in wanted if not progress.is_done(s)), most)
         width = 1
         while group := list(itertools.islice(splits, width)):
             logs = store.each(lambda split: self._logs.read_from(split, progress.partly.get(split, 1)), group)

@@ -1,7 +1,10 @@
 """Finds splits whose holders have left, died or gone silent, and takes them over."""
 
+import itertools
+
 from msgspec.structs import replace
 
+from snapshot._protocol import ranges
 from snapshot._protocol.dealer import Dealer
 from snapshot._protocol.heartbeat import Pulses, Watch
 from snapshot._protocol.manifest import Manifest
@@ -27,6 +30,7 @@ class Lookout:
         self._frontier: tuple[int, int] | None = None
         self._frontier_since = 0.0
         self._next_sample = 0.0
+        self._restraint = 0.1 + 0.9 * self._clock.random()  # so that a crowd does not step in all at once
 
     def look(self, idle: bool) -> Held | None:
         """Take over a split if one needs it. A busy worker looks only at a stuck frontier, and at its suspects."""
@@ -50,9 +54,10 @@ class Lookout:
 
     def _suspect(self, count: int, at_random: bool) -> None:
         progress = self._manifest.head.progress
-        stop = self._dealer.cursor if at_random else progress.frontier + 2 * self._dealer.workers + 2
-        open_splits = range(progress.frontier, max(stop, self._dealer.cursor))
-        candidates = [split for split in open_splits[: 4 * _WIDEST_SURVEY] if not progress.is_done(split)]
+        # Past our own cursor, splits may have been claimed since we last looked.
+        stop = max(self._dealer.cursor, 0 if at_random else progress.frontier + 2 * self._dealer.workers + 2)
+        gaps = ranges.gaps(progress.done, stop) if count > 0 else []
+        candidates = list(itertools.islice(itertools.chain(*itertools.starmap(range, gaps)), 4 * _WIDEST_SURVEY))
         while candidates and count > 0:
             index = int(self._clock.random() * len(candidates)) if at_random else 0
             self._suspects.setdefault(candidates.pop(index), 0.0)
@@ -68,7 +73,8 @@ class Lookout:
         progress, now = self._manifest.head.progress, self._clock.now()
         unpublished = split == progress.frontier and number >= progress.partly.get(split, 1)
         # Its holder publishes, unless it died just then. The larger the crowd, the longer each gives it.
-        if unpublished and now - self._frontier_since >= min((self._dealer.workers - 1) / 50, self._terms.lease):
+        patience = min((self._dealer.workers - 1) / 50, self._terms.lease) * self._restraint
+        if unpublished and now - self._frontier_since >= patience:
             self._publisher.publish()
         if record.type == "done" or (record.stream == self._terms.stream and record.type != "release"):
             return None

@@ -9,6 +9,7 @@ from urllib.parse import quote
 import msgspec
 
 from snapshot._arguments import PathLike, StorageOptions, whole_number
+from snapshot._format.kinds import size_of
 from snapshot._notices import notice
 from snapshot._order.state import Shuffle
 from snapshot._protocol import ranges
@@ -165,7 +166,7 @@ class _Positions:
             batch, row_type = found
             yield from self._formatter.items(batch, row_type)
             start += batch.num_rows
-            size = max(min(size * 16, size * _READ_BYTES // max(batch.nbytes, 1)) // self.step, 1) * self.step
+            size = max(min(size * 16, size * _READ_BYTES // max(size_of(batch), 1)) // self.step, 1) * self.step
 
     def pause(self, share: Share, ended: bool) -> bool:
         maybe_gone = share.look_for_the_gone()

@@ -153,7 +153,10 @@ def _function_parts(function: types.FunctionType, within: tuple[Any, ...]) -> It
     read, assigned = _globals_of(code)
     # One that it assigns is a cache, such as a model loaded on first use; it differs after any run.
     for name in sorted((read - assigned) & function.__globals__.keys() - {"__name__", "__file__"}):
-        yield f"global {name!r}", digest(function.__globals__[name], 0, within)
+        value = function.__globals__[name]
+        if isinstance(value, types.ModuleType) and not _is_library_module(value.__name__):  # as in `helpers.clean(...)`
+            value = {used: vars(value)[used] for used in code.co_names if used in vars(value)}
+        yield f"global {name!r}", digest(value, 0, within)
 
 
 def _globals_of(code: types.CodeType) -> tuple[set[str], set[str]]:
@@ -173,11 +176,9 @@ def _is_from_a_library(function: Any) -> bool:
     if isinstance(function, types.FunctionType):
         file = function.__code__.co_filename
         return file.startswith((*_LIBRARIES, "<frozen")) and not hasattr(function, "__wrapped__")
-    if not isinstance(function, type):
-        return True
-    module = function.__module__
-    return (
-        module in sys.stdlib_module_names
-        or (getattr(sys.modules.get(module), "__file__", "") or "").startswith(_LIBRARIES)
-        and module != "__main__"
-    )
+    return not isinstance(function, type) or _is_library_module(function.__module__)
+
+
+def _is_library_module(name: str) -> bool:
+    file = getattr(sys.modules.get(name), "__file__", None) or ""
+    return name != "__main__" and (name in sys.stdlib_module_names or file.startswith(_LIBRARIES))

@@ -6,6 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from snapshot._format.columns import copy_batch, encode_columns, slice_columns
+from snapshot._format.kinds import size_of
 from snapshot._format.rowtype import Conflict
 from snapshot._protocol.records import Part
 from snapshot._sources.digest import code_parts, digest, sequence_digest
@@ -76,7 +77,7 @@ class ColumnSource(Indexed):
                 yield Items(_row(self.data, index) for index in range(start, end))
             else:
                 yield from batches
-                size = sum(batch.nbytes for batch in batches)
+                size = sum(size_of(batch) for batch in batches)
                 step = max(min(step * 16, step * _BATCH_BYTES // max(size, 1)), 1)
             start = end
 

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -16,7 +17,8 @@ from snapshot.errors import FailedPreconditionError, InvalidArgumentError, Snaps
 A = TypeVar("A")
 T = TypeVar("T")
 
-_ATTEMPTS, _PROBES = 10, 3
+_ATTEMPTS, _ATTEMPTS_IF_THROTTLED, _PROBES = 10, 40, 3
+_THROTTLED = re.compile("slow ?down|request rate|rate ?limit|too many requests|server ?busy", re.IGNORECASE)
 _FIRST_DELAY, _LONGEST_DELAY = 0.05, 5.0
 _PATIENCE = 45.0  # clients retry too, so one attempt can be slow
 
@@ -103,6 +105,11 @@ class Store:
         """`call` on every item, at once where that hides latency."""
         return self.clock.parallel(call, items) if self.remote and len(items) > 1 else [call(item) for item in items]
 
+    def back_off(self, losses: int) -> None:
+        """Let a crowd thin out after losing a race several times running."""
+        if losses > 1:
+            self.clock.sleep(min(2**losses, 64) * (0.02 if self.remote else 0.0005) * self.clock.random())
+
     def poll_delays(self) -> Iterator[float]:
         """How long to sleep between looks for something new."""
         delay, longest = (0.02, 1.0) if self.remote else (0.002, 0.05)
@@ -131,7 +138,8 @@ class Store:
                 attempts += 1
                 waited += min(self.clock.now() - began, _PATIENCE / 3)  # a frozen process must not use it all up
                 may_pass = isinstance(error, FileExistsError) or self.backend.may_pass(error)
-                if not may_pass or attempts == _ATTEMPTS or waited >= _PATIENCE:
+                allowed = _ATTEMPTS_IF_THROTTLED if _THROTTLED.search(str(error)) else _ATTEMPTS
+                if not may_pass or attempts >= allowed or waited >= _PATIENCE:
                     # A client's error may hold credentials, so it is not chained.
                     raise self._failure(verb, name, error) from (None if self.remote else error)
             self.clock.sleep(min(_FIRST_DELAY * 2**attempts, _LONGEST_DELAY) * self.clock.random())

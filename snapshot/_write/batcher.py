@@ -15,6 +15,7 @@ from snapshot._format.chunk import MAX_BLOCK_BYTES, serialize_blocks
 from snapshot._format.conform import conform_batch
 from snapshot._format.declared import fit_batch
 from snapshot._format.encode import encode_rows
+from snapshot._format.kinds import size_of
 from snapshot._format.rowtype import Conflict, RowType, same_schema
 from snapshot._protocol.records import Chunk, Failure, Output, Position
 from snapshot._sources.digest import digest
@@ -86,7 +87,7 @@ class Batcher:
                 self._make_room()
 
     def add_batch(self, batch: pa.RecordBatch) -> None:
-        step = max(batch.num_rows * self._limit // max(batch.nbytes, 1), 1)
+        step = max(batch.num_rows * self._limit // max(size_of(batch), 1), 1)
         for start in range(0, batch.num_rows, step):
             piece = batch.slice(start, step)
             with self._changing():
@@ -178,7 +179,7 @@ class Batcher:
             self._stream.row_type = row_type
             self._chunk = self._chunk or OpenChunk(row_type.schema)
             self._batches.append(batch)
-            self._batches_size += batch.nbytes
+            self._batches_size += size_of(batch)
             self._taken += count
         self._advance(rows[count - 1 : count] if rows else [])
         if self._batches_size >= self._limit // 2:
@@ -200,7 +201,7 @@ class Batcher:
         declared, running = self._stream.settings.schema, self._stream.row_type
         try:
             batch = first(count) if declared is None else fit_batch(first(count), declared)
-            if batch.nbytes > MAX_BLOCK_BYTES - _BATCH_BYTES:  # leaving room for the rows that join it
+            if size_of(batch) > MAX_BLOCK_BYTES - _BATCH_BYTES:  # leaving room for the rows that join it
                 raise Conflict((), f"is past the limit of {MAX_BLOCK_BYTES >> 20} MiB", "Cut it into several rows.")
             row_type = RowType.of(batch)
             row_type = row_type if running is None else running.widen(row_type, self._origin.lenient)

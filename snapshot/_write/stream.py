@@ -18,6 +18,7 @@ from snapshot._write.settings import Settings
 
 _COMPRESSORS = min(os.cpu_count() or 1, 4)
 _UPLOADS = 2
+_MOST_UNCOMMITTED = 64  # timers flush without waiting for room
 
 
 def stream_name(store: Store, save: Save) -> str:
@@ -59,6 +60,8 @@ class Stream:
 
     def seal(self, chunk: OpenChunk | None, commit: Callable[[Chunk | None], object]) -> None:
         """Store the chunk, if there is one, and then call `commit` with it."""
+        _shorten(self._committing, _MOST_UNCOMMITTED)
+        _shorten(self._compressing, _MOST_UNCOMMITTED)
         stored = None
         if chunk and chunk.codec:
             file = f"streams/{self.name}/{self._next_chunk}{chunk.codec.suffix}"

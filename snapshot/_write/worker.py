@@ -98,7 +98,6 @@ class _Worker:
         self._stopping = threading.Event()
         self._held: Held | None = None
         self._batcher: Batcher | None = None
-        self._published_at = time.monotonic()
 
     def run(self, hold_signals: Callable[[], None]) -> None:
         settings, stream = self._work.settings, self._stream
@@ -183,10 +182,7 @@ class _Worker:
         return min(lease, (lease if crowded else 2) if self._work.store.remote else _LOOK_EVERY_ON_DISK)
 
     def _look(self) -> float:
-        due = time.monotonic() - self._published_at >= self._work.settings.lease
-        self._member.look_around(publish=due)
-        if due:
-            self._published_at = time.monotonic()
+        self._member.look_around()
         supervisor = self._assignment.supervisor
         if not self._member.is_open or self._stream.error or (supervisor and not self._pulses.read(supervisor)):
             self._stop_with(None)

@@ -37,7 +37,7 @@ def global_steps(ranks):
 
 
 def our_threads():
-    names = ("snapshot-read", "snapshot-window", "snapshot-request")
+    names = ("snapshot-read", "snapshot-request")
     return [thread for thread in threading.enumerate() if thread.name.startswith(names)]
 
 

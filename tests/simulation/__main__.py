@@ -1,0 +1,23 @@
+"""Run many schedules: python -m tests.simulation [--count 20000] [--first 0], or the crowds with --crowd."""
+
+import argparse
+from concurrent.futures import ProcessPoolExecutor
+
+from tests.simulation.scenarios import crowd, play
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--count", type=int, default=20_000)
+    parser.add_argument("--first", type=int, default=0)
+    parser.add_argument("--crowd", action="store_true")
+    options = parser.parse_args()
+    if options.crowd:
+        for workers in (16, 128, 1000):
+            share, requests, throttled = crowd(workers)
+            print(
+                f"{workers} workers: {share:.1%} of ideal, {requests:.1f} requests a chunk, {throttled:.1%} throttled"
+            )
+    else:
+        with ProcessPoolExecutor() as pool:
+            passed = sum(1 for _ in pool.map(play, range(options.first, options.first + options.count), chunksize=20))
+        print(f"{passed} schedules passed")

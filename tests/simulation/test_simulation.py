@@ -1,0 +1,67 @@
+import pytest
+
+from snapshot._protocol.records import Head
+from snapshot._protocol.splits import SplitLogs
+from snapshot._storage.store import Store
+from snapshot.errors import CorruptError
+from tests.simulation.scenarios import crowd, play
+
+
+@pytest.mark.parametrize("first", range(0, 500, 100))
+def test_schedules(first):
+    for seed in range(first, first + 100):
+        play(seed)
+
+
+def test_a_seed_repeats_and_seeds_differ():
+    first = [play(seed) for seed in range(10)]
+    assert [play(seed) for seed in range(10)] == first
+    assert len(set(first)) == 10
+
+
+def assert_caught(seeds, kind):
+    with pytest.raises((AssertionError, CorruptError), match=kind) as caught:
+        for seed in seeds:
+            play(seed)
+    assert "Seed " in caught.value.__notes__[0]
+
+
+def test_it_catches_a_removed_manifest_fence(monkeypatch):
+    monkeypatch.setattr(Head, "is_open", lambda head, save: head.state == "open")
+    assert_caught(range(3, 2000, 5), "a stray row")
+
+
+def test_it_catches_a_removed_split_fence(monkeypatch):
+    create = SplitLogs.create
+
+    def take_the_next_slot(logs, split, number, record):
+        while not create(logs, split, number, record):
+            if record.type == "claim":
+                return False
+            number += 1
+        return True
+
+    monkeypatch.setattr(SplitLogs, "create", take_the_next_slot)
+    assert_caught(range(0, 2000, 5), "repeated|misplaced")
+
+
+def test_it_catches_a_removed_read_back(monkeypatch):
+    def believe_the_refusal(store, name, data):
+        def attempt():
+            try:
+                store.backend.create(name, data)
+            except FileExistsError:
+                return store.read(name)
+            return None
+
+        return store._retry("write", name, attempt)
+
+    monkeypatch.setattr(Store, "create", believe_the_refusal)
+    assert_caught(range(3, 2000, 5), "repeated")
+
+
+def test_a_thousand_workers_scale():
+    _, few_requests, _ = crowd(16)
+    share_of_ideal, requests, _ = crowd(1000)
+    assert share_of_ideal >= 0.9
+    assert requests <= 2 * few_requests

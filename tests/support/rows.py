@@ -1,0 +1,43 @@
+"""Strict comparison of rows, and waiting on a condition."""
+
+import time
+
+import numpy as np
+
+import snapshot
+
+
+def assert_same(actual, expected, where="row"):
+    """Equal, and of the same types, dtypes and shapes all the way down."""
+    assert type(actual) is type(expected), f"{where}: {actual!r} is not like {expected!r}"
+    if isinstance(expected, np.ndarray):
+        assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), where
+        assert actual.tobytes() == expected.tobytes(), where
+    elif isinstance(expected, dict):
+        assert actual.keys() == expected.keys(), where
+        for key in expected:
+            assert_same(actual[key], expected[key], f"{where}.{key}")
+    elif isinstance(expected, list | tuple):
+        assert len(actual) == len(expected), where
+        for index, pair in enumerate(zip(actual, expected, strict=True)):
+            assert_same(*pair, f"{where}[{index}]")
+    else:
+        assert actual == expected or (actual != actual and expected != expected), where
+
+
+def round_trip(data, path, **options):
+    snapshot.save(data, path, **options)
+    return list(snapshot.load(path, storage_options=options.get("storage_options")))
+
+
+def eventually(condition, timeout=90):
+    """The condition's first true value. The timeout only keeps a broken test from hanging."""
+    deadline = time.monotonic() + timeout
+    while True:
+        try:
+            if value := condition():
+                return value
+        except snapshot.NotFoundError:
+            pass
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
