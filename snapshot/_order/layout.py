@@ -33,9 +33,9 @@ def weigh(sizes: Numbers, rows: Numbers, blocks: Numbers | int, shuffle_bytes: i
     """How much of the buffer something takes up.
 
     Keeping track of a row or a block costs memory and time, so there is a least weight for each. It shrinks with the
-    buffer, which therefore always has room for a million rows and four thousand blocks.
+    buffer, which therefore always has room for half a million rows and four thousand blocks.
     """
-    least_for_a_row, least_for_a_block = min(64, shuffle_bytes >> 20), min(64 << 10, shuffle_bytes >> 12)
+    least_for_a_row, least_for_a_block = min(64, shuffle_bytes >> 19), min(64 << 10, shuffle_bytes >> 12)
     weights: Numbers = np.maximum(np.maximum(sizes, rows * least_for_a_row), blocks * max(least_for_a_block, 1))
     return weights
 

@@ -56,10 +56,12 @@ class ShuffledWindow(Window):
         edges = numbers * steps - (-numbers * rest // self.lanes)
         pieces = self.pieces[permutation(len(self.pieces), key_of(key, "pieces"))]
         rows = self._rows_of(cut(pieces, int(edges[0]), int(edges[-1])))
-        rows = rows[shuffled_runs(edges[:-1], np.diff(edges), key) - edges[0]]
         depth += (edges - edges[0])[lane - low]
-        rows = rows[depth]
-        return rows
+        del lane  # with tiny rows, these arrays outweigh the rows
+        places = shuffled_runs(edges[:-1], np.diff(edges), key)[depth]
+        places -= edges[0]
+        found: Numbers = rows[places]
+        return found
 
     def _rows_of(self, pieces: Numbers) -> Numbers:
         key = key_of(self.epoch_key, "blocks")

@@ -10,11 +10,12 @@ import numpy as np
 import pyarrow as pa
 
 from snapshot._format.chunk import MAX_BLOCK_BYTES, MAX_INDEX_BYTES, ChunkIndex, Damaged, open_frame
-from snapshot._format.codecs import codec_of
+from snapshot._format.codecs import NONE, codec_of
 from snapshot._order.randomness import Numbers, running_total, runs
 from snapshot._protocol.records import CHUNK_FILE, corrupt
 from snapshot._read.cache import BlockCache
 from snapshot._read.view import View
+from snapshot._storage.local import LocalBackend
 
 T = TypeVar("T")
 
@@ -58,6 +59,10 @@ class BlockReader:
         before = running_total(rows)
         firsts = before[:-1] + np.repeat(self.view.starts[chunks] - before[running_total(counts)[:-1]], counts)
         return Blocks(np.repeat(chunks, counts), runs(np.zeros_like(counts), counts), firsts, rows, sizes)
+
+    def is_mapped(self, chunk: int) -> bool:
+        """Whether its blocks may be views of the file. The system maps much more of a file than is touched."""
+        return isinstance(self.view.store.backend, LocalBackend) and self.index(chunk).codec is NONE
 
     def _read_index(self, chunk: int) -> ChunkIndex:
         with self._chunk(chunk) as file:

@@ -5,7 +5,6 @@ import itertools
 import threading
 import warnings
 from collections.abc import Generator, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -24,20 +23,21 @@ from snapshot._order.whole import WholeShuffle
 from snapshot._order.window import Order
 from snapshot._read.blocks import BlockReader
 from snapshot._read.layout import Rows, Selection
-from snapshot._read.picking import Picked, Picker, join
+from snapshot._read.picking import Part, Picker, is_ascending, join
 from snapshot._read.pool import Pool
+from snapshot._read.prefetch import ahead, thread_pool
 from snapshot._read.scan import with_columns
 from snapshot.errors import SaveFailedError
 
 # A slab is large enough to spread the cost of each call, and small enough to stay in the processor's cache.
-_SLAB_BYTES, _SLAB_ROWS = 1 << 20, 8192
+_SLAB_BYTES, _SLAB_ROWS = 2 << 20, 8192
 _READ_AHEAD_BYTES = 2 << 20  # for each thread and rank, in stored order
 
 
 class Slab(NamedTuple):
     """This rank's rows of one or more steps. Only the last of them can be short."""
 
-    batch: pa.RecordBatch
+    batch: pa.RecordBatch  # see `Pool.draw`
     row_type: RowType
     start: int  # the position of its first step
     stop: int  # the position after its last
@@ -47,8 +47,10 @@ class Slab(NamedTuple):
         return [*range(self.start + period, self.stop, period), self.stop]
 
 
-class _Read(NamedTuple):
-    picked: Picked
+class _Parts(NamedTuple):
+    """Rows that follow each other, in batches of any size."""
+
+    batches: list[pa.RecordBatch]
     row_type: RowType
 
 
@@ -119,7 +121,7 @@ class Feed:
 
         def slab(rows: int) -> Slab:
             nonlocal held, count, position
-            joined = join([conform_batch(batch, row_type.schema) for batch in held])
+            joined = held[0] if len(held) == 1 else join([conform_batch(batch, row_type.schema) for batch in held])
             held, count, start = [joined.slice(rows)] if rows < count else [], count - rows, position
             position += -(-rows // partition.batch) * partition.step * partition.stride
             stop = min(position, self._known) if partition.stride == 1 else position
@@ -131,11 +133,13 @@ class Feed:
                     if found is None:
                         yield None
                         continue
-                    batch, row_type = found
-                    held.append(batch)
-                    count += batch.num_rows
+                    row_type = found.row_type
+                    held += found.batches
+                    count += sum(map(len, found.batches))
                     if count >= partition.batch:
                         yield slab(count - count % partition.batch)
+        except GeneratorExit:  # at exit, the name in the next clause may be gone already
+            raise
         except SaveFailedError:
             if count and self._is_plain and partition.remainder != "drop":
                 yield slab(count)
@@ -143,13 +147,13 @@ class Feed:
         if count and partition.remainder != "drop":
             yield slab(count)
 
-    def _batches(self) -> Generator[tuple[pa.RecordBatch, RowType] | None]:
+    def _batches(self) -> Generator[_Parts | None]:
         """The rank's rows in order. While one window's are drawn, a thread reads the next."""
         if self._epoch.must_wait:
             yield None
             self._epoch.wait_for_the_end()
         reads, drawn = self._reads(), 0
-        with ThreadPoolExecutor(1, "snapshot-window") as thread:
+        with thread_pool(1) as thread:
             try:
                 coming = thread.submit(next, reads, None)
                 while (read := coming.result()) is not None:
@@ -159,17 +163,17 @@ class Feed:
                         self._view.wait_for(read)
                         coming = thread.submit(next, reads, None)
                         continue
-                    # Joining a window copies it, so the next is not read until that is over: two are held at most.
-                    row_type, batches = read.row_type, _drawn(read.picked, self._partition.batch, drawn)
-                    del read
+                    if isinstance(read, Pool):
+                        read.seal()  # it may copy, so the next read waits for that: two windows are held at most
                     coming = thread.submit(next, reads, None)
-                    for batch in batches:
-                        drawn += batch.num_rows
-                        yield batch, row_type
+                    slabs = _drawn(read, self._partition.batch, drawn) if isinstance(read, Pool) else _grouped(read)
+                    drawn += read.rows if isinstance(read, Pool) else sum(map(len, read.batches))
+                    del read
+                    yield from slabs
             finally:
                 self._cancel.set()
 
-    def _reads(self) -> Iterator[_Read | int]:
+    def _reads(self) -> Iterator[Pool | _Parts | int]:
         """The rank's part of each window; or, where that must wait, how many rows to wait for."""
         final = self._view.complete or self._epoch.selection is not None
         for rows in self._plan():
@@ -180,7 +184,10 @@ class Feed:
             elif len(rows):
                 rows = self._rows.in_view(rows)
                 row_type = self._epoch.row_type(None if final else rows)
-                yield _Read(self._picker.pick(rows, row_type.schema, self._cancel), row_type)
+                if is_ascending(rows):
+                    yield _Parts(self._picker.read(rows, row_type.schema, _batch_of, self._cancel), row_type)
+                else:
+                    yield Pool(self._picker, rows, row_type, self._cancel)
 
     def _plan(self) -> Iterator[Numbers | int]:
         partition, layout = self._partition, self._look()
@@ -214,17 +221,30 @@ class Feed:
         return layout
 
 
-def _drawn(picked: Picked, batch: int, drawn: int) -> Iterator[pa.RecordBatch]:
-    """A window's rows in order. `drawn` rows came before; cuts fall between batches, which saves joining them."""
-    parts, order = picked
-    if order is None:
-        return iter(parts)
-    pool = Pool(parts)
-    rows = min(_SLAB_BYTES * len(order) // (pool.size + 1), _SLAB_ROWS)
-    rows = max(rows // batch, 1) * batch
-    first = -drawn % batch or rows
-    edges = [0, *range(first, len(order), rows), len(order)]
-    return (pool.take(order[start:stop]) for start, stop in itertools.pairwise(edges))
+def _batch_of(part: Part) -> pa.RecordBatch:
+    return part.batch
+
+
+def _drawn(pool: Pool, batch: int, drawn: int) -> Iterator[_Parts]:
+    """`drawn` rows came before the pool's. Cuts fall between batches, which saves joining them."""
+    rows = max(min(_SLAB_BYTES * pool.rows // (pool.size + 1), _SLAB_ROWS) // batch, 1) * batch
+    edges = [0, *range(-drawn % batch or rows, pool.rows, rows), pool.rows]
+
+    def draw(span: tuple[int, int]) -> _Parts:
+        return _Parts([pool.draw(*span)], pool.row_type)
+
+    spans = itertools.pairwise(edges)
+    yield from ahead(draw, spans, 1, 2) if pool.copies_freely and len(edges) > 3 else map(draw, spans)
+
+
+def _grouped(parts: _Parts) -> Iterator[_Parts]:
+    group, size, rows = [], 0, 0
+    for batch in parts.batches:
+        group.append(batch)
+        size, rows = size + batch.get_total_buffer_size(), rows + batch.num_rows
+        if size >= _SLAB_BYTES or rows >= _SLAB_ROWS or batch is parts.batches[-1]:
+            yield _Parts(group, parts.row_type)
+            group, size, rows = [], 0, 0
 
 
 def warn_if_uneven(partition: Partition, rows: int) -> None:

@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from snapshot._arguments import import_extra
 from snapshot._format.capture import capture, is_instance, tensor_as_array
-from snapshot._format.columns import decode_columns
+from snapshot._format.columns import copy_batch, decode_columns
+from snapshot._format.conform import conform_batch
 from snapshot._format.decode import decode_rows
 from snapshot._format.encode import encode_rows
 from snapshot._format.rowtype import Conflict, RowType
@@ -42,6 +43,7 @@ class Formatter:
             rows = [self.map(row) for row in rows] if self.map else rows
             return [self.item(rows[start : start + size]) for start in range(0, count, size)]
         if self.format == "arrow":
+            batch = copy_batch(conform_batch(batch, row_type.schema))  # or a batch could keep a window in memory
             return [batch.slice(start, size) for start in range(0, count, size)]
         if self.batch_size is None:
             return self.rows(batch)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from snapshot._format.conform import conform_batch
 from snapshot._format.rowtype import Fact, RowType
 from snapshot._read.feed import Slab
 from snapshot._read.formats import Formatter
@@ -44,7 +45,7 @@ class Parcels:
                     continue
                 for number, end in enumerate(slab.ends(self._step)):
                     self.due += 1
-                    rows = slab.batch.slice(number * self._batch, self._batch)
+                    rows = conform_batch(slab.batch.slice(number * self._batch, self._batch), slab.row_type.schema)
                     yield Parcel(_as_stream(rows), slab.row_type.facts, self._epoch, end)
         except Exception as error:
             self.error = error

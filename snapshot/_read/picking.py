@@ -5,7 +5,7 @@ import functools
 import itertools
 import threading
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -17,17 +17,23 @@ from snapshot._order.randomness import Numbers
 from snapshot._read.blocks import REQUEST_BYTES, BlockReader
 from snapshot._read.prefetch import ahead
 
+T = TypeVar("T")
+
 _REQUESTS_KEPT = 8
 
 
-class Picked(NamedTuple):
-    parts: list[pa.RecordBatch]  # end to end, they hold each row once, in stored order
-    order: Numbers | None  # where in them each row that was asked for lies; None if they are in that order
+class Part(NamedTuple):
+    """The wanted rows of one block."""
+
+    batch: pa.RecordBatch
+    before: int  # how many wanted rows come before them
+    is_mapped: bool
 
 
 class _Request(NamedTuple):
     chunk: int
     first: int
+    before: int  # how many wanted rows come before it
     picks: list[Numbers | None]  # the rows wanted of each block from `first` on; None for all
 
 
@@ -35,29 +41,37 @@ class Picker:
     """With `remember`, it keeps the last few blocks that it took only a part of: the rest is often wanted next."""
 
     def __init__(self, reader: BlockReader, remember: bool = False) -> None:
-        self._reader = reader
+        self.view, self._reader = reader.view, reader
         self._read_for_a_part: Callable[[int, int, int], list[pa.RecordBatch]] = reader.read
         if remember:
             self._read_for_a_part = functools.lru_cache(_REQUESTS_KEPT)(reader.read)
 
-    def pick(self, rows: Numbers, schema: pa.Schema, cancel: threading.Event | None = None) -> Picked:
-        """There must be at least one row. Once `cancel` is set, what it returns is incomplete."""
-        wanted, order = (rows, None) if (rows[1:] > rows[:-1]).all() else _distinct(rows)
+    def read(
+        self,
+        wanted: Numbers,
+        schema: pa.Schema,
+        keep: Callable[[Part], T],
+        cancel: threading.Event | None = None,
+    ) -> list[T]:
+        """`keep` of each block's part of some ascending rows, called on the threads that read.
+
+        There must be at least one row. Once `cancel` is set, what it returns is incomplete.
+        """
         tasks = self._tasks(wanted)
-        read = functools.partial(self._read, schema)
+        read = functools.partial(self._read, schema, keep)
         if len(tasks) == 1:
-            return Picked(read(tasks[0]), order)
-        parts: list[pa.RecordBatch] = []
+            return read(tasks[0])
+        kept: list[T] = []
         with contextlib.closing(ahead(read, tasks, self._reader.threads, 4 * self._reader.threads)) as results:
             for result in results:
                 if cancel and cancel.is_set():
                     break
-                parts += result
-        return Picked(parts, order)
+                kept += result
+        return kept
 
     def _tasks(self, wanted: Numbers) -> list[list[_Request]]:
         """Neighbouring blocks share a request. On a disk, where there is no latency to hide, requests share a task."""
-        view = self._reader.view
+        view = self.view
         low, high = np.searchsorted(view.starts, wanted[[0, -1]], "right") - 1
         if high - low < len(wanted):
             chunks = low + np.flatnonzero(np.diff(np.searchsorted(wanted, view.starts[low : high + 2])))
@@ -74,24 +88,32 @@ class Picker:
                 tasks.append([])
                 room = REQUEST_BYTES
             if not (follows and tasks[-1]):
-                tasks[-1].append(_Request(chunk, block, []))
+                tasks[-1].append(_Request(chunk, block, start, []))
             tasks[-1][-1].picks.append(None if stop - start == rows else wanted[start:stop] - first)
             room, expected = room - size, (chunk, block + 1)
         return tasks
 
-    def _read(self, schema: pa.Schema, requests: Sequence[_Request]) -> list[pa.RecordBatch]:
-        parts = []
-        for chunk, first, picks in requests:
+    def _read(self, schema: pa.Schema, keep: Callable[[Part], T], requests: list[_Request]) -> list[T]:
+        kept = []
+        for chunk, first, before, picks in requests:
             read = self._reader.read if all(rows is None for rows in picks) else self._read_for_a_part
+            is_mapped = self._reader.is_mapped(chunk)
             for block, rows in zip(read(chunk, first, first + len(picks)), picks, strict=True):
-                parts.append(conform_batch(block if rows is None else take(block, rows), schema))
-        return parts
+                part = conform_batch(block if rows is None else take(block, rows), schema)
+                kept.append(keep(Part(part, before, rows is None and is_mapped)))
+                before += part.num_rows
+        return kept
 
 
 def gather(reader: BlockReader, schema: pa.Schema, rows: Numbers) -> pa.RecordBatch:
     """The rows with these numbers, in that order. There must be at least one."""
-    parts, order = Picker(reader).pick(rows, schema)
-    return join(parts) if order is None else take(join(parts), order)
+    wanted, order = (rows, None) if is_ascending(rows) else distinct(rows)
+    joined = join(Picker(reader).read(wanted, schema, lambda part: part.batch))
+    return joined if order is None else take(joined, order)
+
+
+def is_ascending(rows: Numbers) -> bool:
+    return bool((rows[1:] > rows[:-1]).all())
 
 
 def join(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
@@ -113,7 +135,7 @@ def take(batch: pa.RecordBatch, rows: Numbers) -> pa.RecordBatch:
         return copy_batch(join([batch.slice(int(rows[a]), b - a) for a, b in itertools.pairwise(edges)]))
 
 
-def _distinct(rows: Numbers) -> tuple[Numbers, Numbers]:
+def distinct(rows: Numbers) -> tuple[Numbers, Numbers]:
     """As `np.unique` with its inverse. Sorting rows and places as one number is several times as fast."""
     bits = len(rows).bit_length()
     if int(rows.max()).bit_length() + bits > 63:
@@ -125,5 +147,6 @@ def _distinct(rows: Numbers) -> tuple[Numbers, Numbers]:
     packed >>= bits
     is_new = np.append(True, packed[1:] != packed[:-1])
     order = np.empty(len(rows), np.int64)
-    order[places] = np.cumsum(is_new) - 1
-    return packed[is_new], order
+    order[places] = np.cumsum(is_new)
+    order -= 1
+    return packed if is_new.all() else packed[is_new], order

@@ -1,115 +1,124 @@
-"""The blocks of a window, from which rows are drawn in any order."""
+"""Rows that are read together, to be drawn a few at a time in the order in which they were asked for."""
 
-from collections.abc import Callable
+import ctypes
+import threading
 
 import numpy as np
 import pyarrow as pa
 
 from snapshot._format import kinds
-from snapshot._order.randomness import Numbers, running_total
-from snapshot._read.picking import join, take
+from snapshot._format.rowtype import RowType
+from snapshot._order.randomness import Numbers
+from snapshot._read.drawing import Draw, drawer
+from snapshot._read.picking import Part, Picker, distinct, take
 
-_WIDE_BYTES = 512  # from here on, finding a value in its block costs less than copying it once more
-_JOINED_BYTES = 1 << 30  # Arrow's 32-bit offsets stop at 2 GiB
-
-_Draw = Callable[[Numbers], pa.Array]
+_PLACED_BYTES = 256  # in a row of a fixed-shape array
+_WORTH_GIVING_BACK = 32 << 20
 
 
 class Pool:
-    """Narrow columns are joined, so that one call draws many rows. Wide ones stay where they were read."""
+    """Making one reads its rows. `seal` must follow, which may copy them once; then any thread may `draw`.
 
-    def __init__(self, parts: list[pa.RecordBatch]) -> None:
-        self._schema = parts[0].schema
-        self._before = running_total(np.array([part.num_rows for part in parts]))
-        columns = [pa.chunked_array([part.column(i) for part in parts]) for i in range(len(self._schema))]
-        sizes = [column.nbytes for column in columns]
-        self.size = sum(sizes)
-        self._draws = list(map(self._drawer, columns, sizes))
+    The threads that read put fixed-shape arrays straight into their places, while the block is in the cache.
+    """
 
-    def take(self, rows: Numbers) -> pa.RecordBatch:
-        if not self._draws:
-            return kinds.batch_of(kinds.empty_structs(len(rows)), self._schema)
-        return pa.RecordBatch.from_arrays([draw(rows) for draw in self._draws], schema=self._schema)
+    def __init__(self, picker: Picker, rows: Numbers, row_type: RowType, cancel: threading.Event | None = None) -> None:
+        self.row_type, self.rows = row_type, len(rows)
+        self._schema = row_type.schema
+        wanted, self._order = distinct(rows)
+        self._placed = {
+            number: _Placed(field.type, len(wanted))
+            for number, field in enumerate(self._schema)
+            if self._can_place(field)
+        }
+        self._others = [number for number in range(len(self._schema)) if number not in self._placed]
+        self._repeats = len(wanted) < len(rows)
+        places = np.arange(len(wanted) if self._placed else 0)
+        if self._placed and not self._repeats:
+            places[self._order] = places.copy()
 
-    def _drawer(self, column: pa.ChunkedArray, size: int) -> _Draw:
-        type_, arrays = column.type, column.chunks
-        if size >= _WIDE_BYTES * len(column) and not column.null_count:
-            if pa.types.is_struct(type_):
-                children = [self._drawer(child, child.nbytes) for child in column.flatten()]
-                return lambda rows: pa.StructArray.from_arrays([draw(rows) for draw in children], fields=list(type_))
-            if _is_flat(type_) and not (kinds.is_list(type_) and any(array.values.null_count for array in arrays)):
-                return _FlatValues(arrays, self._before).take
-        if size <= _JOINED_BYTES:
-            try:
-                joined = pa.record_batch([arrays[0] if len(arrays) == 1 else pa.concat_arrays(arrays)], ["values"])
-                return lambda rows: take(joined, rows).column(0)
-            except (pa.ArrowInvalid, pa.ArrowNotImplementedError):  # dictionaries that have no union
-                pass
-        return _Scattered(arrays, self._before).take
+        self._is_one_of_many = len(wanted) < picker.view.rows
+
+        def keep(part: Part) -> list[pa.Array]:
+            columns = part.batch.columns
+            for number, placed in self._placed.items():
+                placed.put(places[part.before : part.before + part.batch.num_rows], columns[number])
+            others = [columns[number] for number in self._others]
+            if self._placed or (part.is_mapped and self._is_one_of_many):
+                # Uncopied, they would keep much more than themselves in memory.
+                return [pa.concat_arrays([column], pa.system_memory_pool()) for column in others]
+            return others
+
+        self._parts = picker.read(wanted, self._schema, keep, cancel)
+        self._draws: dict[int, Draw] = {}
+        self._joined: pa.RecordBatch | None = None
+        self.size = sum(placed.values.nbytes for placed in self._placed.values())
+        self.size += sum(column.get_total_buffer_size() for part in self._parts for column in part)
+
+    def _can_place(self, field: pa.Field) -> bool:
+        if kinds.kind_of(field) != kinds.ARRAY or not pa.types.is_fixed_size_list(field.type):
+            return False
+        path = () if kinds.kind_of(self._schema) == kinds.VALUE else (field.name,)
+        bits = field.type.value_type.bit_width
+        return bits >= 8 and field.type.list_size * bits // 8 >= _PLACED_BYTES and not self.row_type.has_nulls(path)
+
+    def seal(self) -> None:
+        self._give_back_memory()
+        self._join()
+        self._give_back_memory()
+
+    def _give_back_memory(self) -> None:
+        """Allocators keep what the last window freed, in places where the next one's threads do not look."""
+        if self._is_one_of_many and self.size > _WORTH_GIVING_BACK:
+            pa.default_memory_pool().release_unused()
+            if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # only glibc has it, or needs it
+                trim(ctypes.c_size_t(0))
+
+    def _join(self) -> None:
+        joined = {}
+        for number, arrays in zip(self._others, zip(*self._parts, strict=True), strict=True):
+            source = drawer(pa.chunked_array(arrays), may_view=kinds.kind_of(self._schema.field(number)) is None)
+            if isinstance(source, pa.Array):
+                joined[str(number)] = source
+            else:
+                self._draws[number] = source
+        self._joined, self._parts = pa.record_batch(joined) if joined else None, []
+
+    @property
+    def copies_freely(self) -> bool:
+        """Whether a draw is one copy that gives up the GIL, and so is worth a thread."""
+        return not self._draws and not self._placed
+
+    def draw(self, start: int, stop: int) -> pa.RecordBatch:
+        """Huge values may come as views: fine for decoding, but `conform_batch` must come before any other use."""
+        rows, schema = self._order[start:stop], self._schema
+        if not len(schema):
+            return kinds.batch_of(kinds.empty_structs(len(rows)), schema)
+        columns = {number: draw(rows) for number, draw in self._draws.items()}
+        for number, column in columns.items():
+            if column.type != schema.field(number).type:
+                schema = schema.set(number, schema.field(number).with_type(column.type))
+        for number, placed in self._placed.items():
+            columns[number] = placed.get(rows if self._repeats else slice(start, stop))
+        if self._joined is not None:
+            columns.update(zip(map(int, self._joined.schema.names), take(self._joined, rows).columns, strict=True))
+        return pa.RecordBatch.from_arrays([columns[number] for number in range(len(schema))], schema=schema)
 
 
-def _is_flat(type_: pa.DataType) -> bool:
-    """Whether each value is one run of bytes."""
-    if isinstance(type_, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
-        return bool(pa.types.is_integer(type_.value_type) or pa.types.is_floating(type_.value_type))
-    is_bytes = (pa.types.is_binary, pa.types.is_large_binary, pa.types.is_string, pa.types.is_large_string)
-    return any(is_one(type_) for is_one in is_bytes)
+class _Placed:
+    """A column of fixed-size lists of numbers without nulls, as one array of bytes with a row for each."""
 
+    def __init__(self, type_: pa.DataType, rows: int) -> None:
+        self._type, self._item_bytes = type_, type_.value_type.byte_width
+        self.values = np.empty((rows, type_.list_size * self._item_bytes), np.uint8)
 
-class _FlatValues:
-    """Text, bytes, or lists of numbers, without nulls: each is copied once, from its block into the batch."""
+    def put(self, places: Numbers, column: pa.Array) -> None:
+        items, width = column.values, self.values.shape[1]
+        skipped = items.offset * self._item_bytes + column.offset * width
+        self.values[places] = np.ndarray((len(places), width), np.uint8, items.buffers()[1], skipped)
 
-    def __init__(self, arrays: list[pa.Array], before: Numbers) -> None:
-        self._type = type_ = arrays[0].type
-        self._is_list = kinds.is_list(type_)
-        self._item_bytes = type_.value_type.byte_width if self._is_list else 1
-        large = pa.types.is_large_list(type_) or pa.types.is_large_binary(type_) or pa.types.is_large_string(type_)
-        self._offset_type = np.dtype(np.int64 if large else np.int32)
-        self._memory, edges = zip(*map(self._open, arrays), strict=True)
-        self._part = np.repeat(np.arange(len(arrays)), np.diff(before))
-        self._starts = np.concatenate([each[:-1] for each in edges])
-        self._stops = np.concatenate([each[1:] for each in edges])
-
-    def _open(self, array: pa.Array) -> tuple[memoryview, Numbers]:
-        """An array's bytes, and where in them each value starts and the last one stops."""
-        buffers = array.buffers()
-        if pa.types.is_fixed_size_list(self._type):
-            edges = np.arange(array.offset, array.offset + len(array) + 1) * self._type.list_size
-        else:
-            skipped = array.offset * self._offset_type.itemsize
-            edges = np.frombuffer(buffers[1], self._offset_type, len(array) + 1, skipped).astype(np.int64)
-        if self._is_list:
-            edges = (edges + array.values.offset) * self._item_bytes
-        return memoryview(buffers[-1] or b""), edges
-
-    def take(self, rows: Numbers) -> pa.Array:
-        memory, starts, stops = self._memory, self._starts[rows], self._stops[rows]
-        spans = zip(self._part[rows].tolist(), starts.tolist(), stops.tolist(), strict=True)
-        data = pa.py_buffer(b"".join([memory[part][start:stop] for part, start, stop in spans]))
-        offsets = running_total(stops - starts) // self._item_bytes
-        if offsets[-1] > 2 ** (8 * self._offset_type.itemsize - 1) - 1:
-            raise pa.ArrowInvalid("offset overflow")
-        buffers = [None] if pa.types.is_fixed_size_list(self._type) else [None, self._offsets(offsets)]
-        if not self._is_list:
-            return pa.Array.from_buffers(self._type, len(rows), [*buffers, data])
-        items = pa.Array.from_buffers(self._type.value_type, int(offsets[-1]), [None, data])
-        return pa.Array.from_buffers(self._type, len(rows), buffers, children=[items])
-
-    def _offsets(self, offsets: Numbers) -> pa.Buffer:
-        return pa.py_buffer(offsets.astype(self._offset_type))
-
-
-class _Scattered:
-    """Any values that cannot be joined: a draw takes from each block in turn."""
-
-    def __init__(self, arrays: list[pa.Array], before: Numbers) -> None:
-        self._parts, self._before = [pa.record_batch([array], ["values"]) for array in arrays], before
-
-    def take(self, rows: Numbers) -> pa.Array:
-        wanted, order = np.unique(rows, return_inverse=True)
-        edges = np.searchsorted(wanted, self._before)
-        taken = [
-            take(self._parts[part], wanted[edges[part] : edges[part + 1]] - self._before[part])
-            for part in np.flatnonzero(np.diff(edges)).tolist()
-        ]
-        return take(join(taken), order).column(0)
+    def get(self, rows: Numbers | slice) -> pa.Array:
+        values = self.values[rows]
+        count = values.size // self._item_bytes
+        items = pa.Array.from_buffers(self._type.value_type, count, [None, pa.py_buffer(values)])
+        return pa.Array.from_buffers(self._type, len(values), [None], children=[items])

@@ -7,7 +7,6 @@ import pyarrow as pa
 
 from snapshot._format.conform import conform_batch
 from snapshot._format.rowtype import RowType
-from snapshot._order.randomness import Numbers
 from snapshot._order.state import Shuffle
 from snapshot._order.window import Order, Window
 from snapshot._read.feed import Epoch
@@ -24,9 +23,7 @@ _WINDOW_BYTES = 16 << 20
 
 class _Held(NamedTuple):
     window: Window
-    row_type: RowType
     pool: Pool
-    order: Numbers
 
 
 class PositionReader:
@@ -49,7 +46,7 @@ class PositionReader:
         batches = []
         while start < stop and (held := self._hold(start)):
             until, base = min(stop, held.window.stop), held.window.start
-            batches.append((held.pool.take(held.order[start - base : until - base]), held.row_type))
+            batches.append((held.pool.draw(start - base, until - base), held.pool.row_type))
             start = until
         if not batches:
             return None
@@ -84,6 +81,7 @@ class PositionReader:
             self._held = None
             rows = self._rows.in_view(window.rows_at(np.arange(window.start, window.stop)))
             row_type = self._epoch.row_type(None if self._layout.complete else rows)
-            parts, order = self._picker.pick(rows, row_type.schema)
-            self._held = _Held(window, row_type, Pool(parts), np.arange(len(rows)) if order is None else order)
+            pool = Pool(self._picker, rows, row_type)
+            pool.seal()
+            self._held = _Held(window, pool)
         return self._held

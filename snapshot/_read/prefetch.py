@@ -1,12 +1,25 @@
 """Work done ahead on threads, which start with the loop and are gone when it ends."""
 
 import collections
-from collections.abc import Callable, Generator, Iterable
+import contextlib
+import sys
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 A = TypeVar("A")
 B = TypeVar("B")
+
+
+@contextlib.contextmanager
+def thread_pool(threads: int) -> Iterator[ThreadPoolExecutor]:
+    pool, is_finalizing = ThreadPoolExecutor(threads, "snapshot-read"), sys.is_finalizing
+    try:
+        yield pool
+    finally:
+        # A loop that is still open at exit is closed after its threads have ended and modules have been emptied.
+        if not is_finalizing():
+            pool.shutdown(cancel_futures=True)
 
 
 def ahead(call: Callable[[A], B], tasks: Iterable[A | None], threads: int, depth: int) -> Generator[B]:
@@ -15,10 +28,9 @@ def ahead(call: Callable[[A], B], tasks: Iterable[A | None], threads: int, depth
     `tasks` is read in the caller's thread. It yields None before it blocks, and then every result so far is
     delivered first. If it raises, so are they.
     """
-    pool = ThreadPoolExecutor(threads, "snapshot-read")
     pending: collections.deque[Future[B]] = collections.deque()
     tasks = iter(tasks)
-    try:
+    with thread_pool(threads) as pool:
         while True:
             try:
                 task = next(tasks)
@@ -32,5 +44,3 @@ def ahead(call: Callable[[A], B], tasks: Iterable[A | None], threads: int, depth
                 pending.append(pool.submit(call, task))
             while len(pending) > (0 if task is None else depth):
                 yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)

@@ -47,8 +47,17 @@ def distinct(labels, batch):
 
 @pytest.mark.parametrize(
     ("blocks", "rows_in_a_block", "block_bytes"),
-    [(1, 5000, 80_000), (3, 16_384, 131_072), (13, 1500, BLOCK), (64, 250, BLOCK), (300, 60, BLOCK)]
-    + [(512, 40, BLOCK), (900, 30, BLOCK), (4096, 9, BLOCK), (400, 50, 4000)],
+    [
+        (1, 5000, 80000),
+        (3, 16384, 131072),
+        (13, 1500, BLOCK),
+        (64, 250, BLOCK),
+        (300, 60, BLOCK),
+        (512, 40, BLOCK),
+        (900, 30, BLOCK),
+        (4096, 9, BLOCK),
+        (400, 50, 4000),
+    ],
 )
 def test_batches_of_sorted_rows_are_as_varied_as_a_permutation(blocks, rows_in_a_block, block_bytes):
     layout = even_layout(blocks, rows_in_a_block, block_bytes)
@@ -67,7 +76,7 @@ def test_a_small_snapshot_is_a_true_permutation():
     layout = even_layout(4, 3)
     orders = np.array([rows_of(WholeShuffle(layout, key_of(0, e), 1 << 28, 4), layout) for e in range(1200)])
     times_at_each_position = np.array([(orders == row).sum(0) for row in range(12)])
-    assert 60 < times_at_each_position.min() and times_at_each_position.max() < 140
+    assert times_at_each_position.min() > 60 and times_at_each_position.max() < 140
     steps = np.argsort(orders, axis=1) // 4
     assert (steps[:, 0] == steps[:, 1]).mean() == pytest.approx(3 / 11, abs=0.05)
 

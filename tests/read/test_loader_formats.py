@@ -1,5 +1,7 @@
 import datetime
 import random
+import subprocess
+import sys
 import threading
 import time
 
@@ -10,7 +12,7 @@ import pytest
 import torch
 
 import snapshot
-from snapshot._read import pool
+from snapshot._read import drawing
 from tests.support.loading import flat, numbered, our_threads
 
 
@@ -92,11 +94,27 @@ def wide_row(i):
 
 @pytest.mark.parametrize("joined_bytes", [1 << 30, 0])
 def test_wide_values_of_every_kind_survive_a_shuffle(path, monkeypatch, joined_bytes):
-    monkeypatch.setattr(pool, "_JOINED_BYTES", joined_bytes)
+    monkeypatch.setattr(drawing, "_JOINED_BYTES", joined_bytes)
     rows = list(saved(path, map(wide_row, range(500))).loader(shuffle=True, shuffle_bytes="2MiB"))
     assert sorted(row["id"] for row in rows) == list(range(500))
     for got in rows:
-        np.testing.assert_equal(got, wide_row(got["id"]))
+        for name, value in wide_row(got["id"]).items():
+            assert np.array_equal(got[name], value) if isinstance(value, np.ndarray) else got[name] == value
+
+
+@pytest.mark.parametrize("rows", [60, 61])
+def test_huge_values_and_padding(path, rows):
+    def huge(i):
+        return {"id": i, "blob": None if i == 3 else bytes([i]) * (i % 2 * 60_000), "x": np.full(100, i)}
+
+    dataset = saved(path, map(huge, range(rows)))
+    for rank in (0, 1):
+        options = {"shuffle": True, "rank": rank, "world_size": 2}
+        for batch, arrow in zip(
+            dataset.loader(4, **options), dataset.loader(4, format="arrow", **options), strict=True
+        ):
+            assert batch["blob"] == arrow["blob"].to_pylist() == [huge(i)["blob"] for i in batch["id"].tolist()]
+            assert (batch["x"] == batch["id"][:, None]).all() and arrow.schema == dataset.schema
 
 
 def test_arrow_types_without_a_take_kernel_or_with_dictionaries(path):
@@ -175,6 +193,21 @@ def test_threads_last_only_as_long_as_the_loop(path):
     assert not our_threads()
     assert len(list(loader)) == 375
     assert not our_threads()
+
+
+LEFT_OPEN = """
+import sys, snapshot
+sys.kept = sys.modules[__name__]  # so that its loops are closed last of all
+dataset = snapshot.load(sys.argv[1])
+loops = [iter(dataset), iter(dataset.loader(8)), iter(dataset.loader(8, shuffle=True, map=dict, threads=2))]
+print(len([next(loop) for loop in loops]))
+"""
+
+
+def test_loops_left_open_end_quietly_with_the_process(path):
+    numbered(path, 3000, width=4096)
+    done = subprocess.run([sys.executable, "-c", LEFT_OPEN, path], capture_output=True, text=True)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "3\n", "")
 
 
 @pytest.mark.parametrize("shuffle", [False, True])

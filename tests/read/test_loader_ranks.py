@@ -117,9 +117,24 @@ def test_launchers(wide, monkeypatch, env, found):
 
 @pytest.mark.parametrize(
     "options",
-    [{"batch_size": 0}, {"batch_size": 2.5}, {"shuffle": 1000}, {"shuffle": "yes"}, {"seed": -1}, {"seed": None}]
-    + [{"rank": 1}, {"world_size": 2}, {"rank": 2, "world_size": 2}, {"rank": "0"}, {"rank": "auto", "world_size": 2}]
-    + [{"remainder": "wrap"}, {"format": "jax"}, {"shuffle_bytes": "lots"}, {"map": "decode"}, {"threads": -1}],
+    [
+        {"batch_size": 0},
+        {"batch_size": 2.5},
+        {"shuffle": 1000},
+        {"shuffle": "yes"},
+        {"seed": -1},
+        {"seed": None},
+        {"rank": 1},
+        {"world_size": 2},
+        {"rank": 2, "world_size": 2},
+        {"rank": "0"},
+        {"rank": "auto", "world_size": 2},
+        {"remainder": "wrap"},
+        {"format": "jax"},
+        {"shuffle_bytes": "lots"},
+        {"map": "decode"},
+        {"threads": -1},
+    ],
 )
 def test_bad_arguments_are_named(wide, options):
     with pytest.raises(snapshot.InvalidArgumentError, match=list(options)[-1] + "|rank"):
