@@ -46,14 +46,15 @@ class ShuffledWindow(Window):
         if len(self.pieces) <= _FEW_BLOCKS or (not self.is_a_sample and self.pieces["size"].sum() <= _FEW_BYTES):
             rows: Numbers = np.sort(self._rows_of(self.pieces))[permutation(count, key)]
             return rows.take(positions - self.start)
-        steps, rest = divmod(count, self.lanes)
-        depth, lane = np.divmod(positions - self.start, self.lanes)
+        lanes = min(self.lanes, count)
+        steps, rest = divmod(count, lanes)
+        depth, lane = np.divmod(positions - self.start, lanes)
         if rest:  # an epoch's short last step draws on lanes that are evenly spread
             short = depth == steps
-            lane[short] = lane[short] * self.lanes // rest
+            lane[short] = lane[short] * lanes // rest
         low = int(lane.min())
         numbers = np.arange(low, int(lane.max()) + 2)
-        edges = numbers * steps - (-numbers * rest // self.lanes)
+        edges = numbers * steps - (-numbers * rest // lanes)
         pieces = self.pieces[permutation(len(self.pieces), key_of(key, "pieces"))]
         rows = self._rows_of(cut(pieces, int(edges[0]), int(edges[-1])))
         depth += (edges - edges[0])[lane - low]

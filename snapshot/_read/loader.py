@@ -16,7 +16,8 @@ from snapshot._arguments import byte_count, import_extra, one_of, whole_number
 from snapshot._order.partition import Partition
 from snapshot._order.state import FORMAT, Shuffle, State
 from snapshot._read.blocks import BlockReader
-from snapshot._read.feed import Epoch, Feed, Slab, warn_if_uneven
+from snapshot._read.epoch import Epoch
+from snapshot._read.feed import Feed, Slab, warn_if_uneven
 from snapshot._read.formats import FORMATS, Formatter
 from snapshot._read.layout import describe
 from snapshot._read.mapping import mapped_on_threads

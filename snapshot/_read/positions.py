@@ -9,7 +9,7 @@ from snapshot._format.conform import conform_batch
 from snapshot._format.rowtype import RowType
 from snapshot._order.state import Shuffle
 from snapshot._order.window import Order, Window
-from snapshot._read.feed import Epoch
+from snapshot._read.epoch import Epoch
 from snapshot._read.layout import Rows
 from snapshot._read.picking import Picker, join
 from snapshot._read.pool import Pool

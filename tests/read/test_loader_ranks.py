@@ -49,6 +49,12 @@ def test_remainders(wide, rows, world, batch, shuffle):
     )
 
 
+@pytest.mark.parametrize("shuffle", [False, True, "live"])
+def test_a_batch_larger_than_the_snapshot(wide, shuffle):
+    (batch,) = ids(wide.loader(10**12, shuffle=shuffle))
+    assert sorted(batch) == list(range(3001))
+
+
 def test_rows_are_dealt_in_turn(wide):
     for rank in range(4):
         assert [row["id"] for row in wide[:10].loader(rank=rank, world_size=4)] == list(range(rank, 10, 4))
