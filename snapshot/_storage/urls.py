@@ -6,6 +6,7 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote
 
 from snapshot._arguments import StorageOptions, missing_extra
+from snapshot._storage.clock import PARALLEL_REQUESTS
 from snapshot.errors import FailedPreconditionError, InvalidArgumentError
 
 EXTRAS = {
@@ -57,8 +58,13 @@ def open_filesystem(url: str, options: StorageOptions) -> tuple[Any, str]:
 
     scheme = scheme_of(url)
     shown = without_credentials(url)
+    settings = {**(options or {}), "use_listings_cache": False}
+    if EXTRAS.get(scheme or "") == "s3":
+        # By default s3fs asks for a file's size before each read, and keeps only ten connections.
+        pool = {"max_pool_connections": 2 * PARALLEL_REQUESTS, **settings.get("config_kwargs", {})}
+        settings = {"max_concurrency": 1, **settings, "config_kwargs": pool}
     try:
-        filesystem, path = fsspec.core.url_to_fs(url, **{**(options or {}), "use_listings_cache": False})
+        filesystem, path = fsspec.core.url_to_fs(url, **settings)
     except ImportError as error:
         if scheme in EXTRAS:
             raise missing_extra(EXTRAS[scheme], f"Opening {shown}") from error

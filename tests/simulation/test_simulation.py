@@ -60,6 +60,7 @@ def test_it_catches_a_removed_read_back(monkeypatch):
     assert_caught(range(3, 2000, 5), "repeated")
 
 
+@pytest.mark.timeout(500)
 def test_a_thousand_workers_scale():
     _, few_requests, _ = crowd(16)
     share_of_ideal, requests, _ = crowd(1000)

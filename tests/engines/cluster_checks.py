@@ -1,0 +1,64 @@
+"""What must hold on any cluster. The modules beside this one start theirs, in a process of their own, and call it."""
+
+import concurrent.futures
+import os
+import time
+
+import pytest
+
+import snapshot
+from tests.support.processes import output_of
+from tests.support.rows import eventually, round_trip
+
+
+def check(folder, engine, address, connect, lose_a_machine):
+    """`connect` is code that lets another process use `address`."""
+    rows = round_trip(range(200), folder / "plain", map=lambda i: (i, os.getpid()), engine=engine)
+    assert [i for i, pid in rows if pid != os.getpid()] == list(range(200))
+    assert round_trip(iter(range(50)), folder / "iterator", map=lambda i: -i, engine=engine) == list(range(0, -50, -1))
+    with pytest.raises(snapshot.SaveFailedError, match=r"item 0.*ZeroDivisionError"):
+        snapshot.save(range(9), folder / "failing", map=lambda i: 1 / i, engine=engine)
+    check_an_unseen_path_is_refused(folder, engine)
+    check_it_outlives_its_caller(folder, address, connect)
+    check_a_lost_machine_costs_no_row(folder, engine, lose_a_machine)
+
+
+def check_an_unseen_path_is_refused(folder, engine):
+    # This name leads each process to its own working directory, as a path on a local disk does each machine.
+    (folder / "here").mkdir()
+    before = os.getcwd()
+    os.chdir(folder / "here")
+    with pytest.raises(snapshot.FailedPreconditionError, match="cannot see"):
+        snapshot.save(range(9), "/proc/self/cwd/unseen", engine=engine)
+    assert round_trip([1], "unseen") == [1]
+    os.chdir(before)
+
+
+def check_it_outlives_its_caller(folder, address, connect):
+    code = f"""
+        import os, time, snapshot
+        {connect}
+        def gated(i):
+            while not os.path.exists("{folder}/go"):
+                time.sleep(0.01)
+            return i
+        snapshot.distributed_save(range(50), "{folder}/detached", "{address}", map=gated, workers=2)
+    """
+    output_of(code)
+    assert snapshot.status(folder / "detached").rows == 0
+    (folder / "go").touch()
+    assert list(snapshot.load(folder / "detached", wait=True, timeout=90)) == list(range(50))
+
+
+def check_a_lost_machine_costs_no_row(folder, engine, lose_a_machine):
+    def step(i):
+        time.sleep(0 if (folder / "hurry").exists() else 0.05)
+        return i
+
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        saving = pool.submit(round_trip, range(5000), folder / "lossy", map=step, engine=engine, workers=2, lease=4)
+        eventually(lambda: sum(stream.rows > 0 for stream in snapshot.status(folder / "lossy").streams) == 2)
+        lose_a_machine()
+        eventually(lambda: "dead" in [stream.state for stream in snapshot.status(folder / "lossy").streams])
+        (folder / "hurry").touch()
+        assert saving.result() == list(range(5000))

@@ -1,0 +1,116 @@
+import concurrent.futures
+import multiprocessing
+import os
+import pathlib
+import pickle
+
+import pytest
+
+import snapshot
+from tests.support.rows import eventually
+
+
+@pytest.fixture
+def pool():
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        yield pool
+
+
+def produce(queue, passes, rows):
+    for number in range(passes):
+        for i in range(rows):
+            queue.put((number, i))
+        queue.end()
+
+
+def test_passes_within_a_capacity_and_bounded_chunk_space(pool):
+    with snapshot.Queue(capacity=1000) as queue:
+        producing, most = pool.submit(produce, queue, 3, 20_000), 0
+        for number in range(3):
+            for expected, row in enumerate(queue):
+                assert row == (number, expected)
+                if expected % 2000 == 0:
+                    assert snapshot.status(queue.path).rows - (number * 20_000 + expected) <= 1000
+                    most = max(most, len(list(pathlib.Path(queue.path).glob("streams/*/*"))))
+            assert expected == 19_999
+        producing.result()
+        assert most < snapshot.status(queue.path).chunks / 3
+        assert list(pathlib.Path(queue.path).glob("streams/*/*")) == []
+    assert not os.path.exists(queue.path)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_processes_produce_and_each_row_goes_to_one_consumer(pool, method):
+    with snapshot.Queue(capacity=50, producers=2) as queue:
+        producers = [
+            multiprocessing.get_context(method).Process(target=produce, args=(queue, 1, 300)) for _ in range(2)
+        ]
+        for producer in producers:
+            producer.start()
+        consumers = [pool.submit(list, copy) for copy in (queue, pickle.loads(pickle.dumps(queue)))]
+        assert sorted(i for consumer in consumers for _, i in consumer.result()) == sorted([*range(300)] * 2)
+        for producer in producers:
+            producer.join()
+            assert producer.exitcode == 0
+
+
+def test_a_waiting_consumer_gets_a_row_without_any_timer(pool, monkeypatch):
+    monkeypatch.setattr("snapshot._write.session.flushing", lambda *_: concurrent.futures.ThreadPoolExecutor())
+    with snapshot.Queue() as queue:
+        rows = iter(queue)
+        for i in range(3):
+            taking = pool.submit(next, rows)
+            queue.put(i)
+            assert taking.result(60) == i
+
+
+def test_an_empty_pass_a_break_and_a_reopened_path(place):
+    with snapshot.Queue(place.url, storage_options=place.options) as queue:
+        queue.end()
+        produce(queue, 2, 3)
+        assert list(queue) == []
+        assert next(iter(queue)) == (0, 0)
+        assert list(queue) == [(0, 1), (0, 2)]
+    with snapshot.Queue(place.url, storage_options=place.options) as queue:
+        assert list(queue) == [(1, 0), (1, 1), (1, 2)]
+
+
+def test_put_times_out_when_full():
+    with snapshot.Queue(capacity=2) as queue:
+        produce(queue, 1, 2)
+        with pytest.raises(snapshot.WaitTimeoutError, match="full"):
+            queue.put((9, 9), timeout=0.05)
+        assert len(list(queue)) == 2
+        queue.put((9, 9), timeout=0)
+
+
+def test_a_producers_exception_reaches_the_consumers_after_its_rows():
+    with snapshot.Queue() as queue:
+        queue.put(1)
+        queue.fail(KeyError("bad record"))
+        rows = []
+        with pytest.raises(snapshot.SaveFailedError, match="bad record"):
+            rows.extend(queue)
+        assert rows == [1]
+
+
+@pytest.mark.parametrize("temporary", [True, False])
+@pytest.mark.parametrize("copy", [lambda queue: queue, lambda queue: pickle.loads(pickle.dumps(queue))])
+def test_close_wakes_whoever_is_blocked(pool, tmp_path, temporary, copy):
+    empty, full = (snapshot.Queue(None if temporary else tmp_path / name, capacity=1) for name in "ab")
+    consuming, producing = pool.submit(list, copy(empty)), pool.submit(produce, copy(full), 1, 2)
+    eventually(lambda: snapshot.status(full.path).rows and snapshot.status(empty.path).groups)
+    empty.close()
+    full.close()
+    assert consuming.result(60) == []
+    with pytest.raises(snapshot.InvalidArgumentError, match="closed"):
+        producing.result(60)
+    assert os.path.exists(empty.path) != temporary
+
+
+def test_a_snapshot_is_never_taken_for_a_queue(path):
+    with snapshot.Writer(path, finish=False) as writer:
+        writer.write(1)
+    with pytest.raises(snapshot.AlreadyExistsError, match="not a queue"):
+        snapshot.Queue(path)

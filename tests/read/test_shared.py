@@ -1,0 +1,145 @@
+import concurrent.futures
+import contextlib
+import functools
+import http.server
+import itertools
+import json
+import subprocess
+import time
+
+import pytest
+
+import snapshot
+from tests.support import proxy
+from tests.support.processes import kill_group, running
+from tests.support.rows import eventually
+
+TAKE_FIVE = """
+    import itertools, sys, snapshot
+    with snapshot.load(sys.argv[1]).shared("team") as rows:
+        print(*itertools.islice(rows, 5))
+"""
+
+
+@pytest.fixture
+def ds(path):
+    snapshot.save(range(100), path)
+    return snapshot.load(path)
+
+
+def test_two_processes_stop_and_go_on(place):
+    snapshot.save(range(100), place.url, storage_options=place.options)
+    seen = []
+    for _ in range(2):
+        start = functools.partial(running, TAKE_FIVE, place.url, env=place.env, stdout=subprocess.PIPE)
+        with start() as first, start() as second:
+            seen += map(int, (first.stdout.read() + second.stdout.read()).split())
+    assert len(set(seen)) == 20
+    (group,) = snapshot.status(place.url, storage_options=place.options).groups
+    assert (group.name, group.version, group.epoch, group.rows_done, group.readers) == ("team", 1, 0, 20, 0)
+    with snapshot.load(place.url, storage_options=place.options).shared("team") as rows:
+        assert sorted([*seen, *rows]) == list(range(100))
+
+
+def test_a_killed_reader_loses_nothing_and_repeats_about_a_second(path):
+    snapshot.save(range(5000), path)
+    code = """
+        import sys, time, snapshot
+        for row in snapshot.load(sys.argv[1]).shared("team"):
+            print(row, flush=True)
+            time.sleep(0.02)
+    """
+    with running(code, path, stdout=subprocess.PIPE) as reader:
+        seen = [int(reader.stdout.readline()) for _ in range(140)]
+        kill_group(reader)
+        seen += map(int, reader.stdout.read().split())
+    seen += snapshot.load(path).shared("team")
+    assert set(seen) == set(range(5000))
+    assert len(seen) - 5000 <= 1.5 / 0.02
+
+
+def test_the_item_in_hand_is_done_unless_an_exception_leaves_the_block(ds):
+    with pytest.raises(KeyError), ds.shared("a/../b") as rows:
+        raise KeyError([next(rows), next(rows)])
+    for expected in (1, 2):
+        with ds.shared("a/../b") as rows:
+            assert next(rows) == expected
+    assert next(ds.shared("a/../b", epoch=1)) == 0
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_a_state_rewinds_the_group(ds, shuffle):
+    with ds.shared("team", shuffle=shuffle, batch_size=8) as batches:
+        first = [row for batch in itertools.islice(batches, 4) for row in batch.tolist()]
+        state = json.loads(json.dumps(batches.state_dict()))
+        rest = [row for batch in batches for row in batch.tolist()]
+    assert sorted(first + rest) == list(range(100))
+    assert (first + rest != list(range(100))) == shuffle
+    with ds.shared("team", shuffle=shuffle) as rows:
+        rows.load_state_dict(state)
+    assert list(ds.shared("team", shuffle=shuffle)) == first[24:] + rest
+    with pytest.raises(snapshot.StateMismatchError, match="epoch"):
+        ds.shared("team", shuffle=shuffle, epoch=1).load_state_dict(state)
+    with pytest.raises(snapshot.StateMismatchError, match="shuffle"):
+        ds.shared("team", shuffle=not shuffle)
+
+
+def test_a_rewind_reaches_a_reader_in_the_middle_of_its_claim(ds):
+    with ds.shared("team") as rows:
+        state = rows.state_dict()
+        assert list(itertools.islice(rows, 20)) == list(range(20))
+        ds.shared("team").load_state_dict(state)
+        assert rows.state_dict()["done"] == []
+        assert list(rows) == list(range(100))
+
+
+def test_faster_readers_get_more_and_none_goes_idle(path):
+    snapshot.save(range(400), path)
+
+    def read(delay):
+        return [time.sleep(delay) or row for row in snapshot.load(path).shared("team", linger=True)]
+
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        fast, slow = pool.map(read, [0.003, 0.03])
+    assert sorted(fast + slow) == list(range(400))
+    assert len(fast) > len(slow) > 0
+
+
+def test_a_lingering_reader_takes_what_another_gives_back(ds, path):
+    with concurrent.futures.ThreadPoolExecutor(1) as pool, contextlib.suppress(KeyError), ds.shared("team") as rows:
+        assert next(rows) == 0
+        lingering = pool.submit(list, ds.shared("team", linger=True))
+        eventually(lambda: snapshot.status(path).groups[0].rows_done == 99)
+        assert list(ds.shared("team")) == []
+        raise KeyError
+    assert lingering.result() == [*range(1, 100), 0]
+
+
+@pytest.mark.parametrize("shuffle", [False, True, "live"])
+def test_on_a_live_snapshot(path, shuffle):
+    def read():
+        return [
+            row
+            for batch in snapshot.load(path, wait=True).shared("team", shuffle=shuffle, batch_size=7)
+            for row in batch
+        ]
+
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        with snapshot.Writer(path) as writer:
+            readers = [pool.submit(read) for _ in range(2)]
+            for start in range(0, 200, 20):
+                writer.write_batch(list(range(start, start + 20)))
+                writer.flush()
+            if not shuffle:
+                eventually(lambda: sum(group.rows_done for group in snapshot.status(path).groups) == 196)
+        assert sorted(row for reader in readers for row in reader.result()) == list(range(200))
+
+
+def test_a_read_only_snapshot_needs_a_state_path(ds, tmp_path):
+    with proxy.serving(functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)) as site:
+        remote = snapshot.load(f"{site}/snapshot")
+        with pytest.raises(snapshot.FailedPreconditionError, match="state_path"):
+            remote.shared("team")
+        for expected in (0, 1):
+            with remote.shared("team", state_path=tmp_path / "state") as rows:
+                assert next(rows) == expected

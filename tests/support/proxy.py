@@ -1,0 +1,55 @@
+"""An HTTP proxy on loopback, through which a test makes a real S3 server misbehave."""
+
+import contextlib
+import http.client
+import http.server
+import threading
+
+
+@contextlib.contextmanager
+def serving(handler):
+    server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler)
+    threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+    try:
+        yield f"http://127.0.0.1:{server.server_port}"
+    finally:
+        server.shutdown()
+        server.server_close()
+
+
+def faulty(endpoint, fault_for):
+    """`fault_for(method, path, headers)` may change the headers, and returns None or the name of a fault."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def forward(self):
+            body, headers = self.rfile.read(int(self.headers.get("Content-Length", 0))), dict(self.headers)
+            fault = fault_for(self.command, self.path, headers)
+            if fault in ERRORS:
+                status, code = ERRORS[fault]
+                text = f"<Error><Code>{code}</Code><Message>{code} for {headers['Authorization']}</Message></Error>"
+                return self.answer(status, [("Content-Length", len(text))], text.encode())
+            with contextlib.closing(http.client.HTTPConnection(endpoint.removeprefix("http://"))) as upstream:
+                upstream.request(self.command, self.path, body, headers)
+                reply = upstream.getresponse()
+                data = reply.read()
+            if fault == "lost reply":
+                self.close_connection = True
+                return None
+            kept = [(k, v) for k, v in reply.getheaders() if k.lower() not in ("transfer-encoding", "connection")]
+            return self.answer(reply.status, kept, data[: len(data) // 2] if fault == "cut reply" else data)
+
+        def answer(self, status, headers, data):
+            self.send_response_only(status)
+            for name, value in [*headers, ("Connection", "close")]:
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(b"" if self.command == "HEAD" else data)
+
+        do_GET = do_PUT = do_POST = do_HEAD = do_DELETE = forward
+
+    return serving(Handler)
+
+
+ERRORS = {"throttle": (503, "SlowDown"), "conflict": (409, "ConditionalRequestConflict"), "deny": (403, "AccessDenied")}
