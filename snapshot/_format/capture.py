@@ -4,7 +4,8 @@ import datetime
 import decimal
 import enum
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,20 @@ import numpy as np
 from snapshot._format import tensors
 from snapshot._format.images import EncodedImage, encode_image
 from snapshot._format.kinds import MAX_DEPTH
+from snapshot._format.packed import Packed, pack
 
 _TIMES = (datetime.datetime, datetime.date, datetime.time, datetime.timedelta)
 _SMALL = frozenset({int, float, bool, type(None), decimal.Decimal, *_TIMES})
 _SMALL_BYTES = 8
+_ROW_BYTES = 32  # so that rows of next to nothing still fill a room
+
+
+@dataclass(slots=True)
+class Room:
+    """Bytes, roughly: threads may race on them."""
+
+    limit: int
+    used: int = 0
 
 
 class Unstorable:
@@ -23,12 +34,6 @@ class Unstorable:
 
     def __init__(self, what: str) -> None:
         self.what = what
-
-
-class Ints(list[int]):
-    """A list already known to hold nothing but `int`."""
-
-    __slots__ = ()
 
 
 def capture(value: Any, depth: int = 0) -> tuple[Any, int]:
@@ -49,18 +54,48 @@ def capture(value: Any, depth: int = 0) -> tuple[Any, int]:
     if kind is np.ndarray and value.dtype.num < 13 and value.dtype.isnative:  # bool, the integers, float32 and float64
         return value.copy(), value.nbytes
     if kind is list or kind is tuple:
-        held = set(map(type, value))
-        if held <= _SMALL:
-            return Ints(value) if kind is list and held == {int} else kind(value), _SMALL_BYTES * len(value)
+        if kind is list and (packed := pack(value)):
+            return packed, _SMALL_BYTES * packed.count
+        if _SMALL.issuperset(map(type, value)):
+            return kind(value), _SMALL_BYTES * len(value)
         copies, sizes = zip(
             *[capture(item, depth + 1) if depth else _capture_field(item) for item in value], strict=True
         )
         return kind(copies), sum(sizes)
-    if kind is str or kind is bytes or kind is EncodedImage:
+    if kind is str or kind is bytes or kind is EncodedImage or kind is Packed:
         return value, len(value) + _SMALL_BYTES
     if kind in _SMALL:
         return value, _SMALL_BYTES
     return _capture_unusual(value, depth)
+
+
+def capture_into(captured: list[Any], rows: Iterator[Any], room: Room) -> bool:
+    """Append copies of rows until they fill the room, and return True, or until there are no more.
+
+    This loop is what a save of small rows spends its time in, so dicts of immutable values are handled in line.
+    """
+    append, small, size = captured.append, _SMALL, room.used
+    for row in rows:
+        if type(row) is dict:
+            for item in row.values():
+                kind = type(item)
+                if kind is str or kind is bytes:
+                    size += len(item)
+                elif kind not in small:
+                    break
+            else:
+                append(row.copy())
+                size += _ROW_BYTES + _SMALL_BYTES * len(row)
+                if size >= room.limit:
+                    return True
+                continue
+        row, row_size = capture(row)
+        append(row)
+        size += _ROW_BYTES + row_size
+        if size >= room.limit:
+            return True
+    room.used = size
+    return False
 
 
 class _TooDeep(Exception):

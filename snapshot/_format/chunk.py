@@ -91,14 +91,16 @@ def compress_blocks(codec: Codec, blocks: list[tuple[Buffer, int]]) -> list[Fram
     ]
 
 
-def assemble(codec: Codec, schema: pa.Schema, blocks: list[Frame]) -> list[Frame]:
-    """Every frame of a chunk, in order. The last repeats the schema, so that one read opens the chunk."""
-    serialized = schema.serialize().to_pybytes()
-    frames = compress_blocks(codec, [(serialized, 0)]) + blocks
-    index = np.array([(0, len(f.data), f.raw_size, f.rows, f.checksum) for f in frames], FRAME)
+def first_frame(codec: Codec, schema: pa.Schema) -> list[Frame]:
+    return compress_blocks(codec, [(schema.serialize(), 0)])
+
+
+def last_frame(codec: Codec, schema: pa.Schema, frames: list[tuple[int, int, int, int]]) -> Frame:
+    """The index of frames, given without their offsets. It repeats the schema, so that one read opens the chunk."""
+    index = np.array([(0, *frame) for frame in frames], FRAME)
     index["offset"][1:] = np.cumsum(index["size"][:-1])
-    last = _END_OF_STREAM + _COUNT.pack(len(index)) + index.tobytes() + serialized
-    return frames + compress_blocks(codec, [(last, 0)])
+    last = _END_OF_STREAM + _COUNT.pack(len(index)) + index.tobytes() + schema.serialize().to_pybytes()
+    return compress_blocks(codec, [(last, 0)])[0]
 
 
 def open_frame(codec: Codec, data: Buffer, raw_size: int, checksum: int, what: str) -> pa.Buffer:

@@ -1,9 +1,10 @@
 """The codecs. Each frame stands alone, and frames end to end are one valid stream of the codec."""
 
+import dataclasses
+import functools
 import threading
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import zstandard
@@ -20,7 +21,7 @@ _WORTH_COMPRESSING = 0.95
 _per_thread = threading.local()  # zstd's contexts are not thread-safe, and costly to make
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Codec:
     name: str
     suffix: str
@@ -28,14 +29,19 @@ class Codec:
     decompress: Callable[[Buffer, int], Buffer]  # the second argument is the size that must come out
 
 
-def _zstd_compress(frames: list[Buffer]) -> list[Buffer]:
-    if not hasattr(_per_thread, "compressor"):
-        _per_thread.compressor = zstandard.ZstdCompressor(level=_ZSTD_LEVEL)
+def _zstd_compress(frames: list[Buffer], **search: int) -> list[Buffer]:
+    compressors = vars(_per_thread).setdefault("compressors", {})
+    if bool(search) not in compressors:
+        settings = zstandard.ZstdCompressionParameters.from_level(
+            _ZSTD_LEVEL, source_size=_MOST_SAMPLE, write_content_size=1, **search
+        )
+        compressors[bool(search)] = zstandard.ZstdCompressor(compression_params=settings)
+    compressor = compressors[bool(search)]
     if len(frames) > 1 and "multi_compress_to_buffer" in zstandard.backend_features:
         # One call gives up the GIL once; winning it back from a busy producer takes 5 ms each time.
-        packed = _per_thread.compressor.multi_compress_to_buffer(frames)
+        packed = compressor.multi_compress_to_buffer(frames)
         return [packed[i].tobytes() for i in range(len(frames))]
-    return [_per_thread.compressor.compress(frame) for frame in frames]
+    return [compressor.compress(frame) for frame in frames]
 
 
 def _zstd_decompress(frame: Buffer, size: int) -> Buffer:
@@ -79,6 +85,9 @@ CODECS = {
 }
 AUTO = "auto"
 
+# Numbers seldom repeat in long runs. There, hardly searching for matches is quicker, both ways, and smaller too.
+_ZSTD_HASTY = dataclasses.replace(ZSTD, compress=functools.partial(_zstd_compress, hash_log=6, min_match=7))
+
 
 def compression_named(name: object) -> str:
     """The canonical spelling of a `compression` argument."""
@@ -89,12 +98,12 @@ def compression_named(name: object) -> str:
 
 
 def choose_codec(compression: str, sample: Buffer) -> Codec:
-    if compression != AUTO:
-        return CODECS[compression]
     sample = memoryview(sample)[:_MOST_SAMPLE]
-    if len(sample) < _LEAST_SAMPLE:
-        return ZSTD
-    return ZSTD if len(ZSTD.compress([sample])[0]) < _WORTH_COMPRESSING * len(sample) else NONE
+    if compression not in (AUTO, ZSTD.name) or len(sample) < _LEAST_SAMPLE:
+        return CODECS.get(compression, ZSTD)
+    sizes = {codec: len(codec.compress([sample])[0]) for codec in (_ZSTD_HASTY, ZSTD)}
+    best = min(sizes, key=sizes.__getitem__)
+    return NONE if compression == AUTO and sizes[best] >= _WORTH_COMPRESSING * len(sample) else best
 
 
 def codec_of(file: str) -> Codec:

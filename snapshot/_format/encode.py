@@ -15,17 +15,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from snapshot._format import kinds, tensors
-from snapshot._format.capture import Ints, Unstorable
+from snapshot._format import kinds, packed, tensors
+from snapshot._format.capture import Unstorable
 from snapshot._format.conform import conform, with_nulls
 from snapshot._format.images import EncodedImage
 from snapshot._format.kinds import FieldPath
+from snapshot._format.packed import Packed, unpacked
 from snapshot._format.rowtype import Conflict, Widener, facts_of
 
 Column = tuple[pa.Array, pa.Field]
 
 _NONE = type(None)
-_JSON_TYPES = frozenset({_NONE, bool, int, float, str})
+_JSON_TYPES = frozenset({_NONE, bool, int, float, str, Packed})
 
 
 def encode_rows(rows: list[Any], lenient: bool = False) -> pa.RecordBatch:
@@ -42,7 +43,7 @@ def encode_column(values: list[Any], path: FieldPath, lenient: bool) -> Column:
         present = np.fromiter(map(operator.is_not, values, itertools.repeat(None)), bool, len(values))
         column, field = encode_column(list(itertools.compress(values, present.tolist())), path, lenient)
         return with_nulls(column, present), field
-    if types == {list, Ints}:
+    if types == {list, Packed}:
         types = {list}
     try:
         if len(types) == 1:
@@ -60,7 +61,7 @@ def _plain(column: pa.Array, path: FieldPath, kind: bytes | None = None) -> Colu
 
 
 def _as_json(values: list[Any], path: FieldPath) -> Column:
-    return _plain(kinds.json_texts(values), path, kinds.JSON)
+    return _plain(kinds.json_texts(unpacked(values)), path, kinds.JSON)
 
 
 def _is_json(value: Any) -> bool:
@@ -79,7 +80,7 @@ def _encode_alike(values: list[Any], kind: type, path: FieldPath, lenient: bool)
             return _plain(_integers(values, path), path)
         if kind is dict:
             return _dicts(values, path, lenient)
-        if kind is list or kind is Ints:
+        if kind is list or kind is Packed:
             return _lists(values, path, lenient)
         if kind is tuple:
             return _tuples(values, path, lenient)
@@ -156,14 +157,13 @@ def _record(
     return column, field.with_metadata(marks) if marks else field
 
 
-def _lists(values: list[list[Any]], path: FieldPath, lenient: bool) -> Column:
-    flat: list[Any] = functools.reduce(operator.iadd, values, [])
+def _lists(values: list[Any], path: FieldPath, lenient: bool) -> Column:
     inner = (*path, kinds.ITEM)
-    try:
-        known = _integers(flat, inner) if flat and all(type(v) is Ints for v in values if v) else None
-    except Conflict:
-        known = None
-    items, field = encode_column(flat, inner, lenient) if known is None else _plain(known, inner)
+    if (numbers := packed.joined(values)) is not None:
+        items, field = _plain(kinds.numbers(numbers), inner)
+    else:
+        plain = [unpacked(value) if type(value) is Packed else value for value in values]
+        items, field = encode_column(functools.reduce(operator.iadd, plain, []), inner, lenient)
     return _plain(kinds.lists(list(map(len, values)), items, pa.list_(field)), path)
 
 

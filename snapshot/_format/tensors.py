@@ -107,7 +107,8 @@ class TensorType:
     def _elements(self, column: pa.Array, writable: bool) -> Array:
         if isinstance(column, pa.ExtensionArray):
             column = column.storage
-        flat = column.flatten()
+        size = getattr(column.type, "list_size", None)  # slicing keeps the GIL, and `flatten` has to win it back
+        flat = column.values.slice(column.offset * size, len(column) * size) if size else column.flatten()
         if flat.null_count:  # only Arrow's own tensor type can hold them
             return np.array(flat.to_numpy(zero_copy_only=False))
         values = kinds.as_numpy(flat).view(self.dtype)

@@ -2,9 +2,20 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 TEMP_SUFFIX = ".tmp"
+
+
+class Draft(Protocol):
+    """A file written piece by piece, which gets its name, durably, only when it is whole."""
+
+    def add(self, parts: Sequence[Any]) -> None: ...
+
+    def publish(self) -> None: ...
+
+    def close(self) -> None:
+        """Remove what is left of it under a temporary name."""
 
 
 class Backend(ABC):
@@ -22,6 +33,10 @@ class Backend(ABC):
     @abstractmethod
     def put(self, name: str, parts: Sequence[Any], durable: bool) -> None:
         """Write a file whole, over whatever has its name."""
+
+    def draft(self, name: str) -> Draft | None:
+        """None where a file must be sent whole."""
+        return None
 
     @abstractmethod
     def get(self, name: str) -> bytes: ...

@@ -2,14 +2,15 @@
 
 import contextlib
 import errno
+import io
 import os
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
 
-from snapshot._storage.backend import TEMP_SUFFIX, Backend
+from snapshot._storage.backend import TEMP_SUFFIX, Backend, Draft
 from snapshot.errors import FailedPreconditionError
 
 _PASSING = frozenset({errno.EINTR, errno.EAGAIN, errno.ESTALE, errno.ETIMEDOUT, errno.EIO, errno.ENOENT})
@@ -26,25 +27,28 @@ class LocalBackend(Backend):
         return f"{self.root}/{name}"
 
     def create(self, name: str, data: bytes) -> None:
-        path = self._path(name)
-        with _temp_file(path, [data], durable=True) as temp:
-            try:
-                os.link(temp, path)
-            except OSError as error:
-                if error.errno not in _NO_LINKS:
-                    raise
-                raise FailedPreconditionError(
-                    f"{self.root} is on a file system without hard links, so commits there cannot be atomic. "
-                    "Save to a disk, to NFS, or to the bucket's own URL rather than a mount of it."
-                ) from error
-        _sync_folder(os.path.dirname(path))
+        with contextlib.closing(_TempFile(self._path(name))) as file:
+            file.add([data])
+            file.publish(rename=self._link)
+
+    def _link(self, temp: str, path: str) -> None:
+        try:
+            os.link(temp, path)
+        except OSError as error:
+            if error.errno not in _NO_LINKS:
+                raise
+            raise FailedPreconditionError(
+                f"{self.root} is on a file system without hard links, so commits there cannot be atomic. "
+                "Save to a disk, to NFS, or to the bucket's own URL rather than a mount of it."
+            ) from error
 
     def put(self, name: str, parts: Sequence[Any], durable: bool) -> None:
-        path = self._path(name)
-        with _temp_file(path, parts, durable) as temp:
-            os.replace(temp, path)
-        if durable:
-            _sync_folder(os.path.dirname(path))
+        with contextlib.closing(_TempFile(self._path(name))) as file:
+            file.add(parts)
+            file.publish(durable)
+
+    def draft(self, name: str) -> Draft:
+        return _TempFile(self._path(name))
 
     def get(self, name: str) -> bytes:
         path = self._path(name)
@@ -91,36 +95,35 @@ def _read(path: str) -> bytes:
         return file.readall()
 
 
-@contextlib.contextmanager
-def _temp_file(path: str, parts: Sequence[Any], durable: bool) -> Iterator[str]:
-    temp = f"{path}.{secrets.token_hex(6)}{TEMP_SUFFIX}"
-    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-    try:
-        descriptor = os.open(temp, flags, 0o666)
-    except FileNotFoundError:
-        _make_folder(os.path.dirname(path))
-        descriptor = os.open(temp, flags, 0o666)
-    try:
+class _TempFile:
+    def __init__(self, path: str) -> None:
+        self._path, self._temp = path, f"{path}.{secrets.token_hex(6)}{TEMP_SUFFIX}"
         try:
-            _write_all(descriptor, parts)
-            if durable:
-                os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
-        yield temp
-    finally:
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(temp)
+            self._file = io.FileIO(self._temp, "x")
+        except FileNotFoundError:
+            _make_folder(os.path.dirname(path))
+            self._file = io.FileIO(self._temp, "x")
 
+    def add(self, parts: Sequence[Any]) -> None:
+        for start in range(0, len(parts), _PARTS_IN_A_WRITE):
+            group = parts[start : start + _PARTS_IN_A_WRITE]
+            written = os.writev(self._file.fileno(), group)
+            for part in group:  # whatever a short write left
+                while written < len(part):
+                    written += os.write(self._file.fileno(), memoryview(part)[written:])
+                written -= len(part)
 
-def _write_all(descriptor: int, parts: Sequence[Any]) -> None:
-    for start in range(0, len(parts), _PARTS_IN_A_WRITE):
-        group = parts[start : start + _PARTS_IN_A_WRITE]
-        written = os.writev(descriptor, group)
-        for part in group:  # whatever a short write left
-            while written < len(part):
-                written += os.write(descriptor, memoryview(part)[written:])
-            written -= len(part)
+    def publish(self, durable: bool = True, rename: Callable[[str, str], None] | None = None) -> None:
+        if durable:
+            os.fsync(self._file.fileno())
+        self._file.close()
+        (rename or os.replace)(self._temp, self._path)
+        if durable:
+            _sync_folder(os.path.dirname(self._path))
+
+    def close(self) -> None:
+        with contextlib.suppress(FileNotFoundError), contextlib.closing(self._file):
+            os.unlink(self._temp)
 
 
 def _make_folder(folder: str) -> None:

@@ -1,5 +1,6 @@
 """A snapshot's folder or prefix, with passing faults retried and unknown outcomes settled."""
 
+import contextlib
 import errno
 import os
 import re
@@ -8,7 +9,7 @@ from typing import Any, TypeVar
 
 from snapshot._arguments import PathLike, StorageOptions
 from snapshot._storage import urls
-from snapshot._storage.backend import Backend
+from snapshot._storage.backend import Backend, Draft
 from snapshot._storage.clock import Clock
 from snapshot._storage.local import LocalBackend
 from snapshot._storage.remote import MemoryBackend, RemoteBackend
@@ -151,6 +152,46 @@ class Store:
             advice = "Check the path, the permissions and the connection, then try again."
         reason = self.backend.redact(f"{type(error).__name__}: {error}")
         return StorageError(f"Cannot {verb} {self.show(name)} ({reason}). {advice}")
+
+
+class Upload:
+    """A chunk on its way. A disk takes each part as it comes; an object store takes them together, with retries."""
+
+    def __init__(self, store: Store, name: str) -> None:
+        self._store, self.name = store, name
+        self._draft: Draft | None = None
+        self._parts: list[Any] = []
+
+    def add(self, parts: Sequence[Any]) -> None:
+        self._draft = self._draft or self._store._retry(
+            "write", self.name, lambda: self._store.backend.draft(self.name)
+        )
+        if self._draft is None:
+            self._parts += parts
+            return
+        with self._once():
+            self._draft.add(parts)
+
+    def publish(self) -> None:
+        if self._draft is None:
+            self._store.put(self.name, self._parts)
+            return
+        with self._once():
+            self._draft.publish()
+
+    def close(self) -> None:
+        self._parts = []
+        if self._draft:
+            with contextlib.suppress(OSError):  # `clean` removes what stays
+                self._draft.close()
+
+    @contextlib.contextmanager
+    def _once(self) -> Iterator[None]:
+        """After a failed write or sync, nobody knows what the file holds."""
+        try:
+            yield
+        except OSError as error:
+            raise self._store._failure("write", self.name, error) from error
 
 
 def open_store(path: PathLike, options: StorageOptions = None) -> Store:

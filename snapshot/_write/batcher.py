@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import pyarrow as pa
 from msgspec.structs import replace
 
-from snapshot._format.capture import capture
+from snapshot._format.capture import Room, capture_into
 from snapshot._format.chunk import MAX_BLOCK_BYTES, serialize_blocks
 from snapshot._format.conform import conform_batch
 from snapshot._format.declared import fit_batch
@@ -23,7 +23,7 @@ from snapshot._write.stream import OpenChunk, Stream
 from snapshot._write.trail import Mark, Trail
 
 _BATCH_BYTES = 2 << 20
-_ROW_OVERHEAD = 64  # so that rows of next to nothing still fill a batch
+_MARK_BYTES = 64
 _MOST_SKIPPED_IN_A_COMMIT = 1000
 
 Commit = Callable[[Output, Position, bool], object]  # the flag says that it is the last
@@ -51,8 +51,7 @@ class Batcher:
         self._trail = Trail(start, origin.units_are_items)
         self._lock = threading.RLock()
         self._rows: list[Any] = []
-        self._size = 0  # of `_rows`, roughly: threads may race on it
-        self._limit = min(_BATCH_BYTES, stream.settings.chunk_bytes)  # 0 once halted
+        self._room = Room(min(_BATCH_BYTES, stream.settings.chunk_bytes))  # for `_rows`; none once halted
         self._batches: list[pa.RecordBatch] = []
         self._batches_size = 0
         self._chunk: OpenChunk | None = None
@@ -75,19 +74,15 @@ class Batcher:
             return self._trail.position(self.rows)
 
     def halt(self) -> None:
-        self._limit = 0
+        self._room.limit = 0
 
     def add_rows(self, rows: Iterable[Any]) -> None:
-        append = self._rows.append
-        for row in rows:
-            row, size = capture(row)
-            append(row)
-            self._size = size = self._size + size + _ROW_OVERHEAD
-            if size >= self._limit:
-                self._make_room()
+        rows = iter(rows)
+        while capture_into(self._rows, rows, self._room):
+            self._make_room()
 
     def add_batch(self, batch: pa.RecordBatch) -> None:
-        step = max(batch.num_rows * self._limit // max(size_of(batch), 1), 1)
+        step = max(batch.num_rows * self._room.limit // max(size_of(batch), 1), 1)
         for start in range(0, batch.num_rows, step):
             piece = batch.slice(start, step)
             with self._changing():
@@ -102,8 +97,8 @@ class Batcher:
             self._trail.add(Mark(self._taken + len(self._rows) + after_next_row, position, within_item, skipped))
         if within_item:
             self._item_began = time.monotonic()
-        self._size += _ROW_OVERHEAD
-        if self._size >= self._limit and not after_next_row:
+        self._room.used += _MARK_BYTES
+        if self._room.used >= self._room.limit and not after_next_row:
             self._make_room()
 
     def flush(self, last: bool = False, item_grace: float = 0) -> bool:
@@ -148,7 +143,7 @@ class Batcher:
 
     def _wait_for_room(self) -> None:
         self._stream.wait_for_room()
-        if not self._limit or self._stream.error:
+        if not self._room.limit or self._stream.error:
             raise Halt
 
     def _whole_items(self) -> int:
@@ -158,7 +153,7 @@ class Batcher:
     def _take_rows(self, count: int) -> None:
         rows = self._rows[:count]
         del self._rows[:count]
-        self._size = 0
+        self._room.used = 0
         self._take(count, lambda count: encode_rows(rows[:count], self._origin.lenient), rows)
 
     def _take(self, count: int, first: Callable[[int], pa.RecordBatch], rows: list[Any] | None = None) -> None:
@@ -182,7 +177,7 @@ class Batcher:
             self._batches_size += size_of(batch)
             self._taken += count
         self._advance(rows[count - 1 : count] if rows else [])
-        if self._batches_size >= self._limit // 2:
+        if self._batches_size >= self._room.limit // 2:
             self._cut_blocks()
         full = self._chunk and self._chunk.raw_size >= self._stream.settings.chunk_bytes
         if full or len(self._skipped) >= _MOST_SKIPPED_IN_A_COMMIT:

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from snapshot._format.capture import capture, is_storable
 from snapshot._format.decode import decode_rows
+from snapshot._format.packed import unpacked
 from snapshot._protocol.records import Position, Span
 from snapshot._sources.digest import digest
 from snapshot._sources.source import At, BadItem, Items, Piece, Source
@@ -143,7 +144,7 @@ def _own_copy(item: Any) -> Any:
     """The source may reuse an item while the rest of its batch is read."""
     copied = capture(item)[0]
     if is_storable(copied):
-        return copied
+        return unpacked(copied)
     try:
         return copy.deepcopy(item)
     except TypeError:  # open files and the like
