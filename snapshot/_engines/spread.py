@@ -13,9 +13,9 @@ import cloudpickle
 
 from snapshot._engines.engine import Engine
 from snapshot._format.capture import capture
+from snapshot._write.deaths import WorkerDied, are_too_many, blame
 from snapshot._write.mapping import Outcome, Raised, Row, Transform
 from snapshot._write.tasks import NOTHING, Call
-from snapshot._write.deaths import WorkerDied, are_too_many, blame
 from snapshot.errors import InvalidArgumentError
 
 _BUNDLE_SECONDS = 0.05

@@ -8,8 +8,8 @@ from snapshot._engines.engine import Engine
 from snapshot._protocol.heartbeat import Heartbeat, Pulses
 from snapshot._protocol.manifest import Manifest
 from snapshot._write.background import beating, stopping_on_sigterm
-from snapshot._write.stream import stream_name
 from snapshot._write.deaths import KILLED, WorkerDied
+from snapshot._write.stream import stream_name
 from snapshot._write.worker import Assignment, Work, run_worker
 from snapshot.errors import SaveFailedError
 

@@ -4,7 +4,7 @@ import datetime
 import decimal
 import enum
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -67,6 +67,11 @@ def capture(value: Any, depth: int = 0) -> tuple[Any, int]:
     if kind in _SMALL:
         return value, _SMALL_BYTES
     return _capture_unusual(value, depth)
+
+
+def capture_each(values: Iterable[Any]) -> list[Any]:
+    values = list(values)
+    return values if _SMALL.issuperset(map(type, values)) else [capture(value)[0] for value in values]
 
 
 def capture_into(captured: list[Any], rows: Iterator[Any], room: Room) -> bool:
@@ -160,13 +165,10 @@ def is_instance(value: Any, module: str, name: str) -> bool:
 def tensor_as_array(tensor: Any) -> tensors.Array:
     """A torch tensor as an array that may share its memory."""
     name = str(tensor.dtype).removeprefix("torch.")
-    array: tensors.Array
     if name.startswith(("bfloat", "float8")):  # torch hands these to NumPy only as integers
         bits = getattr(sys.modules["torch"], f"int{8 * tensor.element_size()}")
-        array = tensor.detach().view(bits).numpy(force=True).view(tensors.dtype_named(name))
-    else:
-        array = tensor.numpy(force=True)
-    return array
+        return np.asarray(tensor.detach().view(bits).numpy(force=True)).view(tensors.dtype_named(name))
+    return np.asarray(tensor.numpy(force=True))
 
 
 def is_storable(captured: Any) -> bool:

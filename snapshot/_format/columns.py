@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from snapshot._format import kinds, tensors
-from snapshot._format.capture import capture, is_instance, tensor_as_array
+from snapshot._format.capture import capture, capture_each, is_instance, tensor_as_array
 from snapshot._format.decode import decode_column
 from snapshot._format.encode import Column, encode_column, encode_stacked
 from snapshot._format.kinds import FieldPath
@@ -107,7 +107,7 @@ def _encode(column: Any, path: FieldPath, lenient: bool) -> Column:
         return encode_stacked(capture(column)[0], path)
     if isinstance(column, str | bytes) or not isinstance(column, Sequence | np.ndarray):
         raise Conflict(path, f"is a {type(column).__name__}, not a column", "Give lists, arrays or Arrow data.")
-    return encode_column(capture(list(column))[0], path, lenient)
+    return encode_column(capture_each(column), path, lenient)
 
 
 def decode_columns(batch: pa.RecordBatch, row_type: RowType, stack_numbers: bool = True) -> Any:

@@ -34,11 +34,8 @@ def decode_column(column: pa.Array, field: pa.Field) -> list[Any]:
         return [next(present) if valid else None for valid in kinds.as_numpy(column.is_valid()).tolist()]
     if tensor:
         return tensor.arrays(column)
-    if is_number:
-        values = kinds.as_numpy(column).tolist()
-        return values
-    if kind == kinds.JSON:
-        values = json.loads(f"[{','.join(column.to_pylist())}]")
+    if is_number or kind == kinds.JSON:
+        values = kinds.as_numpy(column).tolist() if is_number else json.loads(f"[{','.join(column.to_pylist())}]")
         return values
     if kind == kinds.IMAGE:
         return list(map(decode_image, column.to_pylist()))

@@ -24,7 +24,7 @@ def dtype_named(name: str) -> np.dtype[Any]:
     if name.startswith(("bfloat", "float8")):
         import ml_dtypes
 
-        return np.dtype(getattr(ml_dtypes, name))
+        name = getattr(ml_dtypes, name)
     return np.dtype(name)
 
 
@@ -115,7 +115,7 @@ class TensorType:
         return values.copy() if writable else values
 
     def stacked(self, column: pa.Array, writable: bool = True) -> Array:
-        """A column of fixed shape and without nulls as one array. Unless `writable`, it may share the column's memory."""
+        """A column of fixed shape and without nulls as one array. Unless `writable`, it may be a view."""
         assert self.shape is not None
         return self._elements(column, writable).reshape(len(column), *self.shape)
 

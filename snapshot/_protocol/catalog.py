@@ -40,7 +40,7 @@ class Catalog:
         log = self.manifest.log
         if self._records == log.length:
             return False
-        count, heads, events = self._count, {}, []
+        count, heads, events = self._count, dict[str, Head](), []
         for run_heads, run_events, chunks in summaries.read_runs(log, self._records, log.length, self._use_summaries):
             if count + len(chunks) > len(self._table):
                 # Untouched pages cost nothing, so leave room; the head's own count is not trusted with an allocation.

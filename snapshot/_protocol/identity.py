@@ -54,7 +54,7 @@ def establish_id(store: Store) -> str:
     if id_ is None:
         if others:
             raise AlreadyExistsError(
-                f"{store.url} holds files that are not a snapshot's, such as {others[0]!r}. Save to a new or empty path."
+                f"{store.url} holds files that are not a snapshot's, such as {others[0]!r}. Save to an empty path."
             )
         id_ = store.clock.token()
         winner = store.create(NAME, _contents(id_))

@@ -83,7 +83,7 @@ class Queue:
         return self._address.store.url
 
     def put(self, row: Any, timeout: float | None = None) -> None:
-        """Add a row. It blocks while about `capacity` rows are unread, and raises `WaitTimeoutError` after `timeout`."""
+        """Add a row. It blocks while about `capacity` rows are unread, for `timeout` seconds at most."""
         self._own_producer().put(row, math.inf if timeout is None else timeout_seconds(timeout))
 
     def end(self) -> None:

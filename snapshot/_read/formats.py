@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from snapshot._arguments import import_extra
-from snapshot._format.capture import capture, is_instance, tensor_as_array
+from snapshot._format.capture import capture_each, is_instance, tensor_as_array
 from snapshot._format.columns import copy_batch, decode_columns
 from snapshot._format.conform import conform_batch
 from snapshot._format.decode import decode_rows
@@ -61,7 +61,7 @@ class Formatter:
             return self.collate(rows[0] if self.batch_size is None else rows)
         if self.format == "arrow":
             try:
-                return encode_rows(capture(rows)[0])
+                return encode_rows(capture_each(rows))
             except Conflict as conflict:
                 raise SchemaError(conflict.at("what `map` returned")) from None
         item = rows[0] if self.batch_size is None else _collate(rows, self.format)

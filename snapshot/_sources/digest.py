@@ -143,7 +143,7 @@ def code_parts(function: Any, within: tuple[Any, ...] = ()) -> Iterator[tuple[st
         yield from _function_parts(function, inner)
 
 
-def _function_parts(function: types.FunctionType, within: tuple[Any, ...]) -> Iterator[tuple[str, str]]:
+def _function_parts(function: Any, within: tuple[Any, ...]) -> Iterator[tuple[str, str]]:
     code = function.__code__
     yield "code", digest(code)
     if function.__defaults__ or function.__kwdefaults__:

@@ -127,8 +127,8 @@ def _streams(catalog: Catalog, head: Head, pulses: Pulses, beats: dict[str, Puls
             machine, pid, _ = pulse.process.rsplit("/", 2)
             dead = pulse.death or pulses.store.clock.is_gone(pulse.process)
             state = "dead" if dead else "writing" if pulses.seems_alive(pulse) else "silent"
-            totals = max(published.get(name, (0, 0, 0)), (pulse.rows, pulse.chunks, pulse.size))
-            streams[name] = StreamStatus(name, state, *totals, host=machine.partition(":")[0], pid=int(pid))
+            rows, count, size = max(published.get(name, (0, 0, 0)), (pulse.rows, pulse.chunks, pulse.size))
+            streams[name] = StreamStatus(name, state, rows, count, size, machine.partition(":")[0], int(pid))
     return [streams[name] for name in sorted(streams)]
 
 
@@ -137,7 +137,9 @@ def _groups(store: Store) -> list[GroupStatus]:
         log = group_log(store, f"groups/{folder}")
         log.refresh()
         state, name = log.last, unquote(folder.partition("/")[0])
-        return state and GroupStatus(name, state.version, state.epoch, ranges.count(state.done), len(state.held))
+        if state is None:
+            return None
+        return GroupStatus(name, state.version, state.epoch, ranges.count(state.done), len(state.held))
 
     names = store.children("groups") if store.backend.can_list else []
     folders = [

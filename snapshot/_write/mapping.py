@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from snapshot._format.capture import capture
+from snapshot._format.capture import capture_each
 from snapshot._format.columns import batches_of, decode_columns
 from snapshot._format.decode import decode_rows
 from snapshot._format.encode import encode_rows
@@ -134,7 +134,7 @@ class Transform:
         else:
             items = [item for p in pieces for item in (decode_rows(p) if isinstance(p, pa.RecordBatch) else p)]
             try:
-                batch = encode_rows(capture(items)[0], self.lenient)
+                batch = encode_rows(capture_each(items), self.lenient)
             except Conflict:  # only what map returns has to be storable
                 return _transposed(items)
         return decode_columns(batch, RowType.of(batch))

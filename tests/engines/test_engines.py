@@ -40,10 +40,10 @@ def test_a_distributed_save_outlives_its_caller(path, tmp_path):
 
 def test_a_generator_is_saved_before_its_process_exits(path):
     output_of(
-        "import sys, time, snapshot; snapshot.distributed_save((time.sleep(0.01) or i for i in range(50)), sys.argv[1])",
+        "import sys, time, snapshot; snapshot.distributed_save((time.sleep(.1) or i for i in range(5)), sys.argv[1])",
         path,
     )
-    assert list(snapshot.load(path)) == list(range(50))
+    assert list(snapshot.load(path)) == list(range(5))
 
 
 def test_a_job_times_out_cancels_and_reports_failure(tmp_path):

@@ -119,6 +119,8 @@ WIDENINGS = {
     ),
     "keys in another order": ([{"a": 1, "b": "x"}, {"b": "y", "a": 2}], None),
     "int to float": ([{"a": 2**53}, {"a": 0.5}], [{"a": float(2**53)}, {"a": 0.5}]),
+    "lists of ints, then of larger ints": ([[1, -(2**31)], [], [2**31, 1], [None, 2]], None),
+    "lists of ints, then of floats": ([[1, 2], [0.5], [1.5, 3, 2.5]], [[1.0, 2.0], [0.5], [1.5, 3.0, 2.5]]),
     "int64 to uint64": ([1, 2**63], None),
     "regular, then ragged": ([np.zeros(3), np.zeros(3), np.ones(4), np.ones((2, 2))], None),
     "decimal scales": ([decimal.Decimal("1.5"), decimal.Decimal("100.125")], None),
@@ -155,6 +157,13 @@ def test_a_conflict_names_the_field_the_row_and_both_types(path, first, second, 
         snapshot.save(iter([{"m": {"v": v}} for v in [first] * 7 + [second, first]]), path, chunk_bytes=chunk_bytes)
     assert all(word in str(caught.value) for word in ("'m.v'", "item 7", old, new))
     assert len(snapshot.load(path, partial=True)) == 7
+
+
+@pytest.mark.parametrize("odd", [True, "abc", b"", (), None.__class__])
+def test_no_value_hides_in_a_list_of_numbers(odd):
+    for number in (1, 1.5):
+        with pytest.raises(snapshot.SchemaError):
+            through([[number, odd, number]])
 
 
 def cyclic():

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.json
 
 from snapshot._format import kinds
-from snapshot._format.capture import capture
+from snapshot._format.capture import capture_each
 from snapshot._format.encode import encode_rows
 from snapshot._format.rowtype import Conflict, RowType
 
@@ -65,7 +65,7 @@ class ColumnParser:
 
     def _widen(self, values: list[Any]) -> None:
         try:
-            seen = RowType.of(encode_rows([capture(value)[0] for value in values]))
+            seen = RowType.of(encode_rows(capture_each(values)))
             seen = seen if self._seen is None or self._as_written else self._seen.widen(seen)
         except Conflict:
             self._seen = None
