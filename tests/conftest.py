@@ -9,8 +9,10 @@ from tests.support import servers
 os.environ |= {
     "AWS_EC2_METADATA_DISABLED": "true",
     "AWS_DEFAULT_REGION": "us-east-1",
+    "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",  # or gcsfs asks Google what kind of bucket it has
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "HF_DATASETS_OFFLINE": "1",
+    "NO_GCE_CHECK": "true",
     "RAY_USAGE_STATS_ENABLED": "0",
 }
 

@@ -16,7 +16,7 @@ import pytest
 import snapshot
 from snapshot._storage.store import open_store
 from snapshot._storage.urls import without_credentials
-from tests.support import proxy
+from tests.support import gcs, proxy
 from tests.support.rows import round_trip
 from tests.support.servers import KEY, SECRET
 
@@ -45,6 +45,15 @@ def test_create_has_one_winner(url, path):
 
 def test_create_has_one_winner_on_s3(every_s3):
     assert_one_winner(open_store(every_s3.url, every_s3.options))
+
+
+def test_through_the_gcs_client():
+    with proxy.serving(gcs.handler()) as endpoint:
+        options = {"endpoint_url": endpoint, "token": "anon", "project": "tests"}
+        assert_one_winner(open_store("gs://bucket/race", options))
+        assert round_trip(ROWS, "gs://bucket/rows", chunk_bytes="200KB", storage_options=options) == ROWS
+        assert snapshot.clean("gs://bucket/rows", storage_options=options)
+        assert snapshot.verify("gs://bucket/rows", storage_options=options).rows == len(ROWS)
 
 
 def test_a_save_on_s3_keeps_no_credentials(every_s3):
