@@ -19,7 +19,12 @@ class Ticker:
 
     def __exit__(self, *_: object) -> None:
         self._stop.set()
-        self._thread.join()
+        if not self.is_current():
+            self._thread.join()
+
+    def is_current(self) -> bool:
+        """Whether the caller is on its thread."""
+        return threading.current_thread() is self._thread
 
     def _run(self) -> None:
         try:

@@ -24,7 +24,7 @@ class Pass:
         self._number, self._is_closed = number, is_closed
         self._waiter = Waiter(ledger.store, self._view.timeout)
         self.most = max(capacity / 2, 1)  # so that producers refill one half while the other is read
-        self.ended = False
+        self.ended = self._saw_close = False
 
     def limit(self) -> tuple[int, bool]:
         self._view.poll()
@@ -45,9 +45,14 @@ class Pass:
         checking = self._waiter.is_time_to_check()
         if (ended or checking) and share.look_for_the_gone():
             return self._waiter.pause("a consumer that may be dead")
+        if ended and self._may_be_given_back(share) and not self._is_closed():
+            return self._waiter.pause("the other consumers to take their rows of this pass")
         self.ended = ended
-        if ended or self._is_closed():
+        if ended or self._saw_close:
             return False
+        if self._is_closed():
+            self._saw_close = True
+            return True  # closing flushes, so look once more
         rows = self._view.rows
         error = self._view.catalog.stopped_short(self._view.head.save.lineage)
         if error and self.limit() == (rows, False) and not share.has_free(rows):
@@ -55,6 +60,14 @@ class Pass:
         if checking:
             self._view.catalog.manifest.check_still_there()
         return self._waiter.pause(f"rows, or for end(), in the queue at {self._ledger.store.url}")
+
+    def _may_be_given_back(self, share: Share) -> bool:
+        """Such rows would turn up in our next pass. A consumer that stalls keeps only the row in its hand."""
+        end, _ = self.limit()
+        return any(stop - start > 1 for start, stop in share.state.held.values() if start < end) or share.has_free(end)
+
+    def is_removed(self) -> bool:
+        return self._ledger.is_removed()
 
     def recorded(self, share: Share) -> None:
         """Free the chunks that our record has left behind."""

@@ -2,7 +2,7 @@
 
 import math
 
-from snapshot._protocol import ranges
+from snapshot._protocol import identity, ranges
 from snapshot._protocol.catalog import Catalog
 from snapshot._protocol.group import GroupState, Share, group_folder, group_log
 from snapshot._protocol.manifest import Manifest
@@ -35,10 +35,15 @@ class Ledger:
         return ranges.count(self._group.last.done) if self._group.last else 0
 
     def unread(self) -> int:
-        """Of the rows that are published."""
+        """Of the rows that are published. The one that each consumer has in hand counts as read."""
         read = self.rows_read()
+        if self._group.last:
+            read += sum(start < stop for start, stop in self._group.last.held.values())
         self.manifest.refresh()
         return self.manifest.head.rows - read
+
+    def is_removed(self) -> bool:
+        return self.store.size(identity.NAME) is None
 
     def pass_ends(self, catalog: Catalog) -> list[int]:
         """The number of rows at the end of each pass so far."""

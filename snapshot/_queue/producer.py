@@ -7,32 +7,41 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from snapshot._notices import notice
 from snapshot._protocol.pushing import check_version_is_open
 from snapshot._protocol.records import Save
 from snapshot._queue.ledger import Ledger
 from snapshot._ticker import Ticker
 from snapshot._write.session import Session
 from snapshot._write.settings import Settings
-from snapshot.errors import WaitTimeoutError
+from snapshot.errors import InvalidArgumentError, SnapshotError, WaitTimeoutError
 
 _LOOK_EVERY_ON_DISK, _LOOK_EVERY_REMOTE = 0.005, 0.1
+_LOOKS_IN_A_CHECK = 20
 _SETTINGS = Settings.checked("auto", "8MiB", 1.0, None)
 
 
+def closed_error(url: str) -> InvalidArgumentError:
+    return InvalidArgumentError(f"The queue at {url} is closed. Open its path again, or make a new one.")
+
+
 class Producer:
+    """It closes itself once `is_closed`, so a copy of a queue that is dropped leaves no threads."""
+
     def __init__(
-        self, ledger: Callable[[], Ledger], save: Save, capacity: float, producers: int, check_open: Callable[[], None]
+        self, ledger: Callable[[], Ledger], save: Save, capacity: float, producers: int, is_closed: Callable[[], bool]
     ) -> None:
         self._ledger, self._timers_ledger = ledger(), ledger()
         store = self._store = self._ledger.store
         self._session = Session(ledger().manifest, save, _SETTINGS)
-        self._save, self._capacity, self._producers, self._check_open = save, capacity, producers, check_open
+        self._save, self._capacity, self._producers, self._is_closed = save, capacity, producers, is_closed
         self._credit = math.inf if capacity == math.inf else 0  # rows that may be put before the next look
         self._lock = threading.Lock()
-        self._flushed = 0
+        self._flushed = self._looks = 0
         self._look_every = _LOOK_EVERY_REMOTE if store.remote else _LOOK_EVERY_ON_DISK
         # If it fails, rows still go out on the writer's timer, and `put` meets the fault itself.
-        self._ticker = Ticker(self._hurry, self._look_every, lambda _: None).__enter__()
+        self._ticker = Ticker(self._tick, self._look_every, lambda _: None)
+        self._ticker.__enter__()
 
     def put(self, row: Any, timeout: float) -> None:
         while self._credit < 1:
@@ -43,7 +52,9 @@ class Producer:
     def _wait_for_room(self, timeout: float) -> None:
         deadline = time.monotonic() + timeout
         for delay in self._store.poll_delays():
-            self._check_open()
+            if self._is_closed():
+                raise closed_error(self._store.url)
+            self._session.add_rows(())  # raises if the rows that take up the room will never be published
             with self._lock:
                 if self._credit >= 1:
                     return
@@ -59,7 +70,21 @@ class Producer:
                 )
             time.sleep(min(delay, max(deadline - time.monotonic(), 0)))
 
-    def _hurry(self) -> float:
+    def _tick(self) -> float:
+        self._looks += 1
+        if self._looks % _LOOKS_IN_A_CHECK or not self._is_closed():
+            self._hurry()
+            return self._look_every
+        self._credit = 0
+        removed = self._timers_ledger.is_removed()
+        try:
+            self.close()
+        except SnapshotError as error:
+            if not removed:
+                notice(f"the last rows put into the queue at {self._store.url} were lost: {error}")
+        return self._look_every
+
+    def _hurry(self) -> None:
         rows = self._session.batcher.rows
         if (
             rows > self._flushed
@@ -68,9 +93,10 @@ class Producer:
         ):
             self._flushed = rows
             self._session.batcher.flush()
-        return self._look_every
 
     def flush(self, end_pass: bool) -> None:
+        if self._is_closed():
+            raise closed_error(self._store.url)
         self._session.flush(end_pass)
 
     def close(self) -> None:

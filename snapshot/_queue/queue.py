@@ -1,7 +1,9 @@
 """`Queue`."""
 
 import contextlib
+import functools
 import math
+import multiprocessing.util
 import os
 import shutil
 import tempfile
@@ -18,7 +20,7 @@ from snapshot._protocol.manifest import Manifest
 from snapshot._protocol.records import Save
 from snapshot._queue.consumer import Pass
 from snapshot._queue.ledger import Ledger
-from snapshot._queue.producer import Producer
+from snapshot._queue.producer import Producer, closed_error
 from snapshot._read.claimant import Claimant
 from snapshot._read.waiting import has_live_writer
 from snapshot._storage.store import Store, open_store
@@ -56,7 +58,8 @@ class Queue:
         self._remove_folder = None
         if path is None:
             path = tempfile.mkdtemp(prefix="snapshot-queue-")
-            self._remove_folder = weakref.finalize(self, _remove_in_creator, path, os.getpid())
+            # Copies may outlive this object. At exit this runs only here, after child processes have been joined.
+            self._remove_folder = multiprocessing.util.Finalize(None, shutil.rmtree, (path, True), exitpriority=-100)
         store = open_store(path, storage_options)
         manifest = _open(store, whole_number("producers", producers, 1))
         save = manifest.head.save
@@ -121,7 +124,7 @@ class Queue:
                 raise
         finally:
             with contextlib.suppress(*[SnapshotError] * self._is_closed()):
-                claimant.close(last_is_done=True, record=not self._is_removed())
+                claimant.close(last_is_done=True)
         if pass_.ended:
             local["passes"] += 1
             self._passes = max(self._passes, local["passes"])
@@ -162,10 +165,10 @@ class Queue:
         if self._producer is None or self._closed:
             with self._lock:
                 if self._closed or self._is_removed():
-                    self._check_open()
-                address = self._address
+                    raise closed_error(self.path)
+                address, is_closed = self._address, functools.partial(_is_closed_or_dropped, weakref.ref(self))
                 self._producer = self._producer or Producer(
-                    address.ledger, address.save, address.capacity, address.producers, self._check_open
+                    address.ledger, address.save, address.capacity, address.producers, is_closed
                 )
         return self._producer
 
@@ -177,9 +180,10 @@ class Queue:
             return self._closed
         return self._is_removed() or self._address.store.size(self._address.closed_mark) is not None
 
-    def _check_open(self) -> None:
-        if self._is_closed():
-            raise InvalidArgumentError(f"The queue at {self.path} is closed. Open its path again, or make a new one.")
+
+def _is_closed_or_dropped(reference: "weakref.ref[Queue]") -> bool:
+    queue = reference()
+    return queue is None or queue._is_closed()
 
 
 def _open(store: Store, producers: int) -> Manifest:
@@ -203,8 +207,3 @@ def _passes_over(address: _Address, manifest: Manifest) -> int:
     ledger = address.ledger()
     read = ledger.rows_read()
     return sum(end <= read and end < manifest.head.rows for end in ledger.pass_ends(ledger.reader().view.catalog))
-
-
-def _remove_in_creator(folder: str, pid: int) -> None:
-    if os.getpid() == pid:
-        shutil.rmtree(folder, ignore_errors=True)

@@ -1,8 +1,10 @@
 """Draws items from a group's shared position: claims ranges, and records about once a second how far it is."""
 
 import contextlib
+import os
 import threading
 import time
+import weakref
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -11,7 +13,7 @@ from snapshot._protocol import ranges
 from snapshot._protocol.group import LEASE, NOTHING, RECORD_EVERY, Share
 from snapshot._protocol.records import Range
 from snapshot._ticker import Ticker
-from snapshot.errors import CorruptError, StorageError
+from snapshot.errors import CorruptError, FailedPreconditionError, StorageError
 
 _GROWTH = 8
 _OTHERS_WATCHED = 4
@@ -34,6 +36,9 @@ class Supply(Protocol):
 
     def recorded(self, share: Share) -> None: ...
 
+    def is_removed(self) -> bool:
+        """Whether the group's folder has gone, which a record would bring back."""
+
 
 @dataclass(slots=True)
 class _Claim:
@@ -54,6 +59,13 @@ class Claimant:
         self._background = contextlib.ExitStack()
         self._joined = False
         self._error: Exception | None = None
+        self._ticker: Ticker | None = None
+        self.is_inherited = False  # by a fork, so its claims are the parent's
+        _claimants.add(self)
+
+    def disown(self) -> None:
+        self.is_inherited, self._lock, self._trusted_until = True, threading.RLock(), 0.0
+        self._error = FailedPreconditionError("This loop began before a fork. Start a new loop in each process.")
 
     def items(self) -> Iterator[Any]:
         lock, step, now = self._lock, self._supply.step, time.monotonic
@@ -71,7 +83,8 @@ class Claimant:
                         yield item
                         claim.done = claim.given
             except CorruptError:
-                if self.record():  # otherwise the range went to another reader, and a queue has freed its chunks
+                # Otherwise the rest went to another reader, and a queue has freed its chunks.
+                if self.record() and claim.given < claim.stop:
                     raise
             self._size = claim.done - start
             self._rate = self._size / max(now() - began, 1e-6)
@@ -113,7 +126,8 @@ class Claimant:
         self._beat()
         self._background.callback(self.share.heartbeat.leave)
         self.share.look_for_the_gone()
-        self._background.enter_context(Ticker(self._tick, RECORD_EVERY, lambda error: setattr(self, "_error", error)))
+        self._ticker = Ticker(self._tick, RECORD_EVERY, lambda error: setattr(self, "_error", error))
+        self._background.enter_context(self._ticker)
         self._joined = True
 
     def _beat(self) -> None:
@@ -123,6 +137,8 @@ class Claimant:
 
     def _tick(self) -> float:
         with self._lock, contextlib.suppress(StorageError):  # if it lasts, the reader meets it in `record`
+            if not self._joined or self._supply.is_removed():
+                return RECORD_EVERY
             claim = self._claim
             # A reader that has slowed down gives back what it will not reach soon.
             if claim.given > claim.recorded:
@@ -148,13 +164,27 @@ class Claimant:
             self.share.rewind(ranges.merged(done))
             self._claim.recorded = self._claim.stop = 0
 
-    def close(self, last_is_done: bool, record: bool = True) -> None:
+    def close(self, last_is_done: bool) -> None:
         """Record what is done, and give back the rest."""
+        if self.is_inherited:
+            return
+        if self._ticker and self._ticker.is_current():  # the garbage collector's call, perhaps within a record
+            threading.Thread(target=self.close, args=(last_is_done,), name="snapshot-close").start()
+            return
         with self._background, self._lock:
             if self._joined:
                 self._joined = False
                 if last_is_done:
                     self._claim.done = self._claim.given
-                if record:
+                if not self._supply.is_removed():
                     self._exchange(None)
                 self._claim.recorded = self._claim.stop = 0
+
+
+def _disown_all() -> None:
+    for claimant in _claimants:
+        claimant.disown()
+
+
+_claimants: weakref.WeakSet[Claimant] = weakref.WeakSet()
+os.register_at_fork(after_in_child=_disown_all)

@@ -29,8 +29,7 @@ class _Held(NamedTuple):
 class PositionReader:
     """Each position is a distinct row, and the same one for every reader. Not thread-safe; it keeps no threads.
 
-    Ranges that follow each other are cheap, as the last window is kept. Readers fetch no block in vain when each
-    takes whole windows: see `window_stop`.
+    Ranges that follow each other are cheap, as the last window is kept.
     """
 
     def __init__(self, dataset: "Dataset", shuffle: Shuffle, seed: int, epoch: int) -> None:
@@ -52,11 +51,6 @@ class PositionReader:
             return None
         row_type = batches[-1][1]
         return join([conform_batch(batch, row_type.schema) for batch, _ in batches]), row_type
-
-    def window_stop(self, position: int) -> int | None:
-        """Where the window of a position ends, waiting until that is known. None past the dataset's end."""
-        window = self._window(position)
-        return window.stop if window else None
 
     def _window(self, position: int) -> Window | None:
         if self._held and self._held.window.start <= position < self._held.window.stop:

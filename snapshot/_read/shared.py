@@ -2,6 +2,8 @@
 
 import contextlib
 import math
+import threading
+import weakref
 from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import quote
@@ -20,6 +22,7 @@ from snapshot._read.formats import Formatter
 from snapshot._read.layout import describe
 from snapshot._read.loader import checked_shuffle
 from snapshot._read.positions import PositionReader
+from snapshot._read.waiting import Waiter
 from snapshot._storage.store import Store, open_store
 from snapshot.errors import (
     FailedPreconditionError,
@@ -38,7 +41,7 @@ _LONGEST_NAME = 200
 
 
 class SharedReader:
-    """An iterator and a context manager. Get one from `Dataset.shared`."""
+    """An iterator and a context manager. Get one from `Dataset.shared`. A forked or pickled copy is another reader."""
 
     def __init__(
         self,
@@ -62,25 +65,52 @@ class SharedReader:
             raise InvalidArgumentError("Readers of a partial snapshot would shuffle different rows. Use wait=True.")
         order = {"shuffle": shuffle, "seed": seed if shuffle else 0, "rows": describe(dataset._selection)}
         self._identity = {"format": _STATE_FORMAT, "snapshot": view.id, "version": view.head.version, "epoch": epoch}
-        self._identity |= order
+        # The lineage tells a version from one of the same number that was overwritten before it finished.
+        self._identity |= {"lineage": view.head.save.lineage, **order}
         store = view.store if state_path is None else open_store(state_path, storage_options)
         folder = group_folder(folder_name, view.head.save.lineage, epoch)
         _check_writable(store, folder)
-        share = Share(store, folder, GroupState(dataset.version, epoch, order))
-        self._claimant = Claimant(share, _Positions(dataset, batch_size, shuffle, seed, epoch, linger, store))
+        self._group = store, folder, GroupState(dataset.version, epoch, order)
+        self._supply = dataset, batch_size, shuffle, seed, epoch, linger, store
+        self._start()
+
+    def _start(self) -> None:
+        self._claimant = Claimant(Share(*self._group), _Positions(*self._supply))
         self._items: Iterator[Any] | None = None
+        self._asking = threading.Lock()
+        weakref.finalize(self, _give_back, self._claimant)
+
+    def _own_claimant(self) -> Claimant:
+        if self._claimant.is_inherited:
+            self._start()
+        return self._claimant
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self._identity, self._group, self._supply
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self._identity, self._group, self._supply = state
+        self._start()
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Any:
-        if self._items is None:
-            self._items = self._claimant.items()
+        if self._items is None or self._claimant.is_inherited:
+            claimant = self._own_claimant()
+            self._items = self._items or claimant.items()
+        if not self._asking.acquire(False):
+            raise InvalidArgumentError(
+                "Two threads are using one shared reader, which cannot tell whose item is done. Call ds.shared with "
+                "the same name in each thread."
+            )
         try:
             return next(self._items)
         except BaseException:
             self._close(last_is_done=False)
             raise
+        finally:
+            self._asking.release()
 
     def __enter__(self) -> Self:
         return self
@@ -99,7 +129,7 @@ class SharedReader:
 
     def state_dict(self) -> dict[str, Any]:
         """What the whole group has done, as JSON. Other readers' last second may be missing."""
-        self._claimant.record()
+        self._own_claimant().record()
         return {**self._identity, "done": [list(range_) for range_ in self._claimant.share.state.done]}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -113,7 +143,13 @@ class SharedReader:
                 raise StateMismatchError(
                     f"The state has {key}={state.get(key)!r}, and this reader {key}={ours!r}. Open it to match."
                 )
-        self._claimant.rewind(done)
+        self._own_claimant().rewind(done)
+
+
+def _give_back(claimant: Claimant) -> None:
+    """For a reader that is dropped, or still open at exit. If this fails, the others see that it has gone."""
+    with contextlib.suppress(SnapshotError, RuntimeError):  # at exit, a store's threads take no more work
+        claimant.close(last_is_done=False)
 
 
 def _check_writable(store: Store, folder: str) -> None:
@@ -143,8 +179,9 @@ class _Positions:
         self._dataset, self._view, self._linger, self._store = dataset, dataset._view, linger, store
         self._reader, self._formatter = PositionReader(dataset, shuffle, seed, epoch), Formatter("numpy", size)
         self._needs_the_end = shuffle is True or (shuffle == "live" and epoch > 0)
-        self._delays = store.poll_delays()
-        self._seen = 0
+        self._delays, self._waiter = store.poll_delays(), Waiter(self._view.store, self._view.timeout)
+        self._seen = -1
+        self._failure: SnapshotError | None = None
         self.step = size or 1
 
     def limit(self) -> tuple[int, bool]:
@@ -155,12 +192,15 @@ class _Positions:
         if self._needs_the_end and not view.complete:
             notice(f"shuffle=True mixes all of {view.store.url}, so it waits for the save to finish")
             view.wait_for(math.inf)
+        self._failure = view.stopped_short()  # asked first, so that every row before it is counted
         head = view.head
-        self._seen = head.rows
-        return head.rows, not view.follows or head.state == "finished"
+        if head.rows != self._seen:
+            self._seen = head.rows
+            self._waiter.progressed()
+        return head.rows, not view.follows or head.state == "finished" or self._failure is not None
 
     def items(self, start: int, stop: int) -> Generator[Any]:
-        self._delays = self._store.poll_delays()
+        self._delays, self._seen = self._store.poll_delays(), -1
         size = self.step
         while start < stop and (found := self._reader.read(start, min(start + size, stop))):
             batch, row_type = found
@@ -169,15 +209,23 @@ class _Positions:
             size = max(min(size * 16, size * _READ_BYTES // max(size_of(batch), 1)) // self.step, 1) * self.step
 
     def pause(self, share: Share, ended: bool) -> bool:
+        if not ended:  # rows may also come from a rewind, or from a reader that leaves or dies
+            view = self._view
+            if self._waiter.is_time_to_check() and not share.look_for_the_gone() and not view.poll(thorough=True):
+                view.check_on(self._waiter)
+            return self._waiter.pause(view.waited_for())
         maybe_gone = share.look_for_the_gone()
-        if not ended and not maybe_gone:
-            self._view.wait_for(self._seen + 1)
-            return True
-        unfinished = bool(ranges.gaps(share.state.done, self.limit()[0]))
-        if not ended or (unfinished and (self._linger or maybe_gone)):
+        rows = self._seen if self._dataset._selection is None else len(self._dataset)
+        if ranges.gaps(share.state.done, rows) and (self._linger or maybe_gone):
             self._store.clock.sleep(next(self._delays))
             return True
+        if self._failure:
+            raise self._failure
+        self._dataset._check_columns()
         return False
 
     def recorded(self, share: Share) -> None:
         """A snapshot keeps the rows that are done with."""
+
+    def is_removed(self) -> bool:
+        return False

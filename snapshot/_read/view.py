@@ -14,7 +14,7 @@ from snapshot._protocol.records import Head, corrupt
 from snapshot._protocol.summaries import ChunkTable
 from snapshot._read.waiting import Waiter
 from snapshot._storage.store import Store
-from snapshot.errors import NotFinishedError, NotFoundError
+from snapshot.errors import NotFinishedError, NotFoundError, SaveFailedError
 
 
 class View:
@@ -92,15 +92,29 @@ class View:
             if self.poll(thorough=checking):
                 waiter.progressed()
             elif self.rows < rows and not self.complete:
-                with self._lock:
-                    error = self.catalog.stopped_short(self.head.save.lineage)
+                error = self.stopped_short()
                 if error and self.rows < rows:
                     raise error
                 if checking:
-                    waiter.check_on(self.catalog.manifest)
-                if not waiter.pause(f"version {self.head.version} of {self.store.url}, which has {self.rows:,} rows"):
+                    self.check_on(waiter)
+                if not waiter.pause(self.waited_for()):
                     return False
         return self.rows >= rows
+
+    def stopped_short(self) -> SaveFailedError | None:
+        """Why the rows that it follows will not come, as of the last `poll`."""
+        with self._lock:
+            return None if self.complete else self.catalog.stopped_short(self.head.save.lineage)
+
+    def check_on(self, waiter: Waiter) -> None:
+        with self._lock:  # it moves the manifest, which must not happen in the middle of a poll
+            waiter.check_on(self.catalog.manifest)
+            if self.catalog.catch_up():
+                self._adopt(self.catalog.heads[self.head.save.lineage])
+                waiter.progressed()
+
+    def waited_for(self) -> str:
+        return f"version {self.head.version} of {self.store.url}, which has {self.rows:,} rows"
 
 
 def _reopen(store: Store, id_: str, head: Head, follows: bool, timeout: float) -> View:

@@ -1,8 +1,11 @@
 import concurrent.futures
+import itertools
 import multiprocessing
 import os
 import pathlib
 import pickle
+import threading
+import time
 
 import pytest
 
@@ -30,7 +33,7 @@ def test_passes_within_a_capacity_and_bounded_chunk_space(pool):
             for expected, row in enumerate(queue):
                 assert row == (number, expected)
                 if expected % 2000 == 0:
-                    assert snapshot.status(queue.path).rows - (number * 20_000 + expected) <= 1000
+                    assert snapshot.status(queue.path).rows - (number * 20_000 + expected + 1) <= 1000
                     most = max(most, len(list(pathlib.Path(queue.path).glob("streams/*/*"))))
             assert expected == 19_999
         producing.result()
@@ -114,3 +117,70 @@ def test_a_snapshot_is_never_taken_for_a_queue(path):
         writer.write(1)
     with pytest.raises(snapshot.AlreadyExistsError, match="not a queue"):
         snapshot.Queue(path)
+
+
+def copy_of(queue):
+    return pickle.loads(pickle.dumps(queue))
+
+
+def test_rows_in_hand_take_no_room():
+    with snapshot.Queue(capacity=1) as queue:
+        loops = [iter(copy_of(queue)) for _ in range(3)]
+        for i, loop in enumerate(loops):
+            queue.put(i, timeout=10)
+            assert next(loop) == i
+
+
+def test_a_full_queue_does_not_hide_that_its_rows_were_refused():
+    with snapshot.Queue(capacity=2) as queue, pytest.raises(snapshot.SchemaError):
+        for _ in range(9):
+            queue.put(object(), timeout=10)
+
+
+def test_rows_that_a_consumer_gives_back_stay_in_their_pass(pool):
+    with snapshot.Queue() as queue:
+        produce(queue, 2, 1000)
+        quitter = iter(copy_of(queue))
+        taken = list(itertools.islice(quitter, 20))
+        reading = pool.submit(lambda: [list(queue), list(queue)])
+        eventually(lambda: snapshot.status(queue.path).groups[0].rows_done > 900)
+        quitter.close()
+        first, second = reading.result(60)
+        assert sorted(taken + first) == [(0, i) for i in range(1000)]
+        assert second == [(1, i) for i in range(1000)]
+
+
+def test_dropped_copies_flush_and_leave_no_threads():
+    with snapshot.Queue() as queue:
+        before = set(threading.enumerate())
+        for i in range(3):
+            copy_of(queue).put(i)
+        eventually(lambda: set(threading.enumerate()) <= before)
+        queue.end()
+        assert sorted(queue) == [0, 1, 2]
+
+
+def test_a_copy_outlives_a_temporary_queue_that_is_only_dropped():
+    copy = copy_of(snapshot.Queue())
+    produce(copy, 1, 1)
+    assert list(copy) == [(0, 0)]
+    copy.close()
+
+
+def test_close_reaches_a_copy_that_never_blocks(tmp_path):
+    with snapshot.Queue(tmp_path / "queue") as queue:
+        copy = copy_of(queue)
+        copy.put(0)
+    with pytest.raises(snapshot.InvalidArgumentError, match="closed"):
+        eventually(lambda: copy.put(0))
+
+
+def test_an_open_loop_does_not_bring_a_temporary_folder_back(monkeypatch):
+    monkeypatch.setattr("snapshot._read.claimant.RECORD_EVERY", 0.3)
+    with snapshot.Queue() as queue:
+        produce(queue, 1, 2)
+        rows = iter(queue)
+        next(rows)
+    time.sleep(0.4)
+    assert list(rows) == []
+    assert not os.path.exists(queue.path)

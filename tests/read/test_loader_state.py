@@ -206,12 +206,12 @@ def test_positions_can_be_read_in_any_order(wide, shuffle):
     reader = PositionReader(wide, shuffle, 1, 0)
     for start, stop in ((5000, 6001), (10, 11), (2000, 4500), (0, 30)):
         assert read(reader, start, stop) == rows[start:stop]
-    assert reader.read(6001, 6002) is None and reader.window_stop(6001) is None
+    assert reader.read(6001, 6002) is None
 
 
 def test_a_reader_of_one_window_fetches_only_that(wide):
     dataset = snapshot.load(wide._view.store.url)
     reads, reader = count_reads(dataset), PositionReader(dataset, True, 0, 0)
-    for position in range(0, reader.window_stop(0) - 100, 100):
+    for position in range(0, reader._window(0).stop - 100, 100):
         reader.read(position, position + 100)
     assert reads["bytes"] < 0.6 * dataset._view.chunks["size"].sum()

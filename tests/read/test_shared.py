@@ -4,6 +4,7 @@ import functools
 import http.server
 import itertools
 import json
+import multiprocessing
 import subprocess
 import time
 
@@ -143,3 +144,80 @@ def test_a_read_only_snapshot_needs_a_state_path(ds, tmp_path):
         for expected in (0, 1):
             with remote.shared("team", state_path=tmp_path / "state") as rows:
                 assert next(rows) == expected
+
+
+def test_a_dropped_reader_gives_back_its_rows(ds):
+    for row in ds.shared("team"):
+        if row == 20:
+            break
+    assert list(ds.shared("team")) == list(range(20, 100))
+
+
+def test_a_reader_that_is_open_at_exit_records_what_is_done(ds, path):
+    code = "import sys, snapshot; rows = snapshot.load(sys.argv[1]).shared('team'); [next(rows) for _ in range(21)]"
+    with running(code, path) as reader:
+        assert reader.wait() == 0
+    assert list(ds.shared("team")) == list(range(20, 100))
+
+
+def read_slowly(rows, results):
+    results.put([time.sleep(0.002) or row for row in rows])
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_copy_in_another_process_is_another_reader(ds, method):
+    context = multiprocessing.get_context(method)
+    results = context.Queue()
+    with ds.shared("team") as rows:
+        seen = list(itertools.islice(rows, 3))
+        children = [context.Process(target=read_slowly, args=(rows, results)) for _ in range(2)]
+        for child in children:
+            child.start()
+        seen += [*results.get(timeout=60), *results.get(timeout=60), *rows]
+        for child in children:
+            child.join()
+    assert sorted(seen) == list(range(100))
+
+
+def test_two_threads_on_one_reader_are_refused(path):
+    with concurrent.futures.ThreadPoolExecutor(1) as pool, snapshot.Writer(path) as writer:
+        rows = snapshot.load(path, wait=True).shared("team")
+        waiting = pool.submit(list, rows)
+        eventually(lambda: snapshot.status(path).groups)
+        with pytest.raises(snapshot.InvalidArgumentError, match="each thread"):
+            next(rows)
+        writer.write(0)
+    assert waiting.result() == [0]
+
+
+def test_every_row_of_a_failed_save_comes_before_the_error(path):
+    with pytest.raises(KeyError), snapshot.Writer(path) as writer:
+        writer.write_batch(list(range(10)))
+        raise KeyError
+    batches = []
+    with pytest.raises(snapshot.SaveFailedError):
+        batches.extend(snapshot.load(path, wait=True).shared("team", batch_size=4))
+    assert list(map(len, batches)) == [4, 4, 2]
+
+
+def test_a_reader_that_waits_for_the_save_takes_what_another_gives_back(path):
+    with concurrent.futures.ThreadPoolExecutor(1) as pool, snapshot.Writer(path) as writer:
+        writer.write(0)
+        ds = snapshot.load(path, wait=True)
+        with contextlib.suppress(KeyError), ds.shared("team") as rows:
+            next(rows)
+            waiting = pool.submit(next, ds.shared("team"))
+            eventually(lambda: snapshot.status(path).groups[0].readers == 2)
+            raise KeyError
+        assert waiting.result(10) == 0
+        with pytest.raises(snapshot.WaitTimeoutError):
+            list(snapshot.load(path, wait=True, timeout=0.05).shared("other"))
+
+
+def test_a_state_from_an_overwritten_save_is_refused(path):
+    with snapshot.Writer(path, finish=False):
+        state = snapshot.load(path, wait=True).shared("team").state_dict()
+    snapshot.save(range(3), path, mode="overwrite")
+    with pytest.raises(snapshot.StateMismatchError):
+        snapshot.load(path).shared("team").load_state_dict(state)
