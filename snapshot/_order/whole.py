@@ -11,6 +11,7 @@ from snapshot._order.window import ShuffledWindow, Window
 _CHUNKS_IN_A_GROUP = 1024  # their indexes are read before the group's first row
 _LEAST_WINDOWS_IN_A_GROUP = 4
 _FEWEST_PIECES, _MOST_PIECES = 64, 256  # that a window asks for
+_SMALL_BUFFER, _MOST_PIECES_IN_A_SMALL_BUFFER = 160 << 20, 768  # a larger one holds enough whole blocks
 _MOST_READS_OF_A_BLOCK = 8
 _CHEAP_BYTES = 64 << 20  # a small dataset may be read more often than that, up to this much
 
@@ -79,7 +80,9 @@ class WholeShuffle:
         """A batch is only as varied as its window has pieces, but each part of a block is another read of it."""
         if windows == 1 or not self._split:
             return 1
-        wanted = min(max(self._lanes, _FEWEST_PIECES), _MOST_PIECES) * windows
+        batch = _MOST_PIECES if self._lanes == 1 else self._lanes  # callers make their own batches of single rows
+        limit = _MOST_PIECES_IN_A_SMALL_BUFFER if self._bytes < _SMALL_BUFFER else _MOST_PIECES
+        wanted = min(max(batch, _FEWEST_PIECES), limit) * windows
         total = int(weights.sum())
         blocks = total**2 // sum(weight * weight for weight in weights.tolist())  # small ones hardly count
         most = max(_MOST_READS_OF_A_BLOCK, _CHEAP_BYTES // int(self._layout.sizes.sum() + 1))

@@ -1,15 +1,17 @@
 """A window: a run of positions whose rows are read together, and mixed among themselves."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 
 from snapshot._order.layout import Layout, cut
-from snapshot._order.randomness import Numbers, key_of, permutation, shuffled_runs
+from snapshot._order.randomness import Numbers, hashes, key_of, permutation, running_total, runs, shuffled_runs
 
 # So little that every rank may as well read all of it.
 _FEW_BLOCKS, _FEW_BYTES = 32, 1 << 20
+_FEW_LANES = 16  # callers are likely to join such steps into larger batches
 
 
 @dataclass(frozen=True)
@@ -56,14 +58,37 @@ class ShuffledWindow(Window):
         numbers = np.arange(low, int(lane.max()) + 2)
         edges = numbers * steps - (-numbers * rest // lanes)
         pieces = self.pieces[permutation(len(self.pieces), key_of(key, "pieces"))]
-        rows = self._rows_of(cut(pieces, int(edges[0]), int(edges[-1])))
+        pieces = cut(pieces, int(edges[0]), int(edges[-1]))
+        rows = self._rows_of(pieces)
         depth += (edges - edges[0])[lane - low]
         del lane  # with tiny rows, these arrays outweigh the rows
-        places = shuffled_runs(edges[:-1], np.diff(edges), key)[depth]
-        places -= edges[0]
+        if self.is_a_sample and self.lanes <= _FEW_LANES:
+            places = _in_rounds(pieces["count"], edges, key)[depth]
+        else:
+            places = shuffled_runs(edges[:-1], np.diff(edges), key)[depth]
+            places -= edges[0]
         found: Numbers = rows[places]
         return found
 
     def _rows_of(self, pieces: Numbers) -> Numbers:
         key = key_of(self.epoch_key, "blocks")
         return shuffled_runs(pieces["first"], pieces["rows"], key, (pieces["start"], pieces["count"]))
+
+
+def _in_rounds(counts: Numbers, edges: Numbers, key: int) -> Numbers:
+    """Permute each lane so that every piece is spread evenly along it. The places count from the first edge."""
+    cuts = np.union1d(edges, edges[0] + running_total(counts))
+    lanes = []
+    for start, stop in itertools.pairwise(edges.tolist()):
+        sizes = np.diff(cuts[(cuts >= start) & (cuts <= stop)])
+        # Row i of a piece's n goes to a random point of the lane's i-th n-th. Whole numbers sort alike everywhere.
+        points = runs(np.zeros_like(sizes), sizes) << 31
+        points |= (hashes(np.arange(start, stop), key) >> np.uint64(33)).view(np.int64)
+        points //= np.repeat(sizes, sizes)
+        points <<= 32
+        points |= np.arange(stop - start)
+        points.sort()
+        points &= (1 << 32) - 1
+        points += start - edges[0]
+        lanes.append(points)
+    return np.concatenate(lanes)

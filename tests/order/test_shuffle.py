@@ -72,6 +72,23 @@ def test_batches_of_sorted_rows_are_as_varied_as_a_permutation(blocks, rows_in_a
             assert ours[last].sum() >= 0.9 * true[last].sum(), (batch, classes)
 
 
+@pytest.mark.parametrize("window", [64, 250, 350, 450])
+@pytest.mark.parametrize(("lanes", "batch"), [(1, 64), (1, 256), (512, 512), (1024, 1024)])
+def test_so_are_large_batches_and_those_made_of_single_rows(window, lanes, batch):
+    layout = even_layout(4 * window, 10_000 // window)
+    rows = rows_of(WholeShuffle(layout, KEY, window * BLOCK, lanes), layout)
+    labels = rows * 1000 // layout.rows
+    assert distinct(labels, batch).sum() >= 0.9 * distinct(np.random.default_rng(0).permutation(labels), batch).sum()
+
+
+@pytest.mark.parametrize("lanes", [2, 7, 16, 24])
+def test_a_lane_is_the_same_whichever_others_are_read(lanes):
+    layout = layout_of(uneven_chunks(400))
+    for window in windows_of(WholeShuffle(layout, KEY, 16 << 20, lanes), layout):
+        positions = np.arange(window.start, window.stop)
+        assert (window.rows_at(positions[1::lanes]) == window.rows_at(positions)[1::lanes]).all()
+
+
 def test_a_small_snapshot_is_a_true_permutation():
     layout = even_layout(4, 3)
     orders = np.array([rows_of(WholeShuffle(layout, key_of(0, e), 1 << 28, 4), layout) for e in range(1200)])
