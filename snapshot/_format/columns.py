@@ -1,5 +1,7 @@
 """Data that is in columns already: Arrow, arrays, frames and dicts of columns. It never becomes Python rows."""
 
+import collections
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -21,14 +23,22 @@ def as_arrow(data: Any) -> pa.Table | None:
         return data
     if isinstance(data, pa.RecordBatch):
         return pa.Table.from_batches([data])
-    return data.to_arrow() if is_instance(data, "polars", "DataFrame") else None
+    is_polars = is_instance(data, "polars", "DataFrame")
+    return data.to_arrow() if is_polars and not any(map(_lacks_arrow_type, data.dtypes)) else None
+
+
+def _lacks_arrow_type(polars_type: Any) -> bool:
+    """An object column would come out of `to_arrow` as the objects' addresses."""
+    return str(polars_type) in ("Object", "Int128", "UInt128")
 
 
 def frame_columns(data: Any) -> Any:
-    """A pandas frame as a dict of columns; anything else as it is."""
+    """A frame as a dict of columns; anything else as it is."""
+    if is_instance(data, "polars", "DataFrame"):
+        return data.to_dict()
     if not is_instance(data, "pandas", "DataFrame"):
         return data
-    if any(name is not None for name in data.index.names):  # a named index is data
+    if any(name is not None for name in data.index.names) or data.index.dtype.kind not in "iu":  # not row numbers
         data = data.reset_index(allow_duplicates=True)
     if len(set(map(str, data.columns))) < len(data.columns):
         raise Conflict((), "has two columns of one name", "Rename one of them.")
@@ -55,7 +65,22 @@ def column_count(columns: Mapping[str, Any], path: FieldPath = ()) -> int:
 def slice_columns(columns: Any, start: int, stop: int) -> Any:
     if isinstance(columns, Mapping):
         return {name: slice_columns(column, start, stop) for name, column in columns.items()}
+    if isinstance(columns, collections.deque):
+        return list(itertools.islice(columns, start, stop))
     return getattr(columns, "iloc", columns)[start:stop]
+
+
+def python_values(column: Any) -> list[Any] | None:
+    """The values of a column that holds Python objects, or None if it has a type of its own."""
+    if is_instance(column, "pandas", "Series"):
+        # Arrow would give a period's ordinal in its place, and has no sparse columns.
+        if not str(column.dtype).startswith(("object", "period", "Sparse")):
+            return None
+        return [None if missing else value for value, missing in zip(column, column.isna(), strict=True)]
+    if is_instance(column, "polars", "Series"):
+        return column.to_list() if _lacks_arrow_type(column.dtype) else None
+    holds_objects = column.dtype.kind == "O" if isinstance(column, np.ndarray) else isinstance(column, list | tuple)
+    return list(column) if holds_objects and getattr(column, "ndim", 1) else None
 
 
 def encode_columns(columns: Any, lenient: bool = False) -> pa.RecordBatch:
@@ -91,11 +116,16 @@ def _encode(column: Any, path: FieldPath, lenient: bool) -> Column:
         record = kinds.structs([child for child, _ in encoded.values()], fields, count, None)
         marks = None if named is column else {kinds.KIND: kinds.TUPLE}
         return record, pa.field(kinds.ROOT, record.type, metadata=marks)
-    if is_instance(column, "pandas", "Series"):
+    if (values := python_values(column)) is not None:
+        column = values
+    elif is_instance(column, "pandas", "Series"):
         if isinstance(column.dtype, np.dtype) and column.dtype.kind not in "mM":
             column = column.to_numpy()
         else:
-            column = pa.Array.from_pandas(column)
+            try:
+                column = pa.Array.from_pandas(column)
+            except pa.ArrowException:  # such as categories of unlike types
+                column = python_values(column.astype(object))
     elif is_instance(column, "polars", "Series"):
         column = column.to_arrow()
     elif is_instance(column, "torch", "Tensor"):

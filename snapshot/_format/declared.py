@@ -1,10 +1,13 @@
 """Hold rows to a schema that the caller declared."""
 
+import numpy as np
 import pyarrow as pa
 
 from snapshot._format import kinds
+from snapshot._format.capture import capture_each
 from snapshot._format.conform import conform
 from snapshot._format.decode import decode_column
+from snapshot._format.encode import encode_column
 from snapshot._format.kinds import FieldPath
 from snapshot._format.rowtype import Conflict, Widener, describe, facts_of
 from snapshot._format.tensors import TensorType
@@ -52,6 +55,10 @@ def _fit(column: pa.Array, field: pa.Field, target: pa.Field, path: FieldPath) -
 
 
 def _cast(column: pa.Array, field: pa.Field, target: pa.Field, path: FieldPath, mismatch: Conflict) -> pa.Array:
+    if pa.types.is_map(target.type) and not pa.types.is_map(field.type):
+        return _as_map(column, field, target.type, path, mismatch)
+    if kinds.kind_of(field) == kinds.JSON:  # unlike values, which would pass as their JSON text
+        raise mismatch
     if column.type == target.type:
         return column
     if (tensor := TensorType.of(field)) and (len(tensor.shape or ()) > 1 or tensor.dtype.kind not in "biuf"):
@@ -61,11 +68,6 @@ def _cast(column: pa.Array, field: pa.Field, target: pa.Field, path: FieldPath, 
         items = _fit(column.flatten(), field.type.value_field, item, (*path, kinds.ITEM))
         fitted = kinds.lists(kinds.list_lengths(column), items, pa.large_list(item), kinds.null_mask(column))
         return fitted.cast(target.type)
-    if pa.types.is_map(target.type) and kinds.is_record(field):
-        dicts = decode_column(column, field)
-        sparse = kinds.is_sparse(field)
-        pairs = [d and [(k, v) for k, v in d.items() if v is not None or not sparse] for d in dicts]
-        return pa.array(pairs, target.type)
     plain = target.type.value_type if pa.types.is_dictionary(target.type) else target.type
     # Arrow would also cast text to numbers and numbers to bool; only types of one family may meet here.
     try:
@@ -73,4 +75,34 @@ def _cast(column: pa.Array, field: pa.Field, target: pa.Field, path: FieldPath, 
     except Conflict:
         if not (pa.types.is_decimal(plain) and pa.types.is_integer(field.type)):
             raise mismatch from None
-    return column.cast(plain).cast(target.type)
+    fitted = column.cast(plain)
+    if pa.types.is_floating(plain) and pa.types.is_floating(column.type) and _infinite(fitted) != _infinite(column):
+        raise Conflict(path, f"is too large for the declared {describe(target)}", _ADVICE)
+    return fitted.cast(target.type)
+
+
+def _infinite(column: pa.Array) -> int:
+    return int(np.isinf(kinds.as_numpy(column.drop_null())).sum())
+
+
+def _as_map(column: pa.Array, field: pa.Field, type_: pa.MapType, path: FieldPath, mismatch: Conflict) -> pa.Array:
+    """From dicts, or from lists of pairs, which is how a map is read."""
+    sparse, offsets, pairs = kinds.is_sparse(field), [0], []
+    for value in decode_column(column, field):
+        if isinstance(value, dict):
+            pairs += [(key, item) for key, item in value.items() if item is not None or not sparse]
+        elif isinstance(value, list) and all(isinstance(pair, tuple) and len(pair) == 2 for pair in value):
+            pairs += value
+        elif value is not None:
+            raise mismatch
+        offsets.append(len(pairs))
+    inner = (*path, kinds.ITEM)
+    keys, items = (
+        _fit(*encode_column(capture_each(pair[side] for pair in pairs), inner, lenient=False), declared, inner)
+        for side, declared in enumerate([type_.key_field, type_.item_field])
+    )
+    entries = pa.StructArray.from_arrays([keys, items], fields=[type_.key_field, type_.item_field])
+    valid = column.is_valid().buffers()[1] if column.null_count else None
+    return pa.Array.from_buffers(
+        type_, len(column), [valid, pa.py_buffer(np.array(offsets, np.int32))], children=[entries]
+    )

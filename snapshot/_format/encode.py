@@ -26,6 +26,7 @@ from snapshot._format.rowtype import Conflict, Widener, facts_of
 Column = tuple[pa.Array, pa.Field]
 
 _NONE = type(None)
+_ARROW_TIME_UNITS = [(unit, 1) for unit in ("s", "ms", "us", "ns")]
 _JSON_TYPES = frozenset({_NONE, bool, int, float, str, Packed})
 
 
@@ -182,7 +183,7 @@ def encode_stacked(stacked: tensors.Array, path: FieldPath) -> Column:
     dtype = stacked.dtype
     if stacked.ndim == 1 and dtype.kind in "biuf" and not dtype.name.startswith("float8"):
         return _plain(kinds.numbers(np.ascontiguousarray(stacked)), path)
-    if stacked.ndim == 1 and dtype.kind in "mM" and np.datetime_data(dtype)[0] in ("s", "ms", "us", "ns"):
+    if stacked.ndim == 1 and dtype.kind in "mM" and np.datetime_data(dtype) in _ARROW_TIME_UNITS:
         return _plain(pa.array(stacked), path)
     column, type_ = tensors.encode_stacked(stacked)
     return column, type_.field(_plain(column, path)[1].name)

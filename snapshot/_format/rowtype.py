@@ -70,6 +70,18 @@ def same_schema(a: pa.Schema, b: pa.Schema) -> bool:
     return a is b or bool(a.equals(b, check_metadata=True))
 
 
+def check_names(type_: pa.DataType, path: FieldPath = ()) -> None:
+    """Arrow allows two columns of one name, and a row could hold only one of them."""
+    names = set()
+    for index in range(type_.num_fields):
+        field = type_.field(index)
+        inner = (*path, kinds.ITEM if kinds.is_list(type_) else field.name)
+        if field.name in names and pa.types.is_struct(type_):
+            raise Conflict(inner, "is the name of two columns", "Rename one of them.")
+        names.add(field.name)
+        check_names(field.type, inner)
+
+
 def facts_of(column: pa.Array, field: pa.Field, path: FieldPath) -> Iterator[Fact]:
     type_ = field.type
     if column.null_count:

@@ -69,8 +69,9 @@ def launch(
         )
     store = open_store(path, storage_options)
     source = source_for(data, store.url, storage_options)
-    transform = map and Transform(map, map_batch_size, source.lenient, settings.max_errors > 0)
-    work = Work(store, source.for_map() if transform else source, transform, settings, bool(force))
+    transform = None if map is None else Transform(map, map_batch_size, source.lenient, settings.max_errors > 0)
+    mapped = source if map is None else source.for_map() if map_batch_size else source.for_item_map()
+    work = Work(store, mapped, transform, settings, bool(force))
     conductor = Conductor(work, engine, workers, detached, pushed=not finish)
     with contextlib.ExitStack() as on_failure:
         on_failure.callback(conductor.engine.close)

@@ -1,11 +1,13 @@
 """Sources that are Python objects: sequences, columns and iterables."""
 
+import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
 
-from snapshot._format.columns import copy_batch, encode_columns, slice_columns
+from snapshot._format.columns import copy_batch, encode_columns, python_values, slice_columns
+from snapshot._format.decode import decode_rows
 from snapshot._format.kinds import size_of
 from snapshot._format.rowtype import Conflict
 from snapshot._protocol.records import Part
@@ -13,6 +15,7 @@ from snapshot._sources.digest import code_parts, digest, sequence_digest
 from snapshot._sources.source import BadItem, Items, Piece, Source
 
 _BATCH_BYTES = 2 << 20
+_ITEMS_AT_ONCE = 64
 
 
 class Indexed(Source):
@@ -84,10 +87,39 @@ class ColumnSource(Indexed):
     def empty_schema(self) -> pa.Schema | None:
         return encode_columns(slice_columns(self.data, 0, 0)).schema
 
+    def for_item_map(self) -> Source:
+        return _ColumnItems(self.data, self.units) if _holds_objects(self.data) else self
+
+
+class _ColumnItems(Indexed):
+    """Through Arrow, a Python value would take on the keys and number types of whichever values were cut with it."""
+
+    def read(self, start: int, stop: int) -> Iterator[Piece]:
+        for low in range(start, stop, _ITEMS_AT_ONCE):
+            yield Items(_items(slice_columns(self.data, low, min(low + _ITEMS_AT_ONCE, stop))))
+
+
+def _holds_objects(columns: Any) -> bool:
+    if isinstance(columns, Mapping):
+        return any(map(_holds_objects, columns.values()))
+    return python_values(slice_columns(columns, 0, 0)) is not None
+
+
+def _items(columns: Any) -> list[Any]:
+    if isinstance(columns, Mapping):
+        return [dict(zip(columns, row, strict=True)) for row in zip(*map(_items, columns.values()), strict=True)]
+    if (values := python_values(columns)) is not None:
+        return values
+    with contextlib.suppress(Conflict):
+        return decode_rows(encode_columns(columns))
+    return [_row(columns, index) for index in range(len(columns))]
+
 
 def _row(columns: Any, index: int) -> Any:
     if isinstance(columns, Mapping):
         return {name: _row(column, index) for name, column in columns.items()}
+    if values := python_values(slice_columns(columns, index, index + 1)):
+        return values[0]
     value = getattr(columns, "iloc", columns)[index]
     return value.as_py() if isinstance(value, pa.Scalar) else value
 
@@ -99,6 +131,9 @@ class TableSource(ColumnSource):
 
     def empty_schema(self) -> pa.Schema | None:
         return self.data.schema
+
+    def for_item_map(self) -> Source:
+        return self
 
 
 class HuggingFaceSource(ColumnSource):
@@ -117,6 +152,9 @@ class HuggingFaceSource(ColumnSource):
 
     def empty_schema(self) -> pa.Schema | None:
         return self.data.features.arrow_schema
+
+    def for_item_map(self) -> Source:
+        return self
 
 
 class StreamSource(Source):

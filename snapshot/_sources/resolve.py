@@ -10,7 +10,7 @@ import pyarrow as pa
 from snapshot._arguments import StorageOptions
 from snapshot._format.capture import is_instance
 from snapshot._format.columns import as_arrow, column_count, frame_columns
-from snapshot._format.rowtype import Conflict
+from snapshot._format.rowtype import Conflict, check_names
 from snapshot._read.dataset import Dataset
 from snapshot._sources.datasets import DatasetSource
 from snapshot._sources.files import Files, files
@@ -41,6 +41,7 @@ def _in_columns(data: Any) -> Source | None:
     if is_instance(data, "polars", "LazyFrame"):
         data = data.collect()
     if (table := as_arrow(data)) is not None:
+        check_names(pa.struct(list(table.schema)))
         return TableSource(table, table.num_rows)
     data = frame_columns(data)
     if isinstance(data, Mapping):

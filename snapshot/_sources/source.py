@@ -76,6 +76,10 @@ class Source(ABC):
         """This source, giving each item exactly as it is written, where a batch would fill in keys or widen numbers."""
         return self
 
+    def for_item_map(self) -> "Source":
+        """Like `for_map`, for a `map` that takes one item at a time."""
+        return self.for_map()
+
     def settings(self) -> dict[str, Any]:
         """The options that change which items are read. A resume compares them."""
         return {}

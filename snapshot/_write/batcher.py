@@ -16,7 +16,7 @@ from snapshot._format.conform import conform_batch
 from snapshot._format.declared import fit_batch
 from snapshot._format.encode import encode_rows
 from snapshot._format.kinds import size_of
-from snapshot._format.rowtype import Conflict, RowType, same_schema
+from snapshot._format.rowtype import Conflict, RowType, check_names, same_schema
 from snapshot._protocol.records import Chunk, Failure, Output, Position
 from snapshot._sources.digest import digest
 from snapshot._write.stream import OpenChunk, Stream
@@ -195,7 +195,10 @@ class Batcher:
     def _fitted(self, first: Callable[[int], pa.RecordBatch], count: int) -> tuple[pa.RecordBatch, RowType] | Conflict:
         declared, running = self._stream.settings.schema, self._stream.row_type
         try:
-            batch = first(count) if declared is None else fit_batch(first(count), declared)
+            batch = first(count)
+            if running is None or not same_schema(batch.schema, running.schema):
+                check_names(pa.struct(list(batch.schema)))
+            batch = batch if declared is None else fit_batch(batch, declared)
             if size_of(batch) > MAX_BLOCK_BYTES - _BATCH_BYTES:  # leaving room for the rows that join it
                 raise Conflict((), f"is past the limit of {MAX_BLOCK_BYTES >> 20} MiB", "Cut it into several rows.")
             row_type = RowType.of(batch)
