@@ -7,8 +7,8 @@ from typing import TypeVar
 from snapshot._protocol.publication import past_max_errors
 from snapshot._protocol.records import Failure, Position, Span
 from snapshot._sources.source import At, BadItem, Items, Source
-from snapshot._write.batcher import Batcher
-from snapshot._write.mapping import Outcome, Raised, Row, Transform
+from snapshot._write.batcher import Batcher, Halt
+from snapshot._write.mapping import INTERRUPTIONS, Outcome, Raised, Row, Transform
 from snapshot._write.tasks import NOTHING, Call, batch_calls, item_calls, pieces_of
 
 T = TypeVar("T")
@@ -49,7 +49,9 @@ class Feed:
                 self._map(span, self.transform)
         except Failed as failed:
             return failed.failure
-        except Exception as error:
+        except (Halt, SystemExit, *INTERRUPTIONS):
+            raise
+        except BaseException as error:
             return Raised.by("the source", error).failure(self._locate(self.batcher.position()))
         return None
 

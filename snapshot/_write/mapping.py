@@ -23,6 +23,10 @@ _preview = reprlib.Repr()
 _preview.maxstring = _preview.maxother = 80
 
 
+# Any other exception is a failure, even one that is no `Exception`, such as the panic of a Rust library.
+INTERRUPTIONS = (KeyboardInterrupt, GeneratorExit)
+
+
 class Raised(NamedTuple):
     """An error, as text that can cross processes. `offset` is the item's place in its batch, if that is known."""
 
@@ -42,7 +46,8 @@ class Raised(NamedTuple):
             frames = frames.tb_next
         trace = "".join(traceback.format_exception(type(error), error, frames))[-_LONGEST_TRACEBACK:]
         message = f"{culprit} raised {traceback.format_exception_only(error)[-1].strip()}"[:_LONGEST_MESSAGE]
-        return Raised("SaveFailedError", message, trace, **details)
+        # An exit may come from the program's signal handler, so it is no reason to skip the item.
+        return Raised("SaveFailedError", message, trace, **{"fatal": isinstance(error, SystemExit), **details})
 
     def failure(self, where: str) -> Failure:
         item = f"{where} ({self.preview})" if self.preview else where
@@ -89,18 +94,28 @@ class Transform:
         return instance
 
     def __call__(self, payload: Any) -> Outcome:
+        try:
+            function = self._callable()
+        except INTERRUPTIONS:
+            raise
+        except BaseException as error:  # no item is to blame, so none is skipped
+            return iter([Raised.by("building map", error, fatal=True)])
         if self.batch_size:
             return self._of_batch(payload)
         try:
-            result = self._callable()(payload)
-        except (Exception, SystemExit) as error:
+            result = function(payload)
+        except INTERRUPTIONS:
+            raise
+        except BaseException as error:
             return iter([Raised.by("map", error, preview=_shown(payload))])
         return self._generated(result, payload) if type(result) is types.GeneratorType else Row(result)
 
     def _generated(self, rows: Iterator[Any], item: Any) -> Iterator[Row | Raised]:
         try:
             yield from map(Row, rows)
-        except (Exception, SystemExit) as error:
+        except INTERRUPTIONS:
+            raise
+        except BaseException as error:
             yield Raised.by("map", error, preview=_shown(item))
 
     def _of_batch(self, pieces: list[Any], offset: int | None = None) -> Iterator[pa.RecordBatch | Raised]:
@@ -120,9 +135,11 @@ class Transform:
                 offset,
                 fatal=True,
             )
-        except (Exception, SystemExit) as error:
+        except INTERRUPTIONS:
+            raise
+        except BaseException as error:
             singles = [piece[i : i + 1] for piece in pieces for i in range(len(piece))]
-            if began or not self.isolate_errors or len(singles) == 1:
+            if began or not self.isolate_errors or len(singles) == 1 or isinstance(error, SystemExit):
                 yield Raised.by("map", error, offset=offset)
                 return
             for index, single in enumerate(singles):

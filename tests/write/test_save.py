@@ -1,6 +1,7 @@
 import concurrent.futures
 import os
 import pickle
+import sys
 import threading
 import time
 
@@ -291,3 +292,40 @@ def test_errors_survive_pickling(kind):
     error = pickle.loads(pickle.dumps(kind("what happened")))
     assert (type(error), str(error)) == (kind, "what happened")
     assert isinstance(error, snapshot.SnapshotError)
+
+
+def test_a_map_that_is_falsy_still_runs(path):
+    class EmptyPipeline(list):
+        def __call__(self, item):
+            return -item
+
+    assert round_trip([1, 2], path, map=EmptyPipeline()) == [-1, -2]
+
+
+@pytest.mark.parametrize("size", [None, 2])
+def test_max_errors_covers_neither_building_map_nor_an_exit(path, size):
+    class NoModel:
+        def __init__(self):
+            raise OSError("no model")
+
+        def __call__(self, item):
+            return item
+
+    for map_, words in ((NoModel, "building map raised OSError"), (lambda _: sys.exit(0), "SystemExit")):
+        with pytest.raises(snapshot.SaveFailedError, match=words):
+            snapshot.save(range(3), path, map=map_, map_batch_size=size, max_errors=10, mode="overwrite")
+        assert snapshot.status(path).skipped == 0
+
+
+def test_a_panic_is_a_failure_like_any_other(path):
+    class Panic(BaseException):
+        pass
+
+    def panic(item):
+        if item == 1:
+            raise Panic("in Rust")
+        return item
+
+    assert round_trip(range(3), path, map=panic, max_errors=1) == [0, 2]
+    with pytest.raises(snapshot.SaveFailedError, match=r"item 1.*in Rust"):
+        snapshot.save(map(panic, range(3)), path, mode="overwrite")
