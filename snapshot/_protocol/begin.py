@@ -7,9 +7,10 @@ from typing import Any, Literal
 from msgspec.structs import replace
 
 from snapshot._protocol import identity
+from snapshot._protocol.catalog import Catalog
 from snapshot._protocol.log import create_record
 from snapshot._protocol.manifest import Manifest
-from snapshot._protocol.records import Entry, Head, Part, Plan, Position, Progress, Save, Span
+from snapshot._protocol.records import Entry, Head, Part, Plan, Position, Progress, Save, Span, read_record
 from snapshot._protocol.replan import Boundary, changed_parts, remaining_work
 from snapshot._protocol.splits import plan_name, read_plan
 from snapshot._storage.store import Store
@@ -38,6 +39,11 @@ def begin(store: Store, request: Request) -> tuple[Manifest, Head]:
     return manifest, manifest.head
 
 
+def _everything(parts: list[Part]) -> Plan:
+    units = sum(part.units for part in parts)
+    return Plan(parts, [Span(Position(0), units)] if units else [])
+
+
 class _Beginner:
     def __init__(self, manifest: Manifest, request: Request) -> None:
         self._manifest, self._request, self._store = manifest, request, manifest.store
@@ -51,7 +57,9 @@ class _Beginner:
         if head is None or request.mode == "overwrite":
             version = 1 if head is None else head.version + (head.state == "finished")
             chunks = 0 if head is None else head.chunks
-            fresh = Head("open", version, self._new_save(self._everything()), 0, 0, first_chunk=chunks, chunks=chunks)
+            fresh = Head(
+                "open", version, self._new_save(_everything(request.parts)), 0, 0, first_chunk=chunks, chunks=chunks
+            )
             return self._entry(fresh, {})
         if request.mode == "create":
             raise AlreadyExistsError(
@@ -70,7 +78,7 @@ class _Beginner:
                 f"Cannot append to {self._store.url}: version {head.version} is unfinished. {ways}, or replace it "
                 "with mode='overwrite' (--overwrite)."
             )
-        return self._next_version(head, self._everything())
+        return self._next_version(head, _everything(self._request.parts))
 
     def _next_version(self, head: Head, plan: Plan) -> Entry:
         appended = replace(
@@ -95,10 +103,54 @@ class _Beginner:
                 "(--force) to keep the published rows and go on with the change, or mode='overwrite' to start again."
             )
         plan = remaining_work(self._store, head, request.parts, request.boundary)
+        if plan.spans:
+            self._check_no_row_repeats(head, plan)
         if head.state == "finished":
             return self._next_version(head, plan) if plan.spans else None
         save = replace(self._new_save(plan), lineage=head.save.lineage)
         return self._entry(replace(head, save=save, progress=Progress()), self._manifest.metadata(head))
+
+    def _check_no_row_repeats(self, head: Head, plan: Plan) -> None:
+        """Refuses the changes after which even a forced resume could not tell what is saved already."""
+        request, refusal = self._request, f"Cannot resume {self._store.url}, even by force"
+        size = head.save.fingerprint.get("map_batch_size")
+        if size != request.fingerprint.get("map_batch_size") and any(span.start.rows for span in plan.spans):
+            raise SourceChangedError(
+                f"{refusal}: only some of the rows from one call of map are saved, and other batches would repeat or "
+                f"lose the rest. Go on with map_batch_size={size}, or start again with mode='overwrite' (--overwrite)."
+            )
+        if not head.prior_rows:
+            return
+        if head.state == "finished" and self._was_appended(head.save):
+            raise SourceChangedError(
+                f"{refusal}: version {head.version} was appended to the rows of another input, which could be saved "
+                "twice. Add only what is new with mode='append' (--append), or use mode='overwrite' (--overwrite)."
+            )
+        if (name := self._read_by_an_earlier_version(head)) is not None:
+            raise SourceChangedError(
+                f"{refusal}: version {head.version} appends to one that holds {name or 'this input'} already. Resume "
+                "with only the input of the append, or start again with mode='overwrite' (--overwrite)."
+            )
+
+    def _was_appended(self, save: Save) -> bool:
+        """A version that a forced resume added has a first plan that leaves out what the one before it holds."""
+        plan = read_record(self._store, plan_name(save.lineage), Plan)  # a Writer has none
+        return plan is None or plan == _everything(plan.parts)
+
+    def _read_by_an_earlier_version(self, head: Head) -> str | None:
+        def parts_of(save: Save) -> list[Part]:
+            plan = Plan([], []) if save.order == "pushed" else read_plan(self._store, save.id)
+            return [*plan.parts, *(part for part, _ in plan.left_out)]
+
+        own = {part.name: part for part in parts_of(head.save)}
+        others = [part for part in self._request.parts if own.get(part.name) != part]
+        for earlier in Catalog(self._manifest).finished().values() if others else ():
+            if earlier.first_chunk == head.first_chunk and earlier.version < head.version:
+                held = {part.name: part for part in parts_of(earlier.save)}
+                for part in others:
+                    if held.get(part.name) == part or (part.name in held and part.name not in own):
+                        return part.name
+        return None
 
     def _is_the_same(self, save: Save) -> bool:
         return (save.fingerprint, save.order) == (self._request.fingerprint, self._request.order)
@@ -116,10 +168,6 @@ class _Beginner:
         if old.get("the input") != new.get("the input"):
             found += itertools.islice(changed_parts(read_plan(self._store, save.id).parts, request.parts), 5)
         return found
-
-    def _everything(self) -> Plan:
-        units = sum(part.units for part in self._request.parts)
-        return Plan(self._request.parts, [Span(Position(0), units)] if units else [])
 
     def _new_save(self, plan: Plan) -> Save:
         request, id_ = self._request, self._store.clock.token()[:12]

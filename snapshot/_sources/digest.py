@@ -1,13 +1,19 @@
 """Digests of Python values and code that are the same in every process."""
 
 import argparse
+import array
+import collections
+import datetime
+import fractions
 import functools
 import inspect
+import operator
 import os
 import re
 import sys
 import sysconfig
 import types
+import zoneinfo
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -17,11 +23,19 @@ import pyarrow as pa
 from xxhash import xxh3_64, xxh3_64_hexdigest
 
 from snapshot._format.capture import is_instance, tensor_as_array
+from snapshot._format.columns import python_values
 from snapshot._format.packed import Packed
 
 _DEEPEST = 20
 _ROWS_AT_ONCE = 4096
 _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_GETTERS = (operator.itemgetter, operator.attrgetter, operator.methodcaller)
+_SAID_BY_THEIR_TEXT = (
+    *(datetime.date, datetime.time, datetime.timedelta, datetime.timezone, zoneinfo.ZoneInfo),
+    *(fractions.Fraction, pa.DataType, pa.Field, pa.Schema),
+)
+_SAID_BY_THEIR_TEXT_TOO = [("pandas", "Period"), ("pandas", "Interval"), ("torch", "dtype")]
+_PANDAS_COLUMNS = [("pandas", "Series"), ("pandas", "Index"), ("pandas.api.extensions", "ExtensionArray")]
 
 
 def digest(value: Any, object_depth: int = 0, within: tuple[Any, ...] = ()) -> str:
@@ -58,8 +72,19 @@ def _stand_in(value: Any, object_depth: int, within: tuple[Any, ...]) -> Any:
         return _array_digest(np.asarray(value), within)
     if isinstance(value, pa.Table | pa.RecordBatch | pa.Array | pa.ChunkedArray):
         return _arrow_digest(value)
-    if is_instance(value, "pandas", "Series") or is_instance(value, "polars", "Series"):
+    if any(is_instance(value, *name) for name in _PANDAS_COLUMNS):
+        zone = getattr(value.dtype, "tz", None)  # with one, NumPy would get an object for each value
+        if zone is not None:
+            return digest([str(zone), value.to_numpy(f"datetime64[{value.dtype.unit}]")])
         return digest(value.to_numpy(), 0, within)
+    if is_instance(value, "polars", "Series"):
+        return digest(python_values(value) or value.to_numpy(), 0, within)
+    if is_instance(value, "pandas", "DataFrame"):
+        return digest([value.index, list(value.items())], 0, within)
+    if is_instance(value, "polars", "DataFrame"):
+        return digest(value.to_dict(), 0, within)
+    if isinstance(value, _SAID_BY_THEIR_TEXT) or any(is_instance(value, *name) for name in _SAID_BY_THEIR_TEXT_TOO):
+        return str(value)
     if is_instance(value, "PIL.Image", "Image"):
         return [value.mode, value.size, xxh3_64_hexdigest(value.tobytes())]
     if isinstance(value, Packed):
@@ -78,7 +103,9 @@ def _stand_in(value: Any, object_depth: int, within: tuple[Any, ...]) -> Any:
         return "..."
     if isinstance(value, Mapping):
         return digest(dict(value), object_depth, (*within, value))
-    if inspect.isroutine(value) or isinstance(value, type | functools.partial):
+    if isinstance(value, collections.deque | array.array):
+        return digest(list(value), object_depth, (*within, value))
+    if inspect.isroutine(value) or isinstance(value, (type, functools.partial, *_GETTERS)):
         return digest(dict(code_parts(value, within)))
     is_settings = isinstance(value, types.SimpleNamespace | argparse.Namespace)
     attributes = _public(value) if object_depth or is_settings else {}
@@ -125,6 +152,8 @@ def code_parts(function: Any, within: tuple[Any, ...] = ()) -> Iterator[tuple[st
     elif isinstance(function, types.MethodType):
         yield from code_parts(function.__func__, inner)
         yield "object", digest(function.__self__, 1, inner)
+    elif isinstance(function, _GETTERS):
+        yield "arguments", digest(function.__reduce__(), 0, inner)
     elif not isinstance(function, type) and not inspect.isroutine(function):
         yield "code", digest([type(function), getattr(function, "__name__", None)], 0, inner)
         yield "object", digest(_public(function), 0, inner)
@@ -132,6 +161,8 @@ def code_parts(function: Any, within: tuple[Any, ...] = ()) -> Iterator[tuple[st
         yield from code_parts(function.__wrapped__, inner)
     elif _is_from_a_library(function) and (within or not isinstance(function, types.FunctionType)):
         yield "code", digest([getattr(function, "__module__", None), getattr(function, "__qualname__", None)])
+        if not isinstance(owner := getattr(function, "__self__", None), types.ModuleType | None):  # as in `table.get`
+            yield "object", digest(owner, 0, inner)
     elif isinstance(function, type):
         members = {
             name: getattr(member, "__func__", getattr(member, "fget", member))

@@ -1,13 +1,17 @@
 """Going on after a failure, and refusing to when the job has changed."""
 
+import collections
 import concurrent.futures
 import functools
 import json
+import operator
+import re
 
 import numpy as np
 import pytest
 
 import snapshot
+from snapshot._sources.digest import code_parts
 from tests.support.processes import output_of
 from tests.support.rows import eventually, round_trip
 
@@ -193,3 +197,50 @@ def test_cancel_then_resume_then_clean(path, tmp_path):
     assert [file.exists() for file in orphans + foreign] == [False, False, True, True]
     assert snapshot.cancel(path).state == "finished"
     assert snapshot.verify(path).rows == 5000
+
+
+def test_the_fingerprint_sees_into_plain_values_of_libraries():
+    import pandas
+    import polars
+
+    maps = [
+        operator.itemgetter,
+        lambda k: {"x": k}.get,
+        lambda k: re.compile(str(k)).findall,
+        lambda k: closing_over(pandas.DataFrame({"a": [k]})),
+        lambda k: closing_over(polars.DataFrame({"a": [k]})),
+        lambda k: closing_over(pandas.Series(pandas.to_datetime([k], utc=True))),
+        lambda k: closing_over(pandas.Timestamp(k)),
+        lambda k: closing_over(pandas.Index([k])),
+        lambda k: closing_over(collections.deque([k])),
+    ]
+    for make in maps:
+        assert dict(code_parts(make(1))) == dict(code_parts(make(1))) != dict(code_parts(make(2)))
+
+
+def test_force_never_saves_again_what_came_before_an_append(tmp_path, path):
+    a, b = tmp_path / "a.jsonl", tmp_path / "b.jsonl"
+    a.write_text("1\n")
+    b.write_text("2\n{\n")
+    snapshot.save(a, path)
+    with pytest.raises(snapshot.InputError):
+        snapshot.save(b, path, mode="append")
+    b.write_text("2\n3\n")
+    with pytest.raises(snapshot.SourceChangedError, match=r"holds a\.jsonl already"):
+        snapshot.save(snapshot.files(a, b), path, mode="resume", force=True)
+    assert round_trip(b, path, mode="resume", force=True) == [1, 2, 3]
+    for everything in (snapshot.files(a, b), [1, 2, 3]):
+        with pytest.raises(snapshot.SourceChangedError, match="saved twice"):
+            snapshot.save(everything, path, mode="resume", force=True)
+
+
+def test_force_keeps_the_batch_size_of_a_batch_that_is_partly_saved(path):
+    def halves(batch):
+        yield batch[:4]
+        raise OSError("a passing fault")
+
+    with pytest.raises(snapshot.SaveFailedError):
+        snapshot.save(range(8), path, map=halves, map_batch_size=8)
+    with pytest.raises(snapshot.SourceChangedError, match="map_batch_size=8"):
+        snapshot.save(range(8), path, map=list, map_batch_size=2, mode="resume", force=True)
+    assert round_trip(range(8), path, map=list, map_batch_size=8, mode="resume", force=True) == list(range(8))
