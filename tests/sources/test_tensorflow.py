@@ -1,5 +1,6 @@
 import base64
 import json
+import shutil
 import zlib
 
 import numpy as np
@@ -60,6 +61,7 @@ def test_a_failed_snapshot_is_refused():
         ("save_range", lambda path: write(path / "snapshot.metadata", b"\x20\x01\xc0\x3e\x01"), "version 1"),
         ("save_range", lambda path: write(path / "snapshot.metadata", b"\x12\xff"), "damaged metadata"),
         ("save_range", lambda path: next(path.glob("*/*.shard/*")).unlink(), "lacks files"),
+        ("save_sharded", lambda path: shutil.rmtree(next(path.glob("*/*2.shard"))), "lacks files: it has"),
         ("save_range", lambda path: (path / "dataset_spec.pb").unlink(), "lacks its file dataset_spec.pb"),
         ("dist_dict_snappy", lambda path: write(path / "chunks/chunk_0_9_1", b"\0\0\0\x09abc"), "cut off"),
     ],

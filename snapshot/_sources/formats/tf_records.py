@@ -70,6 +70,16 @@ class RecordReader(IndexedReader):
                 yield row, sum(map(len, records))
 
 
+def count_records(file: InputFile) -> int:
+    """Without parsing them. Raises `InputError` where their framing is damaged."""
+    count = 0
+    with _opened(file, 0) as content:
+        while content.peek(1):
+            _record(content, 0, file)
+            count += 1
+    return count
+
+
 def _record(content: io.BufferedReader, offset: int, file: InputFile) -> tuple[bytes, int]:
     length = _length_in(content.read(_HEADER.size))
     if length is not None and length <= _LARGEST_RECORD:

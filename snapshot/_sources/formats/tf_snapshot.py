@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from snapshot._sources.formats import tf_protos, tf_tensors
-from snapshot._sources.formats.tf_records import RecordReader
+from snapshot._sources.formats.tf_records import RecordReader, count_records
 from snapshot._sources.input_options import InputOptions
 from snapshot._sources.listing import Entry, SnapshotFolder
 from snapshot.errors import InputError
@@ -46,10 +46,12 @@ def plan_snapshot(folder: SnapshotFolder) -> tuple[list[Entry], SnapshotReader]:
     unreadable = (tf_protos.protobuf("message").DecodeError, tf_protos.protobuf("text_format").ParseError, UnicodeError)
     try:
         metadata = _content(files, folder.marker)
-        stored_spec, entries = (_distributed if metadata.startswith(b"element_spec") else _saved)(metadata, files)
+        stored_spec, entries, rows = (_distributed if metadata.startswith(b"element_spec") else _saved)(metadata, files)
         reader = SnapshotReader(_spec_of(tf_protos.message("Structure").FromString(stored_spec)))
         if not reader.records_per_row:
             raise _Refused("has rows without any tensor, so they cannot be counted")
+        if rows > 0:
+            _check_count(entries, rows, reader.records_per_row)
     except (_Refused, *unreadable) as error:
         reason = error if isinstance(error, _Refused) else f"has damaged metadata ({error})"
         raise InputError(f"The TensorFlow snapshot {(folder.root.shown + folder.name).rstrip('/')} {reason}.") from None
@@ -60,6 +62,16 @@ class _Refused(Exception):
     pass
 
 
+def _check_count(entries: list[Entry], rows: int, records_per_row: int) -> None:
+    """Shard numbers may have gaps, so only a count shows that a shard is missing."""
+    try:
+        found = sum(count_records(entry.file()) for entry in entries) // records_per_row
+    except InputError:
+        return  # whoever reads that far reports the damage, and where it is
+    if found < rows:
+        raise _Refused(f"lacks files: it has {found:,} of its {rows:,} rows. Copy the whole folder")
+
+
 def _content(files: dict[str, Entry], name: str) -> bytes:
     if name not in files:
         raise _Refused(f"lacks its file {name}. Copy the whole folder")
@@ -67,7 +79,7 @@ def _content(files: dict[str, Entry], name: str) -> bytes:
         return stored.read()
 
 
-def _distributed(metadata: bytes, files: dict[str, Entry]) -> tuple[bytes, list[Entry]]:
+def _distributed(metadata: bytes, files: dict[str, Entry]) -> tuple[bytes, list[Entry], int]:
     if "ERROR" in files:
         error = " ".join(_content(files, "ERROR").decode(errors="replace").split())
         raise _Refused(f"failed, so it lacks rows. Write it again. TensorFlow recorded: {error}")
@@ -76,10 +88,11 @@ def _distributed(metadata: bytes, files: dict[str, Entry]) -> tuple[bytes, list[
     parsed = tf_protos.message("DistributedMetadata")()
     tf_protos.protobuf("text_format").Parse(metadata.decode(), parsed, allow_unknown_field=True)
     chunks = sorted((int(match[2]), int(match[1]), name) for name in files if (match := _CHUNK.fullmatch(name)))
-    return parsed.element_spec, [files[name] for _, _, name in chunks]
+    return parsed.element_spec, [files[name] for _, _, name in chunks], -1
 
 
-def _saved(metadata: bytes, files: dict[str, Entry]) -> tuple[bytes, list[Entry]]:
+def _saved(metadata: bytes, files: dict[str, Entry]) -> tuple[bytes, list[Entry], int]:
+    """The spec, the data files, and the number of rows, which is negative if TensorFlow did not record it."""
     parsed = tf_protos.message("SavedMetadata").FromString(metadata)
     if not parsed.finalized:
         raise _Refused("is not finished. Wait for TensorFlow to finish it, or write it again")
@@ -88,9 +101,9 @@ def _saved(metadata: bytes, files: dict[str, Entry]) -> tuple[bytes, list[Entry]
     matches = filter(None, map(_SHARD_FILE.fullmatch, files))
     shards = sorted((match[2], int(match[3]), match[0]) for match in matches if match[1] == parsed.run_id)
     present = {(shard, number) for shard, number, _ in shards}
-    if (parsed.num_elements > 0 and not shards) or any(n and (shard, n - 1) not in present for shard, n in present):
+    if any(n and (shard, n - 1) not in present for shard, n in present):
         raise _Refused(f"lacks files of its run {parsed.run_id}. Copy the whole folder")
-    return _content(files, "dataset_spec.pb"), [files[name] for _, _, name in shards]
+    return _content(files, "dataset_spec.pb"), [files[name] for _, _, name in shards], parsed.num_elements
 
 
 def _spec_of(structure: Any) -> _Spec:
