@@ -29,6 +29,7 @@ from snapshot._storage.store import open_store
 from snapshot.errors import FailedPreconditionError, InvalidArgumentError
 
 _GATHER_BYTES = 32 << 20
+_NOT_FOR_PANDAS = (ValueError, OverflowError, NotImplementedError)  # such as unions, and years past 9999
 
 
 def load(
@@ -47,8 +48,8 @@ def load(
     if version is not None:
         version = whole_number("version", version, 1)
     if columns is not None:
-        columns = [columns] if isinstance(columns, str) else list(columns)
-        if not columns or len(set(columns)) < len(columns) or not all(isinstance(name, str) for name in columns):
+        columns = [columns] if isinstance(columns, str) or not isinstance(columns, Iterable) else list(columns)
+        if not columns or not all(isinstance(name, str) for name in columns) or len(set(columns)) < len(columns):
             raise InvalidArgumentError(f"columns must name one column or more, each once, not {columns!r}.")
     store = open_store(path, storage_options)
     block_cache = open_cache(store, cache, cache_bytes)
@@ -166,7 +167,11 @@ class Dataset:
             raise FailedPreconditionError("to_pandas needs pandas. Install it with: pip install pandas") from error
         table = self.to_arrow()
         special = [field for field in table.schema if needs_decoding(field)]
-        frame = table.drop_columns([field.name for field in special]).to_pandas(integer_object_nulls=True)
+        try:
+            frame = _as_frame(table.drop_columns([field.name for field in special]))
+        except _NOT_FOR_PANDAS:
+            special = [f for f in table.schema if f in special or not _suits_pandas(table.select([f.name]))]
+            frame = _as_frame(table.drop_columns([field.name for field in special]))
         for field in special:
             values = itertools.chain.from_iterable(decode_column(chunk, field) for chunk in table[field.name].chunks)
             column = pandas.Series(np.fromiter(values, object, len(table)))
@@ -190,6 +195,8 @@ class Dataset:
 
     def _check_columns(self) -> None:
         """A name is wrong only once the save has ended without it."""
+        if self._columns is None:
+            return
         root = kinds.root_field(self._view.row_type.schema)
         names = [field.name for field in root.type] if kinds.is_record(root) else []
         if self._columns == [kinds.ROOT] and not kinds.is_record(root):
@@ -205,6 +212,8 @@ class Dataset:
         if self._selection is not None:
             return self._selection
         self._view.wait_for(needed)
+        if self._view.follows:
+            self._check_columns()
         return range(self._view.rows)
 
     def _resolve(self, indices: Iterable[int]) -> np.ndarray[Any, Any]:
@@ -244,6 +253,18 @@ class Dataset:
         schema = self._row_type.schema
         batches = (conform_batch(batch, schema) for batch in self._batches() if batch is not None)
         return pa.RecordBatchReader.from_batches(schema, batches)
+
+
+def _as_frame(table: pa.Table) -> Any:
+    return table.to_pandas(integer_object_nulls=True)
+
+
+def _suits_pandas(table: pa.Table) -> bool:
+    try:
+        _as_frame(table)
+    except _NOT_FOR_PANDAS:
+        return False
+    return True
 
 
 def needs_decoding(field: pa.Field) -> bool:

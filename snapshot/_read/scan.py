@@ -15,6 +15,7 @@ from snapshot._format.rowtype import NULL, RowType
 from snapshot._order.randomness import running_total
 from snapshot._read.blocks import REQUEST_BYTES, BlockReader
 from snapshot._read.prefetch import ahead
+from snapshot.errors import InvalidArgumentError
 
 _INDEXES_AT_ONCE = 16
 
@@ -24,6 +25,10 @@ def with_columns(row_type: RowType, columns: Sequence[str] | None) -> RowType:
     if columns is None:
         return row_type
     root = kinds.root_field(row_type.schema)
+    if not kinds.is_record(root) and not pa.types.is_null(root.type):  # it was opened before its first row
+        if list(columns) == [kinds.ROOT]:
+            return row_type
+        raise InvalidArgumentError(f"These rows are bare values, so they have no column {columns[0]!r}.")
     held = {field.name: field for field in root.type} if kinds.is_record(root) else {}
     root = pa.field(kinds.ROOT, pa.struct([held.get(name, pa.field(name, pa.null())) for name in columns]))
     unseen = {((name,), NULL) for name in columns if name not in held}

@@ -66,10 +66,18 @@ class View:
         if self._lock_pid != os.getpid():  # a thread that the fork left behind may hold it
             self._lock, self._lock_pid = threading.Lock(), os.getpid()
         with self._lock:
-            if self.complete or not self.catalog.poll(thorough):
+            if self.complete:
                 return False
-            self._adopt(self.catalog.heads[self.head.save.lineage])
-            return True
+            self.catalog.poll(thorough)
+            return self._catch_up()
+
+    def _catch_up(self) -> bool:
+        """The catalog may be ahead without any news, as it is when a view has been unpickled."""
+        head = self.catalog.heads[self.head.save.lineage]
+        if head is self.head:
+            return False
+        self._adopt(head)
+        return True
 
     def _adopt(self, head: Head) -> None:
         rows, known = self.catalog.chunks_of(head)["rows"], len(self.starts) if self._starts.size > 1 else 1
@@ -109,8 +117,7 @@ class View:
     def check_on(self, waiter: Waiter) -> None:
         with self._lock:  # it moves the manifest, which must not happen in the middle of a poll
             waiter.check_on(self.catalog.manifest)
-            if self.catalog.catch_up():
-                self._adopt(self.catalog.heads[self.head.save.lineage])
+            if self.catalog.catch_up() and self._catch_up():
                 waiter.progressed()
 
     def waited_for(self) -> str:

@@ -3,6 +3,7 @@ import pickle
 import threading
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import snapshot
@@ -79,3 +80,36 @@ def test_a_tailing_reader_gets_rows_as_they_are_published(place):
             writer.write({"a": 3})
     assert list(rows) == [{"a": 3.0, "b": None}]
     assert (len(ds), len(so_far), next(iter(ds))) == (3, 2, {"a": 1.0, "b": None})
+
+
+def test_a_pickle_of_a_live_dataset_sees_what_was_saved_since(path):
+    with snapshot.Writer(path) as writer:
+        pickled = pickle.dumps(snapshot.load(path, wait=True, timeout=2))
+        writer.write(1)
+    assert list(pickle.loads(pickled)) == [1]
+
+
+def test_to_pandas_keeps_what_pandas_has_no_type_for(path):
+    either = pa.UnionArray.from_sparse(pa.array([0, 1], pa.int8()), [pa.array([1, 1]), pa.array(["a", "a"])])
+    snapshot.save(pa.table({"far": pa.array([10**8] * 2, pa.date32()), "i": [1, 2], "either": either}), path)
+    frame = snapshot.load(path).to_pandas()
+    assert frame.to_dict("list") == {"far": [np.datetime64(10**8, "D")] * 2, "i": [1, 2], "either": [1, "a"]}
+
+
+def test_columns_that_were_chosen_before_any_row(path):
+    with snapshot.Writer(path) as writer:
+        wrong, right = (snapshot.load(path, wait=True, columns=[name]) for name in ("typo", "value"))
+        writer.write({"value": 1, "other": 2})
+    assert list(right) == [{"value": 1}]
+    for read in (lambda: wrong[0], lambda: list(wrong[:1])):
+        with pytest.raises(snapshot.InvalidArgumentError, match="typo"):
+            read()
+
+
+def test_columns_that_were_chosen_before_rows_of_bare_values(path):
+    with snapshot.Writer(path) as writer:
+        wrong, right = (snapshot.load(path, wait=True, columns=[name]) for name in ("typo", "value"))
+        writer.write(1)
+    assert list(right) == list(right.loader()) == [1]
+    with pytest.raises(snapshot.InvalidArgumentError, match="typo"):
+        list(wrong)
