@@ -8,9 +8,10 @@ import os
 import shutil
 import tempfile
 import threading
+import time
 import weakref
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from snapshot._arguments import PathLike, StorageOptions, timeout_seconds, whole_number
@@ -28,6 +29,7 @@ from snapshot._write.mapping import Raised
 from snapshot.errors import AlreadyExistsError, InvalidArgumentError, SnapshotError
 
 _PRODUCERS = "the queue's producers"
+_WAIT_FOR_A_NEW_RUN = 2.0
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class _Address:
     capacity: float
     producers: int
     closed_mark: str  # the file by which the original tells its copies in other processes that it has closed
+    rows_left_read: int = 0  # all there were, if it was opened with every row read and no producer alive
 
     def ledger(self) -> Ledger:
         return Ledger(self.store, self.snapshot, self.save, self.producers)
@@ -64,9 +67,11 @@ class Queue:
         manifest = _open(store, whole_number("producers", producers, 1))
         save = manifest.head.save
         mark = f"groups/.closed/{store.clock.token()}"
-        self._address = _Address(store, manifest.id, save, limit, int(save.fingerprint[_PRODUCERS]), mark)
+        address = _Address(store, manifest.id, save, limit, int(save.fingerprint[_PRODUCERS]), mark)
+        passes, rows_left_read = _passes_over(address, manifest)
+        self._address = replace(address, rows_left_read=rows_left_read)
         self._original_pid: int | None = os.getpid()
-        self._start(_passes_over(self._address, manifest))
+        self._start(passes)
 
     def _start(self, passes: int) -> None:
         self._pid, self._passes = os.getpid(), passes
@@ -95,6 +100,11 @@ class Queue:
 
     def fail(self, error: BaseException) -> None:
         """Pass a producer's exception on: consumers get the rows put so far, and then `SaveFailedError`."""
+        if not isinstance(error, BaseException):
+            raise InvalidArgumentError(f"fail takes an exception, not {error!r}.")
+        self._after_any_fork()
+        if self._is_closed():  # the error is most likely the one by which `put` said so
+            return
         with contextlib.suppress(SnapshotError):  # the rows matter less than the news
             self._own_producer().flush(end_pass=False)
         self._address.ledger().manifest.fail(self._address.save, Raised.by("a producer", error).failure("the queue"))
@@ -107,6 +117,7 @@ class Queue:
         if not hasattr(self._local, "passes"):
             self._local.ledger = self._address.ledger()
             self._local.reader, self._local.passes = self._local.ledger.reader(), self._passes
+            self._local.passes = max(self._local.passes, _passes_of_an_earlier_run(self._address))
         local = vars(self._local)  # the loop may go on in another thread
         return self._rows(
             Pass(local["ledger"], local["reader"], local["passes"], self._address.capacity, self._is_closed), local
@@ -150,8 +161,9 @@ class Queue:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, kind: object, *_: object) -> None:
+        with contextlib.suppress(*[SnapshotError] * (kind is not None)):  # the caller's error is the one to show
+            self.close()
 
     def __repr__(self) -> str:
         return f"<Queue at {self.path}>"
@@ -200,10 +212,30 @@ def _open(store: Store, producers: int) -> Manifest:
     return manifest
 
 
-def _passes_over(address: _Address, manifest: Manifest) -> int:
-    """Whoever opens a queue that was left alone starts at its unread rows. In a busy one, all count from the first."""
+def _passes_over(address: _Address, manifest: Manifest) -> tuple[int, int]:
+    """Whoever opens a queue that was left alone starts at its unread rows. In a busy one, all count from the first.
+
+    Returns the passes to skip, and `rows_left_read`.
+    """
     if not manifest.head.ends or has_live_writer(manifest):
-        return 0
-    ledger = address.ledger()
+        return 0, 0
+    ledger, rows = address.ledger(), manifest.head.rows
     read = ledger.rows_read()
-    return sum(end <= read and end < manifest.head.rows for end in ledger.pass_ends(ledger.reader().view.catalog))
+    over = sum(end <= read and end < rows for end in ledger.pass_ends(ledger.reader().view.catalog))
+    return over, rows if read == rows else 0
+
+
+def _passes_of_an_earlier_run(address: _Address) -> int:
+    """A consumer that comes too late for the last pass must see it end. One of a new run, with producers, must not."""
+    if not address.rows_left_read:
+        return 0
+    ledger, deadline = address.ledger(), time.monotonic() + _WAIT_FOR_A_NEW_RUN
+    manifest, delays = ledger.manifest, address.store.poll_delays()
+    while True:
+        is_busy = has_live_writer(manifest)
+        manifest.refresh()
+        if is_busy or manifest.head.rows > address.rows_left_read:
+            return sum(end <= address.rows_left_read for end in ledger.pass_ends(ledger.reader().view.catalog))
+        if time.monotonic() >= deadline:
+            return 0
+        time.sleep(next(delays))

@@ -184,3 +184,22 @@ def test_an_open_loop_does_not_bring_a_temporary_folder_back(monkeypatch):
     time.sleep(0.4)
     assert list(rows) == []
     assert not os.path.exists(queue.path)
+
+
+def test_passing_on_the_error_of_a_closed_queue_leaves_it_usable(path):
+    with snapshot.Queue(path) as queue:
+        produce(queue, 1, 1)
+    queue.fail(KeyError())
+    with snapshot.Queue(path) as queue:
+        produce(queue, 1, 1)
+        assert [list(queue), list(queue)] == [[(0, 0)]] * 2
+
+
+def test_a_drained_queue_ends_for_a_late_consumer_and_starts_afresh_for_a_new_run(pool, path, monkeypatch):
+    for _ in range(3):
+        with snapshot.Queue(path) as queue:
+            reading = pool.submit(list, queue)
+            produce(queue, 1, 1)
+            assert reading.result(60) == [(0, 0)]
+    monkeypatch.setattr("snapshot._queue.queue._WAIT_FOR_A_NEW_RUN", 0.05)
+    assert list(snapshot.Queue(path)) == []
