@@ -13,6 +13,7 @@ import cloudpickle
 
 from snapshot._engines.engine import Engine
 from snapshot._format.capture import capture
+from snapshot._format.images import UnreadableImage
 from snapshot._write.deaths import WorkerDied, are_too_many, blame
 from snapshot._write.mapping import Outcome, Raised, Row, Transform
 from snapshot._write.tasks import NOTHING, Call
@@ -28,12 +29,20 @@ def map_bundle(transform: Transform, payloads: list[bytes | None]) -> tuple[list
     began, outcomes = time.monotonic(), []
     for payload in payloads:
         outcome = iter(()) if payload is None else transform(pickle.loads(payload))
-        outcomes.append(_copied(outcome) if isinstance(outcome, Row) else list(map(_copied, outcome)))
+        outcomes.append(_copied(outcome))
     return outcomes, time.monotonic() - began
 
 
-def _copied(result: Any) -> Any:
-    return Row(capture(result.value)[0]) if isinstance(result, Row) else result
+def _copied(outcome: Outcome) -> Row | list[Any]:
+    results: list[Any] = []
+    try:
+        if isinstance(outcome, Row):
+            return Row(capture(outcome.value)[0])
+        for result in outcome:
+            results.append(Row(capture(result.value)[0]) if isinstance(result, Row) else result)
+    except UnreadableImage as error:
+        results.append(Raised.by("map", error))
+    return results
 
 
 @dataclass
@@ -49,13 +58,15 @@ class Spreader:
     def __init__(self, engine: Engine, workers: int) -> None:
         self._engine, self._workers = engine, workers
 
-    def __call__(self, calls: Iterator[Call], emit: Callable[[Call, Outcome], None]) -> None:
-        _Run(self._engine, self._workers, emit).read(calls)
+    def __call__(self, calls: Iterator[Call], emit: Callable[[Call, Outcome], None], check: Callable[[], None]) -> None:
+        _Run(self._engine, self._workers, emit, check).read(calls)
 
 
 class _Run:
-    def __init__(self, engine: Engine, workers: int, emit: Callable[[Call, Outcome], None]) -> None:
-        self._engine, self._workers, self._emit = engine, workers, emit
+    def __init__(
+        self, engine: Engine, workers: int, emit: Callable[[Call, Outcome], None], check: Callable[[], None]
+    ) -> None:
+        self._engine, self._workers, self._emit, self._check = engine, workers, emit, check
         self._changed = threading.Condition()
         self._waiting: list[Call] = []
         self._waiting_bytes = 0
@@ -112,6 +123,7 @@ class _Run:
     def _collect(self) -> None:
         try:
             while not self._abandoned:
+                self._check()
                 with self._changed:
                     if self._is_full() or len(self._bundles) < self._workers:
                         self._send()

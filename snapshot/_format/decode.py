@@ -35,8 +35,10 @@ def decode_column(column: pa.Array, field: pa.Field) -> list[Any]:
     if tensor:
         return tensor.arrays(column)
     if is_number or kind == kinds.JSON:
-        values = kinds.as_numpy(column).tolist() if is_number else json.loads(f"[{','.join(column.to_pylist())}]")
-        return values
+        plain: list[Any] = (
+            kinds.as_numpy(column).tolist() if is_number else json.loads(f"[{','.join(column.to_pylist())}]")
+        )
+        return plain
     if kind == kinds.IMAGE:
         return list(map(decode_image, column.to_pylist()))
     if kinds.is_record(field):

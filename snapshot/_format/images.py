@@ -13,8 +13,16 @@ class EncodedImage(bytes):
     """The bytes of an image file, which read back as an image."""
 
 
+class UnreadableImage(OSError):
+    """PIL decodes a file only when its pixels are needed, which may be after `map` has returned it."""
+
+
 def encode_image(image: Any) -> EncodedImage | None:
     """None for a mode that no lossless format holds."""
+    try:
+        image.load()
+    except (OSError, SyntaxError, ValueError) as error:
+        raise UnreadableImage(str(error)) from error
     out = io.BytesIO()
     if image.mode in _PNG_MODES:
         image.save(out, "PNG", compress_level=1)

@@ -11,7 +11,7 @@ from snapshot._format.decode import decode_rows
 from snapshot._format.kinds import size_of
 from snapshot._format.rowtype import Conflict
 from snapshot._protocol.records import Part
-from snapshot._sources.digest import code_parts, digest, sequence_digest
+from snapshot._sources.digest import digest, sequence_digest
 from snapshot._sources.source import BadItem, Items, Piece, Source
 
 _BATCH_BYTES = 2 << 20
@@ -158,23 +158,23 @@ class HuggingFaceSource(ColumnSource):
 
 
 class StreamSource(Source):
-    """Anything that can only be read from its start: an iterable, or a function that returns one."""
+    """An iterable, which can only be read from its start."""
 
     units = 1
     is_stream = True
 
-    def __init__(self, data: Any, is_factory: bool = False) -> None:
-        self._data, self._is_factory = data, is_factory
-        self.movable = is_factory or not isinstance(data, Iterator | pa.RecordBatchReader)
+    def __init__(self, data: Any) -> None:
+        self._data = data
+        self.movable = not isinstance(data, Iterator | pa.RecordBatchReader)
 
     def parts(self) -> Sequence[Part]:
-        return [Part("", 1, digest(dict(code_parts(self._data))) if self._is_factory else "an iterable")]
+        return [Part("", 1, "an iterable")]
 
     def batch_boundary(self, unit: int, batch_size: int) -> int:
         return self.boundary(unit)
 
     def read(self, start: int, stop: int) -> Iterator[Piece]:
-        data = self._data() if self._is_factory else self._data
+        data = self._data
         if not isinstance(data, pa.RecordBatchReader):
             yield Items(data)
             return

@@ -1,7 +1,7 @@
 """The source for whatever was passed as `data`."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,13 @@ from snapshot._arguments import StorageOptions
 from snapshot._format.capture import is_instance
 from snapshot._format.columns import as_arrow, column_count, frame_columns
 from snapshot._format.rowtype import Conflict, check_names
+from snapshot._protocol.records import Part
 from snapshot._read.dataset import Dataset
 from snapshot._sources.datasets import DatasetSource
+from snapshot._sources.digest import code_parts, digest
 from snapshot._sources.files import Files, files
 from snapshot._sources.python import ColumnSource, HuggingFaceSource, SequenceSource, StreamSource, TableSource
-from snapshot._sources.source import Source
+from snapshot._sources.source import Piece, Source
 from snapshot.errors import InvalidArgumentError
 
 
@@ -24,6 +26,31 @@ def source_for(data: Any, destination: str, storage_options: StorageOptions) -> 
         data = files(data)
     if isinstance(data, Files):
         return data.plan(destination, storage_options)
+    return _in_memory(data)
+
+
+class _Factory(StreamSource):
+    """A function that returns the data, which is called wherever it is read."""
+
+    def __init__(self, function: Any, itemwise: bool = False) -> None:
+        super().__init__(function)
+        self._itemwise = itemwise
+
+    def parts(self) -> Sequence[Part]:
+        return [Part("", 1, digest(dict(code_parts(self._data))))]
+
+    def for_item_map(self) -> Source:
+        return _Factory(self._data, itemwise=True)
+
+    def read(self, start: int, stop: int) -> Iterator[Piece]:
+        data = self._data()
+        if isinstance(data, str | os.PathLike | Files):
+            raise InvalidArgumentError("The function given as data returns files. Call it, and pass what it returns.")
+        source = _in_memory(data)
+        yield from (source.for_item_map() if self._itemwise else source).read(0, source.units)
+
+
+def _in_memory(data: Any) -> Source:
     if isinstance(data, Dataset):
         return DatasetSource(data)
     try:
@@ -77,7 +104,7 @@ def _in_rows(data: Any) -> Source:
         if hasattr(data, "__arrow_c_stream__"):
             return StreamSource(pa.RecordBatchReader.from_stream(data))
         if callable(data):
-            return StreamSource(data, is_factory=True)
+            return _Factory(data)
     raise InvalidArgumentError(
         f"Cannot save a {type(data).__name__}. Pass a sequence, an iterable, a dict of columns, a table or a path."
     )

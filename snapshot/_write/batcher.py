@@ -143,6 +143,9 @@ class Batcher:
 
     def _wait_for_room(self) -> None:
         self._stream.wait_for_room()
+        self.raise_if_halted()
+
+    def raise_if_halted(self) -> None:
         if not self._room.limit or self._stream.error:
             raise Halt
 

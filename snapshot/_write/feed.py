@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
+from snapshot._format.images import UnreadableImage
 from snapshot._protocol.publication import past_max_errors
 from snapshot._protocol.records import Failure, Position, Span
 from snapshot._sources.source import At, BadItem, Items, Source
@@ -13,8 +14,8 @@ from snapshot._write.tasks import NOTHING, Call, batch_calls, item_calls, pieces
 
 T = TypeVar("T")
 
-# Runs the calls somewhere else, and hands over their outcomes in order.
-Spread = Callable[[Iterator[Call], Callable[[Call, Outcome], None]], None]
+# Runs the calls somewhere else, and hands over their outcomes in order. Its last argument raises to stop it.
+Spread = Callable[[Iterator[Call], Callable[[Call, Outcome], None], Callable[[], None]], None]
 
 
 class Failed(BaseException):
@@ -75,7 +76,7 @@ class Feed:
         else:
             calls = item_calls(self.source, span, self.force)
         if self.spread:
-            self.spread(calls, self._emit)
+            self.spread(calls, self._emit, self.batcher.raise_if_halted)
             return
         for call in self._paced(calls):
             self._emit(call, iter(()) if call.payload is NOTHING else transform(call.payload))
@@ -84,8 +85,11 @@ class Feed:
         batcher = self.batcher
         if type(outcome) is Row and not call.start.rows:
             batcher.mark(call.end, after_next_row=True)
-            batcher.add_rows(outcome)  # a Row is a tuple of its one value
-            return
+            try:
+                batcher.add_rows(outcome)  # a Row is a tuple of its one value
+                return
+            except UnreadableImage as error:  # the marks that follow take the place of that one
+                outcome = iter([Raised.by("map", error)])
         skipped = [self._skip(Raised.by("the source", error), self._locate(at)) for at, error in call.unreadable]
         batcher.mark(call.start, within_item=True)
         saved = call.start.rows
@@ -95,7 +99,11 @@ class Feed:
             elif saved >= len(result):
                 saved -= len(result)
             elif isinstance(result, Row):
-                batcher.add_rows(result)
+                try:
+                    batcher.add_rows(result)
+                except UnreadableImage as error:
+                    skipped.append(self._skip(Raised.by("map", error), self._locate(call.start)))
+                    break
             else:
                 batcher.add_batch(result.slice(saved))
                 saved = 0

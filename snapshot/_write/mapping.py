@@ -1,5 +1,6 @@
 """Runs `map` on an item or a batch, and says what came of it."""
 
+import functools
 import reprlib
 import threading
 import traceback
@@ -12,9 +13,10 @@ import pyarrow as pa
 
 from snapshot._format.capture import capture_each
 from snapshot._format.columns import batches_of, decode_columns
+from snapshot._format.conform import conform_batch
 from snapshot._format.decode import decode_rows
 from snapshot._format.encode import encode_rows
-from snapshot._format.rowtype import Conflict, RowType
+from snapshot._format.rowtype import Conflict, RowType, same_schema
 from snapshot._protocol.records import Failure
 from snapshot.errors import SnapshotError
 
@@ -146,15 +148,24 @@ class Transform:
                 yield from self._of_batch([single], index)
 
     def _columns(self, pieces: list[Any]) -> Any:
-        if all(isinstance(p, pa.RecordBatch) and p.schema.equals(pieces[0].schema, True) for p in pieces):
-            batch = pieces[0] if len(pieces) == 1 else pa.concat_batches(pieces)
-        else:
+        batch = self._joined(pieces) if all(isinstance(piece, pa.RecordBatch) for piece in pieces) else None
+        if batch is None:
             items = [item for p in pieces for item in (decode_rows(p) if isinstance(p, pa.RecordBatch) else p)]
             try:
                 batch = encode_rows(capture_each(items), self.lenient)
             except Conflict:  # only what map returns has to be storable
                 return _transposed(items)
         return decode_columns(batch, RowType.of(batch))
+
+    def _joined(self, batches: list[pa.RecordBatch]) -> pa.RecordBatch | None:
+        """Joined as Arrow where that can be done, since Python rows would lose the width of their numbers."""
+        try:
+            if not all(same_schema(batch.schema, batches[0].schema) for batch in batches):
+                schema = functools.reduce(RowType.widen, map(RowType.of, batches)).schema
+                batches = [conform_batch(batch, schema) for batch in batches]
+            return batches[0] if len(batches) == 1 else pa.concat_batches(batches)
+        except (Conflict, pa.ArrowException):
+            return None
 
 
 def _transposed(items: list[Any]) -> Any:

@@ -1,4 +1,5 @@
 import concurrent.futures
+import io
 import os
 import pickle
 import sys
@@ -329,3 +330,33 @@ def test_a_panic_is_a_failure_like_any_other(path):
     assert round_trip(range(3), path, map=panic, max_errors=1) == [0, 2]
     with pytest.raises(snapshot.SaveFailedError, match=r"item 1.*in Rust"):
         snapshot.save(map(panic, range(3)), path, mode="overwrite")
+
+
+@pytest.mark.parametrize("make", [dict, pa.table])
+def test_a_function_may_return_columns(path, make):
+    assert round_trip(lambda: make({"a": [1, 2]}), path) == [{"a": 1}, {"a": 2}]
+    assert round_trip(lambda: make({"a": [1, 2]}), path, map=lambda row: row["a"], mode="overwrite") == [1, 2]
+    with pytest.raises(snapshot.InvalidArgumentError, match="returns files"):
+        snapshot.save(lambda: "a.jsonl", path, mode="overwrite")
+
+
+def test_a_batch_keeps_its_dtypes_when_another_column_widens(path):
+    columns = {"x": np.ones(100, np.float32), "t": [None] * 20 + ["a"] * 80}
+    assert round_trip(columns, path, map=lambda batch: [str(batch["x"].dtype)], map_batch_size=50) == ["float32"] * 2
+
+
+@pytest.mark.parametrize(("generates", "workers"), [(False, None), (True, None), (False, 2)])
+def test_max_errors_covers_an_image_that_map_opened_lazily(path, generates, workers):
+    from PIL import Image
+
+    file = io.BytesIO()
+    Image.effect_noise((40, 40), 50).save(file, "PNG")
+
+    def opened(i):
+        row = {"i": i, "image": Image.open(io.BytesIO(file.getvalue()[: 200 if i in (1, 3) else None]))}
+        return (row for _ in range(1)) if generates else row
+
+    with pytest.raises(snapshot.SaveFailedError, match=r"item 3.*truncated"):
+        snapshot.save(iter(range(5)), path, map=opened, workers=workers, max_errors=1)
+    rows = round_trip(iter(range(5)), path, map=opened, max_errors=2, mode="resume")
+    assert ([row["i"] for row in rows], snapshot.status(path).skipped) == ([0, 2, 4], 2)
