@@ -17,6 +17,7 @@ from snapshot._storage.store import Store
 from snapshot.errors import AlreadyExistsError, SourceChangedError
 
 MODES = ("create", "resume", "append", "overwrite")
+COUNTED_IN_ITEMS = " items"  # in the fingerprint of an input whose units are its items
 
 
 @dataclass(frozen=True)
@@ -103,23 +104,27 @@ class _Beginner:
                 "(--force) to keep the published rows and go on with the change, or mode='overwrite' to start again."
             )
         plan = remaining_work(self._store, head, request.parts, request.boundary)
-        if plan.spans:
-            self._check_no_row_repeats(head, plan)
+        self._check_force_is_exact(head, plan)
         if head.state == "finished":
             return self._next_version(head, plan) if plan.spans else None
         save = replace(self._new_save(plan), lineage=head.save.lineage)
         return self._entry(replace(head, save=save, progress=Progress()), self._manifest.metadata(head))
 
-    def _check_no_row_repeats(self, head: Head, plan: Plan) -> None:
+    def _check_force_is_exact(self, head: Head, plan: Plan) -> None:
         """Refuses the changes after which even a forced resume could not tell what is saved already."""
         request, refusal = self._request, f"Cannot resume {self._store.url}, even by force"
+        if plan.spans != _everything(plan.parts).spans and self._counts_otherwise(head.save):
+            raise SourceChangedError(
+                f"{refusal}: the input has changed between a sequence and an iterator, whose positions do not compare. "
+                "Pass the same kind as before (list() or iter()), or start again with mode='overwrite' (--overwrite)."
+            )
         size = head.save.fingerprint.get("map_batch_size")
         if size != request.fingerprint.get("map_batch_size") and any(span.start.rows for span in plan.spans):
             raise SourceChangedError(
                 f"{refusal}: only some of the rows from one call of map are saved, and other batches would repeat or "
                 f"lose the rest. Go on with map_batch_size={size}, or start again with mode='overwrite' (--overwrite)."
             )
-        if not head.prior_rows:
+        if not head.prior_rows or not plan.spans:
             return
         if head.state == "finished" and self._was_appended(head.save):
             raise SourceChangedError(
@@ -131,6 +136,13 @@ class _Beginner:
                 f"{refusal}: version {head.version} appends to one that holds {name or 'this input'} already. Resume "
                 "with only the input of the append, or start again with mode='overwrite' (--overwrite)."
             )
+
+    def _counts_otherwise(self, save: Save) -> bool:
+        """An iterator is one unit, and a sequence has one for each item."""
+        inputs = [fingerprint.get("the input", "") for fingerprint in (save.fingerprint, self._request.fingerprint)]
+        if save.order == "pushed" or (COUNTED_IN_ITEMS in inputs[0]) == (COUNTED_IN_ITEMS in inputs[1]):
+            return False
+        return [part.name for part in read_plan(self._store, save.id).parts + self._request.parts] == ["", ""]
 
     def _was_appended(self, save: Save) -> bool:
         """A version that a forced resume added has a first plan that leaves out what the one before it holds."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from snapshot._arguments import PathLike, StorageOptions, one_of, whole_number
 from snapshot._engines.conductor import Conductor
-from snapshot._protocol.begin import MODES, Request, begin
+from snapshot._protocol.begin import COUNTED_IN_ITEMS, MODES, Request, begin
 from snapshot._protocol.manifest import Manifest
 from snapshot._protocol.records import Head, Part
 from snapshot._protocol.splits import read_plan
@@ -90,7 +90,7 @@ def launch(
 
 def _fingerprint(work: Work, parts: list[Part]) -> dict[str, str]:
     """Digests only: a closure or an option may hold a password."""
-    size = f"{work.source.units:,} items" if work.source.units_are_items else f"{len(parts):,} parts"
+    size = f"{work.source.units:,}{COUNTED_IN_ITEMS}" if work.source.units_are_items else f"{len(parts):,} parts"
     fingerprint = {"the input": f"{size} with digest {digest(parts)}"}
     fingerprint |= {f"the input option {name!r}": digest(value) for name, value in work.source.settings().items()}
     if work.transform:

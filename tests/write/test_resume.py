@@ -6,6 +6,7 @@ import functools
 import json
 import operator
 import re
+import time
 
 import numpy as np
 import pytest
@@ -244,3 +245,21 @@ def test_force_keeps_the_batch_size_of_a_batch_that_is_partly_saved(path):
     with pytest.raises(snapshot.SourceChangedError, match="map_batch_size=8"):
         snapshot.save(range(8), path, map=list, map_batch_size=2, mode="resume", force=True)
     assert round_trip(range(8), path, map=list, map_batch_size=8, mode="resume", force=True) == list(range(8))
+
+
+def test_cancel_does_not_wait_for_a_map_that_hangs_on_an_iterator(path):
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        saving = pool.submit(snapshot.save, iter([0, 40]), path, map=time.sleep, workers=1)
+        eventually(lambda: snapshot.status(path).rows == 1)
+        snapshot.cancel(path)
+        with pytest.raises(snapshot.SaveFailedError, match="cancelled"):
+            saving.result(10)
+
+
+@pytest.mark.parametrize(("first", "second"), [(list, iter), (iter, list)])
+def test_force_does_not_mix_the_positions_of_sequences_and_iterators(path, first, second):
+    with pytest.raises(snapshot.SaveFailedError):
+        snapshot.save(first(range(4)), path, map=Flaky(2))
+    with pytest.raises(snapshot.SourceChangedError, match="a sequence and an iterator"):
+        snapshot.save(second(range(4)), path, mode="resume", force=True)
+    assert round_trip(first(range(4)), path, mode="resume", force=True) == [0, 1, 2, 3]
