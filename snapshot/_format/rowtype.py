@@ -14,6 +14,7 @@ from snapshot._format.tensors import TensorType
 # What was seen in a field. An Arrow type alone cannot say whether old chunks would survive a widening.
 Fact = tuple[FieldPath, str]
 NULL, NEGATIVE, PAST_INT64, PAST_FLOAT = "null", "negative", "past_int64", "past_float"
+PAST_NANOSECONDS = "past_nanoseconds"
 
 _UNITS = ["s", "ms", "us", "ns"]
 _EXACT_IN_FLOAT = 2**53
@@ -98,6 +99,10 @@ def facts_of(column: pa.Array, field: pa.Field, path: FieldPath) -> Iterator[Fac
         low, high = int(values.min()), int(values.max())
         seen = {NEGATIVE: low < 0, PAST_INT64: high >= 2**63, PAST_FLOAT: max(-low, high) > _EXACT_IN_FLOAT}
         yield from ((path, fact) for fact, holds in seen.items() if holds)
+    elif (pa.types.is_timestamp(type_) or pa.types.is_duration(type_)) and column.null_count < len(column):
+        values = kinds.as_numpy(column.drop_null().view(pa.int64()))
+        if max(-int(values.min()), int(values.max())) * 1000 ** _UNITS[::-1].index(type_.unit) >= 2**63:
+            yield path, PAST_NANOSECONDS
 
 
 def describe(field: pa.Field) -> str:
@@ -220,6 +225,8 @@ class Widener:
             return None if digits > 76 else (pa.decimal128 if digits <= 38 else pa.decimal256)(digits, scale)
         if all(_is_bytes(t) and not types.is_decimal(t) for t in (a, b)):
             return pa.large_binary()
+        if (path, PAST_NANOSECONDS) in self.facts and "ns" in (getattr(t, "unit", None) for t in (a, b)):
+            return None
         if types.is_timestamp(a) and types.is_timestamp(b) and (a.tz is None) == (b.tz is None):
             return pa.timestamp(max(a.unit, b.unit, key=_UNITS.index), a.tz if a.tz == b.tz else "UTC")
         if any(is_same(a) and is_same(b) for is_same in (types.is_duration, types.is_time)):

@@ -62,7 +62,8 @@ class Member:
             try:
                 return look(idle=False) or self.dealer.claim(progress.frontier) or look(idle=True)
             except CorruptError:
-                if self.manifest.refresh() and not self.is_open:  # it ended meanwhile, and its logs were cleaned away
+                self.manifest.refresh()
+                if not self.is_open:  # it ended meanwhile, and its logs were cleaned away
                     return None
                 raise
 

@@ -1,11 +1,10 @@
 """From the arguments of a save to its first record, refusing all that can be refused before anything is created."""
 
 import contextlib
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from types import SimpleNamespace
 
-from snapshot._arguments import PathLike, StorageOptions, one_of, whole_number
+from snapshot._arguments import one_of, whole_number
 from snapshot._engines.conductor import Conductor
 from snapshot._protocol.begin import COUNTED_IN_ITEMS, MODES, Request, begin
 from snapshot._protocol.manifest import Manifest
@@ -31,56 +30,39 @@ class Launch:
         return Assignment(self.manifest.id, self.head.save, read_plan(self.work.store, self.head.save.id).spans, 1)
 
 
-def launch(
-    data: Any,
-    path: PathLike,
-    *,
-    detached: bool,
-    map: Callable[..., Any] | None = None,
-    map_batch_size: int | None = None,
-    workers: int | None = None,
-    engine: Any = "local",
-    compression: str | None = "auto",
-    mode: str = "create",
-    force: bool = False,
-    order: str = "source",
-    schema: Any = None,
-    metadata: Mapping[str, Any] | None = None,
-    chunk_bytes: int | str = "64MiB",
-    flush_interval: float = 10.0,
-    lease: float = 30.0,
-    max_errors: int = 0,
-    finish: bool = True,
-    storage_options: StorageOptions = None,
-) -> Launch:
-    settings = Settings.checked(compression, chunk_bytes, flush_interval, schema, lease, max_errors)
-    one_of("mode", mode, MODES)
-    one_of("order", order, ("source", "arrival"))
-    metadata = checked_metadata(metadata)
-    workers = None if workers is None else whole_number("workers", workers, 1)
-    map_batch_size = None if map_batch_size is None else whole_number("map_batch_size", map_batch_size, 1)
-    if not callable(map) and (map is not None or map_batch_size):
-        raise InvalidArgumentError(
-            f"map must be a function or a class{' if map_batch_size is set' * (map is None)}, not {map!r}."
-        )
+def launch(given: SimpleNamespace, detached: bool) -> Launch:
+    """`given` has every argument of `save`."""
+    settings = Settings.checked(
+        given.compression, given.chunk_bytes, given.flush_interval, given.schema, given.lease, given.max_errors
+    )
+    mode, function, finish = one_of("mode", given.mode, MODES), given.map, given.finish
+    one_of("order", given.order, ("source", "arrival"))
+    metadata = checked_metadata(given.metadata)
+    workers = None if given.workers is None else whole_number("workers", given.workers, 1)
+    batch_size = None if given.map_batch_size is None else whole_number("map_batch_size", given.map_batch_size, 1)
+    if function is None and batch_size:
+        raise InvalidArgumentError("map_batch_size is set, but there is no map. Give one, or leave both out.")
+    if function is not None and not callable(function):
+        raise InvalidArgumentError(f"map must be a function or a class, not {function!r}.")
     if not finish and (detached or mode == "resume"):
         raise InvalidArgumentError(
             "With finish=False (--no-finish) no position is recorded, so the save can neither resume nor detach."
         )
-    store = open_store(path, storage_options)
-    source = source_for(data, store.url, storage_options)
-    transform = None if map is None else Transform(map, map_batch_size, source.lenient, settings.max_errors > 0)
-    mapped = source if map is None else source.for_map() if map_batch_size else source.for_item_map()
-    work = Work(store, mapped, transform, settings, bool(force))
-    conductor = Conductor(work, engine, workers, detached, pushed=not finish)
+    store = open_store(given.path, given.storage_options)
+    source = source_for(given.data, store.url, given.storage_options)
+    transform = None if function is None else Transform(function, batch_size, source.lenient, settings.max_errors > 0)
+    mapped = source if function is None else source.for_map() if batch_size else source.for_item_map()
+    work = Work(store, mapped, transform, settings, bool(given.force))
+    conductor = Conductor(work, given.engine, workers, detached, pushed=not finish)
     with contextlib.ExitStack() as on_failure:
         on_failure.callback(conductor.engine.close)
         metadata = source.metadata() | metadata
         request = Request(mode, "pushed", metadata=metadata)
         if finish:
             parts = list(source.parts())
-            ordered: Any = order
-            request = Request(mode, ordered, work.force, metadata, parts, _fingerprint(work, parts), source.boundary)
+            request = Request(
+                mode, given.order, work.force, metadata, parts, _fingerprint(work, parts), source.boundary
+            )
         conductor.check_workers_see()
         manifest, head = begin(store, request)
         if head.state != "finished":

@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 from collections.abc import Callable, Mapping
+from types import SimpleNamespace
 from typing import Any
 
 from snapshot._arguments import PathLike, StorageOptions
@@ -41,8 +42,7 @@ def save(
     storage_options: StorageOptions = None,
 ) -> Status:
     """Save `data`, through `map` if given, and return when the snapshot is finished. See docs/python.md."""
-    options = {name: value for name, value in locals().items() if name != "progress"}
-    started = launch(detached=False, **options)
+    started = launch(SimpleNamespace(**locals()), detached=False)
     manifest, head = started.manifest, started.head
     with progress_bar(manifest.store, manifest.id, head.state == "open" and progress):
         if not finish:
@@ -75,8 +75,9 @@ def distributed_save(
     engine = save_options.pop("engine", address)
     if address not in ("local", engine):
         raise InvalidArgumentError(f"address={address!r} and engine={engine!r} name two engines. Give one.")
-    progress = save_options.pop("progress", None)
-    started = launch(data, path, detached=True, engine=engine, compression=compression, **save_options)
+    given = SimpleNamespace(**{**(save.__kwdefaults__ or {}), **save_options})
+    given.data, given.path, given.engine, given.compression = data, path, engine, compression
+    started = launch(given, detached=True)
     if started.head.state == "open":
         started.conductor.detach(started.assignment())
-    return Job(started.manifest.store, started.manifest.id, started.head.save, progress)
+    return Job(started.manifest.store, started.manifest.id, started.head.save, given.progress)

@@ -10,6 +10,7 @@ from snapshot._format.columns import batches_of
 from snapshot._format.rowtype import Conflict
 from snapshot._protocol import pushing
 from snapshot._protocol.begin import MODES, Request, begin
+from snapshot._protocol.manifest import Manifest
 from snapshot._storage.store import open_store
 from snapshot._write.mapping import Raised
 from snapshot._write.session import Session
@@ -53,7 +54,13 @@ class Writer:
 
     def flush(self) -> None:
         """Return once every row written so far is durable and readers can see it."""
-        self._session.flush()
+        session = self._session
+        if not session.closed and not session.unpublished():  # otherwise the commit finds out
+            manifest = Manifest(session.manifest.store, session.manifest.id)  # the session's is its committer's
+            manifest.check_still_there()
+            manifest.refresh()
+            pushing.check_version_is_open(manifest, session.save)
+        session.flush()
 
     def close(self) -> None:
         """Flush, and finish the version unless `finish` is False."""

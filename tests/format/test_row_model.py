@@ -145,6 +145,7 @@ CONFLICTS = [
     ([1], (1,), "list", "tuple"),
     ((1,), (1, 2), "tuple of 1", "tuple of 2"),
     (np.zeros(1, "int32"), np.zeros(1, "int64"), "int32", "int64"),
+    (dt.datetime(9999, 1, 1), np.datetime64(1, "ns"), "timestamp[us]", "timestamp[ns]"),
     (dt.date(2020, 1, 1), dt.datetime(2020, 1, 1, 5), "date32", "timestamp"),
     (dt.datetime(2020, 1, 1), dt.datetime(2020, 1, 1, tzinfo=dt.UTC), "timestamp", "UTC"),
 ]

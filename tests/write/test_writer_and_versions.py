@@ -70,6 +70,8 @@ def test_a_flush_raises_once_the_version_has_ended(path):
     with pytest.raises(snapshot.AlreadyExistsError, match="unfinished"):
         snapshot.save([1], path, mode="append")
     snapshot.finish(path)
+    with pytest.raises(snapshot.SaveFailedError, match="is finished"):
+        writer.flush()
     writer.write(1)
     for call in (writer.flush, writer.close):
         with pytest.raises(snapshot.SaveFailedError, match="is finished"):
