@@ -54,7 +54,8 @@ class Producer:
         for delay in self._store.poll_delays():
             if self._is_closed():
                 raise closed_error(self._store.url)
-            self._session.add_rows(())  # raises if the rows that take up the room will never be published
+            if not self._session.closed:  # as it is at exit, when a daemon thread should stay blocked
+                self._session.add_rows(())  # raises if the rows that take up the room will never be published
             with self._lock:
                 if self._credit >= 1:
                     return

@@ -125,6 +125,8 @@ class Queue:
 
     def _rows(self, pass_: Pass, local: dict[str, Any]) -> Iterator[Any]:
         claimant = Claimant(local["ledger"].share(), pass_)
+        # A loop that is still open at exit is closed too late to use the store.
+        at_exit = weakref.finalize(claimant, claimant.abandon, last_is_done=True)
         try:
             for row in claimant.items():
                 yield row
@@ -134,8 +136,9 @@ class Queue:
             if not self._is_closed():  # closing may have removed the folder
                 raise
         finally:
-            with contextlib.suppress(*[SnapshotError] * self._is_closed()):
-                claimant.close(last_is_done=True)
+            if at_exit.detach():
+                with contextlib.suppress(*[SnapshotError] * self._is_closed()):
+                    claimant.close(last_is_done=True)
         if pass_.ended:
             local["passes"] += 1
             self._passes = max(self._passes, local["passes"])

@@ -13,7 +13,7 @@ from snapshot._protocol import ranges
 from snapshot._protocol.group import LEASE, NOTHING, RECORD_EVERY, Share
 from snapshot._protocol.records import Range
 from snapshot._ticker import Ticker
-from snapshot.errors import CorruptError, FailedPreconditionError, StorageError
+from snapshot.errors import CorruptError, FailedPreconditionError, SnapshotError, StorageError
 
 _GROWTH = 8
 _OTHERS_WATCHED = 4
@@ -163,6 +163,11 @@ class Claimant:
         with self._lock:
             self.share.rewind(ranges.merged(done))
             self._claim.recorded = self._claim.stop = 0
+
+    def abandon(self, last_is_done: bool) -> None:
+        """For a reader that is dropped, or still open at exit. If this fails, the others see that it has gone."""
+        with contextlib.suppress(SnapshotError, RuntimeError):  # at exit, a store's threads take no more work
+            self.close(last_is_done)
 
     def close(self, last_is_done: bool) -> None:
         """Record what is done, and give back the rest."""

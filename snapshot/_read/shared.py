@@ -78,7 +78,7 @@ class SharedReader:
         self._claimant = Claimant(Share(*self._group), _Positions(*self._supply))
         self._items: Iterator[Any] | None = None
         self._asking = threading.Lock()
-        weakref.finalize(self, _give_back, self._claimant)
+        weakref.finalize(self, self._claimant.abandon, last_is_done=False)
 
     def _own_claimant(self) -> Claimant:
         if self._claimant.is_inherited:
@@ -144,12 +144,6 @@ class SharedReader:
                     f"The state has {key}={state.get(key)!r}, and this reader {key}={ours!r}. Open it to match."
                 )
         self._own_claimant().rewind(done)
-
-
-def _give_back(claimant: Claimant) -> None:
-    """For a reader that is dropped, or still open at exit. If this fails, the others see that it has gone."""
-    with contextlib.suppress(SnapshotError, RuntimeError):  # at exit, a store's threads take no more work
-        claimant.close(last_is_done=False)
 
 
 def _check_writable(store: Store, folder: str) -> None:

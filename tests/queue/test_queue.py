@@ -4,12 +4,14 @@ import multiprocessing
 import os
 import pathlib
 import pickle
+import subprocess
 import threading
 import time
 
 import pytest
 
 import snapshot
+from tests.support.processes import running
 from tests.support.rows import eventually
 
 
@@ -203,3 +205,12 @@ def test_a_drained_queue_ends_for_a_late_consumer_and_starts_afresh_for_a_new_ru
             assert reading.result(60) == [(0, 0)]
     monkeypatch.setattr("snapshot._queue.queue._WAIT_FOR_A_NEW_RUN", 0.05)
     assert list(snapshot.Queue(path)) == []
+
+
+def test_a_loop_that_is_open_at_exit_records_its_rows(place):
+    code = "import sys, snapshot; rows = iter(snapshot.Queue(sys.argv[1])); [next(rows) for _ in range(25)]"
+    with snapshot.Queue(place.url, storage_options=place.options) as queue:
+        produce(queue, 1, 100)
+        with running(code, place.url, env=place.env, stderr=subprocess.PIPE) as consumer:
+            assert not consumer.stderr.read()
+        assert list(queue) == [(0, i) for i in range(25, 100)]
