@@ -58,13 +58,35 @@ def decode_column(column: pa.Array, field: pa.Field) -> list[Any]:
 
 def _by_arrow(column: pa.Array) -> list[Any]:
     try:
-        values: list[Any] = column.to_pylist()
+        if column.type != pa.time64("ns"):  # Arrow would cut its nanoseconds
+            values: list[Any] = column.to_pylist()
+            return values
     except (ValueError, OverflowError):
-        if not pa.types.is_temporal(column.type):
+        pass
+    return list(map(_from_scalar, column))
+
+
+def _from_scalar(scalar: pa.Scalar) -> Any:
+    """Python's types lack nanoseconds and years past 9999; NumPy's have both."""
+    type_ = scalar.type
+    if not scalar.is_valid:
+        return None
+    if pa.types.is_time64(type_) and type_.unit == "ns" and scalar.value % 1000:
+        return np.timedelta64(scalar.value, "ns")
+    try:
+        return scalar.as_py()
+    except (ValueError, OverflowError):
+        if pa.types.is_temporal(type_):
+            return pa.repeat(scalar, 1).to_numpy(zero_copy_only=False)[0]
+        if pa.types.is_map(type_):
+            return list(zip(*map(_by_arrow, scalar.values.flatten()), strict=True))
+        if pa.types.is_struct(type_):
+            return {name: _from_scalar(value) for name, value in scalar.items()}
+        if isinstance(scalar, pa.ListScalar):
+            return _by_arrow(scalar.values)
+        if not isinstance(getattr(scalar, "value", None), pa.Scalar):
             raise
-        # Python's types lack nanoseconds and years past 9999; NumPy's have both.
-        values = [None if np.isnat(value) else value for value in column.to_numpy(zero_copy_only=False)]
-    return values
+        return _from_scalar(scalar.value)  # of a dictionary, a run, a union or an extension
 
 
 def _records(keys: list[str], columns: list[list[Any]], count: int, kind: bytes | None) -> list[Any]:

@@ -13,6 +13,7 @@ from snapshot._storage.store import Store
 from snapshot.errors import CorruptError, SaveFailedError, SnapshotError
 
 FORMAT = 1
+QUEUE_PRODUCERS = "the queue's producers"  # in the fingerprint of a queue, and of nothing else
 CHUNK_FILE = re.compile(r"streams/[0-9a-z-]{1,32}/\d{1,10}\.arrows(\.zst|\.sz|\.gz)?\Z", re.ASCII)
 
 Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]

@@ -18,7 +18,7 @@ from snapshot._arguments import PathLike, StorageOptions, timeout_seconds, whole
 from snapshot._protocol import identity
 from snapshot._protocol.begin import Request, begin
 from snapshot._protocol.manifest import Manifest
-from snapshot._protocol.records import Save
+from snapshot._protocol.records import QUEUE_PRODUCERS, Save
 from snapshot._queue.consumer import Pass
 from snapshot._queue.ledger import Ledger
 from snapshot._queue.producer import Producer, closed_error
@@ -28,7 +28,6 @@ from snapshot._storage.store import Store, open_store
 from snapshot._write.mapping import Raised
 from snapshot.errors import AlreadyExistsError, InvalidArgumentError, SnapshotError
 
-_PRODUCERS = "the queue's producers"
 _WAIT_FOR_A_NEW_RUN = 2.0
 
 
@@ -67,7 +66,7 @@ class Queue:
         manifest = _open(store, whole_number("producers", producers, 1))
         save = manifest.head.save
         mark = f"groups/.closed/{store.clock.token()}"
-        address = _Address(store, manifest.id, save, limit, int(save.fingerprint[_PRODUCERS]), mark)
+        address = _Address(store, manifest.id, save, limit, int(save.fingerprint[QUEUE_PRODUCERS]), mark)
         passes, rows_left_read = _passes_over(address, manifest)
         self._address = replace(address, rows_left_read=rows_left_read)
         self._original_pid: int | None = os.getpid()
@@ -205,9 +204,9 @@ def _open(store: Store, producers: int) -> Manifest:
     manifest = Manifest.find(store)
     if manifest is None:
         with contextlib.suppress(AlreadyExistsError):
-            begin(store, Request("create", "pushed", fingerprint={_PRODUCERS: str(producers)}))
+            begin(store, Request("create", "pushed", fingerprint={QUEUE_PRODUCERS: str(producers)}))
         manifest = Manifest.find(store)
-    stored = manifest.head.save.fingerprint.get(_PRODUCERS) if manifest else None
+    stored = manifest.head.save.fingerprint.get(QUEUE_PRODUCERS) if manifest else None
     if manifest is None or stored is None:  # a queue deletes what it has handed out
         raise AlreadyExistsError(f"{store.url} holds something that is not a queue. Choose a new or empty path.")
     if producers not in (1, int(stored)):

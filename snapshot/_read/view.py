@@ -10,11 +10,11 @@ from snapshot._format.rowtype import RowType
 from snapshot._protocol.catalog import Catalog
 from snapshot._protocol.log import paged_name
 from snapshot._protocol.manifest import Manifest
-from snapshot._protocol.records import Head, corrupt
+from snapshot._protocol.records import QUEUE_PRODUCERS, Head, corrupt
 from snapshot._protocol.summaries import ChunkTable
 from snapshot._read.waiting import Waiter
 from snapshot._storage.store import Store
-from snapshot.errors import NotFinishedError, NotFoundError, SaveFailedError
+from snapshot.errors import FailedPreconditionError, NotFinishedError, NotFoundError, SaveFailedError
 
 
 class View:
@@ -131,12 +131,20 @@ def _reopen(store: Store, id_: str, head: Head, follows: bool, timeout: float) -
     return View(Catalog(manifest), head, follows, timeout)
 
 
+def refuse_a_queue(manifest: Manifest) -> None:
+    if QUEUE_PRODUCERS in manifest.head.save.fingerprint:
+        raise FailedPreconditionError(
+            f"{manifest.store.url} is a queue, which deletes the rows that it hands out. Open it with snapshot.Queue."
+        )
+
+
 def open_view(store: Store, version: int | None, wait: bool, partial: bool, timeout: float) -> View:
     waiter = Waiter(store, timeout)
     manifest = Manifest.find(store) if wait else Manifest.open(store)
     while manifest is None:
         waiter.pause(f"a snapshot to appear at {store.url}", say_after=0)
         manifest = Manifest.find(store)
+    refuse_a_queue(manifest)
     catalog = Catalog(manifest)
     waiter = Waiter(store, timeout)
     while wait and version and version > manifest.head.version:

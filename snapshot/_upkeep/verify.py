@@ -12,7 +12,7 @@ from snapshot._protocol.records import corrupt
 from snapshot._protocol.splits import read_plan
 from snapshot._read.blocks import BlockReader
 from snapshot._read.scan import scan
-from snapshot._read.view import View
+from snapshot._read.view import View, refuse_a_queue
 from snapshot._storage.store import open_store
 from snapshot._upkeep.status import Status, status_of
 
@@ -21,6 +21,7 @@ def verify(path: PathLike, *, storage_options: StorageOptions = None) -> Status:
     """Raises `CorruptError`, naming the first damaged or missing file."""
     store = open_store(path, storage_options)
     manifest = Manifest.open(store)
+    refuse_a_queue(manifest)
     catalog = Catalog(manifest, use_summaries=False)
     summaries.check_all(manifest.log)
     if not np.array_equal(Catalog(manifest).chunks, catalog.chunks):

@@ -254,3 +254,9 @@ def test_any_rows_come_back_as_they_were(rows, chunk_bytes):
     path = f"memory://{uuid.uuid4()}"
     assert_same(round_trip(iter(rows), path, chunk_bytes=chunk_bytes), rows)
     assert_same(list(snapshot.load(path)[::-1]), rows[::-1])
+
+
+def test_times_that_python_cannot_hold_are_not_cut(path):
+    far = pa.array([[("k", 2**40)]], pa.map_(pa.string(), pa.timestamp("s")))
+    table = pa.table({"time": pa.array([1001], pa.time64("ns")), "far": far})
+    assert round_trip(table, path) == [{"time": np.timedelta64(1001, "ns"), "far": [("k", np.datetime64(2**40, "s"))]}]

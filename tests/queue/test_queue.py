@@ -214,3 +214,9 @@ def test_a_loop_that_is_open_at_exit_records_its_rows(place):
         with running(code, place.url, env=place.env, stderr=subprocess.PIPE) as consumer:
             assert not consumer.stderr.read()
         assert list(queue) == [(0, i) for i in range(25, 100)]
+
+
+@pytest.mark.parametrize("call", [snapshot.load, snapshot.verify])
+def test_a_queue_is_never_taken_for_a_snapshot(call):
+    with snapshot.Queue() as queue, pytest.raises(snapshot.FailedPreconditionError, match="is a queue"):
+        call(queue.path)
