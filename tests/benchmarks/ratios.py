@@ -33,6 +33,8 @@ RATIOS = [
     Ratio("shuffled", "blobs", 1, BEST),
     Ratio("shuffled", "text", 10, "datasets"),
     Ratio("shuffled", "tokens", 4, "datasets"),
+    Ratio("shuffled", "text", 10, "datasets-usual"),
+    Ratio("shuffled", "tokens", 4, "datasets-usual"),
     Ratio("rows", "text", 1.2, "parquet"),
     Ratio("rows", "text", 100, "tfdata"),
     Ratio("rows", "tokens", 2, BEST_COMPRESSING),

@@ -14,7 +14,7 @@ def python_for(tool, folder):
     """The interpreter that has the tool. Its venv is built unless one with the same pins is there."""
     if not tool.installs:
         return sys.executable
-    home = folder / tool.name
+    home = folder / tool.distribution
     python, receipt = home / "bin" / "python", home / "installed.json"
     wanted = json.dumps([sys.version, tool.installs])
     if not receipt.exists() or receipt.read_text() != wanted:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from tests.benchmarks.workloads import WORKLOADS
 
 _NUMPY, _ARROW = "numpy==2.4.6", "pyarrow==27.0.0"
+_DATASETS = (f"datasets==5.2.0 {_ARROW} {_NUMPY}",)
 # LitData asks for torchvision too, which only images need and which would bring another build of torch.
 _LITDATA = (
     f"torch==2.13.0 {_NUMPY}",
@@ -35,7 +36,15 @@ OURS = (
 PEERS = (
     Tool("parquet", "Parquet", "parquet.Parquet", "pyarrow"),
     Tool("lance", "Lance", "lance.Lance", "pylance", (f"pylance==15.0.0 {_ARROW} {_NUMPY}",)),
-    Tool("datasets", "Hugging Face", "huggingface.HuggingFace", "datasets", (f"datasets==5.2.0 {_ARROW} {_NUMPY}",)),
+    Tool("datasets", "Hugging Face", "huggingface.HuggingFace", "datasets", _DATASETS),
+    Tool(
+        "datasets-usual",
+        "Hugging Face, usual calls",
+        "huggingface.UsualCalls",
+        "datasets",
+        _DATASETS,
+        ("text", "tokens"),
+    ),
     Tool("litdata", "LitData", "litdata.LitData", "litdata", _LITDATA),
     Tool("grain", "Grain", "grain.Grain", "grain", (f"grain==0.2.19 array-record==0.10.0 {_NUMPY}",)),
     Tool("tfdata", "tf.data", "tfdata.TfData", "tensorflow-cpu", (f"tensorflow-cpu==2.22.0 {_NUMPY}",)),

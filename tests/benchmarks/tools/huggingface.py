@@ -22,3 +22,16 @@ class HuggingFace(ArrowAdapter):
 
     def _open(self, path):
         return datasets.Dataset.from_file(f"{path}/rows.arrow").with_format("arrow")
+
+
+class UsualCalls(HuggingFace):
+    """The same file, read as most programs do: as Python values, or in the NumPy format for arrays."""
+
+    def rows(self, path):
+        return iter(self._open(path))
+
+    def shuffled(self, path):
+        return self._open(path).shuffle(seed=0, keep_in_memory=True).iter(self.batch_size)
+
+    def _open(self, path):
+        return super()._open(path).with_format("numpy" if self.workload.name == "tokens" else None)
