@@ -13,10 +13,11 @@ import numpy as np
 from snapshot._format import tensors
 from snapshot._format.images import EncodedImage, encode_image
 from snapshot._format.kinds import MAX_DEPTH
-from snapshot._format.packed import Packed, pack
+from snapshot._format.packed import PACKED, pack
 
 _TIMES = (datetime.datetime, datetime.date, datetime.time, datetime.timedelta)
 _SMALL = frozenset({int, float, bool, type(None), decimal.Decimal, *_TIMES})
+_PLAIN_DTYPES = frozenset(map(np.dtype, "?bhilBHILefd"))
 _SMALL_BYTES = 8
 _ROW_BYTES = 32  # so that rows of next to nothing still fill a room
 
@@ -47,22 +48,28 @@ def capture(value: Any, depth: int = 0) -> tuple[Any, int]:
             kind = type(item)
             if kind is str or kind is bytes:
                 size += len(item)
-            elif kind not in _SMALL:
+            elif kind in _SMALL:
+                continue
+            elif kind is np.ndarray and item.dtype in _PLAIN_DTYPES:  # as below, without the cost of a call
+                copy[key], size = item.copy(), size + item.nbytes
+            elif kind is list and (packed := pack(item)):
+                copy[key], size = packed, size + _SMALL_BYTES * len(item)
+            else:
                 copy[key], item_size = capture(item, depth + 1) if depth else _capture_field(item)
                 size += item_size
         return copy, size + _SMALL_BYTES * len(copy)
-    if kind is np.ndarray and value.dtype.num < 13 and value.dtype.isnative:  # bool, the integers, float32 and float64
+    if kind is np.ndarray and value.dtype in _PLAIN_DTYPES:
         return value.copy(), value.nbytes
     if kind is list or kind is tuple:
         if kind is list and (packed := pack(value)):
-            return packed, _SMALL_BYTES * packed.count
+            return packed, _SMALL_BYTES * len(value)
         if _SMALL.issuperset(map(type, value)):
             return kind(value), _SMALL_BYTES * len(value)
         copies, sizes = zip(
             *[capture(item, depth + 1) if depth else _capture_field(item) for item in value], strict=True
         )
         return kind(copies), sum(sizes)
-    if kind is str or kind is bytes or kind is EncodedImage or kind is Packed:
+    if kind is str or kind is bytes or kind is EncodedImage or kind in PACKED:
         return value, len(value) + _SMALL_BYTES
     if kind in _SMALL:
         return value, _SMALL_BYTES

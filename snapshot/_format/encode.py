@@ -20,14 +20,14 @@ from snapshot._format.capture import Unstorable
 from snapshot._format.conform import conform, with_nulls
 from snapshot._format.images import EncodedImage
 from snapshot._format.kinds import FieldPath
-from snapshot._format.packed import Packed, unpacked
+from snapshot._format.packed import PACKED, unpacked
 from snapshot._format.rowtype import Conflict, Widener, facts_of
 
 Column = tuple[pa.Array, pa.Field]
 
 _NONE = type(None)
 _ARROW_TIME_UNITS = [(unit, 1) for unit in ("s", "ms", "us", "ns")]
-_JSON_TYPES = frozenset({_NONE, bool, int, float, str, Packed})
+_JSON_TYPES = frozenset({_NONE, bool, int, float, str, *PACKED})
 
 
 def encode_rows(rows: list[Any], lenient: bool = False) -> pa.RecordBatch:
@@ -37,6 +37,8 @@ def encode_rows(rows: list[Any], lenient: bool = False) -> pa.RecordBatch:
 
 
 def encode_column(values: list[Any], path: FieldPath, lenient: bool) -> Column:
+    if (packed_values := packed.pack(values)) and (found := packed.joined([packed_values])):
+        return _plain(kinds.numbers(found[0]), path)
     types = set(map(type, values))
     if types <= {_NONE}:
         return _plain(pa.nulls(len(values)), path)
@@ -44,7 +46,7 @@ def encode_column(values: list[Any], path: FieldPath, lenient: bool) -> Column:
         present = np.fromiter(map(operator.is_not, values, itertools.repeat(None)), bool, len(values))
         column, field = encode_column(list(itertools.compress(values, present.tolist())), path, lenient)
         return with_nulls(column, present), field
-    if types == {list, Packed}:
+    if types <= {list, *PACKED}:
         types = {list}
     try:
         if len(types) == 1:
@@ -81,7 +83,7 @@ def _encode_alike(values: list[Any], kind: type, path: FieldPath, lenient: bool)
             return _plain(_integers(values, path), path)
         if kind is dict:
             return _dicts(values, path, lenient)
-        if kind is list or kind is Packed:
+        if kind is list:
             return _lists(values, path, lenient)
         if kind is tuple:
             return _tuples(values, path, lenient)
@@ -104,12 +106,16 @@ _CONVERT = "Convert it to numbers, text, bytes, lists, dicts or arrays first."
 def _strings(values: list[Any], path: FieldPath) -> pa.Array:
     """Built from buffers, which is quicker than `pa.array`, and does not import pandas as that does."""
     is_text = type(values[0]) is str
-    if is_text and not all(map(str.isascii, values)):
-        values = list(map(str.encode, values))
-    data = "".join(values).encode() if type(values[0]) is str else b"".join(values)
+    text = "".join(values) if is_text else None
+    if text is not None and text.isascii():
+        data = text.encode()
+    else:
+        values = list(map(str.encode, values)) if is_text else values
+        data = b"".join(values)
     if len(data) >= 2**31:
         raise Conflict(path, "holds more than 2 GiB", "Cut it into several rows.")
-    offsets = np.frombuffer(array.array("i", itertools.accumulate(map(len, values), initial=0)), np.int32)
+    offsets = np.zeros(len(values) + 1, np.int32)
+    np.cumsum(np.fromiter(map(len, values), np.int32, len(values)), out=offsets[1:])
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
     return pa.Array.from_buffers(pa.string() if is_text else pa.binary(), len(values), buffers)
 
@@ -126,7 +132,7 @@ def _integers(values: list[int], path: FieldPath) -> pa.Array:
 def _dicts(values: list[dict[str, Any]], path: FieldPath, lenient: bool) -> Column:
     keys, sparse = list(values[0]), False
     try:
-        if set(map(len, values)) != {len(keys)}:
+        if sum(map(len, values)) != len(keys) * len(values):  # otherwise, any with more means one with fewer
             raise KeyError
         columns = [list(map(operator.itemgetter(key), values)) for key in keys]
     except KeyError:
@@ -160,12 +166,13 @@ def _record(
 
 def _lists(values: list[Any], path: FieldPath, lenient: bool) -> Column:
     inner = (*path, kinds.ITEM)
-    if (numbers := packed.joined(values)) is not None:
-        items, field = _plain(kinds.numbers(numbers), inner)
+    if found := packed.joined(values):
+        (items, field), lengths = _plain(kinds.numbers(found[0]), inner), found[1]
     else:
-        plain = [unpacked(value) if type(value) is Packed else value for value in values]
+        plain = [unpacked(value) if type(value) in PACKED else value for value in values]
         items, field = encode_column(functools.reduce(operator.iadd, plain, []), inner, lenient)
-    return _plain(kinds.lists(list(map(len, values)), items, pa.list_(field)), path)
+        lengths = np.fromiter(map(len, plain), np.int64, len(plain))
+    return _plain(kinds.lists(lengths, items, pa.list_(field)), path)
 
 
 def _numpy(values: list[Any], path: FieldPath, lenient: bool) -> Column:

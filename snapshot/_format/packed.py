@@ -5,47 +5,55 @@ another tag, so the tags prove what the list holds. That is several times as qui
 """
 
 import marshal
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 _VERSION, _HEADER = 2, 5  # the last version that never writes references
-_LAYOUTS = {int: (b"i", "<i4", np.int64), float: (b"g", "<f8", np.float64)}
-_WIDTHS = {int: 5, float: 9}
 
 
-class Packed:
-    __slots__ = ("count", "data", "kind")
+class Packed(bytes):
+    __slots__ = ()
+    tag: ClassVar[bytes]
+    layout: ClassVar[np.dtype[Any]]
+    width: ClassVar[int]
 
-    def __init__(self, data: bytes, count: int, kind: type) -> None:
-        self.data, self.count, self.kind = data, count, kind
 
-    def __len__(self) -> int:
-        return self.count
+class _Ints(Packed):
+    __slots__ = ()
+    tag, layout, width = b"i", np.dtype([("tag", "u1"), ("value", "<i4")]), 5
+
+
+class _Floats(Packed):
+    __slots__ = ()
+    tag, layout, width = b"g", np.dtype([("tag", "u1"), ("value", "<f8")]), 9
+
+
+_PACKED_AS: dict[type, type[Packed]] = {int: _Ints, float: _Floats}
+PACKED = frozenset(_PACKED_AS.values())
 
 
 def pack(values: list[Any]) -> Packed | None:
     """None unless the list holds only floats, or only ints of 32 bits."""
-    kind = type(values[0]) if values else str
-    if kind not in _WIDTHS or type(values[-1]) is not kind:
+    kind = _PACKED_AS.get(type(values[0])) if values else None
+    if kind is None or type(values[-1]) is not type(values[0]):
         return None
     try:
         data = marshal.dumps(values, _VERSION)
     except ValueError:
         return None
-    return (
-        Packed(data, len(values), kind) if data[_HEADER :: _WIDTHS[kind]] == _LAYOUTS[kind][0] * len(values) else None
-    )
+    return kind(data) if data[_HEADER :: kind.width] == kind.tag * len(values) else None
 
 
-def joined(lists: list[Any]) -> np.ndarray[Any, Any] | None:
-    """The values end to end, if all the lists are empty or packed alike."""
+def joined(lists: list[Any]) -> tuple[np.ndarray[Any, Any], np.ndarray[Any, Any]] | None:
+    """The values end to end and the length of each list, if all are empty or packed alike."""
     filled = list(filter(None, lists))
-    if set(map(type, filled)) != {Packed} or len(kinds := {packed.kind for packed in filled}) > 1:
+    kinds = set(map(type, filled))
+    if len(kinds) != 1 or not issubclass(kind := kinds.pop(), Packed):
         return None
-    _, stored, widened = _LAYOUTS[kinds.pop()]
-    data = b"".join([packed.data[_HEADER:] for packed in filled])
-    return np.frombuffer(data, [("tag", "u1"), ("value", stored)])["value"].astype(widened)
+    values = np.frombuffer(b"".join([packed[_HEADER:] for packed in filled]), kind.layout)["value"]
+    sizes = np.fromiter(map(len, lists), np.int64, len(lists))
+    return values.astype(f"{values.dtype.kind}8"), (sizes - _HEADER).clip(0) // kind.width
 
 
 def unpacked(value: Any) -> Any:
@@ -55,4 +63,4 @@ def unpacked(value: Any) -> Any:
         return {key: unpacked(item) for key, item in value.items()}
     if kind is list or kind is tuple:
         return kind(map(unpacked, value))
-    return marshal.loads(value.data) if kind is Packed else value
+    return marshal.loads(value) if kind in PACKED else value

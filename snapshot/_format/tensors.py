@@ -141,7 +141,10 @@ def encode_arrays(arrays: list[Array], as_type: TensorType | None = None) -> tup
         fixed = len(distinct) == 1
         flat = not fixed and all(len(shape) == 1 for shape in distinct)
         as_type = TensorType(arrays[0].dtype, shapes[0] if fixed else None, flat)
-    values = np.concatenate(arrays, axis=None) if arrays else np.empty(0, as_type.dtype)
+    if as_type.dtype.isbuiltin == 1 or not arrays:  # joining buffers costs less for each than `concatenate`
+        values = np.frombuffer(b"".join(arrays), as_type.dtype)  # type: ignore[arg-type]
+    else:
+        values = np.concatenate(arrays, axis=None)
     return as_type.column(values, shapes), as_type
 
 

@@ -24,7 +24,6 @@ from xxhash import xxh3_64, xxh3_64_hexdigest
 
 from snapshot._format.capture import is_instance, tensor_as_array
 from snapshot._format.columns import python_values
-from snapshot._format.packed import Packed
 
 _DEEPEST = 20
 _ROWS_AT_ONCE = 4096
@@ -87,8 +86,6 @@ def _stand_in(value: Any, object_depth: int, within: tuple[Any, ...]) -> Any:
         return str(value)
     if is_instance(value, "PIL.Image", "Image"):
         return [value.mode, value.size, xxh3_64_hexdigest(value.tobytes())]
-    if isinstance(value, Packed):
-        return value.data
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, range | complex | slice | np.dtype | str | bytes | int | float):
