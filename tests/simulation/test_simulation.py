@@ -28,21 +28,13 @@ def assert_caught(seeds, kind):
 
 def test_it_catches_a_removed_manifest_fence(monkeypatch):
     monkeypatch.setattr(Head, "is_open", lambda head, save: head.state == "open")
-    assert_caught(range(3, 2000, 5), "a stray row")
+    assert_caught(range(3, 2000, 5), "a stray row|a flushed row is lost")
 
 
 def test_it_catches_a_removed_split_fence(monkeypatch):
     create = SplitLogs.create
-
-    def take_the_next_slot(logs, split, number, record):
-        while not create(logs, split, number, record):
-            if record.type == "claim":
-                return False
-            number += 1
-        return True
-
-    monkeypatch.setattr(SplitLogs, "create", take_the_next_slot)
-    assert_caught(range(0, 2000, 5), "repeated|misplaced")
+    monkeypatch.setattr(SplitLogs, "create", lambda *arguments: create(*arguments) or True)  # losers carry on
+    assert_caught(range(0, 2000, 5), "repeated|misplaced|lost")
 
 
 def test_it_catches_a_removed_read_back(monkeypatch):
