@@ -12,7 +12,7 @@ if __name__ == "__main__":
     parser.add_argument("--crowd", action="store_true")
     options = parser.parse_args()
     if options.crowd:
-        for workers in (16, 128, 1000):
+        for workers in (16, 1000):
             share, requests, throttled = crowd(workers)
             print(
                 f"{workers} workers: {share:.1%} of ideal, {requests:.1f} requests a chunk, {throttled:.1%} throttled"

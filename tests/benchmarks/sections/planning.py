@@ -3,6 +3,7 @@
 import os
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import snapshot
 from snapshot._saving.launch import launch
@@ -39,9 +40,14 @@ def _fill(folder, count):
 
 def plan(source, path, count):
     Path(f"{path}.jsonl").write_bytes(_LINE)
-    launch(snapshot.files(f"{path}.jsonl"), f"{path}-warm-up", detached=False)  # imports what planning needs
+    launch(
+        SimpleNamespace(data=snapshot.files(f"{path}.jsonl"), path=f"{path}-warm-up", **snapshot.save.__kwdefaults__),
+        detached=False,
+    )  # imports what planning needs
     began = time.perf_counter()
-    started = launch(snapshot.files(source), path, detached=False)
+    started = launch(
+        SimpleNamespace(data=snapshot.files(source), path=path, **snapshot.save.__kwdefaults__), detached=False
+    )
     seconds = time.perf_counter() - began
     require(started.head.save.units == count * len(_LINE), "the plan does not cover every file")
     return seconds, peak_megabytes()
