@@ -4,7 +4,8 @@ from xml.sax.saxutils import escape
 
 from tests.benchmarks.cells import FIGURES
 from tests.benchmarks.tables import number
-from tests.benchmarks.tools import OURS, PLAIN, TOOLS
+from tests.benchmarks.tools import OURS, TOOLS
+from tests.benchmarks.workloads import WORKLOADS
 
 _RATES = [figure for figure in FIGURES if figure != "size"]
 _MARGIN, _LABELS, _PANEL, _LONGEST_BAR, _LINE, _BAR = 16, 164, 170, 112, 18, 12
@@ -13,7 +14,7 @@ _PAPER, _EDGE, _INK, _OUR_BARS, _PEER_BARS = "#ffffff", "#d0d7de", "#1f2328", "#
 
 
 def chart(cells):
-    cells = {(cell.tool, cell.workload): cell for cell in cells if cell.tool != PLAIN.name}
+    cells = {(cell.tool, cell.workload): cell for cell in cells if set(TOOLS[cell.tool].workloads) == set(WORKLOADS)}
     tools, workloads = (list(dict.fromkeys(key[part] for key in cells)) for part in (0, 1))
     shapes = [_text(_MARGIN, _MARGIN + _BAR, "Thousands of rows a second. Each panel has its own scale.")]
     top = _MARGIN + 2 * _LINE
