@@ -186,9 +186,7 @@ class _Beginner:
         if request.order != "pushed":
             self._unused_plan = plan_name(id_)
             create_record(self._store, self._unused_plan, plan)
-        return Save(
-            id_, id_, request.order, sum(span.stop - span.start.unit for span in plan.spans), request.fingerprint
-        )
+        return Save(id_, id_, request.order, sum(span.units for span in plan.spans), request.fingerprint)
 
     def _entry(self, head: Head, inherited: dict[str, Any]) -> Entry:
         head = replace(head, state="open", failure=None, began_at=self._manifest.log.length)

@@ -8,7 +8,7 @@ import math
 
 from snapshot._protocol.heartbeat import SUPERVISOR_PREFIX, Pulses
 from snapshot._protocol.log import PAGE
-from snapshot._protocol.records import Round, Span, SplitRecord
+from snapshot._protocol.records import Round, SplitRecord
 from snapshot._protocol.splits import SplitLogs, rounds_log, span_of
 from snapshot._protocol.terms import Held, Terms
 from snapshot._storage.store import Store
@@ -88,7 +88,7 @@ class Dealer:
         self._known = known
         span = span_of(self._terms.spans, round_, split)
         final = round_.final and split == round_.stop - 1
-        return SplitRecord("claim", self._terms.stream, self._terms.lease, span, span.stop - span.start.unit, final)
+        return SplitRecord("claim", self._terms.stream, self._terms.lease, span, span.units, final)
 
     def _find_more(self, split: int) -> bool:
         while split >= self.dealt:
@@ -105,7 +105,7 @@ class Dealer:
         cuts = [last.cuts[-1] if last and last.span == index else span.start.unit]
         self._count_workers()
         workers = self._present
-        size = self._split_size(span.stop - cuts[0] + sum(map(_units, spans[index + 1 :])), workers)
+        size = self._split_size(span.stop - cuts[0] + sum(later.units for later in spans[index + 1 :]), workers)
         while cuts[-1] < span.stop and len(cuts) <= min(workers, PAGE):
             cuts.append(span.stop if span.start.inside_unit else min(self._terms.boundary(cuts[-1] + size), span.stop))
         return Round(self.dealt, index, cuts, workers, index == len(spans) - 1 and cuts[-1] == span.stop)
@@ -123,7 +123,3 @@ class Dealer:
         worth_a_claim = max(least, rate * (0.5 if self._store.remote else 0.05))
         in_time = max(min(rate * terms.flush_interval * _OF_AN_INTERVAL, units_left / (2 * workers)), worth_a_claim)
         return max(math.floor(min(max(units * _GROWTH, least), units * terms.chunk_bytes / size, in_time)), 1)
-
-
-def _units(span: Span) -> int:
-    return span.stop - span.start.unit

@@ -11,8 +11,7 @@ _TEMP = re.compile(rf"\.[0-9a-f]{{12}}{re.escape(TEMP_SUFFIX)}\Z")
 _OF_A_SAVE = re.compile(r"(?:streams|splits)/([0-9a-f]{12})[-/]")
 
 
-def leftovers(manifest: Manifest) -> list[tuple[str, int]]:
-    """Their names and sizes."""
+def leftovers(manifest: Manifest) -> list[str]:
     # Listing comes first: whatever is listed belongs to a save that the manifest, read afterwards, knows of.
     files = manifest.store.walk()
     manifest.refresh(thorough=True)
@@ -28,4 +27,4 @@ def leftovers(manifest: Manifest) -> list[tuple[str, int]]:
         ours = final.startswith(("manifest/", "plans/")) or final == "snapshot.json"
         return ours and final != name and head.state == "finished"
 
-    return sorted((name, size) for name, size in files if is_leftover(name))
+    return sorted(name for name, _ in files if is_leftover(name))

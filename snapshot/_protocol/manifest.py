@@ -43,6 +43,14 @@ class Manifest:
             )
         return manifest
 
+    @staticmethod
+    def reopen(store: Store, id_: str) -> "Manifest":
+        """A known snapshot's manifest, at its newest record. Raises if the snapshot has been removed."""
+        manifest = Manifest(store, id_)
+        manifest.check_still_there()
+        manifest.refresh()
+        return manifest
+
     @property
     def head(self) -> Head:
         assert self.log.last is not None

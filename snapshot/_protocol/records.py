@@ -52,6 +52,10 @@ class Span(Record, frozen=True):
     start: Position
     stop: Count
 
+    @property
+    def units(self) -> int:
+        return self.stop - self.start.unit
+
 
 class Plan(Record, frozen=True):
     parts: list[Part]

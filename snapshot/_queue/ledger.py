@@ -17,9 +17,7 @@ class Ledger:
 
     def __init__(self, store: Store, snapshot: str, save: Save, producers: int) -> None:
         self.store, self._save, self._producers = store, save, producers
-        self.manifest = Manifest(store, snapshot)
-        self.manifest.check_still_there()
-        self.manifest.refresh()
+        self.manifest = Manifest.reopen(store, snapshot)
         self._folder = group_folder("queue", save.lineage, 0)
         self._group = group_log(store, self._folder)
 

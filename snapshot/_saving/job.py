@@ -19,10 +19,7 @@ class Job:
         self._store, self._snapshot, self._save, self._progress = store, snapshot, save, progress
 
     def _manifest(self) -> Manifest:
-        manifest = Manifest(self._store, self._snapshot)
-        manifest.check_still_there()
-        manifest.refresh()
-        return manifest
+        return Manifest.reopen(self._store, self._snapshot)
 
     def wait(self, timeout: float | None = None) -> Status:
         """Return when the save is finished, or raise what ended it. `timeout` is the longest wait without progress."""
@@ -43,7 +40,7 @@ class Job:
 
     def _repr_html_(self) -> str:
         status = self.status()
-        fraction = 1.0 if status.state == "finished" else status.done_fraction
+        fraction = status.done_fraction
         bar = "<progress></progress> " * (status.state == "writing")  # without a value, it shows only that work goes on
         if fraction is not None:
             bar = f'<progress value="{fraction:.3f}"></progress> {int(fraction * 100)}% '

@@ -44,7 +44,7 @@ def finish(path: PathLike, *, storage_options: StorageOptions = None) -> Status:
 def clean(path: PathLike, *, dry_run: bool = False, storage_options: StorageOptions = None) -> list[str]:
     """Remove what ended saves left behind, and return the names. It is safe beside a running save and its readers."""
     manifest = Manifest.open(open_store(path, storage_options))
-    names = [name for name, _ in leftovers(manifest)]
+    names = leftovers(manifest)
     if not dry_run:
         manifest.store.each(manifest.store.delete, names)
     return names

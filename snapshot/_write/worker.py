@@ -145,8 +145,7 @@ class _Worker:
             return batcher.failure
         self._batcher = None
         if not record.span.start.inside_unit:
-            units = record.span.stop - record.span.start.unit
-            self._member.dealer.observe(units, time.monotonic() - began, batcher.raw_size)
+            self._member.dealer.observe(record.span.units, time.monotonic() - began, batcher.raw_size)
         # The commit overlaps the next split, unless a crash there could be blamed on this one.
         self._stream.drain() if feed.careful else self._stream.wait_for_room()
         return None

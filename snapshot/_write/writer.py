@@ -56,9 +56,7 @@ class Writer:
         """Return once every row written so far is durable and readers can see it."""
         session = self._session
         if not session.closed and not session.unpublished():  # otherwise the commit finds out
-            manifest = Manifest(session.manifest.store, session.manifest.id)  # the session's is its committer's
-            manifest.check_still_there()
-            manifest.refresh()
+            manifest = Manifest.reopen(session.manifest.store, session.manifest.id)  # the session's is its committer's
             pushing.check_version_is_open(manifest, session.save)
         session.flush()
 

@@ -81,7 +81,7 @@ class Scenario:
 
 
 def clean(process):
-    for name, _ in leftovers(Manifest.open(process.store)):
+    for name in leftovers(Manifest.open(process.store)):
         process.store.delete(name)
 
 
