@@ -40,6 +40,7 @@ class _Address:
     producers: int
     closed_mark: str  # the file by which the original tells its copies in other processes that it has closed
     rows_left_read: int = 0  # all there were, if it was opened with every row read and no producer alive
+    temporary: bool = False
 
     def ledger(self) -> Ledger:
         return Ledger(self.store, self.snapshot, self.save, self.producers)
@@ -68,7 +69,7 @@ class Queue:
         mark = f"groups/.closed/{store.clock.token()}"
         address = _Address(store, manifest.id, save, limit, int(save.fingerprint[QUEUE_PRODUCERS]), mark)
         passes, rows_left_read = _passes_over(address, manifest)
-        self._address = replace(address, rows_left_read=rows_left_read)
+        self._address = replace(address, rows_left_read=rows_left_read, temporary=self._remove_folder is not None)
         self._original_pid: int | None = os.getpid()
         self._start(passes)
 
@@ -138,6 +139,7 @@ class Queue:
             if at_exit.detach():
                 with contextlib.suppress(*[SnapshotError] * self._is_closed()):
                     claimant.close(last_is_done=True)
+                self._remove_again()
         if pass_.ended:
             local["passes"] += 1
             self._passes = max(self._passes, local["passes"])
@@ -185,6 +187,12 @@ class Queue:
                     address.ledger, address.save, address.capacity, address.producers, is_closed
                 )
         return self._producer
+
+    def _remove_again(self) -> None:
+        """A loop's last record may land while its creator removes a temporary folder, and bring the folder back."""
+        closed_by_creator = self._closed and self._original_pid == os.getpid()
+        if self._address.temporary and (closed_by_creator or self._is_removed()):
+            shutil.rmtree(self.path, ignore_errors=True)
 
     def _is_removed(self) -> bool:
         return self._address.store.size(identity.NAME) is None
