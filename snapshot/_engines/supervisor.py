@@ -7,8 +7,9 @@ from typing import Any
 from snapshot._engines.engine import Engine
 from snapshot._protocol.heartbeat import Heartbeat, Pulses
 from snapshot._protocol.manifest import Manifest
-from snapshot._write.background import beating, stopping_on_sigterm
+from snapshot._write.background import beating
 from snapshot._write.deaths import KILLED, WorkerDied
+from snapshot._write.signals import stopping_on_signals
 from snapshot._write.stream import stream_name
 from snapshot._write.worker import Assignment, Work, run_worker
 from snapshot.errors import SaveFailedError
@@ -26,7 +27,7 @@ def supervise(engine: Engine, work: Work, assignment: Assignment, name: str) -> 
     watched = {"parent": store.clock.process()} if engine.signals_workers else {"supervisor": name}
     running: dict[Future[Any], str] = {}
     false_starts, grace = 0, _GRACE_TO_COMMIT
-    with stopping_on_sigterm() as hold_signals:
+    with stopping_on_signals() as hold_signals, manifest.blaming_removal():
         try:
             with beating(Heartbeat(pulses, name, work.settings.lease)):
                 manifest.refresh()

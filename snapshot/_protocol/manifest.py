@@ -1,7 +1,7 @@
 """The manifest as its writers see it: the newest record, and a way to add the next."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -62,6 +62,16 @@ class Manifest:
     def check_still_there(self) -> None:
         if identity.read_id(self.store) != self.id:
             raise SaveFailedError(f"The snapshot at {self.store.url} was removed while in use. Start again.")
+
+    @contextlib.contextmanager
+    def blaming_removal(self) -> Iterator[None]:
+        """Files go missing in many ways when a snapshot is removed, and none of them names the cause."""
+        try:
+            yield
+        except (CorruptError, StorageError):
+            with contextlib.suppress(CorruptError, StorageError):
+                self.check_still_there()
+            raise
 
     def append(self, decide: Callable[[Head | None], Entry | None], attempts: int | None = None) -> bool:
         """Add the record that `decide` makes of the newest head; after losing the slot, ask it again.

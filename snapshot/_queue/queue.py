@@ -40,7 +40,6 @@ class _Address:
     producers: int
     closed_mark: str  # the file by which the original tells its copies in other processes that it has closed
     rows_left_read: int = 0  # all there were, if it was opened with every row read and no producer alive
-    temporary: bool = False
 
     def ledger(self) -> Ledger:
         return Ledger(self.store, self.snapshot, self.save, self.producers)
@@ -62,14 +61,14 @@ class Queue:
         if path is None:
             path = tempfile.mkdtemp(prefix="snapshot-queue-")
             # Copies may outlive this object. At exit this runs only here, after child processes have been joined.
-            self._remove_folder = multiprocessing.util.Finalize(None, shutil.rmtree, (path, True), exitpriority=-100)
+            self._remove_folder = multiprocessing.util.Finalize(None, _remove, (path,), exitpriority=-100)
         store = open_store(path, storage_options)
         manifest = _open(store, whole_number("producers", producers, 1))
         save = manifest.head.save
         mark = f"groups/.closed/{store.clock.token()}"
         address = _Address(store, manifest.id, save, limit, int(save.fingerprint[QUEUE_PRODUCERS]), mark)
         passes, rows_left_read = _passes_over(address, manifest)
-        self._address = replace(address, rows_left_read=rows_left_read, temporary=self._remove_folder is not None)
+        self._address = replace(address, rows_left_read=rows_left_read)
         self._original_pid: int | None = os.getpid()
         self._start(passes)
 
@@ -139,7 +138,6 @@ class Queue:
             if at_exit.detach():
                 with contextlib.suppress(*[SnapshotError] * self._is_closed()):
                     claimant.close(last_is_done=True)
-                self._remove_again()
         if pass_.ended:
             local["passes"] += 1
             self._passes = max(self._passes, local["passes"])
@@ -188,12 +186,6 @@ class Queue:
                 )
         return self._producer
 
-    def _remove_again(self) -> None:
-        """A loop's last record may land while its creator removes a temporary folder, and bring the folder back."""
-        closed_by_creator = self._closed and self._original_pid == os.getpid()
-        if self._address.temporary and (closed_by_creator or self._is_removed()):
-            shutil.rmtree(self.path, ignore_errors=True)
-
     def _is_removed(self) -> bool:
         return self._address.store.size(identity.NAME) is None
 
@@ -201,6 +193,14 @@ class Queue:
         if self._closed or self._original_pid == os.getpid():
             return self._closed
         return self._is_removed() or self._address.store.size(self._address.closed_mark) is not None
+
+
+def _remove(folder: str) -> None:
+    """It is moved first, so that nobody who is still at work can add files to it."""
+    with contextlib.suppress(OSError):
+        os.rename(folder, f"{folder}-closed")
+        folder += "-closed"
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def _is_closed_or_dropped(reference: "weakref.ref[Queue]") -> bool:

@@ -12,10 +12,10 @@ from snapshot._saving.job import Job
 from snapshot._saving.launch import Launch, launch
 from snapshot._saving.progress import progress_bar
 from snapshot._upkeep.status import Status, status_of
-from snapshot._write.background import stopping_on_sigterm
 from snapshot._write.batcher import Halt
 from snapshot._write.feed import Feed
 from snapshot._write.session import Session
+from snapshot._write.signals import stopping_on_signals
 from snapshot.errors import InvalidArgumentError
 
 
@@ -58,7 +58,7 @@ def _push(started: Launch) -> None:
     work = started.work
     session = Session(started.manifest, started.head.save, work.settings, work.source)
     failure = None
-    with stopping_on_sigterm(), contextlib.closing(session), started.conductor.spreading() as spread:
+    with stopping_on_signals(), contextlib.closing(session), started.conductor.spreading() as spread:
         feed = Feed(work.source, work.transform, session.batcher, False, work.settings.max_errors, 0, spread)
         with contextlib.suppress(Halt):  # closing says why
             failure = feed.run(Span(Position(0), work.source.units))

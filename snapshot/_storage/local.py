@@ -10,8 +10,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from snapshot._storage.backend import TEMP_SUFFIX, Backend, Draft
-from snapshot.errors import FailedPreconditionError
+from snapshot._storage.backend import TEMP_SUFFIX, Backend
+from snapshot.errors import FailedPreconditionError, StorageError
 
 _PASSING = frozenset({errno.EINTR, errno.EAGAIN, errno.ESTALE, errno.ETIMEDOUT, errno.EIO, errno.ENOENT})
 _NO_LINKS = frozenset({errno.EPERM, errno.ENOTSUP, errno.ENOSYS, errno.EXDEV})
@@ -22,12 +22,13 @@ _PARTS_IN_A_WRITE = 512
 class LocalBackend(Backend):
     def __init__(self, root: str) -> None:
         self.root = os.path.abspath(root)
+        self._has_existed = False
 
     def _path(self, name: str) -> str:
         return f"{self.root}/{name}"
 
     def create(self, name: str, data: bytes) -> None:
-        with contextlib.closing(_TempFile(self._path(name))) as file:
+        with contextlib.closing(self.draft(name)) as file:
             file.add([data])
             file.publish(rename=self._link)
 
@@ -43,23 +44,45 @@ class LocalBackend(Backend):
             ) from error
 
     def put(self, name: str, parts: Sequence[Any], durable: bool) -> None:
-        with contextlib.closing(_TempFile(self._path(name))) as file:
+        with contextlib.closing(self.draft(name)) as file:
             file.add(parts)
             file.publish(durable)
 
-    def draft(self, name: str) -> Draft:
-        return _TempFile(self._path(name))
+    def draft(self, name: str) -> "_TempFile":
+        path = self._path(name)
+        try:
+            file = _TempFile(path)
+        except FileNotFoundError:
+            self._make_folder(os.path.dirname(path))
+            file = _TempFile(path)
+        self._has_existed = True
+        return file
+
+    def _make_folder(self, folder: str) -> None:
+        """A straggler must not bring back a snapshot that was removed."""
+        if folder == self.root and self._has_existed:
+            if os.path.isdir(folder):
+                return
+            raise StorageError(f"{self.root} was removed while in use. Start again.")
+        parent = os.path.dirname(folder)
+        if not os.path.isdir(parent):
+            self._make_folder(parent)
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(folder)
+        _sync_folder(parent)
 
     def get(self, name: str) -> bytes:
         path = self._path(name)
         try:
-            return _read(path)
+            data = _read(path)
         except NotADirectoryError as error:
             raise FileNotFoundError(path) from error
         except FileNotFoundError:
             # NFS remembers "no such file" until the folder is opened again.
             os.close(os.open(os.path.dirname(path), os.O_RDONLY))
-            return _read(path)
+            data = _read(path)
+        self._has_existed = True
+        return data
 
     def get_range(self, name: str, start: int, stop: int) -> Any:
         path = self._path(name)
@@ -98,11 +121,7 @@ def _read(path: str) -> bytes:
 class _TempFile:
     def __init__(self, path: str) -> None:
         self._path, self._temp = path, f"{path}.{secrets.token_hex(6)}{TEMP_SUFFIX}"
-        try:
-            self._file = io.FileIO(self._temp, "x")
-        except FileNotFoundError:
-            _make_folder(os.path.dirname(path))
-            self._file = io.FileIO(self._temp, "x")
+        self._file = io.FileIO(self._temp, "x")
 
     def add(self, parts: Sequence[Any]) -> None:
         for start in range(0, len(parts), _PARTS_IN_A_WRITE):
@@ -124,15 +143,6 @@ class _TempFile:
     def close(self) -> None:
         with contextlib.suppress(FileNotFoundError), contextlib.closing(self._file):
             os.unlink(self._temp)
-
-
-def _make_folder(folder: str) -> None:
-    parent = os.path.dirname(folder)
-    if not os.path.isdir(parent):
-        _make_folder(parent)
-    with contextlib.suppress(FileExistsError):
-        os.mkdir(folder)
-    _sync_folder(parent)
 
 
 def _sync_folder(folder: str) -> None:

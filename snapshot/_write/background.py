@@ -1,11 +1,9 @@
-"""What runs beside a producer: timers, and the signals that stop it."""
+"""What runs beside a producer: the timers for its heartbeat and its flushes."""
 
 import concurrent.futures.thread  # noqa: F401  Its exit hook must be registered before ours, to run after them.
 import contextlib
-import signal
 import threading
 from collections.abc import Callable, Iterator
-from types import FrameType
 
 from snapshot._protocol.heartbeat import Heartbeat
 from snapshot._ticker import Ticker
@@ -45,38 +43,6 @@ def flushing(stream: Stream, current: Callable[[], Batcher | None]) -> Ticker:
         return delay
 
     return Ticker(tick, delay, lambda error: setattr(stream, "error", stream.error or error))
-
-
-class Terminated(KeyboardInterrupt):
-    """SIGTERM, which is handled like Ctrl-C."""
-
-
-@contextlib.contextmanager
-def stopping_on_sigterm() -> Iterator[Callable[[], None]]:
-    """Raise `Terminated` on the first SIGTERM, unless the program has a handler. The call it gives holds that off."""
-    armed = True
-
-    def disarm() -> None:
-        nonlocal armed
-        armed = False
-
-    def handle(number: int, frame: FrameType | None) -> None:
-        if armed:
-            disarm()
-            raise Terminated
-
-    ours = threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
-    if ours:
-        signal.signal(signal.SIGTERM, handle)
-    try:
-        yield disarm
-    except Terminated:
-        if ours:
-            raise SystemExit(128 + signal.SIGTERM) from None
-        raise
-    finally:
-        if ours:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def before_exit(call: Callable[[], object]) -> None:

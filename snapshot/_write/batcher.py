@@ -19,6 +19,7 @@ from snapshot._format.kinds import size_of
 from snapshot._format.rowtype import Conflict, RowType, check_names, same_schema
 from snapshot._protocol.records import Chunk, Failure, Output, Position
 from snapshot._sources.digest import digest
+from snapshot._write.signals import undisturbed
 from snapshot._write.stream import OpenChunk, Stream
 from snapshot._write.trail import Mark, Trail
 
@@ -129,7 +130,7 @@ class Batcher:
 
     @contextlib.contextmanager
     def _changing(self) -> Iterator[None]:
-        with self._lock:
+        with self._lock, undisturbed():
             if self._closed:
                 raise Halt
             self._closed = True

@@ -38,6 +38,7 @@ class Session:
         self._stream = Stream(store, stream_name(store, save), settings)
         self.batcher = Batcher(self._stream, origin or _Caller(), Position(0), self._commit)
         self._pid = os.getpid()
+        self._rows_confirmed = 0
         self.closed = False
         heartbeat = Heartbeat(Pulses.of_save(store, save.id), self._stream.name, settings.lease)
         with contextlib.ExitStack() as stack:
@@ -75,8 +76,8 @@ class Session:
         self._check_usable()
         if end_pass:
             self.batcher.flush_then(lambda: push(self.manifest, self.save, Output(), end_pass=True))
-        self.batcher.drain()
-        self._raise_if_broken()
+        self.batcher.flush()
+        self._drain()
 
     def close(self) -> None:
         """Flush, and stop the threads."""
@@ -86,8 +87,16 @@ class Session:
             self.closed = True
             with self._background:
                 self.batcher.flush(last=True)
-                self._stream.drain()
-                self._raise_if_broken()
+                self._drain()
+
+    def _drain(self) -> None:
+        rows = self.batcher.rows
+        with self.manifest.blaming_removal():
+            self._stream.drain()
+        self._raise_if_broken()
+        if rows > self._rows_confirmed:  # a commit succeeds in whatever has taken a removed snapshot's place
+            self.manifest.check_still_there()
+            self._rows_confirmed = rows
 
     def _check_usable(self) -> None:
         if self.closed or self._stream.error or self.batcher.failure:
@@ -99,7 +108,8 @@ class Session:
 
     def _raise_if_broken(self) -> None:
         if self._stream.error:
-            raise self._stream.error
+            with self.manifest.blaming_removal():
+                raise self._stream.error
         if self.batcher.failure:
             raise self.batcher.failure.error()
 

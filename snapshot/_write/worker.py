@@ -16,12 +16,13 @@ from snapshot._protocol.terms import Held, Terms
 from snapshot._sources.source import Source
 from snapshot._storage.store import Store
 from snapshot._ticker import Ticker
-from snapshot._write.background import beating, flushing, stopping_on_sigterm
+from snapshot._write.background import beating, flushing
 from snapshot._write.batcher import Batcher, Halt
 from snapshot._write.deaths import WorkerDied, are_too_many, blame
 from snapshot._write.feed import Feed, Spread, locate_call
 from snapshot._write.mapping import Raised, Transform
 from snapshot._write.settings import Settings
+from snapshot._write.signals import stopping_on_signals
 from snapshot._write.stream import Stream
 from snapshot.errors import FailedPreconditionError, StorageError
 
@@ -70,15 +71,17 @@ def run_worker(work: Work, assignment: Assignment, spread: Spread | None = None)
     pulses = Pulses.of_save(work.store, assignment.save.id)
     if assignment.supervisor and pulses.read(assignment.stream):  # Dask runs a dead worker's task again by itself
         raise WorkerDied("its process was lost")
-    with stopping_on_sigterm() as hold_signals:
-        _Worker(work, assignment, pulses, spread).run(hold_signals)
+    manifest = Manifest(work.store, assignment.snapshot)
+    with stopping_on_signals() as hold_signals, manifest.blaming_removal():
+        _Worker(work, assignment, manifest, pulses, spread).run(hold_signals)
 
 
 class _Worker:
-    def __init__(self, work: Work, assignment: Assignment, pulses: Pulses, spread: Spread | None) -> None:
+    def __init__(
+        self, work: Work, assignment: Assignment, manifest: Manifest, pulses: Pulses, spread: Spread | None
+    ) -> None:
         self._work, self._assignment, self._pulses, self._spread = work, assignment, pulses, spread
         settings, source = work.settings, work.source
-        manifest = Manifest(work.store, assignment.snapshot)
         manifest.refresh()
         terms = Terms(
             assignment.save,

@@ -1,18 +1,25 @@
 """What the loader's tests share."""
 
 import collections
+import math
 import threading
+from unittest import mock
 
 import numpy as np
 
 import snapshot
 
 
+def no_early_flush():
+    """A new writer flushes after a moment, whatever its interval, which on a busy machine cuts a chunk in two."""
+    return mock.patch("snapshot._write.background._FIRST_FLUSH", math.inf)
+
+
 def numbered(path, count, width=0, rows_in_a_chunk=None, **options):
     """A snapshot of rows {"id"}, with `width` bytes of "x" if that is not 0."""
     ids = np.arange(count)
     step = rows_in_a_chunk or max(count, 1)
-    with snapshot.Writer(path, flush_interval=600, **options) as writer:
+    with no_early_flush(), snapshot.Writer(path, flush_interval=600, **options) as writer:
         for start in range(0, count, step):
             some = ids[start : start + step]
             columns = {"id": some}

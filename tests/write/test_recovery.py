@@ -5,6 +5,7 @@ import contextlib
 import ctypes
 import os
 import random
+import shutil
 import signal
 import subprocess
 import time
@@ -174,3 +175,41 @@ def test_a_snapshot_removed_and_made_again_keeps_the_old_worker_out(path, tmp_pa
         command.send_signal(signal.SIGCONT)
         assert "was removed" in command.stderr.read()
     assert list(snapshot.load(path)) == ["new"]
+
+
+@pytest.mark.parametrize("made_again", [False, True])
+@pytest.mark.parametrize("flushed_before", [False, True])
+@pytest.mark.parametrize("call", ["flush", "close"])
+def test_a_writer_never_calls_rows_durable_in_a_removed_snapshot(path, made_again, flushed_before, call):
+    writer = snapshot.Writer(path, finish=False)
+    if flushed_before:
+        writer.write(1)
+        writer.flush()
+    shutil.rmtree(path)
+    if made_again:
+        snapshot.save(["new"], path)
+    writer.write(2)
+    with pytest.raises(snapshot.SaveFailedError, match="was removed"):
+        getattr(writer, call)()
+    with contextlib.suppress(snapshot.SaveFailedError):
+        writer.close()
+    assert list(snapshot.load(path)) == ["new"] if made_again else not path.exists()
+
+
+@pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, -signal.SIGINT), (signal.SIGTERM, 143)])
+def test_a_signal_while_rows_are_encoded_loses_none(path, number, code):
+    program = """
+        import math, signal, sys, snapshot
+        from snapshot._write import background, batcher
+        encode, background._FIRST_FLUSH = batcher.encode_rows, math.inf
+        def disturbed(rows, lenient):
+            signal.raise_signal(int(sys.argv[2]))
+            return encode(rows, lenient)
+        batcher.encode_rows = disturbed
+        path, mode = sys.argv[1], sys.argv[3]
+        snapshot.save(iter(range(10)), path, flush_interval=600, mode=mode, finish=mode == "create")
+    """
+    for mode in ("create", "append"):
+        with running(program, path / mode, int(number), mode, stderr=subprocess.DEVNULL) as command:
+            assert command.wait() == code
+        assert list(snapshot.load(path / mode, partial=True)) == list(range(10))
