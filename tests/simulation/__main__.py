@@ -12,11 +12,13 @@ if __name__ == "__main__":
     parser.add_argument("--crowd", action="store_true")
     options = parser.parse_args()
     if options.crowd:
-        for workers in (16, 1000):
-            share, requests, throttled = crowd(workers)
+        results = {workers: crowd(workers) for workers in (16, 1000)}
+        for workers, (share, requests, throttled) in results.items():
             print(
                 f"{workers} workers: {share:.1%} of ideal, {requests:.1f} requests a chunk, {throttled:.1%} throttled"
             )
+        if results[1000][0] < 0.9 or results[1000][1] > 2 * results[16][1]:
+            raise SystemExit("1,000 workers must reach 90% of ideal, with at most twice the requests a chunk of 16.")
     else:
         with ProcessPoolExecutor() as pool:
             passed = sum(1 for _ in pool.map(play, range(options.first, options.first + options.count), chunksize=20))

@@ -52,9 +52,9 @@ def test_it_catches_a_removed_read_back(monkeypatch):
     assert_caught(range(3, 2000, 5), "repeated")
 
 
-@pytest.mark.timeout(500)
-def test_a_thousand_workers_scale():
+def test_a_crowd_scales():
+    """A thousand workers take minutes, so they are left to `python -m tests.simulation --crowd`."""
     _, few_requests, _ = crowd(16)
-    share_of_ideal, requests, _ = crowd(1000)
+    share_of_ideal, requests, _ = crowd(128)
     assert share_of_ideal >= 0.9
     assert requests <= 2 * few_requests

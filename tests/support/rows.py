@@ -34,10 +34,11 @@ def eventually(condition, timeout=90):
     """The condition's first true value. The timeout only keeps a broken test from hanging."""
     deadline = time.monotonic() + timeout
     while True:
+        began = time.process_time()
         try:
             if value := condition():
                 return value
         except snapshot.NotFoundError:
             pass
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
+        time.sleep(min(0.02 + 10 * (time.process_time() - began), 0.3))  # a costly look must not hog a core
