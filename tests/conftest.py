@@ -19,6 +19,11 @@ os.environ |= {
 S3_SERVERS = ["moto", "minio"] if shutil.which("minio") else ["moto"]
 
 
+def pytest_collection_modifyitems(items):
+    """The tests that ask for more time go first, or the run would end with one of them alone."""
+    items.sort(key=lambda item: item.get_closest_marker("timeout") is None)
+
+
 @pytest.fixture(scope="session")
 def moto_endpoint():
     with servers.moto() as endpoint:

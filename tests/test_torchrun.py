@@ -8,6 +8,7 @@ import sys
 import time
 
 import psutil
+import pytest
 
 import snapshot
 from tests.support.loading import ids
@@ -46,6 +47,7 @@ def traced(file):
     return steps
 
 
+@pytest.mark.timeout(400)
 def test_two_ranks_tail_a_save_are_killed_and_go_on_as_one(tmp_path):
     with running(tmp_path, EXAMPLE, "save", "points") as saver:
         snapshot.load(tmp_path / "points", wait=True, timeout=120).head(300)

@@ -23,7 +23,7 @@ SAVE = """
     path, options, folder = sys.argv[1], json.loads(sys.argv[2]), os.environ["FOLDER"]
     def step(i):
         with open(os.environ["FOLDER"] + "/calls", "a") as log:
-            log.write(f"{i}\\n")
+            log.write(f"{i}:{os.getpid()}\\n")
         if not os.path.exists(os.environ["FOLDER"] + "/hurry"):
             time.sleep(0.02)
         return i
@@ -37,11 +37,19 @@ def saving(folder, url, options="{}", env=None):
 
 
 def calls(folder):
-    return (folder / "calls").read_text().split() if (folder / "calls").exists() else []
+    """The item and the process of each call so far."""
+    lines = (folder / "calls").read_text().split("\n")[:-1] if (folder / "calls").exists() else []
+    return [tuple(map(int, line.split(":"))) for line in lines]
 
 
-def live_workers(url, options=None):
-    return [stream.pid for stream in snapshot.status(url, storage_options=options).streams if stream.state == "writing"]
+def at_work(command, folder):
+    """The command's children that have called `map`. It costs far less than asking a bucket."""
+    callers = {pid for _, pid in calls(folder)}
+    return [child for child in psutil.Process(command.pid).children() if child.pid in callers and is_running(child.pid)]
+
+
+def live_workers(path):
+    return [stream.pid for stream in snapshot.status(path).streams if stream.state == "writing"]
 
 
 @pytest.mark.timeout(500)
@@ -55,8 +63,8 @@ def test_fifty_kills_change_nothing(place, tmp_path):
         for _ in range(10):
             with saving(tmp_path, place.url, options, place.env) as command:
                 for _ in range(2):
-                    eventually(lambda: len(live_workers(place.url, place.options)) == 2)
-                    for worker in psutil.Process(command.pid).children():
+                    eventually(lambda: len(at_work(command, tmp_path)) == 2)
+                    for worker in at_work(command, tmp_path):
                         time.sleep(rng.uniform(0, 0.4))
                         worker.kill()
                         killed += 1
@@ -64,7 +72,7 @@ def test_fifty_kills_change_nothing(place, tmp_path):
                 time.sleep(rng.uniform(0, 1.5))
                 kill_group(command)
                 killed += 2
-        done_before = len(set(calls(tmp_path)))
+        done_before = len(dict(calls(tmp_path)))
         (tmp_path / "hurry").touch()
         with saving(tmp_path, place.url, options, place.env) as command:
             assert command.wait() == 0
