@@ -1,6 +1,7 @@
 """The bytes of a chunk: a schema frame, a frame for each block, and a last frame with the index."""
 
 import functools
+import itertools
 import math
 import struct
 from collections.abc import Iterator
@@ -103,11 +104,12 @@ def last_frame(codec: Codec, schema: pa.Schema, frames: list[tuple[int, int, int
     return compress_blocks(codec, [(last, 0)])[0]
 
 
-def open_frame(codec: Codec, data: Buffer, raw_size: int, checksum: int, what: str) -> pa.Buffer:
+def open_frame(codec: Codec, data: Buffer, raw_size: int, checksum: int, what: str, raw: Buffer = None) -> pa.Buffer:
+    """`raw` is what it decompresses to, if that is known."""
     if xxh3_64_intdigest(data) != checksum:
         raise Damaged(f"{what} does not match its checksum")
     try:
-        raw = codec.decompress(data, raw_size)
+        raw = codec.decompress(data, raw_size) if raw is None else raw
     except Exception as error:  # each codec has errors of its own
         raise Damaged(f"{what} does not decompress: {error}") from error
     if len(raw) != raw_size:
@@ -120,6 +122,10 @@ def _parse_schema(serialized: bytes) -> tuple[pa.Schema, bytes | None]:
     """The schema, and its message again if blocks cannot be read without it."""
     schema = pa.ipc.read_schema(pa.py_buffer(serialized))
     return schema, serialized if _has_dictionaries(schema) else None
+
+
+def _cut(data: pa.Buffer, sizes: list[int]) -> list[pa.Buffer]:
+    return list(map(data.slice, itertools.accumulate([0, *sizes]), sizes))
 
 
 @dataclass(frozen=True)
@@ -148,10 +154,21 @@ class ChunkIndex:
             raise Damaged("its index does not agree with the manifest")
         return ChunkIndex(codec, schema, frames[0], frames[1:], message)
 
-    def decode(self, block: int, data: Buffer) -> pa.RecordBatch:
+    def decompress(self, first: int, stop: int, data: pa.Buffer) -> list[Buffer]:
+        """The blocks that `data` holds end to end, unchecked. If that fails they are None, and `decode` says why."""
+        frames, codec = self.blocks[first:stop], self.codec
+        sizes, raw_sizes = frames["size"].tolist(), frames["raw_size"].tolist()
+        try:
+            if codec.decompress_run:
+                return _cut(codec.decompress_run(data, sum(raw_sizes)), raw_sizes)
+            return list(map(codec.decompress, _cut(data, sizes), raw_sizes))
+        except Exception:  # each codec has errors of its own
+            return [None] * len(frames)
+
+    def decode(self, block: int, data: Buffer, raw: Buffer = None) -> pa.RecordBatch:
         """Check and open the stored bytes of one block."""
         _, _, raw_size, rows, checksum = self.blocks[block].item()
-        raw = open_frame(self.codec, data, raw_size, checksum, f"block {block}")
+        raw = open_frame(self.codec, data, raw_size, checksum, f"block {block}", raw)
         try:
             if self._schema_message is None:
                 batch = pa.ipc.read_record_batch(raw, self.schema)

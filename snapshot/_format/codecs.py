@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+import pyarrow as pa
 import zstandard
 
 from snapshot.errors import InvalidArgumentError
@@ -27,6 +28,7 @@ class Codec:
     suffix: str
     compress: Callable[[list[Buffer]], list[Buffer]]
     decompress: Callable[[Buffer, int], Buffer]  # the second argument is the size that must come out
+    decompress_run: Callable[[Buffer, int], pa.Buffer] | None = None  # the same for frames end to end
 
 
 def _zstd_compress(frames: list[Buffer], **search: int) -> list[Buffer]:
@@ -52,6 +54,11 @@ def _zstd_decompress(frame: Buffer, size: int) -> Buffer:
     return _per_thread.decompressor.decompress(frame)
 
 
+def _zstd_decompress_run(frames: Buffer, size: int) -> pa.Buffer:
+    """Arrow's pool has huge pages. In `bytes`, the page faults of a shuffle's window cost more than decompressing."""
+    return pa.decompress(frames, size, "zstd")
+
+
 def _gzip_compress(frames: list[Buffer]) -> list[Buffer]:
     return [zlib.compress(frame, _GZIP_LEVEL, _GZIP_WINDOW) for frame in frames]
 
@@ -72,7 +79,7 @@ def _snappy_decompress(frame: Buffer, size: int) -> Buffer:
     return snappy.StreamDecompressor().decompress(bytes(frame))
 
 
-ZSTD = Codec("zstd", ".arrows.zst", _zstd_compress, _zstd_decompress)
+ZSTD = Codec("zstd", ".arrows.zst", _zstd_compress, _zstd_decompress, _zstd_decompress_run)
 NONE = Codec("none", ".arrows", lambda frames: frames, lambda frame, size: frame)
 CODECS = {
     codec.name: codec

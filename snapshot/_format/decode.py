@@ -2,6 +2,7 @@
 
 import functools
 import json
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -13,52 +14,100 @@ from snapshot._format.images import decode_image
 from snapshot._format.tensors import TensorType
 
 _MOST_KEYS_IN_A_LITERAL = 64
+_NANOSECOND_TIME = pa.time64("ns")
+
+
+Decoder = Callable[[Any], list[Any]]
 
 
 def decode_rows(batch: pa.RecordBatch) -> list[Any]:
-    schema = batch.schema
-    columns = [decode_column(column, field) for column, field in zip(batch.columns, schema, strict=True)]
-    kind = kinds.kind_of(schema)
-    return columns[0] if kind == kinds.VALUE else _records(schema.names, columns, batch.num_rows, kind)
+    return _rows_decoder(_Key(batch.schema))(batch)
 
 
 def decode_column(column: pa.Array, field: pa.Field) -> list[Any]:
+    return _decoder(field)(column)
+
+
+class _Key:
+    """Arrow's own hash of a schema is slow, and its equality leaves out the marks."""
+
+    def __init__(self, schema: pa.Schema) -> None:
+        self.schema = schema
+
+    def __hash__(self) -> int:
+        return len(self.schema)
+
+    def __eq__(self, other: Any) -> bool:
+        return bool(self.schema.equals(other.schema, check_metadata=True))
+
+
+@functools.lru_cache(16)
+def _rows_decoder(key: _Key) -> Decoder:
+    """Looking at a schema takes longer than decoding a block of large rows, so it is done once."""
+    schema = key.schema
+    decoders, names, kind = list(map(_decoder, schema)), schema.names, kinds.kind_of(schema)
+
+    def decode(batch: pa.RecordBatch) -> list[Any]:
+        columns = list(map(operator.call, decoders, batch.columns))
+        return columns[0] if kind == kinds.VALUE else _records(names, columns, batch.num_rows, kind)
+
+    return decode
+
+
+def _decoder(field: pa.Field) -> Decoder:
     type_, kind = field.type, kinds.kind_of(field)
-    if column.null_count == len(column):
-        return [None] * len(column)
-    tensor = TensorType.of(field)
-    is_number = pa.types.is_integer(type_) or pa.types.is_floating(type_)
-    values: list[Any]
-    if column.null_count and (tensor or is_number or kind in (kinds.JSON, kinds.IMAGE)):
-        present = iter(decode_column(column.drop_null(), field))
-        return [next(present) if valid else None for valid in kinds.as_numpy(column.is_valid()).tolist()]
-    if tensor:
-        return tensor.arrays(column)
-    if is_number or kind == kinds.JSON:
-        plain: list[Any] = (
-            kinds.as_numpy(column).tolist() if is_number else json.loads(f"[{','.join(column.to_pylist())}]")
-        )
-        return plain
+    if tensor := TensorType.of(field):
+        return _skipping_nulls(tensor.arrays)
+    if kind == kinds.JSON:
+        return _skipping_nulls(lambda column: json.loads(f"[{','.join(column.to_pylist())}]"))
     if kind == kinds.IMAGE:
-        return list(map(decode_image, column.to_pylist()))
+        return _skipping_nulls(lambda column: list(map(decode_image, column.to_pylist())))
+    if pa.types.is_integer(type_) or pa.types.is_floating(type_):
+        return _skipping_nulls(lambda column: kinds.as_numpy(column).tolist())
     if kinds.is_record(field):
-        children = [decode_column(child, f) for child, f in zip(column.flatten(), type_, strict=True)]
-        values = _records([f.name for f in type_], children, len(column), kind)
-    elif kinds.is_list(type_):
-        items = decode_column(column.flatten(), type_.value_field)
-        ends = np.cumsum(kinds.list_lengths(column)).tolist()
-        values = [items[start:end] for start, end in zip([0, *ends], ends, strict=False)]
-    else:
-        return _by_arrow(column)
-    if column.null_count:
-        for index in np.flatnonzero(kinds.as_numpy(column.is_null())).tolist():
-            values[index] = None
-    return values
+        return _blanking_nulls(functools.partial(_structs, [f.name for f in type_], list(map(_decoder, type_)), kind))
+    if kinds.is_list(type_):
+        return _blanking_nulls(functools.partial(_lists, _decoder(type_.value_field)))
+    return _by_arrow
+
+
+def _skipping_nulls(decode: Decoder) -> Decoder:
+    def decode_any(column: pa.Array) -> list[Any]:
+        if column.null_count == len(column):
+            return [None] * len(column)
+        if not column.null_count:
+            return decode(column)
+        present = iter(decode(column.drop_null()))
+        return [next(present) if valid else None for valid in kinds.as_numpy(column.is_valid()).tolist()]
+
+    return decode_any
+
+
+def _blanking_nulls(decode: Decoder) -> Decoder:
+    def decode_any(column: pa.Array) -> list[Any]:
+        if column.null_count == len(column):
+            return [None] * len(column)
+        values = decode(column)
+        if column.null_count:
+            for index in np.flatnonzero(kinds.as_numpy(column.is_null())).tolist():
+                values[index] = None
+        return values
+
+    return decode_any
+
+
+def _structs(names: list[str], decoders: list[Decoder], kind: bytes | None, column: pa.Array) -> list[Any]:
+    return _records(names, list(map(operator.call, decoders, column.flatten())), len(column), kind)
+
+
+def _lists(decode_items: Decoder, column: pa.Array) -> list[Any]:
+    items, ends = decode_items(column.flatten()), np.cumsum(kinds.list_lengths(column)).tolist()
+    return [items[start:end] for start, end in zip([0, *ends], ends, strict=False)]
 
 
 def _by_arrow(column: pa.Array) -> list[Any]:
     try:
-        if column.type != pa.time64("ns"):  # Arrow would cut its nanoseconds
+        if column.type != _NANOSECOND_TIME:  # Arrow would cut its nanoseconds
             values: list[Any] = column.to_pylist()
             return values
     except (ValueError, OverflowError):

@@ -18,8 +18,9 @@ from snapshot._read.view import View
 from snapshot._storage.local import LocalBackend
 
 T = TypeVar("T")
+Fetched = Callable[[], list[pa.RecordBatch]]  # gives the blocks, checked, in their chunk's own schema
 
-REQUEST_BYTES = 2 << 20  # decompressed; neighbouring blocks share a request up to this
+_REQUEST_BYTES_ON_DISK, _REQUEST_BYTES_REMOTE = 4 << 20, 2 << 20
 _THREADS_ON_DISK, _THREADS_REMOTE = 2, 16
 _INDEXES_KEPT = 2048  # those of two groups of a shuffle
 
@@ -40,6 +41,8 @@ class BlockReader:
     def __init__(self, view: View, cache: BlockCache | None = None) -> None:
         self.view, self.cache = view, cache
         self.threads = _THREADS_REMOTE if view.store.remote else _THREADS_ON_DISK
+        # Neighbouring blocks share a request up to this size, decompressed.
+        self.request_bytes = _REQUEST_BYTES_REMOTE if view.store.remote else _REQUEST_BYTES_ON_DISK
         self.index = functools.lru_cache(_INDEXES_KEPT)(self._read_index)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -84,33 +87,43 @@ class BlockReader:
                 raise Damaged("its index does not agree with the manifest")
             return index
 
-    def read(self, chunk: int, first: int, stop: int) -> list[pa.RecordBatch]:
-        """The blocks [first, stop) of a chunk, in the chunk's own schema. Each uncached run is one request."""
-        index = self.index(chunk)
-        with self._chunk(chunk) as file:
-            if self.cache is None:
-                return self._fetch_blocks(file, index, first, stop)
-            found = [
-                self._cached(checksum, functools.partial(index.decode, block))
-                for block, checksum in enumerate(index.blocks["checksum"][first:stop].tolist(), first)
-            ]
-            blocks: list[pa.RecordBatch] = []
-            for missing, run in itertools.groupby(found, lambda block: block is None):
-                held, at = list(run), first + len(blocks)
-                blocks += self._fetch_blocks(file, index, at, at + len(held)) if missing else held
-            return blocks
+    def fetch(self, chunk: int, first: int, stop: int) -> Fetched:
+        """Read and decompress the blocks [first, stop) of a chunk. Each uncached run of them is one request.
 
-    def _fetch_blocks(self, file: str, index: ChunkIndex, first: int, stop: int) -> list[pa.RecordBatch]:
+        This is the part for a thread: a few long calls that give up the GIL. Checking and parsing take many short
+        ones, and passing the GIL back and forth costs more than they do, so they are left to whoever uses the blocks.
+        """
+        index = self.index(chunk)
+        if self.cache is None:
+            return self._fetch_blocks(chunk, index, first, stop)
+        found = [
+            self._cached(checksum, functools.partial(index.decode, block))
+            for block, checksum in enumerate(index.blocks["checksum"][first:stop].tolist(), first)
+        ]
+        blocks: list[pa.RecordBatch] = []
+        for missing, run in itertools.groupby(found, lambda block: block is None):
+            held, at = list(run), first + len(blocks)
+            blocks += self._fetch_blocks(chunk, index, at, at + len(held))() if missing else held
+        return lambda: blocks
+
+    def _fetch_blocks(self, chunk: int, index: ChunkIndex, first: int, stop: int) -> Fetched:
         frames = index.blocks[first:stop].tolist()
         start = frames[0][0] if first else 0
-        data = pa.py_buffer(self._fetch(file, start, frames[-1][0] + frames[-1][1]))
-        if not first:  # readers of other tools need the schema frame, so damage there counts too
-            _, size, raw_size, _, checksum = index.schema_frame.item()
-            open_frame(index.codec, data[:size], raw_size, checksum, "its schema")
-        stored = [(checksum, data.slice(offset - start, size)) for offset, size, _, _, checksum in frames]
-        blocks = [index.decode(block, frame) for block, (_, frame) in enumerate(stored, first)]
-        self._keep(stored)
-        return blocks
+        with self._chunk(chunk) as file:
+            data = pa.py_buffer(self._fetch(file, start, frames[-1][0] + frames[-1][1]))
+        raws = index.decompress(first, stop, data.slice(frames[0][0] - start))
+
+        def check_and_open() -> list[pa.RecordBatch]:
+            stored = [(checksum, data.slice(offset - start, size)) for offset, size, _, _, checksum in frames]
+            with self._chunk(chunk):
+                if not first:  # readers of other tools need the schema frame, so damage there counts too
+                    _, size, raw_size, _, checksum = index.schema_frame.item()
+                    open_frame(index.codec, data[:size], raw_size, checksum, "its schema")
+                blocks = list(map(index.decode, range(first, stop), [frame for _, frame in stored], raws))
+            self._keep(stored)
+            return blocks
+
+        return check_and_open
 
     def _cached(self, checksum: int, check_and_open: Callable[[Any], T]) -> T | None:
         """A copy that is damaged, or still being written, counts as none."""

@@ -23,7 +23,7 @@ from snapshot._read.prefetch import ahead, thread_pool
 from snapshot.errors import SaveFailedError
 
 # A slab is large enough to spread the cost of each call, and small enough to stay in the processor's cache.
-_SLAB_BYTES, _SLAB_ROWS = 2 << 20, 8192
+_SLAB_BYTES, _SLAB_ROWS = 4 << 20, 8192
 
 
 class Slab(NamedTuple):
@@ -177,7 +177,7 @@ def _drawn(pool: Pool, batch: int, drawn: int) -> Iterator[_Parts]:
         return _Parts([pool.draw(*span)], pool.row_type)
 
     spans = itertools.pairwise(edges)
-    yield from ahead(draw, spans, 1, 2) if pool.copies_freely and len(edges) > 3 else map(draw, spans)
+    yield from ahead(draw, spans, 1, 2) if len(edges) > 3 else map(draw, spans)
 
 
 def _grouped(parts: _Parts) -> Iterator[_Parts]:

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import itertools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -14,7 +14,7 @@ from snapshot._format import kinds
 from snapshot._format.columns import copy_batch
 from snapshot._format.conform import conform_batch
 from snapshot._order.randomness import Numbers
-from snapshot._read.blocks import REQUEST_BYTES, BlockReader
+from snapshot._read.blocks import BlockReader, Fetched
 from snapshot._read.prefetch import ahead
 
 T = TypeVar("T")
@@ -26,15 +26,17 @@ class Part(NamedTuple):
     """The wanted rows of one block."""
 
     batch: pa.RecordBatch
-    before: int  # how many wanted rows come before them
     is_mapped: bool
 
 
 class _Request(NamedTuple):
     chunk: int
     first: int
-    before: int  # how many wanted rows come before it
     picks: list[Numbers | None]  # the rows wanted of each block from `first` on; None for all
+
+    @property
+    def is_whole(self) -> bool:
+        return all(rows is None for rows in self.picks)
 
 
 class Picker:
@@ -42,9 +44,7 @@ class Picker:
 
     def __init__(self, reader: BlockReader, remember: bool = False) -> None:
         self.view, self._reader = reader.view, reader
-        self._read_for_a_part: Callable[[int, int, int], list[pa.RecordBatch]] = reader.read
-        if remember:
-            self._read_for_a_part = functools.lru_cache(_REQUESTS_KEPT)(reader.read)
+        self._fetch_for_a_part = functools.lru_cache(_REQUESTS_KEPT * remember)(reader.fetch)
 
     def read(
         self,
@@ -53,20 +53,18 @@ class Picker:
         keep: Callable[[Part], T],
         cancel: threading.Event | None = None,
     ) -> list[T]:
-        """`keep` of each block's part of some ascending rows, called on the threads that read.
+        """`keep` of each block's part of some ascending rows.
 
         There must be at least one row. Once `cancel` is set, what it returns is incomplete.
         """
-        tasks = self._tasks(wanted)
-        read = functools.partial(self._read, schema, keep)
-        if len(tasks) == 1:
-            return read(tasks[0])
+        tasks, threads = self._tasks(wanted), self._reader.threads
         kept: list[T] = []
-        with contextlib.closing(ahead(read, tasks, self._reader.threads, 4 * self._reader.threads)) as results:
-            for result in results:
+        results = ahead(self._fetch, tasks, threads, 2 * threads) if len(tasks) > 1 else (self._fetch(t) for t in tasks)
+        with contextlib.closing(results):
+            for request, fetched in itertools.chain.from_iterable(results):
                 if cancel and cancel.is_set():
                     break
-                kept += result
+                kept += map(keep, self._parts(request, fetched, schema))
         return kept
 
     def _tasks(self, wanted: Numbers) -> list[list[_Request]]:
@@ -86,23 +84,27 @@ class Picker:
             follows = (chunk, block) == expected
             if size > room or (view.store.remote and not follows):
                 tasks.append([])
-                room = REQUEST_BYTES
+                room = self._reader.request_bytes
             if not (follows and tasks[-1]):
-                tasks[-1].append(_Request(chunk, block, start, []))
+                tasks[-1].append(_Request(chunk, block, []))
             tasks[-1][-1].picks.append(None if stop - start == rows else wanted[start:stop] - first)
             room, expected = room - size, (chunk, block + 1)
         return tasks
 
-    def _read(self, schema: pa.Schema, keep: Callable[[Part], T], requests: list[_Request]) -> list[T]:
-        kept = []
-        for chunk, first, before, picks in requests:
-            read = self._reader.read if all(rows is None for rows in picks) else self._read_for_a_part
-            is_mapped = self._reader.is_mapped(chunk)
-            for block, rows in zip(read(chunk, first, first + len(picks)), picks, strict=True):
-                part = conform_batch(block if rows is None else take(block, rows), schema)
-                kept.append(keep(Part(part, before, rows is None and is_mapped)))
-                before += part.num_rows
-        return kept
+    def _fetch(self, requests: list[_Request]) -> list[tuple[_Request, Fetched]]:
+        fetched = []
+        for request in requests:
+            fetch = self._reader.fetch if request.is_whole else self._fetch_for_a_part
+            fetched.append((request, fetch(request.chunk, request.first, request.first + len(request.picks))))
+        return fetched
+
+    def _parts(self, request: _Request, fetched: Fetched, schema: pa.Schema) -> Iterator[Part]:
+        is_whole = request.is_whole
+        is_mapped = is_whole and self._reader.is_mapped(request.chunk)
+        for block, rows in zip(fetched(), request.picks, strict=True):
+            if not is_whole:  # a request's blocks share their memory, so either all are kept or none
+                block = copy_batch(block) if rows is None else take(block, rows)
+            yield Part(conform_batch(block, schema), is_mapped)
 
 
 def gather(reader: BlockReader, schema: pa.Schema, rows: Numbers) -> pa.RecordBatch:
@@ -137,8 +139,13 @@ def take(batch: pa.RecordBatch, rows: Numbers) -> pa.RecordBatch:
 
 def distinct(rows: Numbers) -> tuple[Numbers, Numbers]:
     """As `np.unique` with its inverse. Sorting rows and places as one number is several times as fast."""
-    bits = len(rows).bit_length()
-    if int(rows.max()).bit_length() + bits > 63:
+    bits, low, high = len(rows).bit_length(), int(rows.min()), int(rows.max())
+    if high - low + 1 == len(rows):  # perhaps a whole run of rows, which needs no sort
+        order, seen = rows - low, np.zeros(len(rows), bool)
+        seen[order] = True
+        if seen.all():
+            return np.arange(low, high + 1), order
+    if high.bit_length() + bits > 63:
         return np.unique(rows, return_inverse=True)
     packed = rows << bits
     packed |= np.arange(len(rows))

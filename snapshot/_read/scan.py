@@ -3,7 +3,7 @@
 import itertools
 import math
 import threading
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,13 @@ from snapshot._format import kinds
 from snapshot._format.conform import conform_batch
 from snapshot._format.rowtype import NULL, RowType
 from snapshot._order.randomness import running_total
-from snapshot._read.blocks import REQUEST_BYTES, BlockReader
+from snapshot._read.blocks import BlockReader, Fetched
 from snapshot._read.prefetch import ahead
 from snapshot.errors import InvalidArgumentError
 
 _INDEXES_AT_ONCE = 16
+
+_Task = tuple[int, int, int, int, int]  # a chunk, its blocks [first, after), and how many rows to skip and to take
 
 
 def with_columns(row_type: RowType, columns: Sequence[str] | None) -> RowType:
@@ -57,7 +59,7 @@ def scan(
     view = reader.view
     final_type = view.row_type if view.complete else None
 
-    def tasks() -> Iterator[tuple[int, int, int, int, int] | tuple[()] | None]:
+    def tasks() -> Iterator[_Task | tuple[()] | None]:
         at = start
         while at < stop:
             if at >= view.rows and not view.complete and not (view.poll() and at < view.rows):
@@ -75,25 +77,24 @@ def scan(
             sizes = np.cumsum(reader.index(chunk).blocks["raw_size"], dtype=np.int64)
             first, end = (int(np.searchsorted(starts, at, "right")) - 1, int(min(stop, starts[-1])))
             while at < end:
-                after = int(np.searchsorted(sizes, sizes[first] + REQUEST_BYTES))
+                after = int(np.searchsorted(sizes, sizes[first] + reader.request_bytes))
                 after = max(first + 1, min(after, int(np.searchsorted(starts, end))))
                 until = min(end, int(starts[after]))
                 yield chunk, first, after, at - int(starts[first]), until - at
                 first, at = after, until
 
-    def read(task: tuple[int, int, int, int, int] | tuple[()]) -> list[pa.RecordBatch | None]:
-        if not task:
-            return [None]
-        chunk, first, after, skip, count = task
-        schema = with_columns(final_type or view.row_type_at(chunk), columns).schema
-        batches: list[pa.RecordBatch | None] = []
-        for block in reader.read(chunk, first, after):
-            block = block.slice(skip, count) if skip or count < block.num_rows else block
-            batches.append(conform_batch(block, schema))
-            skip, count = 0, count - block.num_rows
-        return batches
+    def fetch(task: _Task | tuple[()]) -> Iterable[pa.RecordBatch | None]:
+        return opened(task, reader.fetch(*task[:3])) if task else [None]
 
-    results = ahead(read, tasks(), reader.threads, reader.threads + 2)
+    def opened(task: _Task, fetched: Fetched) -> Iterator[pa.RecordBatch]:
+        chunk, _, _, skip, count = task
+        schema = with_columns(final_type or view.row_type_at(chunk), columns).schema
+        for block in fetched():
+            block = block.slice(skip, count) if skip or count < block.num_rows else block
+            yield conform_batch(block, schema)
+            skip, count = 0, count - block.num_rows
+
+    results = ahead(fetch, tasks(), reader.threads, reader.threads + 2)
     try:
         yield from itertools.chain.from_iterable(results)
     finally:
