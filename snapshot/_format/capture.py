@@ -38,42 +38,46 @@ class Unstorable:
 
 
 def capture(value: Any, depth: int = 0) -> tuple[Any, int]:
-    """A private copy made of plain types, and about how many bytes it takes to store."""
+    """A private copy made of plain types, and about how many bytes it takes to store.
+
+    It runs for every dict and list of every row, so the usual items are handled in line, without a call.
+    """
     kind = type(value)
     if depth > MAX_DEPTH:
         raise _TooDeep
     if kind is dict:
-        copy, size = value.copy(), 0
-        for key, item in value.items():
-            kind = type(item)
-            if kind is str or kind is bytes:
-                size += len(item)
-            elif kind in _SMALL:
-                continue
-            elif kind is np.ndarray and item.dtype in _PLAIN_DTYPES:  # as below, without the cost of a call
-                copy[key], size = item.copy(), size + item.nbytes
-            elif kind is list and (packed := pack(item)):
-                copy[key], size = packed, size + _SMALL_BYTES * len(item)
-            else:
-                copy[key], item_size = capture(item, depth + 1) if depth else _capture_field(item)
-                size += item_size
-        return copy, size + _SMALL_BYTES * len(copy)
-    if kind is np.ndarray and value.dtype in _PLAIN_DTYPES:
-        return value.copy(), value.nbytes
-    if kind is list or kind is tuple:
-        if kind is list and (packed := pack(value)):
-            return packed, _SMALL_BYTES * len(value)
-        if _SMALL.issuperset(map(type, value)):
-            return kind(value), _SMALL_BYTES * len(value)
-        copies, sizes = zip(
-            *[capture(item, depth + 1) if depth else _capture_field(item) for item in value], strict=True
-        )
-        return kind(copies), sum(sizes)
-    if kind is str or kind is bytes or kind is EncodedImage or kind in PACKED:
-        return value, len(value) + _SMALL_BYTES
-    if kind in _SMALL:
-        return value, _SMALL_BYTES
-    return _capture_unusual(value, depth)
+        copy, items = value.copy(), value.items()
+    elif kind is list or kind is tuple:
+        if not value or type(value[0]) is not dict:
+            if kind is list and (packed := pack(value)):
+                return packed, _SMALL_BYTES * len(value)
+            if _SMALL.issuperset(map(type, value)):
+                return kind(value), _SMALL_BYTES * len(value)
+        copy, items = list(value), enumerate(value)
+    else:
+        return _capture_leaf(value, depth)
+    size = _SMALL_BYTES * len(copy)
+    for key, item in items:
+        item_kind = type(item)
+        if item_kind is str or item_kind is bytes:
+            size += len(item)
+        elif item_kind in _SMALL:
+            continue
+        elif item_kind is list and (packed := pack(item)):
+            copy[key] = packed
+            size += _SMALL_BYTES * len(item)
+        elif item_kind is np.ndarray and item.dtype in _PLAIN_DTYPES:
+            copy[key] = item.copy()
+            size += item.nbytes
+        else:
+            try:
+                copy[key], item_size = capture(item, depth + 1)
+            except _TooDeep:
+                if depth:
+                    raise
+                copy[key], item_size = Unstorable(f"values nested more than {MAX_DEPTH} deep"), 0
+            size += item_size
+    return tuple(copy) if kind is tuple else copy, size
 
 
 def capture_each(values: Iterable[Any]) -> list[Any]:
@@ -114,11 +118,15 @@ class _TooDeep(Exception):
     """Unwinds at once, as a cycle has no end of branches."""
 
 
-def _capture_field(value: Any) -> tuple[Any, int]:
-    try:
-        return capture(value, 1)
-    except _TooDeep:
-        return Unstorable(f"values nested more than {MAX_DEPTH} deep"), 0
+def _capture_leaf(value: Any, depth: int) -> tuple[Any, int]:
+    kind = type(value)
+    if kind is str or kind is bytes or kind is EncodedImage or kind in PACKED:
+        return value, len(value) + _SMALL_BYTES
+    if kind in _SMALL:
+        return value, _SMALL_BYTES
+    if kind is np.ndarray and value.dtype in _PLAIN_DTYPES:
+        return value.copy(), value.nbytes
+    return _capture_unusual(value, depth)
 
 
 def _capture_unusual(value: Any, depth: int) -> tuple[Any, int]:

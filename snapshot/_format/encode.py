@@ -39,7 +39,7 @@ def encode_rows(rows: list[Any], lenient: bool = False) -> pa.RecordBatch:
 def encode_column(values: list[Any], path: FieldPath, lenient: bool) -> Column:
     if (packed_values := packed.pack(values)) and (found := packed.joined([packed_values])):
         return _plain(kinds.numbers(found[0]), path)
-    types = set(map(type, values))
+    types = _types_of(values)
     if types <= {_NONE}:
         return _plain(pa.nulls(len(values)), path)
     if _NONE in types:
@@ -56,6 +56,13 @@ def encode_column(values: list[Any], path: FieldPath, lenient: bool) -> Column:
         if lenient and conflict.path == path and all(map(_is_json, values)):
             return _as_json(values, path)
         raise
+
+
+def _types_of(values: list[Any]) -> set[type]:
+    """Counting is quicker than hashing, and most columns have one type."""
+    if values and operator.countOf(map(type, values), type(values[0])) == len(values):
+        return {type(values[0])}
+    return set(map(type, values))
 
 
 def _plain(column: pa.Array, path: FieldPath, kind: bytes | None = None) -> Column:
