@@ -24,6 +24,7 @@ from snapshot.errors import SaveFailedError
 
 # A slab is large enough to spread the cost of each call, and small enough to stay in the processor's cache.
 _SLAB_BYTES, _SLAB_ROWS = 4 << 20, 8192
+_LEAST_SLABS_IN_A_POOL = 16  # those under way must not outweigh it
 
 
 class Slab(NamedTuple):
@@ -170,7 +171,8 @@ def _batch_of(part: Part) -> pa.RecordBatch:
 
 def _drawn(pool: Pool, batch: int, drawn: int) -> Iterator[_Parts]:
     """`drawn` rows came before the pool's. Cuts fall between batches, which saves joining them."""
-    rows = max(min(_SLAB_BYTES * pool.rows // (pool.size + 1), _SLAB_ROWS) // batch, 1) * batch
+    size = min(max(pool.size // _LEAST_SLABS_IN_A_POOL, _SLAB_BYTES // 4), _SLAB_BYTES)
+    rows = max(min(size * pool.rows // (pool.size + 1), _SLAB_ROWS) // batch, 1) * batch
     edges = [0, *range(-drawn % batch or rows, pool.rows, rows), pool.rows]
 
     def draw(span: tuple[int, int]) -> _Parts:

@@ -12,7 +12,7 @@ from snapshot._order.randomness import Numbers
 from snapshot._read.drawing import Draw, drawer
 from snapshot._read.picking import Part, Picker, distinct
 
-_WORTH_GIVING_BACK = 32 << 20
+_WORTH_GIVING_BACK = 4 << 20
 
 
 class Pool:
