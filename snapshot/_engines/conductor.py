@@ -20,7 +20,7 @@ from snapshot._protocol.heartbeat import SUPERVISOR_PREFIX, Pulse, Pulses
 from snapshot._protocol.manifest import Manifest
 from snapshot._protocol.records import Failure
 from snapshot._storage.store import Store
-from snapshot._write.background import before_exit
+from snapshot._write.exiting import before_exit
 from snapshot._write.feed import Spread
 from snapshot._write.mapping import Raised
 from snapshot._write.stream import stream_name

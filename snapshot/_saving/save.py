@@ -13,6 +13,7 @@ from snapshot._saving.launch import Launch, launch
 from snapshot._saving.progress import progress_bar
 from snapshot._upkeep.status import Status, status_of
 from snapshot._write.batcher import Halt
+from snapshot._write.exiting import delaying_exit
 from snapshot._write.feed import Feed
 from snapshot._write.session import Session
 from snapshot._write.signals import stopping_on_signals
@@ -42,7 +43,12 @@ def save(
     storage_options: StorageOptions = None,
 ) -> Status:
     """Save `data`, through `map` if given, and return when the snapshot is finished. See docs/python.md."""
-    started = launch(SimpleNamespace(**locals()), detached=False)
+    given = SimpleNamespace(**locals())
+    with delaying_exit():
+        return _run(launch(given, detached=False), finish, progress)
+
+
+def _run(started: Launch, finish: bool, progress: bool | None) -> Status:
     manifest, head = started.manifest, started.head
     with progress_bar(manifest.store, manifest.id, head.state == "open" and progress):
         if not finish:
@@ -70,13 +76,14 @@ def distributed_save(
     data: Any, path: PathLike, address: Any = "local", compression: str | None = "auto", **save_options: Any
 ) -> Job:
     """Start a save that outlives the caller. `address` is the engine, and the other options are those of `save`."""
-    if unknown := save_options.keys() - inspect.signature(save).parameters.keys():
+    defaults = {name: parameter.default for name, parameter in inspect.signature(save).parameters.items()}
+    if unknown := save_options.keys() - defaults.keys():
         raise InvalidArgumentError(f"distributed_save has no option {min(unknown)!r}. It takes those of save.")
     engine = save_options.pop("engine", address)
     if address not in ("local", engine):
         raise InvalidArgumentError(f"address={address!r} and engine={engine!r} name two engines. Give one.")
-    given = SimpleNamespace(**{**(save.__kwdefaults__ or {}), **save_options})
-    given.data, given.path, given.engine, given.compression = data, path, engine, compression
+    named = {"data": data, "path": path, "engine": engine, "compression": compression}
+    given = SimpleNamespace(**defaults | save_options | named)
     started = launch(given, detached=True)
     if started.head.state == "open":
         started.conductor.detach(started.assignment())

@@ -1,8 +1,6 @@
 """What runs beside a producer: the timers for its heartbeat and its flushes."""
 
-import concurrent.futures.thread  # noqa: F401  Its exit hook must be registered before ours, to run after them.
 import contextlib
-import threading
 from collections.abc import Callable, Iterator
 
 from snapshot._protocol.heartbeat import Heartbeat
@@ -43,9 +41,3 @@ def flushing(stream: Stream, current: Callable[[], Batcher | None]) -> Ticker:
         return delay
 
     return Ticker(tick, delay, lambda error: setattr(stream, "error", stream.error or error))
-
-
-def before_exit(call: Callable[[], object]) -> None:
-    """Like `atexit.register`, but while thread pools still take work."""
-    with contextlib.suppress(RuntimeError):  # the interpreter is exiting already
-        threading._register_atexit(call)  # type: ignore[attr-defined]

@@ -14,8 +14,9 @@ from snapshot._protocol.heartbeat import Heartbeat, Pulses
 from snapshot._protocol.manifest import Manifest
 from snapshot._protocol.pushing import push
 from snapshot._protocol.records import Output, Position, Save
-from snapshot._write.background import beating, before_exit, flushing
+from snapshot._write.background import beating, flushing
 from snapshot._write.batcher import Batcher, Halt, Origin
+from snapshot._write.exiting import before_exit
 from snapshot._write.settings import Settings
 from snapshot._write.stream import Stream, stream_name
 from snapshot.errors import FailedPreconditionError, InvalidArgumentError, SnapshotError
@@ -39,7 +40,7 @@ class Session:
         self.batcher = Batcher(self._stream, origin or _Caller(), Position(0), self._commit)
         self._pid = os.getpid()
         self._rows_confirmed = 0
-        self.closed = False
+        self.closed = self.closed_by_exit = False
         heartbeat = Heartbeat(Pulses.of_save(store, save.id), self._stream.name, settings.lease)
         with contextlib.ExitStack() as stack:
             stack.callback(self._stream.close)
@@ -82,7 +83,11 @@ class Session:
     def close(self) -> None:
         """Flush, and stop the threads."""
         with self._closing:
-            if self.closed or self._pid != os.getpid():
+            if self._pid != os.getpid():
+                return
+            if self.closed:
+                if self.closed_by_exit:  # its owner has yet to hear how that went
+                    self._raise_if_broken()
                 return
             self.closed = True
             with self._background:
@@ -114,12 +119,22 @@ class Session:
             raise self.batcher.failure.error()
 
     def _explain_halt(self) -> None:
+        if self.closed_by_exit and threading.current_thread().daemon:
+            raise SystemExit  # it ends the thread quietly, a moment before Python would
         self._raise_if_broken()
+        if self.closed_by_exit:
+            raise InvalidArgumentError(
+                f"The writer of {self.manifest.store.url} was closed because the main thread ended. Have the main "
+                "thread join the threads that write."
+            )
         raise InvalidArgumentError(f"The writer of {self.manifest.store.url} is closed, or was interrupted.")
 
 
 def _flush_forgotten() -> None:
     for session in list(_open_sessions):
+        if session.closed:
+            continue
+        session.closed_by_exit = True
         try:
             session.close()
         except SnapshotError as error:

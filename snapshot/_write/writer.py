@@ -63,7 +63,7 @@ class Writer:
     def close(self) -> None:
         """Flush, and finish the version unless `finish` is False."""
         session = self._session
-        if not session.closed:
+        if not session.closed or session.closed_by_exit:
             try:
                 session.close()
             except SnapshotError as error:
