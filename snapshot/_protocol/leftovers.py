@@ -27,4 +27,4 @@ def leftovers(manifest: Manifest) -> list[str]:
         ours = final.startswith(("manifest/", "plans/")) or final == "snapshot.json"
         return ours and final != name and head.state == "finished"
 
-    return sorted(name for name, _ in files if is_leftover(name))
+    return sorted(filter(is_leftover, files))

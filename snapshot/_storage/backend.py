@@ -53,8 +53,8 @@ class Backend(ABC):
         """The base names of the files and folders directly in a folder."""
 
     @abstractmethod
-    def walk(self, folder: str) -> Iterator[tuple[str, int]]:
-        """The name and size of every file below a folder."""
+    def walk(self, folder: str) -> Iterator[str]:
+        """The name of every file below a folder."""
 
     @abstractmethod
     def delete(self, name: str) -> None: ...

@@ -99,12 +99,9 @@ class LocalBackend(Backend):
     def children(self, folder: str) -> list[str]:
         return os.listdir(self._path(folder))
 
-    def walk(self, folder: str) -> Iterator[tuple[str, int]]:
+    def walk(self, folder: str) -> Iterator[str]:
         for parent, _, names in os.walk(self._path(folder)):
-            for name in names:
-                path = os.path.join(parent, name)
-                with contextlib.suppress(FileNotFoundError):
-                    yield os.path.relpath(path, self.root), os.lstat(path).st_size
+            yield from (os.path.relpath(os.path.join(parent, name), self.root) for name in names)
 
     def delete(self, name: str) -> None:
         os.unlink(self._path(name))

@@ -75,10 +75,10 @@ class RemoteBackend(Backend):
         found = (name.rstrip("/") for name in self._fs.ls(path, detail=False))
         return [name.rpartition("/")[2] for name in found if name != path]
 
-    def walk(self, folder: str) -> Iterator[tuple[str, int]]:
-        for path, info in self._fs.find(self._path(folder), detail=True).items():
+    def walk(self, folder: str) -> Iterator[str]:
+        for path in self._fs.find(self._path(folder)):
             if not path.endswith("/"):
-                yield path.removeprefix(self._root).lstrip("/"), int(info["size"])
+                yield path.removeprefix(self._root).lstrip("/")
 
     def delete(self, name: str) -> None:
         self._fs.rm_file(self._path(name))
@@ -123,7 +123,7 @@ class MemoryBackend(RemoteBackend):
         with self._lock:
             return super().children(folder)
 
-    def walk(self, folder: str) -> Iterator[tuple[str, int]]:
+    def walk(self, folder: str) -> Iterator[str]:
         with self._lock:
             return iter(list(super().walk(folder)))
 

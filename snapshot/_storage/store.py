@@ -96,7 +96,7 @@ class Store:
     def children(self, folder: str) -> list[str]:
         return self._unless_absent("list", folder, lambda: self.backend.children(folder)) or []
 
-    def walk(self, folder: str = "") -> list[tuple[str, int]]:
+    def walk(self, folder: str = "") -> list[str]:
         return self._unless_absent("list", folder, lambda: list(self.backend.walk(folder))) or []
 
     def delete(self, name: str) -> None:

@@ -239,7 +239,7 @@ class FaultyBackend(Backend):
         return names
 
     def walk(self, folder):
-        return self._request("read", folder, lambda: [(name, len(data)) for name, data in self._world.files.items()])
+        return self._request("read", folder, lambda: list(self._world.files))
 
     def delete(self, name):
         self._request("write", name, lambda: (self._present(name), self._world.remove(name)))
