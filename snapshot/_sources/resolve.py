@@ -92,6 +92,12 @@ def _is_plain_arrow(dataset: Any) -> bool:
 
 
 def _in_rows(data: Any) -> Source:
+    # These have a length and take an index like a sequence, but the index picks a column.
+    if any(is_instance(data, "pandas.api.typing", name) for name in ("DataFrameGroupBy", "SeriesGroupBy", "Resampler")):
+        raise InvalidArgumentError(
+            f"Cannot save a {type(data).__name__}. Aggregate it first, as in data.sum(), or pass list(data) with a "
+            "map that turns each (key, group) into rows."
+        )
     if not isinstance(data, bytes | bytearray | type):
         iterates = is_instance(data, "torch.utils.data", "IterableDataset")
         iterates |= is_instance(data, "datasets", "IterableDataset")
