@@ -1,12 +1,13 @@
 """Files that are compressed as a whole. Their first bytes say how, whatever their names say."""
 
 import bz2
+import contextlib
 import gzip
 import io
 import lzma
 import re
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -27,6 +28,15 @@ class DamagedStream(InputError):
         return InputError(str(self).replace(" is cut off or damaged", f" is cut off or damaged after {place}", 1))
 
 
+@contextlib.contextmanager
+def as_input_error() -> Iterator[None]:
+    """A failure is recorded by the name of its class, so only a public one keeps its exit code."""
+    try:
+        yield
+    except DamagedStream as damage:
+        raise InputError(str(damage)) from None
+
+
 def codec_of(head: bytes) -> str | None:
     match = _MAGIC.match(head)
     return match.lastgroup if match else None
@@ -36,6 +46,28 @@ def decompressed(stored: io.BufferedReader, codec: str, shown: str) -> io.Buffer
     return io.BufferedReader(_Decompressed(stored, codec, shown), 1 << 16)
 
 
+class _Streams:
+    """Streams laid end to end. `bz2.open` and `lzma.open` take a damaged later one for the end of the file."""
+
+    def __init__(self, stored: io.BufferedReader, new_stream: Callable[[], Any]) -> None:
+        self._stored, self._new_stream, self._stream = stored, new_stream, new_stream()
+
+    def read(self, count: int) -> bytes:
+        while True:
+            data = b""
+            if self._stream.eof:
+                data = self._stream.unused_data.lstrip(b"\0")  # padding
+                while not data:
+                    if not (more := self._stored.read1(1 << 16)):
+                        return b""
+                    data = more.lstrip(b"\0")
+                self._stream = self._new_stream()
+            elif self._stream.needs_input and not (data := self._stored.read1(1 << 16)):
+                raise EOFError("it ends in the middle of a stream")
+            if expanded := self._stream.decompress(data, count):
+                return bytes(expanded)
+
+
 class _Decompressed(io.RawIOBase):
     def __init__(self, stored: io.BufferedReader, codec: str, shown: str) -> None:
         self._codec, self._shown = codec, shown
@@ -43,9 +75,10 @@ class _Decompressed(io.RawIOBase):
         if codec == "zstd":  # unlike the zstandard package, Arrow notices a cut-off frame
             arrow = pa.CompressedInputStream(stored, "zstd")
             self._read = lambda count: arrow.read(min(count, 1 << 16))
+        elif codec == "gzip":
+            self._read = gzip.open(stored).read1  # noqa: SIM115
         else:
-            module: Any = {"gzip": gzip, "bz2": bz2, "xz": lzma}[codec]
-            self._read = module.open(stored).read1
+            self._read = _Streams(stored, bz2.BZ2Decompressor if codec == "bz2" else lzma.LZMADecompressor).read
 
     def readinto(self, buffer: Any) -> int:
         try:

@@ -45,8 +45,9 @@ def files(
     and content: "jsonl", "json", "csv", "tsv", "text", "parquet", "arrow", "npy", "webdataset", "tfrecord", or
     "bytes" for images and audio.
 
-    The options are `labels="folder"` for bytes; `encoding` and `max_line_bytes` for text of any kind; and `delimiter`,
-    `quote`, `decimal`, `thousands`, `skip_rows`, `header`, `names` and `text_columns` for CSV.
+    The options are `labels="folder"` for bytes; `int96_unit` for Parquet; `encoding` and `max_line_bytes` for text of
+    any kind; and `delimiter`, `quote`, `decimal`, `thousands`, `skip_rows`, `header`, `names` and `text_columns` for
+    CSV.
     """
     if not patterns:
         raise InvalidArgumentError("files() needs at least one file, folder, glob or URL.")

@@ -17,6 +17,7 @@ from snapshot.errors import InputError, SourceChangedError
 T = TypeVar("T")
 HEAD_BYTES = 1 << 16
 _REMOTE_READ_AHEAD = 8 << 20
+_LARGEST_READ = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -107,11 +108,14 @@ class InputFile:
             )
         return stored
 
+    def refuse_if_empty_but_compressed(self) -> None:
+        if not self.size and self.root.seekable and self.name.rpartition(".")[2].lower() in decompression.SUFFIXES:
+            raise InputError(f"{self.shown} is cut off: a compressed file is never empty. Copy or download it again.")
+
     @contextlib.contextmanager
     def open(self, offset: int = 0, ahead: int = _REMOTE_READ_AHEAD) -> Iterator[io.BufferedReader]:
         """The content, decompressed. Only a seekable file opens at an `offset`."""
-        if not self.size and self.root.seekable and self.name.rpartition(".")[2].lower() in decompression.SUFFIXES:
-            raise InputError(f"{self.shown} is cut off: a compressed file is never empty. Copy or download it again.")
+        self.refuse_if_empty_but_compressed()
         with self.open_stored(ahead) as stored:
             if offset:
                 stored.seek(offset)
@@ -130,6 +134,15 @@ class InputFile:
             with self.open() as content, open(path, "wb") as copy:
                 shutil.copyfileobj(content, copy, 1 << 20)
             yield path
+
+
+def read_up_to(content: io.BufferedReader, count: int) -> bytes:
+    """For a count that the file itself gives. `read` sets that much memory aside first, however wrong it is."""
+    parts = []
+    while count > 0 and (part := content.read(min(count, _LARGEST_READ))):
+        parts.append(part)
+        count -= len(part)
+    return b"".join(parts)
 
 
 def printable(path: str) -> str:

@@ -19,7 +19,7 @@ OPTIONS_OF_FORMAT: dict[str, frozenset[str]] = {
     "csv": _TABLE,
     "tsv": _TABLE,
     "text": _TEXT,
-    "parquet": frozenset(),
+    "parquet": frozenset({"int96_unit"}),
     "arrow": frozenset(),
     "npy": frozenset(),
     "webdataset": frozenset(),
@@ -44,6 +44,7 @@ class InputOptions:
     names: tuple[str, ...] | None = None
     text_columns: tuple[str, ...] = ()
     labels: str | None = None
+    int96_unit: str = "ns"
 
     @staticmethod
     def parse(given: Mapping[str, Any]) -> "InputOptions":
@@ -140,4 +141,5 @@ _PARSERS: dict[str, Callable[[str, Any], Any]] = {
     "names": _names,
     "text_columns": _names,
     "labels": lambda name, value: one_of(name, value, ("folder",)),
+    "int96_unit": lambda name, value: one_of(name, value, ("ns", "us")),
 }

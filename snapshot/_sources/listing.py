@@ -13,7 +13,9 @@ from snapshot.errors import InputError, InvalidArgumentError
 
 SNAPSHOT_MARKER, TENSORFLOW_MARKER = "snapshot.json", "snapshot.metadata"
 MARKERS = (SNAPSHOT_MARKER, TENSORFLOW_MARKER)
-LEFT_OUT = (".", "_")
+DELTA_LOG = "_delta_log"
+# What Windows and macOS leave in folders of pictures, and hide there.
+_LITTER = frozenset({"thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r"})
 _FIXED_START = re.compile(r"(?:[^*?\[/]*/)*")
 
 
@@ -73,6 +75,18 @@ class Lister(ABC):
         return InvalidArgumentError(f"The input {self.shown} is the destination, or is in it. Save to another path.")
 
 
+def is_left_out(name: str) -> bool:
+    """Whether a folder's listing passes over a file or folder of this name."""
+    return name.startswith((".", "_")) or name.lower() in _LITTER or name.endswith(":Zone.Identifier")
+
+
+def refuse_delta_table(shown: str) -> InputError:
+    return InputError(
+        f"{shown} is a Delta Lake table, whose files also hold deleted and replaced rows. Read it with the deltalake "
+        "package and save that, or give the glob '**/part-*.parquet' to read every file all the same."
+    )
+
+
 def fixed_start(pattern: str) -> str:
     """The folders before the first wildcard."""
     match = _FIXED_START.match(pattern)
@@ -129,7 +143,9 @@ class LocalLister(Lister):
     def walk(self, root: Root, folder: str, above: tuple[str, ...] = ()) -> Iterator[Match]:
         with os.scandir(root.path + folder) as children:
             for child in children:
-                if child.name.startswith(LEFT_OUT):
+                if child.name == DELTA_LOG:
+                    raise refuse_delta_table(root.shown + folder)
+                if is_left_out(child.name):
                     continue
                 if child.is_dir():
                     yield from self._folder(root, f"{folder}{child.name}/", above)

@@ -9,7 +9,17 @@ from typing import Any
 import xxhash
 
 from snapshot._sources.input_file import Root
-from snapshot._sources.listing import LEFT_OUT, MARKERS, Entry, Lister, Match, SnapshotFolder, fixed_start
+from snapshot._sources.listing import (
+    DELTA_LOG,
+    MARKERS,
+    Entry,
+    Lister,
+    Match,
+    SnapshotFolder,
+    fixed_start,
+    is_left_out,
+    refuse_delta_table,
+)
 from snapshot._sources.remote_file import Remote
 from snapshot._storage.urls import scheme_of, without_credentials
 
@@ -90,7 +100,10 @@ class RemoteLister(Lister):
         top = root.path + folder
         for path, info in self._remote.call(lambda: self._fs.find(top, detail=True), self.shown).items():
             steps = path.removeprefix(top).split("/")
-            if not steps[-1] or self._in_destination(path) or any(step.startswith(LEFT_OUT) for step in steps):
+            left_out = next(filter(is_left_out, steps), None)
+            if left_out == DELTA_LOG:
+                raise refuse_delta_table(posixpath.join(root.shown + folder, *steps[: steps.index(DELTA_LOG)]))
+            if not steps[-1] or self._in_destination(path) or left_out:
                 continue
             if len(steps) > 1 and steps[-1] in MARKERS:
                 yield SnapshotFolder(self, root, posixpath.join(folder, *steps[:-1], ""), steps[-1])

@@ -117,7 +117,7 @@ def test_npy_of_other_kinds(tmp_path, array, rows):
         (npy(CUBE)[:-1], "cut off"),
         (gzip.compress(npy(CUBE)[:-1]), "cut off"),
         (npy(CUBE) * 2, "more than one array"),
-        (b"not an array", "as .npy"),
+        (b"not an array", "as npy"),
     ],
     ids=range(5),
 )

@@ -63,7 +63,7 @@ def test_a_failed_snapshot_is_refused():
         ("save_range", lambda path: next(path.glob("*/*.shard/*")).unlink(), "lacks files"),
         ("save_sharded", lambda path: shutil.rmtree(next(path.glob("*/*2.shard"))), "lacks files: it has"),
         ("save_range", lambda path: (path / "dataset_spec.pb").unlink(), "lacks its file dataset_spec.pb"),
-        ("dist_dict_snappy", lambda path: write(path / "chunks/chunk_0_9_1", b"\0\0\0\x09abc"), "cut off"),
+        ("dist_dict_snappy", lambda path: write(path / "chunks/chunk_0_1_1", b"\0\0\0\x09abc"), "cut off"),
     ],
 )
 def test_an_incomplete_snapshot_is_refused(tmp_path, name, spoil, problem):

@@ -5,6 +5,7 @@ import re
 
 from snapshot._sources import decompression
 from snapshot._sources.formats.reader import Reader
+from snapshot._sources.formats.signatures import format_by_content, why_not_read
 from snapshot._sources.input_options import OPTIONS_OF_FORMAT, spelled
 from snapshot._sources.listing import Entry
 from snapshot.errors import InputError
@@ -39,11 +40,6 @@ _SUFFIXES = {
 }
 _FORMAT_OF_SUFFIX = {suffix: format for format, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
 _SHARD_NUMBER = re.compile(r"-\d+-of-\d+$")
-_MAGIC = re.compile(
-    rb"(?P<parquet>PAR1)|(?P<arrow>ARROW1|\xff{4})|(?P<npy>\x93NUMPY)|(?P<webdataset>.{257}ustar[\0 ])"
-    rb"|(?P<tfrecord>.{4}\0{4}.{4}\x0a)|(?P<json>(?:\xef\xbb\xbf)?\s*[{\[])|(?P<bytes>\x89PNG|\xff\xd8\xff|RIFF|fLaC|OggS)",
-    re.DOTALL,
-)
 
 
 def reader_class(format: str) -> type[Reader]:
@@ -54,7 +50,7 @@ def reader_class(format: str) -> type[Reader]:
 
 def format_by_name(name: str) -> str | None:
     stem, _, suffix = name.lower().rpartition(".")
-    if suffix in decompression.SUFFIXES:
+    if suffix in decompression.SUFFIXES or suffix == "zlib":
         stem, _, suffix = stem.rpartition(".")
     return (_FORMAT_OF_SUFFIX.get(suffix) or _FORMAT_OF_SUFFIX.get(_SHARD_NUMBER.sub("", suffix))) if stem else None
 
@@ -64,8 +60,10 @@ def format_of(entry: Entry) -> str:
     if format := format_by_name(entry.name):
         return format
     file = entry.file()
-    if (match := _MAGIC.match(file.head)) and match.lastgroup:
-        return match.lastgroup
+    if format := format_by_content(file.head):
+        return format
+    if advice := why_not_read(file.head):
+        raise InputError(f"Cannot read {file.shown}. {advice}")
     raise InputError(
         f"Cannot tell the format of {file.shown} from its name or content. If it is not data, pick the files to read "
         f"with a glob. Otherwise name the format, as in {spelled('format', 'text')}: {', '.join(OPTIONS_OF_FORMAT)}."

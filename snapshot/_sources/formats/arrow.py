@@ -1,17 +1,29 @@
 """Arrow's file format (Feather) and its stream format."""
 
 import contextlib
+import io
+import struct
 from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
 
-from snapshot._sources.formats.columnar import Groups, naming_damage, random_access, small_batches
+from snapshot._sources.formats.columnar import (
+    Groups,
+    check_not_joined,
+    footer_start,
+    naming_damage,
+    random_access,
+    small_batches,
+)
 from snapshot._sources.formats.reader import Reader
-from snapshot._sources.input_file import InputFile
+from snapshot._sources.input_file import InputFile, read_up_to
 from snapshot._sources.source import Piece
+from snapshot.errors import InputError
 
 _LARGEST_BATCH_COPIED = 64 << 20
+_MAGIC = b"ARROW1"
+_OPTIONS = pa.ipc.IpcReadOptions(use_threads=False)
 
 
 class ArrowReader(Reader):
@@ -22,27 +34,30 @@ class ArrowReader(Reader):
         return Groups(file, [1] * _batch_count(file)).boundary(offset)
 
     def read(self, file: InputFile, start: int, stop: int) -> Iterator[Piece]:
-        with _opened(file) as reader:
+        with _opened(file) as source:
             if not _has_footer(file):
-                for batch in reader:
+                for batch in _streamed(file, source):
                     yield from _checked(batch, range(batch.num_rows))
                 return
+            reader = pa.ipc.open_file(source, options=_OPTIONS)
             for share in Groups(file, [1] * reader.num_record_batches).shares(start, stop):
                 batch = reader.get_batch(share.group)
                 yield from _checked(batch, share.rows(batch.num_rows))
+            if not start:
+                check_not_joined(file, source, _MAGIC, _end_of_batches(source))
 
     def empty_schema(self, file: InputFile) -> pa.Schema:
-        with _opened(file) as reader:
-            return reader.schema
+        with _opened(file) as source:
+            return (pa.ipc.open_file(source) if _has_footer(file) else pa.ipc.open_stream(_Watched(source))).schema
 
 
 def _has_footer(file: InputFile) -> bool:
-    return file.head.startswith(b"ARROW1")
+    return file.head.startswith(_MAGIC)
 
 
 def _batch_count(file: InputFile) -> int:
     def read() -> int:
-        with naming_damage(file, "Arrow"), random_access(file) as source:
+        with naming_damage(file, "arrow"), random_access(file) as source:
             return int(pa.ipc.open_file(source).num_record_batches)
 
     return file.remember("batches", read)
@@ -50,16 +65,61 @@ def _batch_count(file: InputFile) -> int:
 
 @contextlib.contextmanager
 def _opened(file: InputFile) -> Iterator[Any]:
-    options = pa.ipc.IpcReadOptions(use_threads=False)
-    with naming_damage(file, "Arrow"):
+    with naming_damage(file, "arrow"):
         if _has_footer(file):
             # A batch is read whole, so a huge one is left in the page cache, which the system can take back.
             huge = file.size > _LARGEST_BATCH_COPIED and file.size > _LARGEST_BATCH_COPIED * _batch_count(file)
             with random_access(file, mapped=huge) as source:
-                yield pa.ipc.open_file(source, options=options)
+                yield source
         else:
             with file.open() as content:
-                yield pa.ipc.open_stream(content, options=options)
+                yield content
+
+
+class _Watched(io.RawIOBase):
+    """Arrow does not say whether a stream ended with its end marker or just stopped."""
+
+    def __init__(self, content: io.BufferedReader) -> None:
+        self._content, self.ran_out = content, False
+
+    def read(self, size: int = -1) -> bytes:
+        data = read_up_to(self._content, size)
+        self.ran_out |= len(data) < size
+        return data
+
+    def readable(self) -> bool:
+        return True
+
+
+def _streamed(file: InputFile, content: io.BufferedReader) -> Iterator[pa.RecordBatch]:
+    """The batches of every stream in the file. Reading to the end also brings a compressed file to its checksum."""
+    while True:
+        watched = _Watched(content)
+        yield from pa.ipc.open_stream(watched, options=_OPTIONS)
+        if watched.ran_out:
+            raise InputError(
+                f"{file.shown} lacks the end marker of an Arrow stream, so it may be cut off. Copy or write it again, "
+                "and close the writer. If it is whole, pass pyarrow.ipc.open_stream(path) as the data."
+            )
+        if not content.peek(1):
+            return
+
+
+def _end_of_batches(source: Any) -> int:
+    """pyarrow does not give it. The footer is a flatbuffer, whose fourth field lists where the batches are."""
+    source.seek(footer_start(source, _MAGIC))
+    footer = source.read()
+
+    def number(kind: str, at: int) -> int:
+        return int(struct.unpack_from(kind, footer, at)[0])
+
+    table = number("<I", 0)
+    fields = table - number("<i", table)
+    if number("<H", fields) < 12 or not (field := number("<H", fields + 10)):
+        return 0
+    blocks = table + field + number("<I", table + field)
+    places = struct.iter_unpack("<qi4xq", footer[blocks + 4 : blocks + 4 + 24 * number("<I", blocks)])
+    return max([0, *map(sum, places)])
 
 
 def _checked(batch: pa.RecordBatch, rows: range) -> Iterator[pa.RecordBatch]:

@@ -1,12 +1,14 @@
 """What Parquet and Arrow files share: groups of rows, which are spread over the file's bytes."""
 
 import contextlib
+import io
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import pyarrow as pa
 
 from snapshot._sources.formats.reader import PIECE_BYTES
+from snapshot._sources.formats.signatures import unreadable
 from snapshot._sources.input_file import InputFile
 from snapshot._sources.spans import Spans
 from snapshot.errors import InputError, SnapshotError
@@ -97,7 +99,19 @@ def naming_damage(file: InputFile, format: str) -> Iterator[None]:
     except SnapshotError:
         raise
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-        reason = " ".join(str(error).split()).rstrip(".")
-        raise InputError(
-            f"Cannot read {file.shown} as {format}: {reason}. It may be cut off, damaged or in another format."
-        ) from None
+        raise unreadable(file, format, error) from None
+
+
+def footer_start(source: Any, magic: bytes) -> int:
+    """Both formats end with the footer, its length and their magic bytes."""
+    end: int = source.seek(-len(magic) - 4, io.SEEK_END)
+    return end - int.from_bytes(source.read(4), "little")
+
+
+def check_not_joined(file: InputFile, source: Any, magic: bytes, data_end: int) -> None:
+    """In files joined by `cat`, the last one's footer may fit the first one's data, and the rest would be lost."""
+    stop = footer_start(source, magic)
+    for offset in range(data_end, stop, PIECE_BYTES):
+        source.seek(offset)
+        if magic * 2 in source.read(min(PIECE_BYTES + 2 * len(magic), stop - offset)):
+            raise InputError(f"{file.shown} is several files joined end to end. Give the files themselves as inputs.")

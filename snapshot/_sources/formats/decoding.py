@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from snapshot._sources.decompression import DamagedStream
 from snapshot._sources.formats.reader import PIECE_BYTES
+from snapshot._sources.formats.signatures import check_may_be_text
 from snapshot._sources.input_file import InputFile
 from snapshot._sources.input_options import InputOptions, spelled
 from snapshot.errors import InputError
@@ -62,6 +63,7 @@ def utf8_chunks(file: InputFile, options: InputOptions, start: int = 0, wanted: 
         first = next(chunks, b"")
         while first and any(mark.startswith(first) for mark in _MARKS) and (more := next(chunks, b"")):
             first += more
+        check_may_be_text(first, file.shown)
         encoding = encoding_of(first, options)
         if encoding == "utf-8" and not options.encoding and first[:16].count(0) > len(first[:16]) // 3:
             raise InputError(

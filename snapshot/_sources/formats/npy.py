@@ -1,7 +1,9 @@
 """NumPy's .npy files: a row for each step along the first axis."""
 
-import io
 import math
+import os
+import sys
+import tokenize
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -12,11 +14,12 @@ from numpy.lib import format as npy
 from snapshot._format import tensors
 from snapshot._format.columns import encode_columns
 from snapshot._sources.formats.reader import PIECE_BYTES, Reader
-from snapshot._sources.input_file import InputFile
+from snapshot._sources.formats.signatures import unreadable
+from snapshot._sources.input_file import InputFile, read_up_to
 from snapshot._sources.source import Piece
-from snapshot.errors import InputError
+from snapshot.errors import InputError, SnapshotError
 
-_LONGEST_HEADER = 1 << 16
+_LONGEST_HEADER = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,10 @@ class _Header:
     @property
     def row_bytes(self) -> int:
         return self.dtype.itemsize * math.prod(self.shape[1:])
+
+    @property
+    def file_bytes(self) -> int:
+        return self.length + self.shape[0] * self.row_bytes
 
     def rows(self, file: InputFile, start: int, stop: int) -> range:
         """The rows are spread evenly over the file's bytes."""
@@ -49,7 +56,7 @@ class NpyReader(Reader):
         cuts = (range(at, min(at + step, rows.stop)) for at in rows[::step])
         if rows:
             read = _read_by_column if header.by_column else _read_by_row
-            yield from (encode_columns(_columns(array)) for array in read(file, header, rows, cuts))
+            yield from (encode_columns(_columns(file, array)) for array in read(file, header, rows, cuts))
 
 
 def _read_by_row(file: InputFile, header: _Header, rows: range, cuts: Iterator[range]) -> Iterator[tensors.Array]:
@@ -58,7 +65,7 @@ def _read_by_row(file: InputFile, header: _Header, rows: range, cuts: Iterator[r
         if not file.is_seekable:
             content.read(offset)
         for cut in cuts:
-            data = content.read(len(cut) * header.row_bytes)
+            data = read_up_to(content, len(cut) * header.row_bytes)
             if len(data) < len(cut) * header.row_bytes:
                 raise _wrong_size(file, header)
             yield np.ndarray((len(cut), *header.shape[1:]), header.dtype, data)
@@ -68,40 +75,65 @@ def _read_by_row(file: InputFile, header: _Header, rows: range, cuts: Iterator[r
 
 def _read_by_column(file: InputFile, header: _Header, rows: range, cuts: Iterator[range]) -> Iterator[tensors.Array]:
     with file.on_disk() as path:
-        try:
-            whole = np.memmap(path, header.dtype, "r", header.length, header.shape, "F")
-        except ValueError:
-            raise _wrong_size(file, header) from None
+        if os.path.getsize(path) != header.file_bytes:
+            raise _wrong_size(file, header)
+        whole = np.memmap(path, header.dtype, "r", header.length, header.shape, "F")
         yield from (np.asarray(whole[cut.start : cut.stop]) for cut in cuts)
 
 
-def _columns(array: tensors.Array) -> Any:
-    return {name: _columns(array[name]) for name in array.dtype.names} if array.dtype.names else array
+def _columns(file: InputFile, array: tensors.Array) -> Any:
+    if array.dtype.names:
+        return {name: _columns(file, array[name]) for name in array.dtype.names}
+    if array.dtype.kind == "U" and array.nbytes:  # NumPy takes any 32 bits for a character
+        codes = np.ascontiguousarray(array).view(f"{array.dtype.byteorder}u4")
+        if ((codes > sys.maxunicode) | (codes >> 11 == 0xD800 >> 11)).any():
+            raise unreadable(file, "npy", "it holds text that is not valid Unicode")
+    return array
 
 
 def _header(file: InputFile) -> _Header:
     return file.remember("header", lambda: _read_header(file))
 
 
+class _Start:
+    """The start of a file, which is opened again only for the long header of thousands of named fields."""
+
+    def __init__(self, file: InputFile) -> None:
+        self._file, self.offset = file, 0
+
+    def read(self, count: int) -> bytes:
+        data, stop = self._file.head, min(self.offset + count, _LONGEST_HEADER)
+        if len(data) < stop:
+            with self._file.open(ahead=stop) as content:
+                data = content.read(stop)
+        data = data[self.offset : stop]
+        self.offset += len(data)
+        return data
+
+
 def _read_header(file: InputFile) -> _Header:
-    head = io.BytesIO(file.head)
+    head: Any = _Start(file)
     try:
         major, _ = npy.read_magic(head)
         read = npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0
         shape, by_column, dtype = read(head, max_header_size=_LONGEST_HEADER)
-    except (ValueError, SyntaxError) as error:
-        raise InputError(f"Cannot read {file.shown} as .npy: {error}. It may be damaged or another format.") from None
+        if major == 3:  # the same as version 2, but for names in UTF-8
+            dtype = _with_utf8_names(dtype)
+        if min(shape, default=0) < 0:
+            raise ValueError(f"its shape is {shape}")
+    except SnapshotError:
+        raise
+    except (ValueError, TypeError, IndexError, SyntaxError, tokenize.TokenError) as error:
+        raise unreadable(file, "npy", f"its header is not valid ({error})") from None
     if dtype.hasobject:
         raise InputError(
             f"{file.shown} holds pickled Python objects, and loading them could run any code. "
             "If you trust the file, load it yourself and save the array."
         )
-    if major == 3:  # the same as version 2, but for names in UTF-8
-        dtype = _with_utf8_names(dtype)
     if not _is_storable(dtype):
         raise InputError(f"{file.shown} holds values of dtype {dtype}, which cannot be stored. Convert them first.")
-    header = _Header(dtype, shape or (1,), by_column and math.prod(shape) > 0, head.tell())
-    if file.is_seekable and file.size != header.length + header.shape[0] * header.row_bytes:
+    header = _Header(dtype, shape or (1,), by_column and math.prod(shape) > 0, head.offset)
+    if file.is_seekable and file.size != header.file_bytes:
         raise _wrong_size(file, header)
     return header
 
@@ -123,5 +155,5 @@ def _is_storable(dtype: np.dtype[Any]) -> bool:
 def _wrong_size(file: InputFile, header: _Header) -> InputError:
     return InputError(
         f"{file.shown} does not have the size of the one {header.dtype} array of shape {header.shape} that its header "
-        "describes. It is cut off, or holds more than one array."
+        "describes. It is cut off, or holds more than one array. Copy it again, or save each array to its own file."
     )

@@ -19,6 +19,8 @@ class ExampleReader(RecordReader):
         if example.HasField("feature_lists") or len(_unknown_fields(example)) or len(_unknown_fields(example.features)):
             raise ValueError("is not a tf.train.Example. SequenceExample and other messages cannot be read")
         features = {pair.key: pair.value for pair in example.features.feature}
+        if not all(isinstance(key, str) for key in features):  # protobuf gives bytes instead of raising
+            raise ValueError("has a feature whose name is not UTF-8")
         return {key: _values(features[key]) for key in sorted(features)}  # their stored order is arbitrary
 
 

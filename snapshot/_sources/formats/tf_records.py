@@ -14,6 +14,7 @@ from snapshot._sources import decompression
 from snapshot._sources.formats import tf_protos
 from snapshot._sources.formats.indexed import IndexedReader
 from snapshot._sources.formats.reader import PIECE_BYTES, in_pieces
+from snapshot._sources.formats.signatures import unreadable
 from snapshot._sources.input_file import InputFile
 from snapshot._sources.source import BadItem, Piece
 from snapshot.errors import InputError
@@ -90,7 +91,7 @@ def _record(content: io.BufferedReader, offset: int, file: InputFile) -> tuple[b
 
 
 def _damaged(file: InputFile, reason: object) -> InputError:
-    return InputError(f"Cannot read {file.shown} as TFRecords: {reason}. It may be cut off, damaged or another format.")
+    return unreadable(file, "tfrecord", reason)
 
 
 def _masked_crc(data: bytes) -> int:
@@ -108,6 +109,7 @@ def _length_in(header: bytes) -> int | None:
 @contextlib.contextmanager
 def _opened(file: InputFile, offset: int) -> Iterator[io.BufferedReader]:
     """`Dataset.save` records its codec nowhere, so the first bytes have to tell."""
+    file.refuse_if_empty_but_compressed()
     head = file.stored_head
     with file.open_stored() as stored:
         if not head or _length_in(head) is not None:
@@ -123,8 +125,12 @@ def _opened(file: InputFile, offset: int) -> Iterator[io.BufferedReader]:
 
 def _zlib_blocks(stored: io.BufferedReader, file: InputFile) -> Iterator[bytes]:
     inflater = zlib.decompressobj()
-    while not inflater.eof:
-        data = inflater.unconsumed_tail or stored.read(1 << 16)
+    while True:
+        data = (inflater.unused_data if inflater.eof else inflater.unconsumed_tail) or stored.read(1 << 16)
+        if inflater.eof:
+            if not data:
+                return
+            inflater = zlib.decompressobj()  # files of records may be joined end to end
         try:
             block = inflater.decompress(data, PIECE_BYTES)
         except zlib.error as error:

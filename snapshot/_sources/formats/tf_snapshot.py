@@ -53,7 +53,7 @@ def plan_snapshot(folder: SnapshotFolder) -> tuple[list[Entry], SnapshotReader]:
         if rows > 0:
             _check_count(entries, rows, reader.records_per_row)
     except (_Refused, *unreadable) as error:
-        reason = error if isinstance(error, _Refused) else f"has damaged metadata ({error})"
+        reason = error if isinstance(error, _Refused) else f"has damaged metadata ({error}). Copy it again"
         raise InputError(f"The TensorFlow snapshot {(folder.root.shown + folder.name).rstrip('/')} {reason}.") from None
     return entries, reader
 
@@ -88,6 +88,12 @@ def _distributed(metadata: bytes, files: dict[str, Entry]) -> tuple[bytes, list[
     parsed = tf_protos.message("DistributedMetadata")()
     tf_protos.protobuf("text_format").Parse(metadata.decode(), parsed, allow_unknown_field=True)
     chunks = sorted((int(match[2]), int(match[1]), name) for name in files if (match := _CHUNK.fullmatch(name)))
+    present = {(index, stream) for index, stream, _ in chunks}
+    for index, stream, name in chunks:
+        if index and (index - 1, stream) not in present:  # a stream numbers its chunks without gaps
+            raise _Refused(f"lacks the file chunks/chunk_{stream}_{index - 1}_*. Copy the whole folder")
+        if not files[name].size and int(name.rpartition("_")[2]) > 0:
+            raise _Refused(f"is cut off: its file {name} is empty. Copy the folder again")
     return parsed.element_spec, [files[name] for _, _, name in chunks], -1
 
 
@@ -115,7 +121,11 @@ def _spec_of(structure: Any) -> _Spec:
         # A list of unlike tensors fits no one type, and tf.data itself treats lists as tuples.
         return _Nest(list(map(_spec_of, values)))
     if has("dict") or has("named_tuple"):
-        pairs = sorted(structure.dict.pairs, key=lambda pair: pair.key) if has("dict") else structure.named_tuple.pairs
+        pairs = (structure.dict if has("dict") else structure.named_tuple).pairs
+        if not all(isinstance(pair.key, str) for pair in pairs):  # protobuf gives bytes instead of raising
+            raise UnicodeError("a key is not UTF-8")
+        if has("dict"):
+            pairs = sorted(pairs, key=lambda pair: pair.key)
         return _Nest([_spec_of(pair.value) for pair in pairs], [pair.key for pair in pairs])
     if has("none") or structure.other.name == "tf.NoneTensorSpec":
         return None

@@ -1,5 +1,6 @@
 """WebDataset shards: tar files in which neighbouring members with one stem make a row."""
 
+import collections
 import contextlib
 import itertools
 import tarfile
@@ -8,11 +9,14 @@ from typing import Any, Self
 
 from snapshot._sources.formats.indexed import IndexedReader
 from snapshot._sources.formats.reader import in_pieces
+from snapshot._sources.formats.signatures import unreadable
 from snapshot._sources.input_file import InputFile, printable
 from snapshot._sources.source import BadItem, Piece
 from snapshot.errors import InputError
 
 KEY = "__key__"
+_MOST_PADDING = 4 << 20  # tar pads to a whole record, which is 10 KiB unless it is told otherwise
+_MOST_KEYS_REMEMBERED = 100_000
 
 
 class _Member(tarfile.TarInfo):
@@ -37,14 +41,34 @@ class WebDatasetReader(IndexedReader):
 
     def read(self, file: InputFile, start: int, stop: int) -> Iterator[Piece]:
         if span := self.item_bytes(file, start, stop):
+            if not span[0] and span[1] < file.units:  # no part of a split file sees all its names
+                with _opened(file, 0) as archive:
+                    collections.deque(_unscattered(_members(archive), file.shown), 0)
             yield from in_pieces(_samples(file, *span))
 
 
 def _samples(file: InputFile, start: int, stop: float) -> Iterator[tuple[Any, int]]:
     with _opened(file, start) as archive:
         wanted = itertools.takewhile(lambda member: member.offset < stop, _members(archive))
-        for key, members in itertools.groupby(wanted, _key):
+        for key, members in itertools.groupby(_unscattered(wanted, file.shown), _key):
             yield _sample(archive, key, members, file.shown)
+
+
+def _unscattered(members: Iterator[tarfile.TarInfo], shown: str) -> Iterator[tarfile.TarInfo]:
+    """Plain `tar` takes files in no order, which would make several partial rows of each sample."""
+    earlier: dict[str, list[str]] = {}
+    for key, sample in itertools.groupby(members, _key):
+        names = []
+        for member in sample:
+            if key in earlier and member.name not in earlier[key]:
+                raise InputError(
+                    f"{printable(earlier[key][0])} and {printable(member.name)} belong to one sample, but are not "
+                    f"next to each other in {shown}. Make the archive again with: tar --sort=name"
+                )
+            names.append(member.name)
+            yield member
+        if len(earlier) < _MOST_KEYS_REMEMBERED:
+            earlier.setdefault(key, names)
 
 
 def _sample(archive: tarfile.TarFile, key: str, members: Iterator[tarfile.TarInfo], shown: str) -> tuple[Any, int]:
@@ -70,9 +94,7 @@ def _opened(file: InputFile, start: int) -> Iterator[tarfile.TarFile]:
             with tarfile.open(fileobj=content, mode=mode, tarinfo=_Member, bufsize=1 << 16) as archive:
                 yield archive
     except tarfile.TarError as error:
-        raise InputError(
-            f"Cannot read {file.shown} as a tar file: {error}. It may be cut off, damaged or in another format."
-        ) from None
+        raise unreadable(file, "webdataset", error) from None
 
 
 def _members(archive: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
@@ -81,9 +103,12 @@ def _members(archive: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
         if not member.isdir() and not member.name.rpartition("/")[2].startswith("."):
             yield member
     # Reading on also brings a compressed file to its checksum.
+    padding = 0
     while rest := archive.fileobj.read(1 << 20):
         if rest.strip(b"\0"):
             raise tarfile.ReadError("there is data after the end of the archive")
+        if (padding := padding + len(rest)) > _MOST_PADDING:
+            raise tarfile.ReadError("it ends in megabytes of zeros, as an unfinished download does")
 
 
 def _key(member: tarfile.TarInfo) -> str:

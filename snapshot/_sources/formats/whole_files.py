@@ -4,7 +4,9 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from snapshot._sources.formats import format_by_name
 from snapshot._sources.formats.reader import Places, Reader
+from snapshot._sources.formats.signatures import LFS_POINTER, why_not_read
 from snapshot._sources.input_file import InputFile, printable
 from snapshot._sources.input_options import InputOptions, spelled
 from snapshot._sources.source import BadItem, Items, Piece
@@ -39,6 +41,9 @@ class WholeFileReader(Reader):
             return
         with file.open_stored(file.size) as stored:
             row: dict[str, Any] = {"path": printable(file.path.removeprefix(self._top)), "bytes": stored.read()}
+        if row["bytes"].startswith(LFS_POINTER) and format_by_name(file.name) == "bytes":
+            yield BadItem(InputError(f"Cannot read {file.shown}. {why_not_read(LFS_POINTER)}"))
+            return
         if self._labels:
             row["label"] = self._labels[_class_of(file.path)]
         yield Items([row])
