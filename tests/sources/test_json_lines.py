@@ -240,3 +240,10 @@ def test_deep_rows_are_refused_and_wide_ones_kept_as_json(tmp_path, line, proble
             saved(tmp_path, path)
     else:
         assert list(saved(tmp_path, path)) == [json.loads(line)]
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.json"])
+def test_the_last_value_of_a_repeated_key_counts(tmp_path, name):
+    line = '{"a": 1, "b": {"c": 1, "c": 3}, "a": 2}\n'
+    path = write(tmp_path / name, line if name == "a.jsonl" else f"[{line}]")
+    assert read(path) == list(saved(tmp_path, path)) == [{"a": 2, "b": {"c": 3}}]
