@@ -1,13 +1,12 @@
 """Files that are compressed as a whole. Their first bytes say how, whatever their names say."""
 
 import bz2
-import contextlib
 import gzip
 import io
 import lzma
 import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import pyarrow as pa
@@ -26,15 +25,6 @@ class DamagedStream(InputError):
 
     def after(self, place: str) -> InputError:
         return InputError(str(self).replace(" is cut off or damaged", f" is cut off or damaged after {place}", 1))
-
-
-@contextlib.contextmanager
-def as_input_error() -> Iterator[None]:
-    """A failure is recorded by the name of its class, so only a public one keeps its exit code."""
-    try:
-        yield
-    except DamagedStream as damage:
-        raise InputError(str(damage)) from None
 
 
 def codec_of(head: bytes) -> str | None:

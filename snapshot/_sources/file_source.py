@@ -12,7 +12,6 @@ import pyarrow as pa
 import xxhash
 
 from snapshot._protocol.records import Part
-from snapshot._sources.decompression import as_input_error
 from snapshot._sources.formats.reader import Places, Reader
 from snapshot._sources.input_file import InputFile, printable
 from snapshot._sources.listing import Entry
@@ -70,11 +69,10 @@ class FileSource(Source):
             file, reader = self._file(index), self._reader(index)
             if not low:
                 yield At(self._spans.start(index))
-            with as_input_error():
-                if not low and high == file.units:
-                    yield from reader.read(file, low, high)
-                elif span := reader.own_range(file, low, high):
-                    yield from reader.read(file, *span)
+            if not low and high == file.units:
+                yield from reader.read(file, low, high)
+            elif span := reader.own_range(file, low, high):
+                yield from reader.read(file, *span)
 
     def boundary(self, unit: int) -> int:
         if unit >= self.units:

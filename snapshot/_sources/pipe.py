@@ -9,7 +9,6 @@ from typing import Any
 
 from snapshot._protocol.records import Part
 from snapshot._sources import formats
-from snapshot._sources.decompression import as_input_error
 from snapshot._sources.input_file import InputFile, Root
 from snapshot._sources.input_options import InputOptions
 from snapshot._sources.source import Piece, Source
@@ -64,11 +63,8 @@ class PipeSource(Source):
         self.lenient = formats.reader_class(self._format).lenient
 
     def read(self, start: int, stop: int) -> Iterator[Piece]:
-        if start <= 0 < stop:
-            with as_input_error():
-                yield from self._read_all()
-
-    def _read_all(self) -> Iterator[Piece]:
+        if not start <= 0 < stop:
+            return
         pipe = _Pipe(self._path, self._shown)
         if self._format in _READ_AS_THEY_ARRIVE:
             yield from self._read(pipe)

@@ -42,7 +42,8 @@ class Raised(NamedTuple):
     @staticmethod
     def by(culprit: str, error: BaseException, **details: Any) -> "Raised":
         if culprit == "the source" and isinstance(error, SnapshotError):
-            return Raised(type(error).__name__, str(error)[:_LONGEST_MESSAGE], None, **details)
+            public = next(kind for kind in type(error).__mro__ if kind.__module__ == SnapshotError.__module__)
+            return Raised(public.__name__, str(error)[:_LONGEST_MESSAGE], None, **details)
         frames = error.__traceback__
         while frames and frames.tb_next and frames.tb_frame.f_globals.get("__name__", "").startswith("snapshot._"):
             frames = frames.tb_next
