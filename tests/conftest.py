@@ -3,7 +3,8 @@ import shutil
 
 import pytest
 
-from tests.support import servers
+from snapshot._storage.clock import Clock
+from tests.support import loading, servers
 
 # No client may look for a cloud, and no cluster may report home.
 os.environ |= {
@@ -22,6 +23,19 @@ S3_SERVERS = ["moto", "minio"] if shutil.which("minio") else ["moto"]
 def pytest_collection_modifyitems(items):
     """The tests that ask for more time go first, or the run would end with one of them alone."""
     items.sort(key=lambda item: item.get_closest_marker("timeout") is None)
+
+
+@pytest.fixture(autouse=True)
+def own_threads_only():
+    loading.disown_threads()
+
+
+@pytest.fixture
+def steady_clock(monkeypatch):
+    """The waits of this process see time pass only while they sleep, so that no stall uses up a short timeout."""
+    slept = []
+    monkeypatch.setattr(Clock, "now", lambda _: sum(slept))
+    monkeypatch.setattr(Clock, "sleep", lambda _, seconds: slept.append(seconds + 1e-9))
 
 
 @pytest.fixture(scope="session")

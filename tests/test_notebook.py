@@ -132,7 +132,8 @@ job""",
 def test_in_a_real_kernel(tmp_path):
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in CELLS])
     kernel = KernelManager(transport="ipc", ip=str(tmp_path / "k"))
-    client = NotebookClient(notebook, km=kernel, timeout=90, resources={"metadata": {"path": str(tmp_path)}})
+    resources = {"metadata": {"path": str(tmp_path)}}
+    client = NotebookClient(notebook, km=kernel, timeout=90, iopub_timeout=60, resources=resources)
     try:
         client.execute(cleanup_kc=True)
     finally:

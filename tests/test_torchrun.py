@@ -42,7 +42,8 @@ def torchrun(folder, ranks):
 def traced(file):
     """Each step's ids, rank after rank."""
     steps = {}
-    for line in sorted(map(json.loads, file.read_text().splitlines()), key=lambda line: line["rank"]):
+    whole_lines = file.read_text().split("\n")[:-1]
+    for line in sorted(map(json.loads, whole_lines), key=lambda line: line["rank"]):
         steps.setdefault(line["step"], []).extend(line["ids"])
     return steps
 
@@ -65,6 +66,9 @@ def test_two_ranks_tail_a_save_are_killed_and_go_on_as_one(tmp_path):
 
     before, after = traced(tmp_path / "trace-2"), traced(tmp_path / "trace-1")
     undisturbed = snapshot.load(tmp_path / "points").loader(32, shuffle="live")
-    assert 4 < min(after) <= max(before) + 1
-    assert before | after == dict(enumerate(ids(undisturbed) + ids(undisturbed), 1))
+    expected, last = dict(enumerate(ids(undisturbed) + ids(undisturbed), 1)), max(before)
+    assert 4 < min(after) <= last + 1
+    # The kill may come when only one of the ranks has traced the last step.
+    assert before[last] in (expected[last], expected[last][:16], expected[last][16:])
+    assert before | {last: expected[last]} | after == expected
     assert float(log.split()[-1]) < 0.3

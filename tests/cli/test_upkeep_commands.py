@@ -37,7 +37,8 @@ def test_watch_waits_for_the_save_and_ends_with_it(start):
     with snapshot.Writer("live") as writer:
         writer.write(1)
         writer.flush()
-        assert json.loads(watcher.stdout.readline())["state"] == "writing"
+        # An earlier line may be from before the writer's first heartbeat.
+        assert next(seen for seen in map(json.loads, watcher.stdout) if seen["rows"])["state"] == "writing"
     last = json.loads(watcher.stdout.readlines()[-1])
     assert (watcher.wait(), last["state"], last["rows"]) == (0, "finished", 1)
 

@@ -1,6 +1,7 @@
 import concurrent.futures
 import multiprocessing
 import os
+import socket
 import subprocess
 import sys
 
@@ -9,7 +10,6 @@ import pytest
 import snapshot
 from tests.support.processes import output_of
 from tests.support.rows import eventually, round_trip
-from tests.support.servers import free_port
 
 
 def test_the_smallest_distributed_save(place):
@@ -74,8 +74,10 @@ def test_any_executor(processes, tmp_path):
 
 @pytest.mark.parametrize("scheme", ["ray", "tcp"])
 def test_an_unreachable_cluster_is_refused_before_anything_is_created(path, scheme):
-    with pytest.raises(snapshot.InvalidArgumentError, match="Cannot reach"):
-        snapshot.distributed_save([1], path, f"{scheme}://127.0.0.1:{free_port()}")
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))  # held, so that no other test's server gets the port
+        with pytest.raises(snapshot.InvalidArgumentError, match="Cannot reach"):
+            snapshot.distributed_save([1], path, f"{scheme}://127.0.0.1:{deaf.getsockname()[1]}")
     assert not path.exists()
 
 

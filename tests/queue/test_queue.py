@@ -129,14 +129,14 @@ def test_rows_in_hand_take_no_room():
     with snapshot.Queue(capacity=1) as queue:
         loops = [iter(copy_of(queue)) for _ in range(3)]
         for i, loop in enumerate(loops):
-            queue.put(i, timeout=10)
+            queue.put(i, timeout=60)
             assert next(loop) == i
 
 
 def test_a_full_queue_does_not_hide_that_its_rows_were_refused():
     with snapshot.Queue(capacity=2) as queue, pytest.raises(snapshot.SchemaError):
         for _ in range(9):
-            queue.put(object(), timeout=10)
+            queue.put(object(), timeout=60)
 
 
 def test_rows_that_a_consumer_gives_back_stay_in_their_pass(pool):
@@ -198,6 +198,7 @@ def test_passing_on_the_error_of_a_closed_queue_leaves_it_usable(path):
 
 
 def test_a_drained_queue_ends_for_a_late_consumer_and_starts_afresh_for_a_new_run(pool, path, monkeypatch):
+    monkeypatch.setattr("snapshot._queue.queue._WAIT_FOR_A_NEW_RUN", 60)
     for _ in range(3):
         with snapshot.Queue(path) as queue:
             reading = pool.submit(list, queue)

@@ -11,6 +11,12 @@ from tests.support.loading import count_reads, flat, ids, numbered
 ROWS = 1500
 
 
+@pytest.fixture(autouse=True)
+def patient(monkeypatch):
+    """A thread that gives up on the folder's lock leaves its blocks out of the cache."""
+    monkeypatch.setattr("snapshot._read.cache._LOCK_PATIENCE", 60)
+
+
 @pytest.fixture
 def remote(s3):
     """6 MB in 24 blocks."""

@@ -50,7 +50,7 @@ def test_a_loop_that_breaks_leaves_no_thread(saved):
     assert set(threading.enumerate()) <= before
 
 
-def test_a_mistyped_path_says_what_it_waits_for(path, capsys):
+def test_a_mistyped_path_says_what_it_waits_for(path, capsys, steady_clock):
     with pytest.raises(snapshot.NotFoundError):
         snapshot.load(path)
     for wait in (lambda: snapshot.load(path, wait=True, timeout=0.05), lambda: snapshot.wait(path, timeout=0.05)):

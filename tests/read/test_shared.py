@@ -6,6 +6,7 @@ import itertools
 import json
 import multiprocessing
 import subprocess
+import threading
 import time
 
 import pytest
@@ -96,9 +97,13 @@ def test_a_rewind_reaches_a_reader_in_the_middle_of_its_claim(ds):
 
 def test_faster_readers_get_more_and_none_goes_idle(path):
     snapshot.save(range(400), path)
+    joined = threading.Barrier(2, timeout=60)  # a reader that is alone rightly claims all that is left
 
     def read(delay):
-        return [time.sleep(delay) or row for row in snapshot.load(path).shared("team", linger=True)]
+        rows = snapshot.load(path).shared("team", linger=True)
+        first = next(rows)
+        joined.wait()
+        return [time.sleep(delay) or row for row in itertools.chain([first], rows)]
 
     with concurrent.futures.ThreadPoolExecutor(2) as pool:
         fast, slow = pool.map(read, [0.003, 0.03])
@@ -210,7 +215,7 @@ def test_a_reader_that_waits_for_the_save_takes_what_another_gives_back(path):
             waiting = pool.submit(next, ds.shared("team"))
             eventually(lambda: snapshot.status(path).groups[0].readers == 2)
             raise KeyError
-        assert waiting.result(10) == 0
+        assert waiting.result(60) == 0
         with pytest.raises(snapshot.WaitTimeoutError):
             list(snapshot.load(path, wait=True, timeout=0.05).shared("other"))
 

@@ -88,11 +88,15 @@ def test_a_dataset_on_s3_survives_fork_and_pickle(every_s3):
 
 
 def test_passing_faults_are_ridden_out(every_s3):
-    rng, injected = random.Random(0), set()
+    rng, injected = random.Random(83), set()  # every fault comes within the first seven requests of its method
+    # Each method has its own schedule, so that how requests interleave does not decide which faults there are.
+    schedules = {
+        method: iter([rng.choice(faults) if rng.random() < 0.15 else None for _ in range(5000)])
+        for method, faults in {"PUT": ["lost reply", "conflict", "throttle"], "GET": ["cut reply", "throttle"]}.items()
+    }
 
     def fault_for(method, path, headers):
-        faults = {"PUT": ["lost reply", "conflict", "throttle"], "GET": ["cut reply", "throttle"]}.get(method, [None])
-        injected.add(fault := rng.choice(faults) if rng.random() < 0.15 else None)
+        injected.add(fault := next(schedules[method], None) if method in schedules else None)
         return fault
 
     with proxy.faulty(every_s3.options["endpoint_url"], fault_for) as endpoint:

@@ -3,11 +3,14 @@
 import collections
 import math
 import threading
+import weakref
 from unittest import mock
 
 import numpy as np
 
 import snapshot
+
+_disowned = weakref.WeakSet()
 
 
 def no_early_flush():
@@ -43,9 +46,14 @@ def global_steps(ranks):
     return [flat(rank[step] for rank in ranks if step < len(rank)) for step in range(max(map(len, ranks)))]
 
 
+def disown_threads():
+    """A loop that an earlier test left open keeps its threads until the garbage collector gets to it."""
+    _disowned.update(threading.enumerate())
+
+
 def our_threads():
     names = ("snapshot-read", "snapshot-request")
-    return [thread for thread in threading.enumerate() if thread.name.startswith(names)]
+    return [thread for thread in threading.enumerate() if thread.name.startswith(names) and thread not in _disowned]
 
 
 def count_reads(dataset):

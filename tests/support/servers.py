@@ -1,6 +1,7 @@
 """S3 servers on loopback."""
 
 import contextlib
+import http.client
 import os
 import pathlib
 import secrets
@@ -45,20 +46,27 @@ def minio(folder):
     command = ["minio", "server", "--quiet", "--address", f"127.0.0.1:{port}", str(folder)]
     command += ["--console-address", f"127.0.0.1:{free_port()}"]
     settings = {"MINIO_ROOT_USER": KEY, "MINIO_ROOT_PASSWORD": SECRET, "MINIO_UPDATE": "off", "MINIO_BROWSER": "off"}
-    return _serving(command, port, settings)
+    return _serving(command, port, settings, "/minio/health/cluster")
+
+
+def _is_ready(port, page):
+    """MinIO listens well before it is ready, and answers 503 until then."""
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+        try:
+            connection.request("GET", page)
+            return connection.getresponse().status == 200
+        except ConnectionError:
+            return False
 
 
 @contextlib.contextmanager
-def _serving(command, port, env):
+def _serving(command, port, env, page="/"):
     import s3fs
 
     server = subprocess.Popen(command, env=os.environ | env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     try:
-        while True:
+        while not _is_ready(port, page):
             assert server.poll() is None, f"{command} did not start"
-            with socket.socket() as probe:
-                if probe.connect_ex(("127.0.0.1", port)) == 0:
-                    break
             time.sleep(0.05)
         endpoint = f"http://127.0.0.1:{port}"
         s3fs.S3FileSystem(**place_at(endpoint).options).mkdir(BUCKET)

@@ -88,7 +88,7 @@ def test_fifty_kills_change_nothing(place, tmp_path):
 @pytest.mark.parametrize("options", ["{}", '{"workers": 2}'])
 def test_a_signal_commits_the_work_and_releases_it(path, tmp_path, options, number, code):
     with saving(tmp_path, path, options) as command:
-        eventually(lambda: len(calls(tmp_path)) > 30)
+        eventually(lambda: len(calls(tmp_path)) > 30 and snapshot.status(path).rows)
         workers = live_workers(path)
         os.killpg(command.pid, number)
         assert command.wait() == code
@@ -101,7 +101,7 @@ def test_a_signal_commits_the_work_and_releases_it(path, tmp_path, options, numb
     assert len(calls(tmp_path)) <= ROWS + 2  # only the items that were under way
 
 
-def test_workers_end_with_a_killed_parent_and_a_rerun_does_not_wait_for_the_lease(path, tmp_path, capsys):
+def test_workers_end_with_a_killed_parent_and_a_rerun_does_not_wait_for_the_lease(path, tmp_path, capsys, steady_clock):
     with saving(tmp_path, path, '{"workers": 2, "lease": 1000}') as command:
         eventually(lambda: len(live_workers(path)) == 2 and snapshot.status(path).rows)
         workers = live_workers(path)
@@ -158,12 +158,15 @@ def test_an_item_that_segfaults_fails_the_save_and_is_named(path, make):
 
 
 def test_a_full_disk_is_a_storage_error_and_the_save_resumes(path):
+    # One row is past the limit by itself, as the size of chunks depends on the pace.
     code = """
         import random, resource, sys, snapshot
         if sys.argv[2] == "full":
+            sys.dont_write_bytecode = True  # Python would keep a cut .pyc, and fail every later import of it
             resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, resource.RLIM_INFINITY))
+        noise = lambda i: random.Random(i).randbytes(60_000 if i == 100 else 1000)
         try:
-            snapshot.save(range(200), sys.argv[1], map=lambda i: random.Random(i).randbytes(1000), mode="resume")
+            snapshot.save(range(200), sys.argv[1], map=noise, mode="resume")
         except snapshot.StorageError as error:
             print(error)
     """
@@ -171,15 +174,17 @@ def test_a_full_disk_is_a_storage_error_and_the_save_resumes(path):
     assert snapshot.status(path).state == "stalled"
     assert not list(path.rglob("*.tmp"))
     assert output_of(code, path, "room") == ""
-    assert list(snapshot.load(path)) == [random.Random(i).randbytes(1000) for i in range(200)]
+    assert list(snapshot.load(path)) == [random.Random(i).randbytes(60_000 if i == 100 else 1000) for i in range(200)]
 
 
 def test_a_snapshot_removed_and_made_again_keeps_the_old_worker_out(path, tmp_path):
-    with running(SAVE, path, "{}", env={"FOLDER": str(tmp_path), "ROWS": "100"}, stderr=subprocess.PIPE) as command:
+    with running(SAVE, path, "{}", env={"FOLDER": str(tmp_path), "ROWS": "2000"}, stderr=subprocess.PIPE) as command:
         eventually(lambda: snapshot.status(path).rows)
         command.send_signal(signal.SIGSTOP)
+        os.waitpid(command.pid, os.WUNTRACED)
         path.rename(tmp_path / "gone")
         snapshot.save(["new"], path)
+        (tmp_path / "hurry").touch()
         command.send_signal(signal.SIGCONT)
         assert "was removed" in command.stderr.read()
     assert list(snapshot.load(path)) == ["new"]

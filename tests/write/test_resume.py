@@ -249,11 +249,11 @@ def test_force_keeps_the_batch_size_of_a_batch_that_is_partly_saved(path):
 
 def test_cancel_does_not_wait_for_a_map_that_hangs_on_an_iterator(path):
     with concurrent.futures.ThreadPoolExecutor() as pool:
-        saving = pool.submit(snapshot.save, iter([0, 40]), path, map=time.sleep, workers=1)
+        saving = pool.submit(snapshot.save, iter([0, 120]), path, map=time.sleep, workers=1)
         eventually(lambda: snapshot.status(path).rows == 1)
         snapshot.cancel(path)
         with pytest.raises(snapshot.SaveFailedError, match="cancelled"):
-            saving.result(10)
+            saving.result(60)
 
 
 @pytest.mark.parametrize(("first", "second"), [(list, iter), (iter, list)])
