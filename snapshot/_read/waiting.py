@@ -37,7 +37,7 @@ class Waiter:
         self._since = self._clock.now()
         self._next_check = self._since + min(self._check_every, 2.0)
         self._delays = self._store.poll_delays()
-        self._said_waiting = self._said_stalled = False
+        self._said_waiting = self._said_stalled = self._overdue = False
 
     def is_time_to_check(self) -> bool:
         """Whether to spend requests on why nothing is moving. It always is just before giving up."""
@@ -58,7 +58,7 @@ class Waiter:
     def pause(self, what: str, say_after: float = _SAY_AFTER) -> bool:
         """Sleep until the next look. False if `stop` was set."""
         waited = self._clock.now() - self._since
-        if waited >= self._timeout:
+        if self._overdue:
             raise WaitTimeoutError(
                 f"No progress for {self._timeout:g} s while waiting for {what}. Check the path and that a save is "
                 "running (snapshot status), or raise the timeout."
@@ -66,7 +66,9 @@ class Waiter:
         if waited >= say_after and not self._said_waiting:
             self._said_waiting = True
             notice(f"waiting for {what}")
-        delay = min(next(self._delays), self._timeout - waited)
+        # Only a look that began after the deadline shows that nothing came: we may have been frozen since the last.
+        self._overdue = waited >= self._timeout
+        delay = min(next(self._delays), max(self._timeout - waited, 0))
         if self._stop:
             return not self._stop.wait(delay)
         self._clock.sleep(delay)

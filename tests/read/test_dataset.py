@@ -113,3 +113,20 @@ def test_columns_that_were_chosen_before_rows_of_bare_values(path):
     assert list(right) == list(right.loader()) == [1]
     with pytest.raises(snapshot.InvalidArgumentError, match="typo"):
         list(wrong)
+
+
+def test_a_reader_that_is_frozen_past_its_timeout_looks_again(path, monkeypatch, steady_clock):
+    with snapshot.Writer(path) as writer:
+        dataset = snapshot.load(path, wait=True, timeout=5)
+        poll = dataset._view.poll
+
+        def frozen_after_looking(thorough=False):
+            found = poll(thorough)
+            if thorough and not dataset._view.rows:
+                writer.write("late")
+                writer.flush()
+                dataset._view.store.clock.sleep(60)
+            return found
+
+        monkeypatch.setattr(dataset._view, "poll", frozen_after_looking)
+        assert dataset[0] == "late"
