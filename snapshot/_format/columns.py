@@ -140,11 +140,12 @@ def _encode(column: Any, path: FieldPath, lenient: bool) -> Column:
     return encode_column(capture_each(column), path, lenient)
 
 
-def decode_columns(batch: pa.RecordBatch, row_type: RowType, stack_numbers: bool = True) -> Any:
+def decode_columns(batch: pa.RecordBatch, row_type: RowType, stack_numbers: bool = True, private: bool = False) -> Any:
     """The batch in the shape of a row, with a column for each value.
 
     Numbers and fixed-shape arrays stack into writable arrays, and all else is a list. `row_type` decides: a field
-    that is None in any row is a list in every batch. Without `stack_numbers`, every column is a list.
+    that is None in any row is a list in every batch. Without `stack_numbers`, every column is a list. A `private`
+    batch is a copy that nothing else will read, so the arrays may be views of it.
     """
 
     def decode(column: pa.Array, field: pa.Field, path: FieldPath) -> Any:
@@ -156,7 +157,7 @@ def decode_columns(batch: pa.RecordBatch, row_type: RowType, stack_numbers: bool
             return tuple(children.values()) if kinds.kind_of(field) else children
         if stack_numbers:
             if (tensor := TensorType.of(field)) and tensor.shape is not None:
-                return tensor.stacked(column)
+                return tensor.stacked(column, private)
             if pa.types.is_integer(type_) or pa.types.is_floating(type_) or pa.types.is_boolean(type_):
                 return kinds.as_numpy(column).copy()
         return decode_column(column, field)

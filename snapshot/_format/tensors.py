@@ -48,12 +48,15 @@ class TensorType:
     shape: tuple[int, ...] | None  # None where it varies
     flat: bool = False  # it varies, but is always 1-D
     scalar: bool = False  # a NumPy scalar that Arrow has no type for
+    axes: tuple[int, ...] | None = None  # where in storage each axis of `shape` lies, if Arrow's type permutes them
 
     @staticmethod
     def of(field: pa.Field) -> "TensorType | None":
         type_ = field.type
-        if isinstance(type_, pa.FixedShapeTensorType) and not type_.permutation:
-            return TensorType(np.dtype(type_.value_type.to_pandas_dtype()), tuple(type_.shape))
+        if isinstance(type_, pa.FixedShapeTensorType):
+            axes = list(type_.permutation or range(len(type_.shape)))
+            dtype, logical = np.dtype(type_.value_type.to_pandas_dtype()), tuple(type_.shape[axis] for axis in axes)
+            return TensorType(dtype, logical, axes=None if axes == sorted(axes) else tuple(axes))
         if kinds.kind_of(field) != kinds.ARRAY:
             return None
         metadata = field.metadata
@@ -104,7 +107,7 @@ class TensorType:
         shape = kinds.lists(list(map(len, shapes)), sizes, type_[1].type)
         return pa.StructArray.from_arrays([data, shape], fields=list(type_))
 
-    def _elements(self, column: pa.Array, writable: bool) -> Array:
+    def _elements(self, column: pa.Array, private: bool = False) -> Array:
         if isinstance(column, pa.ExtensionArray):
             column = column.storage
         size = getattr(column.type, "list_size", None)  # slicing keeps the GIL, and `flatten` has to win it back
@@ -112,12 +115,16 @@ class TensorType:
         if flat.null_count:  # only Arrow's own tensor type can hold them
             return np.array(flat.to_numpy(zero_copy_only=False))
         values = kinds.as_numpy(flat).view(self.dtype)
-        return values.copy() if writable else values
+        return values if private and values.flags.writeable else values.copy()
 
-    def stacked(self, column: pa.Array, writable: bool = True) -> Array:
-        """A column of fixed shape and without nulls as one array. Unless `writable`, it may be a view."""
+    def stacked(self, column: pa.Array, private: bool = False) -> Array:
+        """A column of fixed shape and without nulls as one writable array. If `private`, it may be a view."""
         assert self.shape is not None
-        return self._elements(column, writable).reshape(len(column), *self.shape)
+        values = self._elements(column, private)
+        if self.axes is None:
+            return values.reshape(len(column), *self.shape)
+        stored = values.reshape(len(column), *(size for _, size in sorted(zip(self.axes, self.shape, strict=True))))
+        return np.ascontiguousarray(stored.transpose(0, *(axis + 1 for axis in self.axes)))
 
     def arrays(self, column: pa.Array) -> list[Any]:
         """A writable array for each row of a column without nulls."""
@@ -125,7 +132,7 @@ class TensorType:
             stacked = self.stacked(column)
             return list(stacked) if self.shape or self.scalar else [stacked[i, ...] for i in range(len(stacked))]
         data = column if self.flat else column.field("data")
-        values = self._elements(data, writable=True)
+        values = self._elements(data)
         ends = (np.cumsum(kinds.list_lengths(data)) // self._parts).tolist()
         pieces = [values[start:end] for start, end in zip([0, *ends], ends, strict=False)]
         if self.flat:

@@ -34,6 +34,7 @@ class Slab(NamedTuple):
     row_type: RowType
     start: int  # the position of its first step
     stop: int  # the position after its last
+    private: bool  # see `decode_columns`
 
     def ends(self, period: int) -> list[int]:
         """The position after each of its steps, which start `period` apart."""
@@ -45,6 +46,7 @@ class _Parts(NamedTuple):
 
     batches: list[pa.RecordBatch]
     row_type: RowType
+    private: bool = False
 
 
 class Feed:
@@ -61,7 +63,7 @@ class Feed:
         """It yields None before each wait."""
         partition = self._partition
         held: list[pa.RecordBatch] = []
-        count, position = 0, partition.start
+        count, position, private = 0, partition.start, False
 
         def slab(rows: int) -> Slab:
             nonlocal held, count, position
@@ -69,7 +71,7 @@ class Feed:
             held, count, start = [joined.slice(rows)] if rows < count else [], count - rows, position
             position += -(-rows // partition.batch) * partition.step * partition.stride
             stop = min(position, self._known) if partition.stride == 1 else position
-            return Slab(joined.slice(0, rows), row_type, start, stop)
+            return Slab(joined.slice(0, rows), row_type, start, stop, private)
 
         try:
             with contextlib.closing(self._batches()) as batches:
@@ -77,7 +79,7 @@ class Feed:
                     if found is None:
                         yield None
                         continue
-                    row_type = found.row_type
+                    row_type, private = found.row_type, found.private
                     held += found.batches
                     count += sum(map(len, found.batches))
                     if count >= partition.batch:
@@ -176,7 +178,7 @@ def _drawn(pool: Pool, batch: int, drawn: int) -> Iterator[_Parts]:
     edges = [0, *range(-drawn % batch or rows, pool.rows, rows), pool.rows]
 
     def draw(span: tuple[int, int]) -> _Parts:
-        return _Parts([pool.draw(*span)], pool.row_type)
+        return _Parts([pool.draw(*span)], pool.row_type, private=True)
 
     spans = itertools.pairwise(edges)
     yield from ahead(draw, spans, 1, 2) if len(edges) > 3 else map(draw, spans)

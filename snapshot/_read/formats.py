@@ -35,7 +35,7 @@ class Formatter:
 
         return _unpickle, (cloudpickle.dumps([getattr(self, field.name) for field in fields(self)]),)
 
-    def items(self, batch: pa.RecordBatch, row_type: RowType) -> list[Any]:
+    def items(self, batch: pa.RecordBatch, row_type: RowType, private: bool = False) -> list[Any]:
         """The rows, or each `batch_size` of them. One call for many batches is much faster than one for each."""
         size, count = self.batch_size or 1, batch.num_rows
         if self.map or self.collate:
@@ -47,7 +47,7 @@ class Formatter:
             return [batch.slice(start, size) for start in range(0, count, size)]
         if self.batch_size is None:
             return self.rows(batch)
-        batches = _split(decode_columns(batch, row_type, stack_numbers=self.format != "python"), size, count)
+        batches = _split(decode_columns(batch, row_type, self.format != "python", private), size, count)
         return [as_tensors(each) for each in batches] if self.format == "torch" else batches
 
     def rows(self, batch: pa.RecordBatch) -> list[Any]:

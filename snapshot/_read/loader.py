@@ -164,7 +164,7 @@ class Loader:
                 yield from mapped_on_threads(slabs, formatter, period, self._threads)
                 return
             for slab in filter(None, slabs):
-                yield zip(slab.ends(period), formatter.items(slab.batch, slab.row_type), strict=True)
+                yield zip(slab.ends(period), formatter.items(slab.batch, slab.row_type, slab.private), strict=True)
 
     def _deliver(self, cursor: Cursor, runs: Generator[Iterator[tuple[int, Any]]]) -> Generator[Any]:
         with contextlib.closing(runs):

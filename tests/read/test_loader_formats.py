@@ -117,6 +117,16 @@ def test_huge_values_and_padding(path, rows):
             assert (batch["x"] == batch["id"][:, None]).all() and arrow.schema == dataset.schema
 
 
+@pytest.mark.parametrize("compression", [None, "zstd"])
+def test_changing_a_shuffled_batch_changes_no_other_row(path, compression):
+    dataset = numbered(path, 301, width=4096, compression=compression)
+    loader = dataset.take([*range(301), 5, 5]).loader(4, shuffle=True, shuffle_bytes="400KB")
+    for _ in range(2):
+        for batch in loader:
+            assert (batch["x"] == batch["id"][:, None]).all()
+            batch["x"][:] = batch["id"][:] = -1
+
+
 def test_arrow_types_without_a_take_kernel_or_with_dictionaries(path):
     words = [f"a word that is too long to be inline {i}" for i in range(60)]
     with snapshot.Writer(path) as writer:
