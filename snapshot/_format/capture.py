@@ -20,6 +20,7 @@ _SMALL = frozenset({int, float, bool, type(None), decimal.Decimal, *_TIMES})
 _PLAIN_DTYPES = frozenset(map(np.dtype, "?bhilBHILefd"))
 _SMALL_BYTES = 8
 _ROW_BYTES = 32  # so that rows of next to nothing still fill a room
+_FLAT_VALUE_BYTES = 24  # a value and its share of the row
 
 
 @dataclass(slots=True)
@@ -90,23 +91,25 @@ def capture_into(captured: list[Any], rows: Iterator[Any], room: Room) -> bool:
 
     This loop is what a save of small rows spends its time in, so dicts of immutable values are handled in line.
     """
-    append, small, size = captured.append, _SMALL, room.used
+    small, value_bytes, size = _SMALL, _FLAT_VALUE_BYTES, room.used
     for row in rows:
-        if type(row) is dict:
+        if type(row) is dict and row:
             for item in row.values():
-                kind = type(item)
-                if kind is str or kind is bytes:
-                    size += len(item)
-                elif kind not in small:
+                if type(item) is int:
+                    size += value_bytes
+                elif type(item) is str or type(item) is bytes:
+                    size += len(item) + value_bytes
+                elif type(item) in small:
+                    size += value_bytes
+                else:
                     break
             else:
-                append(row.copy())
-                size += _ROW_BYTES + _SMALL_BYTES * len(row)
+                captured.append(row.copy())
                 if size >= room.limit:
                     return True
                 continue
         row, row_size = capture(row)
-        append(row)
+        captured.append(row)
         size += _ROW_BYTES + row_size
         if size >= room.limit:
             return True

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from xxhash import xxh3_64_intdigest
+from xxhash import xxh3_64, xxh3_64_intdigest
 
 from snapshot._format.codecs import Buffer, Codec
 from snapshot._format.kinds import size_of
@@ -19,6 +19,7 @@ BLOCK_BYTES = 256 << 10
 MAX_BLOCK_BYTES = 1 << 30
 MAX_INDEX_BYTES = 64 << 20
 _MOST_BLOCK_ROWS = 16_384
+_HASHED_AT_ONCE = 64 << 10
 
 FRAME = np.dtype([(name, "<u8") for name in ("offset", "size", "raw_size", "rows", "checksum")])
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
@@ -84,10 +85,18 @@ def _with_dictionaries(block: pa.RecordBatch) -> pa.Buffer:
     return data[schema_size : len(data) - len(_END_OF_STREAM)]
 
 
+def _checksum_keeping_the_gil(data: Buffer) -> int:
+    """xxhash gives up the GIL for more than 64 KiB, and winning it back takes hundreds of times as long as the hash."""
+    hasher, view = xxh3_64(), memoryview(data)
+    for start in range(0, len(view), _HASHED_AT_ONCE):
+        hasher.update(view[start : start + _HASHED_AT_ONCE])
+    return hasher.intdigest()
+
+
 def compress_blocks(codec: Codec, blocks: list[tuple[Buffer, int]]) -> list[Frame]:
     stored = codec.compress([data for data, _ in blocks])
     return [
-        Frame(frame, len(data), rows, xxh3_64_intdigest(frame))
+        Frame(frame, len(data), rows, _checksum_keeping_the_gil(frame))
         for frame, (data, rows) in zip(stored, blocks, strict=True)
     ]
 
