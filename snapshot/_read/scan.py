@@ -94,7 +94,7 @@ def scan(
             yield conform_batch(block, schema)
             skip, count = 0, count - block.num_rows
 
-    results = ahead(fetch, tasks(), reader.threads, reader.threads + 2)
+    results = ahead(fetch, tasks(), reader.threads, reader.threads)
     try:
         yield from itertools.chain.from_iterable(results)
     finally:
