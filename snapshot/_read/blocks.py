@@ -20,7 +20,7 @@ from snapshot._storage.local import LocalBackend
 T = TypeVar("T")
 Fetched = Callable[[], list[pa.RecordBatch]]  # gives the blocks, checked, in their chunk's own schema
 
-_REQUEST_BYTES_ON_DISK, _REQUEST_BYTES_REMOTE = 4 << 20, 2 << 20
+REQUEST_BYTES = 4 << 20  # decompressed; neighbouring blocks share a request up to this
 _THREADS_ON_DISK, _THREADS_REMOTE = 2, 16
 _INDEXES_KEPT = 2048  # those of two groups of a shuffle
 
@@ -41,8 +41,6 @@ class BlockReader:
     def __init__(self, view: View, cache: BlockCache | None = None) -> None:
         self.view, self.cache = view, cache
         self.threads = _THREADS_REMOTE if view.store.remote else _THREADS_ON_DISK
-        # Neighbouring blocks share a request up to this size, decompressed.
-        self.request_bytes = _REQUEST_BYTES_REMOTE if view.store.remote else _REQUEST_BYTES_ON_DISK
         self.index = functools.lru_cache(_INDEXES_KEPT)(self._read_index)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -14,7 +14,7 @@ from snapshot._format import kinds
 from snapshot._format.columns import copy_batch
 from snapshot._format.conform import conform_batch
 from snapshot._order.randomness import Numbers
-from snapshot._read.blocks import BlockReader, Fetched
+from snapshot._read.blocks import REQUEST_BYTES, BlockReader, Fetched
 from snapshot._read.prefetch import ahead
 
 T = TypeVar("T")
@@ -59,7 +59,7 @@ class Picker:
         """
         tasks, threads = self._tasks(wanted), self._reader.threads
         kept: list[T] = []
-        results = ahead(self._fetch, tasks, threads, 2 * threads) if len(tasks) > 1 else (self._fetch(t) for t in tasks)
+        results = ahead(self._fetch, tasks, threads, threads + 2) if len(tasks) > 1 else (self._fetch(t) for t in tasks)
         with contextlib.closing(results):
             for request, fetched in itertools.chain.from_iterable(results):
                 if cancel and cancel.is_set():
@@ -84,7 +84,7 @@ class Picker:
             follows = (chunk, block) == expected
             if size > room or (view.store.remote and not follows):
                 tasks.append([])
-                room = self._reader.request_bytes
+                room = REQUEST_BYTES
             if not (follows and tasks[-1]):
                 tasks[-1].append(_Request(chunk, block, []))
             tasks[-1][-1].picks.append(None if stop - start == rows else wanted[start:stop] - first)

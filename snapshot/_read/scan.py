@@ -13,7 +13,7 @@ from snapshot._format import kinds
 from snapshot._format.conform import conform_batch
 from snapshot._format.rowtype import NULL, RowType
 from snapshot._order.randomness import running_total
-from snapshot._read.blocks import BlockReader, Fetched
+from snapshot._read.blocks import REQUEST_BYTES, BlockReader, Fetched
 from snapshot._read.prefetch import ahead
 from snapshot.errors import InvalidArgumentError
 
@@ -77,7 +77,7 @@ def scan(
             sizes = np.cumsum(reader.index(chunk).blocks["raw_size"], dtype=np.int64)
             first, end = (int(np.searchsorted(starts, at, "right")) - 1, int(min(stop, starts[-1])))
             while at < end:
-                after = int(np.searchsorted(sizes, sizes[first] + reader.request_bytes))
+                after = int(np.searchsorted(sizes, sizes[first] + REQUEST_BYTES))
                 after = max(first + 1, min(after, int(np.searchsorted(starts, end))))
                 until = min(end, int(starts[after]))
                 yield chunk, first, after, at - int(starts[first]), until - at
