@@ -15,6 +15,16 @@ from tests.support.loading import flat, ids, numbered, our_threads
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*set_vital")
 
 
+@pytest.fixture(autouse=True)
+def no_workers_left():
+    """When the collector frees one of torch's iterators, it waits 5 s for each worker, in whatever test runs then."""
+    before = set(multiprocessing.active_children())
+    yield
+    for worker in set(multiprocessing.active_children()) - before:
+        worker.terminate()
+        worker.join()
+
+
 @pytest.fixture(scope="module")
 def dataset(tmp_path_factory):
     return numbered(tmp_path_factory.mktemp("torch") / "s", 103, width=16, rows_in_a_chunk=20)
