@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from snapshot import Dataset, SchemaError
 
-from .encoder import KIND, Encoder, changed_midway, no_columns
+from .encoder import KIND, Encoder, arrow_size, changed_midway, no_columns
 from .json_values import json_text
 from .messages import say
 
@@ -52,7 +52,7 @@ class _BatchEncoder(Encoder):
                 self._open(batch.schema)
             if not batch.schema.equals(self._schema, check_metadata=True):
                 _check_alike(batch.schema, self._schema)
-            self._size += _size_of(batch)
+            self._size += arrow_size(batch)
             self._write(batch)
         return self._file.take()
 
@@ -125,7 +125,7 @@ class ParquetEncoder(_BatchEncoder):
             texts = [None if value is None else json_text(value) for value in columns[index].to_pylist()]
             columns[index] = pa.array(texts, pa.string())
         self._group.append(pa.RecordBatch.from_arrays(columns, schema=self._writer.schema))
-        self._group_bytes += _size_of(batch)
+        self._group_bytes += arrow_size(batch)
         if self._group_bytes >= _ROW_GROUP_BYTES:
             self._write_group()
 
@@ -140,13 +140,6 @@ class ParquetEncoder(_BatchEncoder):
     def _close(self) -> None:
         self._write_group()
         self._writer.close()
-
-
-def _size_of(batch: pa.RecordBatch) -> int:
-    try:
-        return int(batch.nbytes)
-    except pa.ArrowException:  # older releases cannot measure views
-        return int(batch.get_total_buffer_size())
 
 
 def _joined(batches: list[pa.RecordBatch]) -> list[pa.RecordBatch]:

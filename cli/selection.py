@@ -9,6 +9,7 @@ from typing import Any
 
 from snapshot import Dataset
 
+from .encoder import arrow_size
 from .options import given
 
 _SLICE_BYTES, _MOST_SLICE_ROWS = 16 << 20, 1 << 18
@@ -86,4 +87,4 @@ def batches_of(dataset: Dataset) -> Iterator[Any]:
         table = dataset[start : start + step].to_arrow()
         yield from table.to_batches()
         start += step
-        step = max(min(step * 8, step * _SLICE_BYTES // max(table.nbytes, 1), _MOST_SLICE_ROWS), 1)
+        step = max(min(step * 8, step * _SLICE_BYTES // max(arrow_size(table), 1), _MOST_SLICE_ROWS), 1)
