@@ -44,7 +44,11 @@ class Picker:
 
     def __init__(self, reader: BlockReader, remember: bool = False) -> None:
         self.view, self._reader = reader.view, reader
-        self._fetch_for_a_part = functools.lru_cache(_REQUESTS_KEPT * remember)(reader.fetch)
+        self._fetch_for_a_part: Callable[[int, int, int], Fetched] = reader.fetch
+        if remember:  # the blocks too, so that they are checked and parsed once
+            self._fetch_for_a_part = functools.lru_cache(_REQUESTS_KEPT)(
+                lambda *request: functools.cache(reader.fetch(*request))
+            )
 
     def read(
         self,
