@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from snapshot._format import kinds
 from snapshot._format.images import decode_image
+from snapshot._format.rowtype import same_schema
 from snapshot._format.tensors import TensorType
 
 _MOST_KEYS_IN_A_LITERAL = 64
@@ -38,7 +39,7 @@ class _Key:
         return len(self.schema)
 
     def __eq__(self, other: Any) -> bool:
-        return bool(self.schema.equals(other.schema, check_metadata=True))
+        return same_schema(self.schema, other.schema)
 
 
 @functools.lru_cache(16)

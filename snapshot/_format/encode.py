@@ -121,8 +121,7 @@ def _strings(values: list[Any], path: FieldPath) -> pa.Array:
         data = b"".join(values)
     if len(data) >= 2**31:
         raise Conflict(path, "holds more than 2 GiB", "Cut it into several rows.")
-    offsets = np.zeros(len(values) + 1, np.int32)
-    np.cumsum(np.fromiter(map(len, values), np.int32, len(values)), out=offsets[1:])
+    offsets = kinds.offsets_of(np.fromiter(map(len, values), np.int32, len(values)))
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
     return pa.Array.from_buffers(pa.string() if is_text else pa.binary(), len(values), buffers)
 

@@ -43,6 +43,10 @@ def is_list(type_: pa.DataType) -> bool:
     return isinstance(type_, types) and not pa.types.is_map(type_)
 
 
+def is_text(type_: pa.DataType) -> bool:
+    return type_ in (pa.string(), pa.large_string(), pa.string_view())
+
+
 def is_record(field: pa.Field) -> bool:
     """True for dicts and tuples."""
     return pa.types.is_struct(field.type) and kind_of(field) in (None, TUPLE)
@@ -116,11 +120,16 @@ def as_numpy(column: pa.Array) -> np.ndarray[Any, Any]:
     return np.frombuffer(data, _DTYPES[column.type.id], stop if len(column) else 0)[start:]
 
 
+def offsets_of(lengths: Any, large: bool = False) -> np.ndarray[Any, Any]:
+    offsets = np.zeros(len(lengths) + 1, np.int64 if large else np.int32)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
 def lists(lengths: Any, values: pa.Array, type_: pa.DataType, mask: pa.Array | None = None) -> pa.Array:
     """Lists of the given lengths over `values`; `type_` is a list or a large list."""
     large = pa.types.is_large_list(type_)
-    offsets = np.zeros(len(lengths) + 1, np.int64 if large else np.int32)
-    np.cumsum(lengths, out=offsets[1:])
+    offsets = offsets_of(lengths, large)
     return (pa.LargeListArray if large else pa.ListArray).from_arrays(numbers(offsets), values, type_, mask=mask)
 
 

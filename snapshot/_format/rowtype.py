@@ -130,12 +130,8 @@ def _holds_json(field: pa.Field) -> bool:
         return all(map(_holds_json, type_))
     if kinds.is_list(type_):
         return _holds_json(type_.value_field)
-    plain = (pa.types.is_null, pa.types.is_boolean, pa.types.is_integer, pa.types.is_floating, _is_text)
+    plain = (pa.types.is_null, pa.types.is_boolean, pa.types.is_integer, pa.types.is_floating, kinds.is_text)
     return any(is_plain(type_) for is_plain in plain)
-
-
-def _is_text(type_: pa.DataType) -> bool:
-    return type_ in (pa.string(), pa.large_string(), pa.string_view())
 
 
 def _is_bytes(type_: pa.DataType) -> bool:
@@ -217,7 +213,7 @@ class Widener:
             return self._join_types(a, b, path)
         if all(types.is_integer(t) or types.is_floating(t) for t in (a, b)):
             return self._join_numbers(a, b, path)
-        if _is_text(a) and _is_text(b):
+        if kinds.is_text(a) and kinds.is_text(b):
             return pa.large_string()
         if types.is_decimal(a) and types.is_decimal(b):
             scale = max(a.scale, b.scale)

@@ -10,13 +10,18 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 
-def encoded(form, table):
+def parquet(table, **options):
     out = io.BytesIO()
+    pq.write_table(table, out, **options)
+    return out.getvalue()
+
+
+def encoded(form, table):
     if form == "parquet":
-        pq.write_table(table, out, row_group_size=30)
-    else:
-        with (pa.ipc.new_file if form == "arrow" else pa.ipc.new_stream)(out, table.schema) as writer:
-            writer.write_table(table, 30)
+        return parquet(table, row_group_size=30)
+    out = io.BytesIO()
+    with (pa.ipc.new_file if form == "arrow" else pa.ipc.new_stream)(out, table.schema) as writer:
+        writer.write_table(table, 30)
     return out.getvalue()
 
 

@@ -12,25 +12,18 @@ import zlib
 import fsspec
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 import snapshot
 from snapshot._sources.formats import webdataset
 from tests.sources.reading import items_in_steps, plan, read, saved, write
-from tests.sources.samples import encoded, example, npy, record, tar
+from tests.sources.samples import encoded, example, npy, parquet, record, tar
 
 TABLE = pa.table({"id": range(40)})
 ROWS = TABLE.to_pylist()
 STREAM = encoded("arrows", TABLE)
 ARRAY = np.arange(6).reshape(3, 2)
 POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:ab\nsize 12\n"
-
-
-def parquet(table, **options):
-    out = io.BytesIO()
-    pq.write_table(table, out, **options)
-    return out.getvalue()
 
 
 def zipped(name):

@@ -29,9 +29,9 @@ def kill_group(process):
     process.wait()
 
 
-def output_of(code, *arguments, env=None):
-    with running(code, *arguments, env=env, stdout=subprocess.PIPE) as process:
-        output = process.stdout.read()
+def output_of(code, *arguments, env=None, stream="stdout"):
+    with running(code, *arguments, env=env, **{stream: subprocess.PIPE}) as process:
+        output = getattr(process, stream).read()
         assert process.wait() == 0
     return output
 

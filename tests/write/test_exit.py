@@ -1,18 +1,13 @@
 """Threads that are still at work when the main thread ends."""
 
-import subprocess
+import functools
 
 import pytest
 
 import snapshot
-from tests.support.processes import running
+from tests.support.processes import output_of
 
-
-def errors_of(code, *arguments):
-    with running(code, *arguments, stderr=subprocess.PIPE) as process:
-        errors = process.stderr.read()
-        assert process.wait() == 0
-    return errors
+errors_of = functools.partial(output_of, stream="stderr")
 
 
 @pytest.mark.parametrize("finish", [True, False])

@@ -8,6 +8,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from snapshot._format import kinds
 from snapshot._sources.formats.columnar import Groups, check_not_joined, naming_damage, random_access, small_batches
 from snapshot._sources.formats.parquet_int96 import check_fit_nanoseconds, int96_columns
 from snapshot._sources.formats.reader import PIECE_BYTES, Reader
@@ -116,8 +117,7 @@ def _holds_text(type_: pa.DataType) -> bool:
         return _holds_text(type_.value_type)
     if isinstance(type_, pa.BaseExtensionType):
         return _holds_text(type_.storage_type)
-    is_text = pa.types.is_string(type_) or pa.types.is_large_string(type_) or pa.types.is_string_view(type_)
-    return is_text or any(_holds_text(type_.field(index).type) for index in range(type_.num_fields))
+    return kinds.is_text(type_) or any(_holds_text(type_.field(index).type) for index in range(type_.num_fields))
 
 
 def _partition_of(name: str) -> dict[str, str | None]:

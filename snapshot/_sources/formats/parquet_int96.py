@@ -6,6 +6,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from snapshot._format import kinds
 from snapshot._sources.input_file import InputFile
 from snapshot._sources.input_options import spelled
 from snapshot.errors import InputError
@@ -24,7 +25,7 @@ def check_fit_nanoseconds(file: InputFile, source: Any, metadata: Any, group: in
     for column in columns:
         for batch in parquet.reader.iter_batches(1 << 16, [group], column_indices=[column], use_threads=False):
             for times in _timestamps(batch.column(0)):
-                values = times.cast(pa.int64()).drop_null().to_numpy()
+                values = kinds.as_numpy(times.cast(pa.int64()).drop_null())
                 if len(values) and max(int(values.max()), -int(values.min())) > _MOST_MILLISECONDS:
                     raise InputError(
                         f"The column {metadata.schema.column(column).path!r} of {file.shown} has times outside the "

@@ -38,16 +38,16 @@ def _fill(folder, count):
         os.link(first, f"{folder}/{number}.jsonl")
 
 
+def _launch(source, path):
+    given = SimpleNamespace(data=snapshot.files(source), path=path, **snapshot.save.__kwdefaults__)
+    return launch(given, detached=False)
+
+
 def plan(source, path, count):
     Path(f"{path}.jsonl").write_bytes(_LINE)
-    launch(
-        SimpleNamespace(data=snapshot.files(f"{path}.jsonl"), path=f"{path}-warm-up", **snapshot.save.__kwdefaults__),
-        detached=False,
-    )  # imports what planning needs
+    _launch(f"{path}.jsonl", f"{path}-warm-up")  # imports what planning needs
     began = time.perf_counter()
-    started = launch(
-        SimpleNamespace(data=snapshot.files(source), path=path, **snapshot.save.__kwdefaults__), detached=False
-    )
+    started = _launch(source, path)
     seconds = time.perf_counter() - began
     require(started.head.save.units == count * len(_LINE), "the plan does not cover every file")
     return seconds, peak_megabytes()
