@@ -9,9 +9,9 @@ import numpy as np
 from snapshot._format.decode import decode_rows
 from snapshot._protocol.group import Share
 from snapshot._queue.ledger import Ledger
-from snapshot._read.blocks import BlockReader
 from snapshot._read.scan import scan
-from snapshot._read.waiting import Waiter
+from snapshot._table.blocks import BlockReader
+from snapshot._table.waiting import Waiter
 
 
 class Pass:

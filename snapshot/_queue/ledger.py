@@ -7,9 +7,9 @@ from snapshot._protocol.catalog import Catalog
 from snapshot._protocol.group import GroupState, Share, group_folder, group_log
 from snapshot._protocol.manifest import Manifest
 from snapshot._protocol.records import Save
-from snapshot._read.blocks import BlockReader
-from snapshot._read.view import View
 from snapshot._storage.store import Store
+from snapshot._table.blocks import BlockReader
+from snapshot._table.version import Version
 
 
 class Ledger:
@@ -26,7 +26,7 @@ class Ledger:
 
     def reader(self) -> BlockReader:
         catalog = Catalog(self.manifest)
-        return BlockReader(View(catalog, catalog.heads[self._save.lineage], follows=True, timeout=math.inf))
+        return BlockReader(Version(catalog, catalog.heads[self._save.lineage], follows=True, timeout=math.inf))
 
     def rows_read(self) -> int:
         self._group.refresh()

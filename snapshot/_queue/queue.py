@@ -22,9 +22,9 @@ from snapshot._protocol.records import QUEUE_PRODUCERS, Save
 from snapshot._queue.consumer import Pass
 from snapshot._queue.ledger import Ledger
 from snapshot._queue.producer import Producer, closed_error
-from snapshot._read.claimant import Claimant
-from snapshot._read.waiting import has_live_writer
+from snapshot._share.claimant import Claimant
 from snapshot._storage.store import Store, open_store
+from snapshot._table.waiting import has_live_writer
 from snapshot._write.mapping import Raised
 from snapshot.errors import AlreadyExistsError, InvalidArgumentError, SnapshotError
 

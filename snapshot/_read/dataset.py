@@ -16,16 +16,16 @@ from snapshot._format.conform import conform_batch
 from snapshot._format.decode import decode_column, decode_rows
 from snapshot._format.rowtype import RowType
 from snapshot._order.state import Shuffle
-from snapshot._read.blocks import BlockReader
-from snapshot._read.cache import open_cache
 from snapshot._read.layout import Selection
 from snapshot._read.loader import Loader
 from snapshot._read.notebook import dataset_html
 from snapshot._read.picking import gather
 from snapshot._read.scan import scan, with_columns
 from snapshot._read.shared import SharedReader
-from snapshot._read.view import open_view
 from snapshot._storage.store import open_store
+from snapshot._table.blocks import BlockReader
+from snapshot._table.cache import open_cache
+from snapshot._table.version import open_version
 from snapshot.errors import FailedPreconditionError, InvalidArgumentError
 
 _GATHER_BYTES = 32 << 20
@@ -53,7 +53,7 @@ def load(
             raise InvalidArgumentError(f"columns must name one column or more, each once, not {columns!r}.")
     store = open_store(path, storage_options)
     block_cache = open_cache(store, cache, cache_bytes)
-    view = open_view(store, version, wait, partial, timeout_seconds(timeout))
+    view = open_version(store, version, wait, partial, timeout_seconds(timeout))
     dataset = Dataset(BlockReader(view, block_cache), columns)
     dataset._check_columns()
     return dataset

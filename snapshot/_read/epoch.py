@@ -13,9 +13,9 @@ from snapshot._order.state import Shuffle
 from snapshot._order.stored import LiveShuffle, StoredOrder
 from snapshot._order.whole import WholeShuffle
 from snapshot._order.window import Order
-from snapshot._read.blocks import BlockReader
 from snapshot._read.layout import Selection
 from snapshot._read.scan import with_columns
+from snapshot._table.blocks import BlockReader
 
 _READ_AHEAD_BYTES = 4 << 20  # for each thread and rank, in stored order
 

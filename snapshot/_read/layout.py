@@ -7,7 +7,7 @@ from xxhash import xxh3_64_hexdigest
 
 from snapshot._order.layout import Layout, share, whole_blocks
 from snapshot._order.randomness import Numbers
-from snapshot._read.blocks import BlockReader
+from snapshot._table.blocks import BlockReader
 
 # Which rows of the view a dataset has: all, a run of them, or any by number.
 Selection = range | Numbers | None

@@ -15,14 +15,14 @@ import numpy as np
 from snapshot._arguments import byte_count, import_extra, one_of, whole_number
 from snapshot._order.partition import Partition
 from snapshot._order.state import FORMAT, Shuffle, State
-from snapshot._read.blocks import BlockReader
 from snapshot._read.epoch import Epoch
 from snapshot._read.feed import Feed, Slab, warn_if_uneven
 from snapshot._read.formats import FORMATS, Formatter
 from snapshot._read.layout import describe
 from snapshot._read.mapping import mapped_on_threads
 from snapshot._read.ranks import resolve_rank
-from snapshot._read.view import open_view
+from snapshot._table.blocks import BlockReader
+from snapshot._table.version import open_version
 from snapshot.errors import InvalidArgumentError, NotFinishedError, NotFoundError, StateMismatchError
 
 if TYPE_CHECKING:
@@ -195,7 +195,7 @@ class Loader:
         state.check_settings(self._state(self._cursor), view.store.url)
         if state.version != view.head.version:
             try:
-                view = open_view(view.store, state.version, view.follows, False, view.timeout)
+                view = open_version(view.store, state.version, view.follows, False, view.timeout)
             except (NotFoundError, NotFinishedError) as error:
                 raise StateMismatchError(f"This state is for version {state.version}. {error}") from error
         if (state.snapshot, state.lineage) != (view.id, view.head.save.lineage):

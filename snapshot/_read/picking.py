@@ -14,8 +14,8 @@ from snapshot._format import kinds
 from snapshot._format.columns import copy_batch
 from snapshot._format.conform import conform_batch
 from snapshot._order.randomness import Numbers
-from snapshot._read.blocks import REQUEST_BYTES, BlockReader, Fetched
 from snapshot._read.prefetch import ahead
+from snapshot._table.blocks import REQUEST_BYTES, BlockReader, Fetched
 
 T = TypeVar("T")
 

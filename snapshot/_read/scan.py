@@ -13,8 +13,8 @@ from snapshot._format import kinds
 from snapshot._format.conform import conform_batch
 from snapshot._format.rowtype import NULL, RowType
 from snapshot._order.randomness import running_total
-from snapshot._read.blocks import REQUEST_BYTES, BlockReader, Fetched
 from snapshot._read.prefetch import ahead
+from snapshot._table.blocks import REQUEST_BYTES, BlockReader, Fetched
 from snapshot.errors import InvalidArgumentError
 
 _INDEXES_AT_ONCE = 16

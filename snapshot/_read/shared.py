@@ -17,13 +17,13 @@ from snapshot._order.state import Shuffle
 from snapshot._protocol import ranges
 from snapshot._protocol.group import GroupState, Share, group_folder
 from snapshot._protocol.records import Range
-from snapshot._read.claimant import Claimant
 from snapshot._read.formats import Formatter
 from snapshot._read.layout import describe
 from snapshot._read.loader import checked_shuffle
 from snapshot._read.positions import PositionReader
-from snapshot._read.waiting import Waiter
+from snapshot._share.claimant import Claimant
 from snapshot._storage.store import Store, open_store
+from snapshot._table.waiting import Waiter
 from snapshot.errors import (
     FailedPreconditionError,
     InvalidArgumentError,

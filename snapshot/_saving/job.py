@@ -5,9 +5,9 @@ from snapshot._protocol.catalog import outcome
 from snapshot._protocol.manifest import Manifest
 from snapshot._protocol.records import Save
 from snapshot._read.notebook import escaped, size_text
-from snapshot._read.waiting import wait_while_open
 from snapshot._saving.progress import progress_bar
 from snapshot._storage.store import Store
+from snapshot._table.waiting import wait_while_open
 from snapshot._upkeep.actions import CANCELLED
 from snapshot._upkeep.status import Status, status_of
 

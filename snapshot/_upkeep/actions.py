@@ -7,8 +7,8 @@ from snapshot._protocol import pushing
 from snapshot._protocol.leftovers import leftovers
 from snapshot._protocol.manifest import Manifest
 from snapshot._protocol.records import Failure
-from snapshot._read.view import open_view
 from snapshot._storage.store import open_store
+from snapshot._table.version import open_version
 from snapshot._upkeep.status import Status, status_of
 from snapshot.errors import FailedPreconditionError
 
@@ -17,7 +17,7 @@ CANCELLED = Failure("SaveFailedError", "It was cancelled. Its rows are kept: go 
 
 def wait(path: PathLike, *, timeout: float | None = None, storage_options: StorageOptions = None) -> Status:
     """Wait for the snapshot to appear and for its running save to finish."""
-    view = open_view(open_store(path, storage_options), None, True, False, timeout_seconds(timeout))
+    view = open_version(open_store(path, storage_options), None, True, False, timeout_seconds(timeout))
     view.wait_for(math.inf)
     return status_of(view.catalog.manifest, view.head)
 

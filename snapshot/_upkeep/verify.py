@@ -10,10 +10,10 @@ from snapshot._protocol.catalog import Catalog
 from snapshot._protocol.manifest import Manifest
 from snapshot._protocol.records import corrupt
 from snapshot._protocol.splits import read_plan
-from snapshot._read.blocks import BlockReader
 from snapshot._read.scan import scan
-from snapshot._read.view import View, refuse_a_queue
 from snapshot._storage.store import open_store
+from snapshot._table.blocks import BlockReader
+from snapshot._table.version import Version, refuse_a_queue
 from snapshot._upkeep.status import Status, status_of
 
 
@@ -28,7 +28,7 @@ def verify(path: PathLike, *, storage_options: StorageOptions = None) -> Status:
         raise corrupt(store, f"{manifest.log.folder}/summaries", "they do not agree with the records")
     # A version that appends holds all the chunks of the one before, so only the last of each run is read.
     for head in {head.first_chunk: head for head in catalog.heads.values()}.values():
-        view = View(catalog, head, follows=False, timeout=math.inf)
+        view = Version(catalog, head, follows=False, timeout=math.inf)
         for _ in scan(BlockReader(view), None):
             pass
         files = [file.decode() for file in view.chunks["file"].tolist()]

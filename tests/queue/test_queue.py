@@ -178,7 +178,7 @@ def test_close_reaches_a_copy_that_never_blocks(tmp_path):
 
 
 def test_an_open_loop_does_not_bring_a_temporary_folder_back(monkeypatch):
-    monkeypatch.setattr("snapshot._read.claimant.RECORD_EVERY", 0.3)
+    monkeypatch.setattr("snapshot._share.claimant.RECORD_EVERY", 0.3)
     with snapshot.Queue() as queue:
         produce(queue, 1, 2)
         rows = iter(queue)

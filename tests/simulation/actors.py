@@ -13,7 +13,7 @@ from snapshot._protocol.member import Member
 from snapshot._protocol.records import Chunk, Failure, Output, Part, Position
 from snapshot._protocol.splits import read_plan
 from snapshot._protocol.terms import Terms
-from snapshot._read.view import open_view
+from snapshot._table.version import open_version
 from snapshot.errors import SaveFailedError, StorageError
 
 
@@ -150,7 +150,7 @@ def rows_in(files, chunks):
 
 def tail(process, seen):
     """Follow the running save, adding to `seen[lineage]` a list of the rows as they come."""
-    view = open_view(process.store, None, True, False, math.inf)
+    view = open_version(process.store, None, True, False, math.inf)
     rows, chunks = [], 0
     seen.setdefault(view.head.save.lineage, []).append(rows)
     while True:

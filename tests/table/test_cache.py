@@ -14,7 +14,7 @@ ROWS = 1500
 @pytest.fixture(autouse=True)
 def patient(monkeypatch):
     """A thread that gives up on the folder's lock leaves its blocks out of the cache."""
-    monkeypatch.setattr("snapshot._read.cache._LOCK_PATIENCE", 60)
+    monkeypatch.setattr("snapshot._table.cache._LOCK_PATIENCE", 60)
 
 
 @pytest.fixture

@@ -12,15 +12,15 @@ from snapshot._protocol.log import paged_name
 from snapshot._protocol.manifest import Manifest
 from snapshot._protocol.records import QUEUE_PRODUCERS, Head, corrupt
 from snapshot._protocol.summaries import ChunkTable
-from snapshot._read.waiting import Waiter
 from snapshot._storage.store import Store
+from snapshot._table.waiting import Waiter
 from snapshot.errors import FailedPreconditionError, NotFinishedError, NotFoundError, SaveFailedError
 
 
-class View:
+class Version:
     """Thread-safe and picklable. Its chunks only ever grow at the end.
 
-    A view that does not follow the save keeps the rows that it was opened with.
+    One that does not follow the save keeps the rows that it was opened with.
     """
 
     def __init__(self, catalog: Catalog, head: Head, follows: bool, timeout: float) -> None:
@@ -72,7 +72,7 @@ class View:
             return self._catch_up()
 
     def _catch_up(self) -> bool:
-        """The catalog may be ahead without any news, as it is when a view has been unpickled."""
+        """The catalog may be ahead without any news, as it is when a version has been unpickled."""
         head = self.catalog.heads[self.head.save.lineage]
         if head is self.head:
             return False
@@ -124,11 +124,11 @@ class View:
         return f"version {self.head.version} of {self.store.url}, which has {self.rows:,} rows"
 
 
-def _reopen(store: Store, id_: str, head: Head, follows: bool, timeout: float) -> View:
+def _reopen(store: Store, id_: str, head: Head, follows: bool, timeout: float) -> Version:
     manifest = Manifest(store, id_)
     if not manifest.refresh():
         raise NotFoundError(f"The snapshot at {store.url} is gone, or this process cannot see it.")
-    return View(Catalog(manifest), head, follows, timeout)
+    return Version(Catalog(manifest), head, follows, timeout)
 
 
 def refuse_a_queue(manifest: Manifest) -> None:
@@ -138,7 +138,7 @@ def refuse_a_queue(manifest: Manifest) -> None:
         )
 
 
-def open_view(store: Store, version: int | None, wait: bool, partial: bool, timeout: float) -> View:
+def open_version(store: Store, version: int | None, wait: bool, partial: bool, timeout: float) -> Version:
     waiter = Waiter(store, timeout)
     manifest = Manifest.find(store) if wait else Manifest.open(store)
     while manifest is None:
@@ -153,13 +153,13 @@ def open_view(store: Store, version: int | None, wait: bool, partial: bool, time
             waiter.progressed()
     newest, finished = manifest.head, catalog.finished()
     if version in finished:
-        return View(catalog, finished[version], False, timeout)
+        return Version(catalog, finished[version], False, timeout)
     if version not in (None, newest.version):
         raise NotFoundError(f"{store.url} has no version {version}. Its newest is version {newest.version}.")
     if wait or partial:
-        return View(catalog, newest, not partial, timeout)
+        return Version(catalog, newest, not partial, timeout)
     if version is None and finished:
-        return View(catalog, finished[max(finished)], False, timeout)
+        return Version(catalog, finished[max(finished)], False, timeout)
     if newest.failure:
         state = f"its save failed ({newest.failure.message.splitlines()[0]}) Finish it with mode='resume' (--resume)"
     else:

@@ -13,9 +13,9 @@ from snapshot._format.chunk import MAX_BLOCK_BYTES, MAX_INDEX_BYTES, ChunkIndex,
 from snapshot._format.codecs import NONE, codec_of
 from snapshot._order.randomness import Numbers, running_total, runs
 from snapshot._protocol.records import CHUNK_FILE, corrupt
-from snapshot._read.cache import BlockCache
-from snapshot._read.view import View
 from snapshot._storage.local import LocalBackend
+from snapshot._table.cache import BlockCache
+from snapshot._table.version import Version
 
 T = TypeVar("T")
 Fetched = Callable[[], list[pa.RecordBatch]]  # gives the blocks, checked, in their chunk's own schema
@@ -38,7 +38,7 @@ class Blocks(NamedTuple):
 class BlockReader:
     """Thread-safe and picklable. Chunks are numbered within the view, and blocks within their chunk."""
 
-    def __init__(self, view: View, cache: BlockCache | None = None) -> None:
+    def __init__(self, view: Version, cache: BlockCache | None = None) -> None:
         self.view, self.cache = view, cache
         self.threads = _THREADS_REMOTE if view.store.remote else _THREADS_ON_DISK
         self.index = functools.lru_cache(_INDEXES_KEPT)(self._read_index)
