@@ -14,7 +14,7 @@ from .options import at_most_one, flag, given, json_or_text, pairs, storage_opti
 from .status_text import report
 
 _PYTHON_OBJECT = re.compile(r".+\.py:[\w.]+")
-_INPUT_FLAGS = ("labels", "delimiter", "encoding", "decimal", "skip_rows")
+_INPUT_FLAGS = ("labels", "delimiter", "encoding", "decimal", "skip_rows", "escape")
 
 
 @click.command(short_help="Save files, standard input or a Python object as a snapshot.")
@@ -48,6 +48,7 @@ _INPUT_FLAGS = ("labels", "delimiter", "encoding", "decimal", "skip_rows")
 @click.option("--input-format", metavar="FORMAT", help="jsonl, csv, parquet and so on. [default: by name and content]")
 @click.option("--labels", metavar="folder", help="Label each image or sound by the folder that it is in.")
 @click.option("--delimiter", metavar="CHAR", help='What separates CSV fields: a character, or "tab".')
+@click.option("--escape", metavar="CHAR", help="What comes before a quote in a CSV value. [default: another quote]")
 @click.option("--encoding", metavar="NAME", help="The encoding of text input, such as cp1252.")
 @click.option("--decimal", metavar="CHAR", help='The decimal mark in CSV: "." or ",".')
 @click.option("--skip-rows", metavar="N", help="Rows above the header of a CSV file.")

@@ -46,8 +46,8 @@ def files(
     "bytes" for images and audio.
 
     The options are `labels="folder"` for bytes; `int96_unit` for Parquet; `encoding` and `max_line_bytes` for text of
-    any kind; and `delimiter`, `quote`, `decimal`, `thousands`, `skip_rows`, `header`, `names` and `text_columns` for
-    CSV.
+    any kind; and `delimiter`, `quote`, `escape`, `decimal`, `thousands`, `skip_rows`, `header`, `names` and
+    `text_columns` for CSV.
     """
     if not patterns:
         raise InvalidArgumentError("files() needs at least one file, folder, glob or URL.")

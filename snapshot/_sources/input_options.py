@@ -9,10 +9,11 @@ from snapshot._arguments import byte_count, one_of, whole_number
 from snapshot.errors import InvalidArgumentError
 
 _OWN_FLAGS = {"format": "input-format"} | {
-    name: name.replace("_", "-") for name in ("labels", "delimiter", "encoding", "decimal", "skip_rows")
+    name: name.replace("_", "-") for name in ("labels", "delimiter", "encoding", "decimal", "skip_rows", "escape")
 }
 _TEXT = frozenset({"encoding", "max_line_bytes"})
-_TABLE = _TEXT | {"delimiter", "quote", "decimal", "thousands", "skip_rows", "header", "names", "text_columns"}
+_DIALECT = {"delimiter", "quote", "escape", "decimal", "thousands"}
+_TABLE = _TEXT | _DIALECT | {"skip_rows", "header", "names", "text_columns"}
 OPTIONS_OF_FORMAT: dict[str, frozenset[str]] = {
     "jsonl": _TEXT,
     "json": _TEXT,
@@ -37,6 +38,7 @@ class InputOptions:
     max_line_bytes: int = 128 << 20
     delimiter: str | None = None
     quote: str = '"'  # empty where nothing is quoted
+    escape: str | None = None  # None where a quote is doubled
     decimal: str | None = None
     thousands: str | None = None
     skip_rows: int | None = None
@@ -54,8 +56,11 @@ class InputOptions:
         options = InputOptions(**{k: _PARSERS[k](_both_names(k), v) for k, v in given.items() if v is not None})
         if options.thousands == (options.decimal or ".") and options.decimal:
             raise InvalidArgumentError(f"{_both_names('decimal')} and {_both_names('thousands')} must differ.")
-        if options.delimiter == options.quote:
-            raise InvalidArgumentError(f"{_both_names('delimiter')} and {_both_names('quote')} must differ.")
+        for name in ("quote", "escape"):
+            if options.delimiter and options.delimiter == getattr(options, name):
+                raise InvalidArgumentError(f"{_both_names('delimiter')} and {_both_names(name)} must differ.")
+        if options.escape == options.quote:  # that is how pandas and Spark ask for doubled quotes
+            return dataclasses.replace(options, escape=None)
         return options
 
     def given(self) -> dict[str, Any]:
@@ -83,8 +88,8 @@ def format_named(name: object) -> str:
 def spelled(name: str, value: object) -> str:
     """A setting for a message, as Python and as the command take it."""
     word = str(value).lower() if isinstance(value, bool) else str(value)
-    word = word if word.replace("-", "").replace("_", "").isalnum() else repr(word)
-    in_python = f'"{value}"' if isinstance(value, str) else value
+    word = word if word.replace("-", "").replace("_", "").isalnum() else "'\\'" if word == "\\" else repr(word)
+    in_python = '"{}"'.format(value.replace("\\", "\\\\")) if isinstance(value, str) else value
     return f"{name}={in_python} ({_flag(name)}{' ' if name in _OWN_FLAGS else '='}{word})"
 
 
@@ -134,6 +139,7 @@ _PARSERS: dict[str, Callable[[str, Any], Any]] = {
     "max_line_bytes": byte_count,
     "delimiter": _character,
     "quote": lambda name, value: "" if value in ("", "none") else _character(name, value),
+    "escape": _character,
     "decimal": lambda name, value: one_of(name, value, (".", ",")),
     "thousands": lambda name, value: one_of(name, value, (",", ".", " ", "'")),
     "skip_rows": _count,
