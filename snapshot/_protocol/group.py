@@ -42,7 +42,7 @@ def group_log(store: Store, folder: str) -> Log[GroupState]:
     return Log(store, f"{folder}/log", GroupState)
 
 
-class Share:
+class GroupMember:
     """One reader's part in a group. Not thread-safe."""
 
     def __init__(self, store: Store, folder: str, blank: GroupState) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 from snapshot._notices import notice
 from snapshot._protocol.pushing import check_version_is_open
 from snapshot._protocol.records import Save
-from snapshot._queue.ledger import Ledger
+from snapshot._queue.state import QueueState
 from snapshot._ticker import Ticker
 from snapshot._write.session import Session
 from snapshot._write.settings import Settings
@@ -29,11 +29,16 @@ class Producer:
     """It closes itself once `is_closed`, so a copy of a queue that is dropped leaves no threads."""
 
     def __init__(
-        self, ledger: Callable[[], Ledger], save: Save, capacity: float, producers: int, is_closed: Callable[[], bool]
+        self,
+        state: Callable[[], QueueState],
+        save: Save,
+        capacity: float,
+        producers: int,
+        is_closed: Callable[[], bool],
     ) -> None:
-        self._ledger, self._timers_ledger = ledger(), ledger()
-        store = self._store = self._ledger.store
-        self._session = Session(ledger().manifest, save, _SETTINGS)
+        self._state, self._timers_state = state(), state()
+        store = self._store = self._state.store
+        self._session = Session(state().manifest, save, _SETTINGS)
         self._save, self._capacity, self._producers, self._is_closed = save, capacity, producers, is_closed
         self._credit = math.inf if capacity == math.inf else 0  # rows that may be put before the next look
         self._lock = threading.Lock()
@@ -59,8 +64,8 @@ class Producer:
             with self._lock:
                 if self._credit >= 1:
                     return
-                room = self._capacity - self._session.unpublished() - self._ledger.unread()
-                check_version_is_open(self._ledger.manifest, self._save)
+                room = self._capacity - self._session.unpublished() - self._state.unread()
+                check_version_is_open(self._state.manifest, self._save)
                 if room >= 1:
                     self._credit = math.ceil(room / self._producers)
                     return
@@ -77,7 +82,7 @@ class Producer:
             self._hurry()
             return self._look_every
         self._credit = 0
-        removed = self._timers_ledger.is_removed()
+        removed = self._timers_state.is_removed()
         try:
             self.close()
         except SnapshotError as error:
@@ -89,7 +94,7 @@ class Producer:
         rows = self._session.batcher.rows
         if (
             rows > self._flushed
-            and self._timers_ledger.unread() <= 0
+            and self._timers_state.unread() <= 0
             and self._session.unpublished() <= rows - self._flushed
         ):
             self._flushed = rows

@@ -20,8 +20,8 @@ from snapshot._protocol.begin import Request, begin
 from snapshot._protocol.manifest import Manifest
 from snapshot._protocol.records import QUEUE_PRODUCERS, Save
 from snapshot._queue.consumer import Pass
-from snapshot._queue.ledger import Ledger
 from snapshot._queue.producer import Producer, closed_error
+from snapshot._queue.state import QueueState
 from snapshot._share.claimant import Claimant
 from snapshot._storage.store import Store, open_store
 from snapshot._table.waiting import has_live_writer
@@ -41,8 +41,8 @@ class _Address:
     closed_mark: str  # the file by which the original tells its copies in other processes that it has closed
     rows_left_read: int = 0  # all there were, if it was opened with every row read and no producer alive
 
-    def ledger(self) -> Ledger:
-        return Ledger(self.store, self.snapshot, self.save, self.producers)
+    def state(self) -> QueueState:
+        return QueueState(self.store, self.snapshot, self.save, self.producers)
 
 
 class Queue:
@@ -106,7 +106,7 @@ class Queue:
             return
         with contextlib.suppress(SnapshotError):  # the rows matter less than the news
             self._own_producer().flush(end_pass=False)
-        self._address.ledger().manifest.fail(self._address.save, Raised.by("a producer", error).failure("the queue"))
+        self._address.state().manifest.fail(self._address.save, Raised.by("a producer", error).failure("the queue"))
 
     def __iter__(self) -> Iterator[Any]:
         """The rest of this thread's current pass."""
@@ -114,16 +114,16 @@ class Queue:
         if self._closed or self._is_removed():
             return iter(())
         if not hasattr(self._local, "passes"):
-            self._local.ledger = self._address.ledger()
-            self._local.reader, self._local.passes = self._local.ledger.reader(), self._passes
+            self._local.state = self._address.state()
+            self._local.reader, self._local.passes = self._local.state.reader(), self._passes
             self._local.passes = max(self._local.passes, _passes_of_an_earlier_run(self._address))
         local = vars(self._local)  # the loop may go on in another thread
         return self._rows(
-            Pass(local["ledger"], local["reader"], local["passes"], self._address.capacity, self._is_closed), local
+            Pass(local["state"], local["reader"], local["passes"], self._address.capacity, self._is_closed), local
         )
 
     def _rows(self, pass_: Pass, local: dict[str, Any]) -> Iterator[Any]:
-        claimant = Claimant(local["ledger"].share(), pass_)
+        claimant = Claimant(local["state"].member(), pass_)
         # A loop that is still open at exit is closed too late to use the store.
         at_exit = weakref.finalize(claimant, claimant.abandon, last_is_done=True)
         try:
@@ -182,7 +182,7 @@ class Queue:
                     raise closed_error(self.path)
                 address, is_closed = self._address, functools.partial(_is_closed_or_dropped, weakref.ref(self))
                 self._producer = self._producer or Producer(
-                    address.ledger, address.save, address.capacity, address.producers, is_closed
+                    address.state, address.save, address.capacity, address.producers, is_closed
                 )
         return self._producer
 
@@ -229,9 +229,9 @@ def _passes_over(address: _Address, manifest: Manifest) -> tuple[int, int]:
     """
     if not manifest.head.ends or has_live_writer(manifest):
         return 0, 0
-    ledger, rows = address.ledger(), manifest.head.rows
-    read = ledger.rows_read()
-    over = sum(end <= read and end < rows for end in ledger.pass_ends(ledger.reader().view.catalog))
+    state, rows = address.state(), manifest.head.rows
+    read = state.rows_read()
+    over = sum(end <= read and end < rows for end in state.pass_ends(state.reader().view.catalog))
     return over, rows if read == rows else 0
 
 
@@ -239,13 +239,13 @@ def _passes_of_an_earlier_run(address: _Address) -> int:
     """A consumer that comes too late for the last pass must see it end. One of a new run, with producers, must not."""
     if not address.rows_left_read:
         return 0
-    ledger, deadline = address.ledger(), time.monotonic() + _WAIT_FOR_A_NEW_RUN
-    manifest, delays = ledger.manifest, address.store.poll_delays()
+    state, deadline = address.state(), time.monotonic() + _WAIT_FOR_A_NEW_RUN
+    manifest, delays = state.manifest, address.store.poll_delays()
     while True:
         is_busy = has_live_writer(manifest)
         manifest.refresh()
         if is_busy or manifest.head.rows > address.rows_left_read:
-            return sum(end <= address.rows_left_read for end in ledger.pass_ends(ledger.reader().view.catalog))
+            return sum(end <= address.rows_left_read for end in state.pass_ends(state.reader().view.catalog))
         if time.monotonic() >= deadline:
             return 0
         time.sleep(next(delays))

@@ -15,7 +15,7 @@ from snapshot._format.kinds import size_of
 from snapshot._notices import notice
 from snapshot._order.state import Shuffle
 from snapshot._protocol import ranges
-from snapshot._protocol.group import GroupState, Share, group_folder
+from snapshot._protocol.group import GroupMember, GroupState, group_folder
 from snapshot._protocol.records import Range
 from snapshot._read.formats import Formatter
 from snapshot._read.layout import describe
@@ -75,7 +75,7 @@ class SharedReader:
         self._start()
 
     def _start(self) -> None:
-        self._claimant = Claimant(Share(*self._group), _Positions(*self._supply))
+        self._claimant = Claimant(GroupMember(*self._group), _Positions(*self._supply))
         self._items: Iterator[Any] | None = None
         self._asking = threading.Lock()
         weakref.finalize(self, self._claimant.abandon, last_is_done=False)
@@ -130,7 +130,7 @@ class SharedReader:
     def state_dict(self) -> dict[str, Any]:
         """What the whole group has done, as JSON. Other readers' last second may be missing."""
         self._own_claimant().record()
-        return {**self._identity, "done": [list(range_) for range_ in self._claimant.share.state.done]}
+        return {**self._identity, "done": [list(range_) for range_ in self._claimant.member.state.done]}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Rewind the whole group. Call it in one process; the others follow within a second."""
@@ -202,15 +202,15 @@ class _Positions:
             start += batch.num_rows
             size = max(min(size * 16, size * _READ_BYTES // max(size_of(batch), 1)) // self.step, 1) * self.step
 
-    def pause(self, share: Share, ended: bool) -> bool:
+    def pause(self, member: GroupMember, ended: bool) -> bool:
         if not ended:  # rows may also come from a rewind, or from a reader that leaves or dies
             view = self._view
-            if self._waiter.is_time_to_check() and not share.look_for_the_gone() and not view.poll(thorough=True):
+            if self._waiter.is_time_to_check() and not member.look_for_the_gone() and not view.poll(thorough=True):
                 view.check_on(self._waiter)
             return self._waiter.pause(view.waited_for())
-        maybe_gone = share.look_for_the_gone()
+        maybe_gone = member.look_for_the_gone()
         rows = self._seen if self._dataset._selection is None else len(self._dataset)
-        if ranges.gaps(share.state.done, rows) and (self._linger or maybe_gone):
+        if ranges.gaps(member.state.done, rows) and (self._linger or maybe_gone):
             self._store.clock.sleep(next(self._delays))
             return True
         if self._failure:
@@ -218,7 +218,7 @@ class _Positions:
         self._dataset._check_columns()
         return False
 
-    def recorded(self, share: Share) -> None:
+    def recorded(self, member: GroupMember) -> None:
         """A snapshot keeps the rows that are done with."""
 
     def is_removed(self) -> bool:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from snapshot._protocol import ranges
-from snapshot._protocol.group import LEASE, NOTHING, RECORD_EVERY, Share
+from snapshot._protocol.group import LEASE, NOTHING, RECORD_EVERY, GroupMember
 from snapshot._protocol.records import Range
 from snapshot._ticker import Ticker
 from snapshot.errors import CorruptError, FailedPreconditionError, SnapshotError, StorageError
@@ -20,7 +20,7 @@ _OTHERS_WATCHED = 4
 _WORTH_A_CLAIM = 0.02  # seconds of work
 
 
-class Supply(Protocol):
+class ItemSource(Protocol):
     """The positions that there are to claim, and their items."""
 
     step: int  # positions in an item
@@ -31,17 +31,17 @@ class Supply(Protocol):
 
     def items(self, start: int, stop: int) -> Generator[Any]: ...
 
-    def pause(self, share: Share, ended: bool) -> bool:
+    def pause(self, member: GroupMember, ended: bool) -> bool:
         """Called when nothing is free. Wait a little and return True to look again, or return False to end."""
 
-    def recorded(self, share: Share) -> None: ...
+    def recorded(self, member: GroupMember) -> None: ...
 
     def is_removed(self) -> bool:
         """Whether the group's folder has gone, which a record would bring back."""
 
 
 @dataclass(slots=True)
-class _Claim:
+class _ClaimedRange:
     recorded: int = 0
     done: int = 0
     given: int = 0
@@ -49,10 +49,10 @@ class _Claim:
 
 
 class Claimant:
-    def __init__(self, share: Share, supply: Supply) -> None:
-        self.share, self._supply = share, supply
+    def __init__(self, member: GroupMember, source: ItemSource) -> None:
+        self.member, self._source = member, source
         self._lock = threading.RLock()
-        self._claim = _Claim()
+        self._claim = _ClaimedRange()
         self._trusted_until = 0.0  # after this, others may have taken us for dead
         self._rate = 0.0
         self._size = 0
@@ -68,11 +68,11 @@ class Claimant:
         self._error = FailedPreconditionError("This loop began before a fork. Start a new loop in each process.")
 
     def items(self) -> Iterator[Any]:
-        lock, step, now = self._lock, self._supply.step, time.monotonic
+        lock, step, now = self._lock, self._source.step, time.monotonic
         while claim := self._next_claim():
             start, began = claim.done, now()
             try:
-                with contextlib.closing(self._supply.items(start, claim.stop)) as items:
+                with contextlib.closing(self._source.items(start, claim.stop)) as items:
                     for item in items:
                         with lock:
                             if now() > self._trusted_until:
@@ -89,61 +89,61 @@ class Claimant:
             self._size = claim.done - start
             self._rate = self._size / max(now() - began, 1e-6)
 
-    def _next_claim(self) -> _Claim | None:
+    def _next_claim(self) -> _ClaimedRange | None:
         while True:
-            limit, ended = self._supply.limit()
+            limit, ended = self._source.limit()
             with self._lock:
                 if not self._joined:
                     self._join()
-                start, stop = self._exchange(None, limit if ended else limit - limit % self._supply.step)
-                self._claim = _Claim(start, start, start, stop)
+                start, stop = self._exchange(None, limit if ended else limit - limit % self._source.step)
+                self._claim = _ClaimedRange(start, start, start, stop)
                 if start < stop:
                     return self._claim
-            if not self._supply.pause(self.share, ended):
+            if not self._source.pause(self.member, ended):
                 return None
 
     def _choose(self, free: list[Range], readers: int) -> Range:
         """About a record's worth of work, and never so much that the others go idle."""
         fair = max(ranges.count(free) / (2 * readers - 1), self._rate * _WORTH_A_CLAIM * (readers == 1))
-        wanted = min(self._rate * RECORD_EVERY, self._size * _GROWTH, fair, self._supply.most)
+        wanted = min(self._rate * RECORD_EVERY, self._size * _GROWTH, fair, self._source.most)
         start, stop = free[0]
         return start, min(start + self._whole_items(wanted), stop)
 
     def _whole_items(self, positions: float) -> int:
-        return max(int(positions) // self._supply.step, 1) * self._supply.step
+        return max(int(positions) // self._source.step, 1) * self._source.step
 
     def _exchange(self, keep: Range | None, limit: int | None = None) -> Range:
         if self._error:
             raise self._error
         claim = self._claim
         done = min(claim.done, claim.stop)
-        mine = self.share.exchange((claim.recorded, done), keep, None if limit is None else self._choose, limit or 0)
+        mine = self.member.exchange((claim.recorded, done), keep, None if limit is None else self._choose, limit or 0)
         claim.recorded = done
-        self._supply.recorded(self.share)
+        self._source.recorded(self.member)
         return mine
 
     def _join(self) -> None:
         self._beat()
-        self._background.callback(self.share.heartbeat.leave)
-        self.share.look_for_the_gone()
+        self._background.callback(self.member.heartbeat.leave)
+        self.member.look_for_the_gone()
         self._ticker = Ticker(self._tick, RECORD_EVERY, lambda error: setattr(self, "_error", error))
         self._background.enter_context(self._ticker)
         self._joined = True
 
     def _beat(self) -> None:
         began = time.monotonic()
-        self.share.heartbeat.beat()
+        self.member.heartbeat.beat()
         self._trusted_until = began + LEASE / 2
 
     def _tick(self) -> float:
         with self._lock, contextlib.suppress(StorageError):  # if it lasts, the reader meets it in `record`
-            if not self._joined or self._supply.is_removed():
+            if not self._joined or self._source.is_removed():
                 return RECORD_EVERY
             claim = self._claim
             # A reader that has slowed down gives back what it will not reach soon.
             if claim.given > claim.recorded:
                 claim.stop = min(claim.stop, claim.given + 2 * (claim.done - claim.recorded))
-            self.share.look_for_the_gone(_OTHERS_WATCHED)
+            self.member.look_for_the_gone(_OTHERS_WATCHED)
             self.record()
         return RECORD_EVERY
 
@@ -161,7 +161,7 @@ class Claimant:
 
     def rewind(self, done: Iterable[Range]) -> None:
         with self._lock:
-            self.share.rewind(ranges.merged(done))
+            self.member.rewind(ranges.merged(done))
             self._claim.recorded = self._claim.stop = 0
 
     def abandon(self, last_is_done: bool) -> None:
@@ -181,7 +181,7 @@ class Claimant:
                 self._joined = False
                 if last_is_done:
                     self._claim.done = self._claim.given
-                if not self._supply.is_removed():
+                if not self._source.is_removed():
                     self._exchange(None)
                 self._claim.recorded = self._claim.stop = 0
 

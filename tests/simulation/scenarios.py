@@ -9,7 +9,7 @@ import random
 from snapshot._protocol import pushing, ranges
 from snapshot._protocol.begin import Request, begin
 from snapshot._protocol.catalog import Catalog
-from snapshot._protocol.group import GroupState, Share, group_log
+from snapshot._protocol.group import GroupMember, GroupState, group_log
 from snapshot._protocol.leftovers import leftovers
 from snapshot._protocol.manifest import Manifest
 from snapshot._upkeep.actions import CANCELLED
@@ -208,14 +208,14 @@ class Writers(Scenario):
 
 
 class SharedReaders(Scenario):
-    """Readers share one position, and one may rewind it."""
+    """Readers member one position, and one may rewind it."""
 
     def play(self):
         self.rows = self.rng.randrange(1, 150)
         self.given = collections.defaultdict(list)  # position -> the readers that it went to
         self.unharmed, self.rewound = set(), self.rng.random() < 0.2
         self.during_the_storm(self.rng.randrange(2, 8), self.reader, 0.05)
-        self.during_the_storm(self.rewound, lambda process: self.share(process).rewind([]))
+        self.during_the_storm(self.rewound, lambda process: self.member(process).rewind([]))
         self.calm()
         self.world.run(self.storm + 100)
         self.run_to_the_end(self.reader, 0)
@@ -225,8 +225,8 @@ class SharedReaders(Scenario):
         for readers in self.given.values():
             assert self.rewound or sum(reader in self.unharmed for reader in readers) <= 1, "a row was given out twice"
 
-    def share(self, process):
-        return Share(process.store, "groups/g/0-0", GroupState(1, 0, {}))
+    def member(self, process):
+        return GroupMember(process.store, "groups/g/0-0", GroupState(1, 0, {}))
 
     def done(self, process):
         log = group_log(process.store, "groups/g/0-0")
@@ -234,27 +234,27 @@ class SharedReaders(Scenario):
         return log.last.done
 
     def reader(self, process, chance_to_leave):
-        share, done, evicted = self.share(process), (0, 0), False
+        member, done, evicted = self.member(process), (0, 0), False
 
         def choose(free, readers):
             return free[0][0], min(free[0][1], free[0][0] + self.rng.randrange(1, 12))
 
-        with actors.beating(process, share.heartbeat):
+        with actors.beating(process, member.heartbeat):
             while process.random() >= chance_to_leave:
-                share.look_for_the_gone()
-                start, stop = share.exchange(done, None, choose, self.rows)
+                member.look_for_the_gone()
+                start, stop = member.exchange(done, None, choose, self.rows)
                 done = start, start
-                if start == stop and not ranges.gaps(share.state.done, self.rows):
+                if start == stop and not ranges.gaps(member.state.done, self.rows):
                     break
                 process.sleep(1 if start == stop else 0)
                 for position in range(start, stop):
                     self.given[position].append(process.name)
                     process.sleep(process.random() / 5)
                     done = start, position + 1
-                    if share.exchange(done, (position + 1, stop)) == (0, 0):
+                    if member.exchange(done, (position + 1, stop)) == (0, 0):
                         evicted = True
                         break
-            share.exchange(done, None)
+            member.exchange(done, None)
         if not evicted:
             self.unharmed.add(process.name)
 
@@ -274,7 +274,7 @@ def play(seed):
 
 
 def crowd(workers, seconds=300, seed=0):
-    """A save without faults at 30 ms a request: its share of the ideal throughput, and its requests a chunk."""
+    """A save without faults at 30 ms a request: its member of the ideal throughput, and its requests a chunk."""
     world = World(seed, Faults())
     job = Job((("", workers * seconds * 100),), lease=30, flush_interval=10, seconds_a_unit=0.01, plain=True)
     for _ in range(workers):  # as under Slurm, none is told how many there are

@@ -4,7 +4,7 @@ import math
 
 from snapshot._protocol import identity, ranges
 from snapshot._protocol.catalog import Catalog
-from snapshot._protocol.group import GroupState, Share, group_folder, group_log
+from snapshot._protocol.group import GroupMember, GroupState, group_folder, group_log
 from snapshot._protocol.manifest import Manifest
 from snapshot._protocol.records import Save
 from snapshot._storage.store import Store
@@ -12,7 +12,7 @@ from snapshot._table.blocks import BlockReader
 from snapshot._table.version import Version
 
 
-class Ledger:
+class QueueState:
     """One for each thread that needs it. The consumers are a group whose positions are the queue's row numbers."""
 
     def __init__(self, store: Store, snapshot: str, save: Save, producers: int) -> None:
@@ -21,8 +21,8 @@ class Ledger:
         self._folder = group_folder("queue", save.lineage, 0)
         self._group = group_log(store, self._folder)
 
-    def share(self) -> Share:
-        return Share(self.store, self._folder, GroupState(self.manifest.head.version, 0, {}))
+    def member(self) -> GroupMember:
+        return GroupMember(self.store, self._folder, GroupState(self.manifest.head.version, 0, {}))
 
     def reader(self) -> BlockReader:
         catalog = Catalog(self.manifest)
