@@ -187,6 +187,19 @@ class Head(Record, frozen=True):
         return self.state == "open" and self.save.id == save.id
 
 
+class PassEnd(Record, frozen=True):
+    """Who called a queue's `end()`, and for which pass."""
+
+    producer: Id  # the first stream of that copy of the queue
+    token: str  # of the call, so that a second try counts once
+    earliest: Count = 0  # it counts for this pass, or for the open one if that is later
+    has_put: bool = False  # whether the calling thread ever has
+    threads: Count = 0  # of that copy, that have put rows
+    awaited: bool = False  # one of those is alive, and has yet to end the open pass
+    more_may_come: bool = False  # the process has threads that have yet to use the queue
+    by_count: bool = False  # not an end: from here on, this producer's rows and ends go to the open pass
+
+
 class Entry(Record, frozen=True):
     """A record of the manifest."""
 
@@ -196,6 +209,7 @@ class Entry(Record, frozen=True):
     row_type: dict[str, Any] | None = None
     metadata: dict[str, Any] | None = None
     skipped: list[Failure] = field(default_factory=list)
+    end: PassEnd | None = None
 
 
 R = TypeVar("R")

@@ -208,7 +208,7 @@ class Writers(Scenario):
 
 
 class SharedReaders(Scenario):
-    """Readers member one position, and one may rewind it."""
+    """Readers share one position, and one may rewind it."""
 
     def play(self):
         self.rows = self.rng.randrange(1, 150)
@@ -274,7 +274,7 @@ def play(seed):
 
 
 def crowd(workers, seconds=300, seed=0):
-    """A save without faults at 30 ms a request: its member of the ideal throughput, and its requests a chunk."""
+    """A save without faults at 30 ms a request: its share of the ideal throughput, and its requests a chunk."""
     world = World(seed, Faults())
     job = Job((("", workers * seconds * 100),), lease=30, flush_interval=10, seconds_a_unit=0.01, plain=True)
     for _ in range(workers):  # as under Slurm, none is told how many there are
