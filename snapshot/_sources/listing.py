@@ -1,10 +1,11 @@
 """What a pattern matches."""
 
 import glob
+import itertools
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,6 +17,9 @@ MARKERS = (SNAPSHOT_MARKER, TENSORFLOW_MARKER)
 DELTA_LOG = "_delta_log"
 # What Windows and macOS leave in folders of pictures, and hide there.
 _LITTER = frozenset({"thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r"})
+# Folders in which Spark and others keep files that look like data.
+_WORK_FOLDERS = frozenset({"_temporary", "_logs", "_spark_metadata", "__MACOSX", "__pycache__"})
+_MOST_LEFT_OUT_IN_A_FOLDER = 100_000
 _FIXED_START = re.compile(r"(?:[^*?\[/]*/)*")
 
 
@@ -47,7 +51,9 @@ Match = Entry | SnapshotFolder
 class Lister(ABC):
     """Lists one pattern. Nothing in the destination is ever matched."""
 
-    shown: str
+    def __init__(self, shown: str) -> None:
+        self.shown = shown
+        self.left_out: set[str] = set()  # the files that only a leading "_" kept from matching
 
     @abstractmethod
     def find(self) -> Iterator[Match]:
@@ -61,15 +67,30 @@ class Lister(ABC):
     def address(self, root: Root, name: str) -> str:
         """The path or URL that opens a match."""
 
+    @abstractmethod
+    def entry(self, root: Root, name: str) -> Entry | None:
+        """A file that goes with a match, such as its index, whether or not the pattern matches it."""
+
+    @abstractmethod
+    def empty_folders(self, parent: str) -> list[str]:
+        """The names of the folders in the path `parent` in which a listing finds nothing."""
+
+    def note_left_out(self, name: str, steps: list[str]) -> None:
+        """`steps` are the parts of `name` below the folder that is being listed."""
+        if not any(step in _WORK_FOLDERS or is_left_out(step.lstrip("_")) for step in steps):
+            self.left_out.add(name)
+
     def matches(self) -> list[Match]:
         found = {match.name: match for match in self.find()}  # `**` meets a file again through each of its folders
-        if not found:
-            raise InputError(
-                f"No input file matches {self.shown}. Check the path; in a folder, names that start with "
-                "'.' or '_' are left out, and so is the destination."
-            )
+        self.left_out = {name for name in self.left_out if name not in found}
         snapshots = tuple(name for name, match in found.items() if isinstance(match, SnapshotFolder))
         return [found[name] for name in sorted(found) if name in snapshots or not name.startswith(snapshots)]
+
+    def refuse_no_match(self) -> InputError:
+        return InputError(
+            f"No input file matches {self.shown}. Check the path; in a folder, names that start with "
+            "'.' or '_' are left out, and so is the destination."
+        )
 
     def refuse_destination(self) -> InvalidArgumentError:
         return InvalidArgumentError(f"The input {self.shown} is the destination, or is in it. Save to another path.")
@@ -87,6 +108,16 @@ def refuse_delta_table(shown: str) -> InputError:
     )
 
 
+def folder_of(path: str) -> str:
+    """With its last slash, or empty."""
+    return path[: path.rfind("/") + 1]
+
+
+def shared_folder(folders: Iterable[str]) -> str:
+    steps = zip(*(folder.split("/")[:-1] for folder in folders), strict=False)
+    return "".join(f"{names[0]}/" for names in itertools.takewhile(lambda names: len(set(names)) == 1, steps))
+
+
 def fixed_start(pattern: str) -> str:
     """The folders before the first wildcard."""
     match = _FIXED_START.match(pattern)
@@ -96,7 +127,7 @@ def fixed_start(pattern: str) -> str:
 
 class LocalLister(Lister):
     def __init__(self, pattern: str, destination: str | None) -> None:
-        self.shown = pattern
+        super().__init__(pattern)
         self._pattern = os.path.expanduser(pattern)
         self._destination = destination and os.path.join(os.path.realpath(destination), "")
         self._real_folders: dict[str, str] = {}
@@ -146,14 +177,36 @@ class LocalLister(Lister):
                 if child.name == DELTA_LOG:
                     raise refuse_delta_table(root.shown + folder)
                 if is_left_out(child.name):
-                    continue
-                if child.is_dir():
+                    self._pass_over(root, folder, child)
+                elif child.is_dir():
                     yield from self._folder(root, f"{folder}{child.name}/", above)
                 elif child.is_file() or not os.path.exists(child):
                     yield _local_entry(root, folder + child.name, child.stat())
 
+    def _pass_over(self, root: Root, folder: str, child: os.DirEntry[str]) -> None:
+        if not child.name.startswith("_") or child.name in _WORK_FOLDERS:
+            return
+        if not os.path.isdir(child):
+            self.note_left_out(folder + child.name, [child.name])
+        elif not self._in_destination(os.path.realpath(child)):
+            paths = (os.path.join(top, name) for top, _, names in os.walk(child.path) for name in names)
+            for path in itertools.islice(paths, _MOST_LEFT_OUT_IN_A_FOLDER):
+                self.note_left_out(path.removeprefix(root.path), path.removeprefix(root.path + folder).split("/"))
+
     def address(self, root: Root, name: str) -> str:
         return root.path + name
+
+    def entry(self, root: Root, name: str) -> Entry | None:
+        path = root.path + name
+        return _local_entry(root, name, os.stat(path)) if os.path.isfile(path) else None
+
+    def empty_folders(self, parent: str) -> list[str]:
+        def is_empty(path: str) -> bool:
+            has_files = any(not is_left_out(name) for _, _, names in os.walk(path, followlinks=True) for name in names)
+            return not has_files and not self._in_destination(os.path.realpath(path))
+
+        _, folders, _ = next(os.walk(parent), ("", [], []))
+        return [name for name in folders if not is_left_out(name) and is_empty(parent + name)]
 
 
 def _local_root(folder: str) -> Root:

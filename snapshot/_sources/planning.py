@@ -62,7 +62,9 @@ def _inputs_of(lister: Lister, format: str | None) -> Sequence[tuple[Entry, str]
     """One pattern's files with their formats, or its snapshots. A mix is most often a stray file, so it is refused."""
     inputs: list[tuple[Entry, str] | SnapshotFolder] = []
     examples: dict[str, str] = {}
-    for match in lister.matches():
+    if not (matches := lister.matches()):
+        raise lister.refuse_no_match()
+    for match in matches:
         if isinstance(match, SnapshotFolder):
             kind = "a snapshot"
             inputs.append(match)

@@ -29,7 +29,7 @@ _VERSION_KEYS = ("ETag", "etag", "md5Hash", "CRC", "mtime", "LastModified", "Las
 
 class RemoteLister(Lister):
     def __init__(self, remote: Remote, destination: str) -> None:
-        self.shown = without_credentials(remote.url)
+        super().__init__(without_credentials(remote.url))
         self._remote = remote
         self._fs, path = remote.connect()
         path, mark, query = path.partition("?") if remote.is_http else (path, "", "")
@@ -103,9 +103,11 @@ class RemoteLister(Lister):
             left_out = next(filter(is_left_out, steps), None)
             if left_out == DELTA_LOG:
                 raise refuse_delta_table(posixpath.join(root.shown + folder, *steps[: steps.index(DELTA_LOG)]))
-            if not steps[-1] or self._in_destination(path) or left_out:
+            if not steps[-1] or self._in_destination(path):
                 continue
-            if len(steps) > 1 and steps[-1] in MARKERS:
+            if left_out:
+                self.note_left_out(path.removeprefix(root.path), steps)
+            elif len(steps) > 1 and steps[-1] in MARKERS:
                 yield SnapshotFolder(self, root, posixpath.join(folder, *steps[:-1], ""), steps[-1])
             else:
                 yield _entry(root, path, info)
@@ -113,6 +115,23 @@ class RemoteLister(Lister):
     def address(self, root: Root, name: str) -> str:
         url, path = self._remote.url, (root.path + name).rstrip("/")
         return url if path == self._path else str(self._fs.unstrip_protocol(path))
+
+    def entry(self, root: Root, name: str) -> Entry | None:
+        info = self._info(root.path + name)
+        return _entry(root, root.path + name, info) if info and info["type"] == "file" else None
+
+    def empty_folders(self, parent: str) -> list[str]:
+        if self._remote.is_http:
+            return []
+        found = self._remote.call(lambda: self._fs.find(parent, withdirs=True, detail=True), self.shown)
+        folders, filled = set(), set()
+        for path, info in found.items():
+            name, _, rest = f"{path}/".removeprefix(parent).partition("/")
+            if info["type"] == "directory" or path.endswith("/"):
+                folders.add(name)
+            elif not any(map(is_left_out, rest.split("/"))):
+                filled.add(name)
+        return [name for name in folders - filled if name and not is_left_out(name)]
 
 
 def _entry(root: Root, path: str, info: dict[str, Any]) -> Entry:
