@@ -29,7 +29,7 @@ def supervise(engine: Engine, work: Work, assignment: Assignment, name: str) -> 
     false_starts, grace = 0, _GRACE_TO_COMMIT
     with stopping_on_signals() as hold_signals, manifest.blaming_removal():
         try:
-            with beating(Heartbeat(pulses, name, work.settings.lease)):
+            with beating(Heartbeat(pulses, name, work.options.lease)):
                 manifest.refresh()
                 while manifest.head.is_open(assignment.save):
                     while len(running) < assignment.workers:

@@ -19,12 +19,12 @@ _TIMES = (datetime.datetime, datetime.date, datetime.time, datetime.timedelta)
 _SMALL = frozenset({int, float, bool, type(None), decimal.Decimal, *_TIMES})
 _PLAIN_DTYPES = frozenset(map(np.dtype, "?bhilBHILefd"))
 _SMALL_BYTES = 8
-_ROW_BYTES = 32  # so that rows of next to nothing still fill a room
+_ROW_BYTES = 32  # so that rows of next to nothing still fill a budget
 _FLAT_VALUE_BYTES = 24  # a value and its share of the row
 
 
 @dataclass(slots=True)
-class Room:
+class ByteBudget:
     """Bytes, roughly: threads may race on them."""
 
     limit: int
@@ -86,12 +86,12 @@ def capture_each(values: Iterable[Any]) -> list[Any]:
     return values if _SMALL.issuperset(map(type, values)) else [capture(value)[0] for value in values]
 
 
-def capture_into(captured: list[Any], rows: Iterator[Any], room: Room) -> bool:
-    """Append copies of rows until they fill the room, and return True, or until there are no more.
+def capture_into(captured: list[Any], rows: Iterator[Any], budget: ByteBudget) -> bool:
+    """Append copies of rows until they fill the budget, and return True, or until there are no more.
 
     This loop is what a save of small rows spends its time in, so dicts of immutable values are handled in line.
     """
-    small, value_bytes, size = _SMALL, _FLAT_VALUE_BYTES, room.used
+    small, value_bytes, size = _SMALL, _FLAT_VALUE_BYTES, budget.used
     for row in rows:
         if type(row) is dict and row:
             for item in row.values():
@@ -105,15 +105,15 @@ def capture_into(captured: list[Any], rows: Iterator[Any], room: Room) -> bool:
                     break
             else:
                 captured.append(row.copy())
-                if size >= room.limit:
+                if size >= budget.limit:
                     return True
                 continue
         row, row_size = capture(row)
         captured.append(row)
         size += _ROW_BYTES + row_size
-        if size >= room.limit:
+        if size >= budget.limit:
             return True
-    room.used = size
+    budget.used = size
     return False
 
 

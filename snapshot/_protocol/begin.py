@@ -10,7 +10,7 @@ from snapshot._protocol import identity
 from snapshot._protocol.catalog import Catalog
 from snapshot._protocol.log import create_record
 from snapshot._protocol.manifest import Manifest
-from snapshot._protocol.records import Entry, Head, Part, Plan, Position, Progress, Save, Span, read_record
+from snapshot._protocol.records import Entry, Head, InputPart, Plan, Position, Progress, Save, Span, read_record
 from snapshot._protocol.replan import Boundary, changed_parts, remaining_work
 from snapshot._protocol.splits import plan_name, read_plan
 from snapshot._storage.store import Store
@@ -26,7 +26,7 @@ class Request:
     order: Literal["source", "arrival", "pushed"]
     force: bool = False
     metadata: dict[str, Any] = field(default_factory=dict)
-    parts: list[Part] = field(default_factory=list)
+    parts: list[InputPart] = field(default_factory=list)
     fingerprint: dict[str, str] = field(default_factory=dict)
     boundary: Boundary = int
 
@@ -35,17 +35,17 @@ def begin(store: Store, request: Request) -> tuple[Manifest, Head]:
     """The manifest, and the head of the save to work on. It is finished already if there is nothing to do."""
     manifest = Manifest(store, identity.establish_id(store))
     manifest.refresh()
-    beginner = _Beginner(manifest, request)
-    manifest.append(beginner.decide)
+    opener = _SaveOpener(manifest, request)
+    manifest.append(opener.decide)
     return manifest, manifest.head
 
 
-def _everything(parts: list[Part]) -> Plan:
+def _everything(parts: list[InputPart]) -> Plan:
     units = sum(part.units for part in parts)
     return Plan(parts, [Span(Position(0), units)] if units else [])
 
 
-class _Beginner:
+class _SaveOpener:
     def __init__(self, manifest: Manifest, request: Request) -> None:
         self._manifest, self._request, self._store = manifest, request, manifest.store
         self._unused_plan: str | None = None
@@ -150,7 +150,7 @@ class _Beginner:
         return plan is None or plan == _everything(plan.parts)
 
     def _read_by_an_earlier_version(self, head: Head) -> str | None:
-        def parts_of(save: Save) -> list[Part]:
+        def parts_of(save: Save) -> list[InputPart]:
             plan = Plan([], []) if save.order == "pushed" else read_plan(self._store, save.id)
             return [*plan.parts, *(part for part, _ in plan.left_out)]
 

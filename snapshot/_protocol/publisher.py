@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from snapshot._protocol import ranges
+from snapshot._protocol.config import WorkerConfig
 from snapshot._protocol.manifest import Manifest
 from snapshot._protocol.publication import Publication, finish_entry
 from snapshot._protocol.records import Entry, Head, Progress, SplitRecord
 from snapshot._protocol.splits import SplitLogs
-from snapshot._protocol.terms import Terms
 
 _SPLITS_IN_A_FIRST_RECORD, _MOST_SPLITS_IN_A_RECORD = 8, 1000
 _WIDEST_LOOK = 128
@@ -19,8 +19,8 @@ _ATTEMPTS_OUT_OF_TURN = 4
 
 
 class Publisher:
-    def __init__(self, manifest: Manifest, terms: Terms, logs: SplitLogs) -> None:
-        self._manifest, self._terms, self._logs = manifest, terms, logs
+    def __init__(self, manifest: Manifest, config: WorkerConfig, logs: SplitLogs) -> None:
+        self._manifest, self._config, self._logs = manifest, config, logs
 
     def publish(self, insist: bool = False) -> None:
         """Publish all that continues the frontier.
@@ -35,7 +35,7 @@ class Publisher:
 
     def after_commit(self, split: int) -> None:
         self._manifest.refresh()
-        arrival = self._terms.save.order == "arrival"
+        arrival = self._config.save.order == "arrival"
         if arrival and self._manifest.head.progress.frontier != split:
             # In a crowd it may give up: the next commit, or the frontier, picks these records up.
             self._manifest.append(functools.partial(self._decide, split, 1), _ATTEMPTS_OUT_OF_TURN)
@@ -43,12 +43,12 @@ class Publisher:
             self.publish(insist=arrival)  # there, the winner may have published only its own
 
     def _decide(self, only: int | None, most: int, head: Head | None) -> Entry | None:
-        if head is None or not head.is_open(self._terms.save):
+        if head is None or not head.is_open(self._config.save):
             return None
         progress = head.progress
-        if not self._terms.spans or progress.frontier == progress.splits:
-            return finish_entry(self._manifest, head, self._terms.empty_type() if head.type_at is None else None)
-        publication = Publication(self._manifest, head, self._terms.max_errors)
+        if not self._config.spans or progress.frontier == progress.splits:
+            return finish_entry(self._manifest, head, self._config.empty_type() if head.type_at is None else None)
+        publication = Publication(self._manifest, head, self._config.max_errors)
         moved = False
         for split, number, record in self._unpublished(head.progress, only, most):
             if failure := publication.add(record.output):

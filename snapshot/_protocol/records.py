@@ -25,7 +25,7 @@ class Record(Struct, frozen=True, omit_defaults=True):
     pass
 
 
-class Part(Record, frozen=True, array_like=True):
+class InputPart(Record, frozen=True, array_like=True):
     """A named run of a source's units, such as one file. `stamp` changes when its content does."""
 
     name: str
@@ -58,10 +58,10 @@ class Span(Record, frozen=True):
 
 
 class Plan(Record, frozen=True):
-    parts: list[Part]
+    parts: list[InputPart]
     spans: list[Span]
     # Parts that a forced resume no longer had, each with its unpublished spans, counted from its own start.
-    left_out: list[tuple[Part, list[Span]]] = field(default_factory=list)
+    left_out: list[tuple[InputPart, list[Span]]] = field(default_factory=list)
 
 
 class Chunk(Record, frozen=True):

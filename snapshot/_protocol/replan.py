@@ -5,21 +5,21 @@ import itertools
 from collections.abc import Callable, Iterator
 
 from snapshot._notices import notice
-from snapshot._protocol.records import Head, Part, Plan, Position, Span
+from snapshot._protocol.records import Head, InputPart, Plan, Position, Span
 from snapshot._protocol.splits import SplitLogs, read_plan, rounds_log, span_of
 from snapshot._storage.store import Store
 
 Boundary = Callable[[int], int]
 
 
-def changed_parts(old: list[Part], new: list[Part]) -> Iterator[str]:
+def changed_parts(old: list[InputPart], new: list[InputPart]) -> Iterator[str]:
     before, after = {part.name: part for part in old}, {part.name: part for part in new}
     for name in before | after:
         if name and before.get(name) != after.get(name):
             yield f"{name} {'is new' if name not in before else 'changed' if name in after else 'is gone'}"
 
 
-def remaining_work(store: Store, head: Head, parts: list[Part], boundary: Boundary) -> Plan:
+def remaining_work(store: Store, head: Head, parts: list[InputPart], boundary: Boundary) -> Plan:
     plan = Plan([], []) if head.save.order == "pushed" else read_plan(store, head.save.id)
     left = _by_part(plan.parts, [] if head.state == "finished" else _unpublished(store, head, plan))
     left |= {part.name: spans for part, spans in plan.left_out}
@@ -64,7 +64,7 @@ def _unpublished(store: Store, head: Head, plan: Plan) -> list[Span]:
     return spans
 
 
-def _by_part(parts: list[Part], spans: list[Span]) -> dict[str, list[Span]]:
+def _by_part(parts: list[InputPart], spans: list[Span]) -> dict[str, list[Span]]:
     """Cut spans at the edges of parts, and count their units from each part's start."""
     offsets = [0, *itertools.accumulate(part.units for part in parts)]
     pieces: dict[str, list[Span]] = {}

@@ -5,25 +5,31 @@ import itertools
 from msgspec.structs import replace
 
 from snapshot._protocol import ranges
-from snapshot._protocol.dealer import Dealer
+from snapshot._protocol.assigner import SplitAssigner
+from snapshot._protocol.config import ClaimedSplit, WorkerConfig
 from snapshot._protocol.heartbeat import Pulses, Watch
 from snapshot._protocol.manifest import Manifest
 from snapshot._protocol.publisher import Publisher
 from snapshot._protocol.records import Output, SplitRecord
 from snapshot._protocol.splits import SplitLogs
-from snapshot._protocol.terms import Held, Terms
 
 _SPLITS_WATCHED_BY_ALL = 64  # shared among the workers, so that watching costs the same in any crowd
 _WIDEST_SURVEY = 1024
 _MOST_DOUBLINGS = 12
 
 
-class Lookout:
+class TakeoverMonitor:
     def __init__(
-        self, manifest: Manifest, terms: Terms, logs: SplitLogs, pulses: Pulses, dealer: Dealer, publisher: Publisher
+        self,
+        manifest: Manifest,
+        config: WorkerConfig,
+        logs: SplitLogs,
+        pulses: Pulses,
+        assigner: SplitAssigner,
+        publisher: Publisher,
     ) -> None:
-        self._manifest, self._terms, self._logs = manifest, terms, logs
-        self._dealer, self._publisher = dealer, publisher
+        self._manifest, self._config, self._logs = manifest, config, logs
+        self._assigner, self._publisher = assigner, publisher
         self._store, self._clock = manifest.store, manifest.store.clock
         self._watch = Watch(pulses)
         self._suspects: dict[int, float] = {}  # split -> when to look at it next
@@ -32,7 +38,7 @@ class Lookout:
         self._next_sample = 0.0
         self._restraint = 0.1 + 0.9 * self._clock.random()  # so that a crowd does not step in all at once
 
-    def look(self, idle: bool) -> Held | None:
+    def look(self, idle: bool) -> ClaimedSplit | None:
         """Take over a split if one needs it. A busy worker looks only at a stuck frontier, and at its suspects."""
         progress, now = self._manifest.head.progress, self._clock.now()
         frontier = progress.frontier, progress.partly.get(progress.frontier, 0)
@@ -41,21 +47,23 @@ class Lookout:
         if frontier != self._frontier:
             self._frontier, self._frontier_since = frontier, now
         if idle and now >= self._next_sample:
-            self._next_sample = now + min(0.25, self._terms.lease / 4)
-            self._suspect(max(_SPLITS_WATCHED_BY_ALL // self._dealer.workers, 1) - len(self._suspects), at_random=True)
+            self._next_sample = now + min(0.25, self._config.lease / 4)
+            self._suspect(
+                max(_SPLITS_WATCHED_BY_ALL // self._assigner.workers, 1) - len(self._suspects), at_random=True
+            )
         due = sorted(split for split, when in self._suspects.items() if when <= now)
         for split, newest in zip(due, self._store.each(self._newest, due), strict=True):
             del self._suspects[split]
-            if held := newest and self._consider(split, *newest):
+            if claimed := newest and self._consider(split, *newest):
                 # Workers seldom die alone. Watching the others from now on saves a lease for each of them.
                 self._suspect(_WIDEST_SURVEY, at_random=False)
-                return held
+                return claimed
         return None
 
     def _suspect(self, count: int, at_random: bool) -> None:
         progress = self._manifest.head.progress
         # Past our own cursor, splits may have been claimed since we last looked.
-        stop = max(self._dealer.cursor, 0 if at_random else progress.frontier + 2 * self._dealer.workers + 2)
+        stop = max(self._assigner.cursor, 0 if at_random else progress.frontier + 2 * self._assigner.workers + 2)
         gaps = ranges.gaps(progress.done, stop) if count > 0 else []
         candidates = list(itertools.islice(itertools.chain(*itertools.starmap(range, gaps)), 4 * _WIDEST_SURVEY))
         while candidates and count > 0:
@@ -69,14 +77,14 @@ class Lookout:
         records = [] if progress.is_done(split) else self._logs.read_from(split, start)
         return (start + len(records) - 1, records[-1]) if records else None
 
-    def _consider(self, split: int, number: int, record: SplitRecord) -> Held | None:
+    def _consider(self, split: int, number: int, record: SplitRecord) -> ClaimedSplit | None:
         progress, now = self._manifest.head.progress, self._clock.now()
         unpublished = split == progress.frontier and number >= progress.partly.get(split, 1)
         # Its holder publishes, unless it died just then. The larger the crowd, the longer each gives it.
-        patience = min((self._dealer.workers - 1) / 50, self._terms.lease) * self._restraint
+        patience = min((self._assigner.workers - 1) / 50, self._config.lease) * self._restraint
         if unpublished and now - self._frontier_since >= patience:
             self._publisher.publish()
-        if record.type == "done" or (record.stream == self._terms.stream and record.type != "release"):
+        if record.type == "done" or (record.stream == self._config.stream and record.type != "release"):
             return None
         verdict, death = "dead", None
         if record.type != "release":
@@ -88,11 +96,11 @@ class Lookout:
         claim = replace(
             record,
             type="claim",
-            stream=self._terms.stream,
-            lease=self._terms.lease,
+            stream=self._config.stream,
+            lease=self._config.lease,
             output=Output(),
             crashes=record.crashes + (death is not None),
             stalls=record.stalls + (verdict == "silent"),
             deaths=[*record.deaths, death] if death else record.deaths,
         )
-        return Held(split, number + 1, claim) if self._logs.create(split, number + 1, claim) else None
+        return ClaimedSplit(split, number + 1, claim) if self._logs.create(split, number + 1, claim) else None

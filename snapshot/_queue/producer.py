@@ -12,13 +12,13 @@ from snapshot._protocol.pushing import check_version_is_open
 from snapshot._protocol.records import Save
 from snapshot._queue.state import QueueState
 from snapshot._ticker import Ticker
+from snapshot._write.options import SaveOptions
 from snapshot._write.session import Session
-from snapshot._write.settings import Settings
 from snapshot.errors import InvalidArgumentError, SnapshotError, WaitTimeoutError
 
 _LOOK_EVERY_ON_DISK, _LOOK_EVERY_REMOTE = 0.005, 0.1
 _LOOKS_IN_A_CHECK = 20
-_SETTINGS = Settings.checked("auto", "8MiB", 1.0, None)
+_OPTIONS = SaveOptions.checked(chunk_bytes="8MiB", flush_interval=1.0)
 
 
 def closed_error(url: str) -> InvalidArgumentError:
@@ -38,7 +38,7 @@ class Producer:
     ) -> None:
         self._state, self._timers_state = state(), state()
         store = self._store = self._state.store
-        self._session = Session(state().manifest, save, _SETTINGS)
+        self._session = Session(state().manifest, save, _OPTIONS)
         self._save, self._capacity, self._producers, self._is_closed = save, capacity, producers, is_closed
         self._credit = math.inf if capacity == math.inf else 0  # rows that may be put before the next look
         self._lock = threading.Lock()
@@ -69,7 +69,7 @@ class Producer:
                 if room >= 1:
                     self._credit = math.ceil(room / self._producers)
                     return
-                self._session.batcher.flush()
+                self._session.chunk_writer.flush()
             if time.monotonic() >= deadline:
                 raise WaitTimeoutError(
                     f"The queue at {self._store.url} stayed full for {timeout:g} s. Check that a consumer is reading."
@@ -91,14 +91,14 @@ class Producer:
         return self._look_every
 
     def _hurry(self) -> None:
-        rows = self._session.batcher.rows
+        rows = self._session.chunk_writer.rows
         if (
             rows > self._flushed
             and self._timers_state.unread() <= 0
             and self._session.unpublished() <= rows - self._flushed
         ):
             self._flushed = rows
-            self._session.batcher.flush()
+            self._session.chunk_writer.flush()
 
     def flush(self, end_pass: bool) -> None:
         if self._is_closed():

@@ -1,9 +1,7 @@
 """`save` and `distributed_save`."""
 
 import contextlib
-import inspect
 from collections.abc import Callable, Mapping
-from types import SimpleNamespace
 from typing import Any
 
 from snapshot._arguments import PathLike, StorageOptions
@@ -12,9 +10,10 @@ from snapshot._saving.job import Job
 from snapshot._saving.launch import Launch, launch
 from snapshot._saving.progress import progress_bar
 from snapshot._upkeep.status import Status, status_of
-from snapshot._write.batcher import Halt
+from snapshot._write.chunk_writer import Stopped
+from snapshot._write.copier import SpanCopier
 from snapshot._write.exiting import delaying_exit
-from snapshot._write.feed import Feed
+from snapshot._write.options import SaveOptions
 from snapshot._write.session import Session
 from snapshot._write.signals import stopping_on_signals
 from snapshot.errors import InvalidArgumentError
@@ -43,31 +42,49 @@ def save(
     storage_options: StorageOptions = None,
 ) -> Status:
     """Save `data`, through `map` if given, and return when the snapshot is finished. See docs/python.md."""
-    given = SimpleNamespace(**locals())
+    options = SaveOptions.checked(
+        map_batch_size=map_batch_size,
+        workers=workers,
+        compression=compression,
+        mode=mode,
+        force=force,
+        order=order,
+        schema=schema,
+        metadata=metadata,
+        chunk_bytes=chunk_bytes,
+        flush_interval=flush_interval,
+        lease=lease,
+        max_errors=max_errors,
+        progress=progress,
+        finish=finish,
+    )
     with delaying_exit():
-        return _run(launch(given, detached=False), finish, progress)
+        return _run(launch(data, path, options, function=map, engine=engine, storage_options=storage_options))
 
 
-def _run(started: Launch, finish: bool, progress: bool | None) -> Status:
+def _run(started: Launch) -> Status:
+    options = started.work.options
     manifest, head = started.manifest, started.head
-    with progress_bar(manifest.store, manifest.id, head.state == "open" and progress):
-        if not finish:
+    with progress_bar(manifest.store, manifest.id, head.state == "open" and options.progress):
+        if not options.finish:
             _push(started)
             return status_of(manifest)
         if head.state == "open":
-            started.conductor.run(started.assignment())
+            started.runner.run(started.assignment())
     return Job(manifest.store, manifest.id, head.save, progress=False).wait()
 
 
 def _push(started: Launch) -> None:
     """Add the rows to a version that stays open. A failure is this producer's alone."""
     work = started.work
-    session = Session(started.manifest, started.head.save, work.settings, work.source)
+    session = Session(started.manifest, started.head.save, work.options, work.source)
     failure = None
-    with stopping_on_signals(), contextlib.closing(session), started.conductor.spreading() as spread:
-        feed = Feed(work.source, work.transform, session.batcher, False, work.settings.max_errors, 0, spread)
-        with contextlib.suppress(Halt):  # closing says why
-            failure = feed.run(Span(Position(0), work.source.units))
+    with stopping_on_signals(), contextlib.closing(session), started.runner.parallel_map() as map_runner:
+        copier = SpanCopier(
+            work.source, work.transform, session.chunk_writer, False, work.options.max_errors, 0, map_runner
+        )
+        with contextlib.suppress(Stopped):  # closing says why
+            failure = copier.run(Span(Position(0), work.source.units))
     if failure:
         raise failure.error()
 
@@ -76,15 +93,14 @@ def distributed_save(
     data: Any, path: PathLike, address: Any = "local", compression: str | None = "auto", **save_options: Any
 ) -> Job:
     """Start a save that outlives the caller. `address` is the engine, and the other options are those of `save`."""
-    defaults = {name: parameter.default for name, parameter in inspect.signature(save).parameters.items()}
-    if unknown := save_options.keys() - defaults.keys():
-        raise InvalidArgumentError(f"distributed_save has no option {min(unknown)!r}. It takes those of save.")
     engine = save_options.pop("engine", address)
     if address not in ("local", engine):
         raise InvalidArgumentError(f"address={address!r} and engine={engine!r} name two engines. Give one.")
-    named = {"data": data, "path": path, "engine": engine, "compression": compression}
-    given = SimpleNamespace(**defaults | save_options | named)
-    started = launch(given, detached=True)
+    function, storage_options = save_options.pop("map", None), save_options.pop("storage_options", None)
+    options = SaveOptions.checked(compression=compression, **save_options)
+    started = launch(
+        data, path, options, function=function, engine=engine, storage_options=storage_options, detached=True
+    )
     if started.head.state == "open":
-        started.conductor.detach(started.assignment())
-    return Job(started.manifest.store, started.manifest.id, started.head.save, given.progress)
+        started.runner.detach(started.assignment())
+    return Job(started.manifest.store, started.manifest.id, started.head.save, options.progress)

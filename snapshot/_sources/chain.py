@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from snapshot._protocol.records import Part
+from snapshot._protocol.records import InputPart
 from snapshot._sources.source import At, Piece, Source
 from snapshot._sources.spans import Spans, with_unique_names
 
@@ -31,7 +31,7 @@ class ChainSource(Source):
     def for_map(self) -> "ChainSource":
         return ChainSource([source.for_map() for source in self._sources])
 
-    def parts(self) -> list[Part]:
+    def parts(self) -> list[InputPart]:
         return with_unique_names(part for source in self._sources for part in source.parts())
 
     def boundary(self, unit: int) -> int:

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from snapshot._protocol.records import Part
+from snapshot._protocol.records import InputPart
 from snapshot._sources.formats.reader import Places, Reader
 from snapshot._sources.input_file import InputFile, printable
 from snapshot._sources.listing import Entry
@@ -129,7 +129,7 @@ class FileSource(Source):
         source._readers = [reader.for_map() for reader in self._readers]
         return source
 
-    def parts(self) -> list[Part]:
+    def parts(self) -> list[InputPart]:
         count, sizes = len(self._sizes), self._sizes.tolist()
         at_hand = all(root.remote is None or root.remote.in_process for root in self._roots)
         if at_hand and self.units <= _MOST_BYTES_HASHED and count <= _MOST_FILES_HASHED:
@@ -137,7 +137,7 @@ class FileSource(Source):
         else:
             stamps = [f"{size}@{version:x}" for size, version in zip(sizes, self._versions.tolist(), strict=True)]
         names = (printable(self._name(index)) for index in range(count))
-        return with_unique_names(map(Part, names, (max(1, size) for size in sizes), stamps))
+        return with_unique_names(map(InputPart, names, (max(1, size) for size in sizes), stamps))
 
     def settings(self) -> dict[str, Any]:
         return self._settings

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from snapshot._protocol.records import Part
+from snapshot._protocol.records import InputPart
 from snapshot._sources import formats
 from snapshot._sources.input_file import InputFile, Root
 from snapshot._sources.input_options import InputOptions
@@ -77,8 +77,8 @@ class PipeSource(Source):
     def _read(self, file: InputFile) -> Iterator[Piece]:
         return formats.reader_class(self._format)(self._options, [file]).read(file, 0, file.units)
 
-    def parts(self) -> list[Part]:
-        return [Part("-", 1, "stream")]
+    def parts(self) -> list[InputPart]:
+        return [InputPart("-", 1, "stream")]
 
     def locate(self, start: int, item: int) -> str:
         return f"record {item + 1} of {self._shown}"

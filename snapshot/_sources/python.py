@@ -10,7 +10,7 @@ from snapshot._format.columns import copy_batch, encode_columns, python_values, 
 from snapshot._format.decode import decode_rows
 from snapshot._format.kinds import size_of
 from snapshot._format.rowtype import Conflict
-from snapshot._protocol.records import Part
+from snapshot._protocol.records import InputPart
 from snapshot._sources.digest import digest, sequence_digest
 from snapshot._sources.source import BadItem, Items, Piece, Source
 
@@ -26,8 +26,8 @@ class Indexed(Source):
     def __init__(self, data: Any, units: int) -> None:
         self.data, self.units = data, units
 
-    def parts(self) -> Sequence[Part]:
-        return [Part("", self.units, self.stamp())]
+    def parts(self) -> Sequence[InputPart]:
+        return [InputPart("", self.units, self.stamp())]
 
     def stamp(self) -> str:
         return digest(self.data, object_depth=2)
@@ -167,8 +167,8 @@ class StreamSource(Source):
         self._data = data
         self.movable = not isinstance(data, Iterator | pa.RecordBatchReader)
 
-    def parts(self) -> Sequence[Part]:
-        return [Part("", 1, "an iterable")]
+    def parts(self) -> Sequence[InputPart]:
+        return [InputPart("", 1, "an iterable")]
 
     def batch_boundary(self, unit: int, batch_size: int) -> int:
         return self.boundary(unit)

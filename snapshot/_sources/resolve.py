@@ -11,7 +11,7 @@ from snapshot._arguments import StorageOptions
 from snapshot._format.capture import is_instance
 from snapshot._format.columns import as_arrow, column_count, frame_columns
 from snapshot._format.rowtype import Conflict, check_names
-from snapshot._protocol.records import Part
+from snapshot._protocol.records import InputPart
 from snapshot._read.dataset import Dataset
 from snapshot._sources.datasets import DatasetSource
 from snapshot._sources.digest import code_parts, digest
@@ -36,8 +36,8 @@ class _Factory(StreamSource):
         super().__init__(function)
         self._itemwise = itemwise
 
-    def parts(self) -> Sequence[Part]:
-        return [Part("", 1, digest(dict(code_parts(self._data))))]
+    def parts(self) -> Sequence[InputPart]:
+        return [InputPart("", 1, digest(dict(code_parts(self._data))))]
 
     def for_item_map(self) -> Source:
         return _Factory(self._data, itemwise=True)

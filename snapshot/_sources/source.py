@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import pyarrow as pa
 
-from snapshot._protocol.records import Part
+from snapshot._protocol.records import InputPart
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Source(ABC):
         """The items that start in [start, stop). Raising fails the save, whatever `max_errors` is."""
 
     @abstractmethod
-    def parts(self) -> Sequence[Part]:
+    def parts(self) -> Sequence[InputPart]:
         """What the units come from, in order. The same input gives the same parts on any machine."""
 
     def boundary(self, unit: int) -> int:

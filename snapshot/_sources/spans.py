@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from snapshot._protocol.records import Part
+from snapshot._protocol.records import InputPart
 
 
 class Spans:
@@ -35,7 +35,7 @@ class Spans:
             start = end
 
 
-def with_unique_names(parts: Iterable[Part]) -> list[Part]:
+def with_unique_names(parts: Iterable[InputPart]) -> list[InputPart]:
     """Two patterns may match files of one name. The later ones get a number."""
     uses: dict[str, int] = {}
     unique = []
@@ -45,5 +45,5 @@ def with_unique_names(parts: Iterable[Part]) -> list[Part]:
             uses[part.name] += 1
             name = f"{part.name} ({uses[part.name]})"
         uses[name] = 1
-        unique.append(part if name == part.name else Part(name, part.units, part.stamp))
+        unique.append(part if name == part.name else InputPart(name, part.units, part.stamp))
     return unique

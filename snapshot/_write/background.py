@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from snapshot._protocol.heartbeat import Heartbeat
 from snapshot._ticker import Ticker
-from snapshot._write.batcher import Batcher
+from snapshot._write.chunk_writer import ChunkWriter
 from snapshot._write.stream import Stream
 from snapshot.errors import StorageError
 
@@ -28,16 +28,16 @@ def beating(heartbeat: Heartbeat, stream: Stream | None = None) -> Iterator[None
         heartbeat.leave()
 
 
-def flushing(stream: Stream, current: Callable[[], Batcher | None]) -> Ticker:
+def flushing(stream: Stream, current: Callable[[], ChunkWriter | None]) -> Ticker:
     """Flushes come soon at first, so that readers can start, and then ever less often up to `flush_interval`."""
-    longest = stream.settings.flush_interval * (1 - _COMMIT_ALLOWANCE)
+    longest = stream.options.flush_interval * (1 - _COMMIT_ALLOWANCE)
     delay = min(_FIRST_FLUSH, longest)
 
     def tick() -> float:
         nonlocal delay
-        batcher = current()
-        if batcher and batcher.flush(item_grace=delay * _COMMIT_ALLOWANCE / 2):
+        chunk_writer = current()
+        if chunk_writer and chunk_writer.flush(item_grace=delay * _COMMIT_ALLOWANCE / 2):
             delay = min(delay * 2, longest)
         return delay
 
-    return Ticker(tick, delay, lambda error: setattr(stream, "error", stream.error or error))
+    return Ticker(tick, delay, stream.fail)

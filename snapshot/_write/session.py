@@ -13,13 +13,13 @@ from snapshot._notices import notice
 from snapshot._protocol.heartbeat import Heartbeat, Pulses
 from snapshot._protocol.manifest import Manifest
 from snapshot._protocol.pushing import push
-from snapshot._protocol.records import Output, Position, Save
+from snapshot._protocol.records import Failure, Output, Position, Save
 from snapshot._write.background import beating, flushing
-from snapshot._write.batcher import Batcher, Halt, Origin
+from snapshot._write.chunk_writer import ChunkWriter, Origin, Stopped
 from snapshot._write.exiting import before_exit
-from snapshot._write.settings import Settings
+from snapshot._write.options import SaveOptions
 from snapshot._write.stream import Stream, stream_name
-from snapshot.errors import FailedPreconditionError, InvalidArgumentError, SnapshotError
+from snapshot.errors import FailedPreconditionError, InvalidArgumentError, SaveFailedError, SnapshotError
 
 
 class _Caller:
@@ -33,92 +33,113 @@ _open_sessions: "weakref.WeakSet[Session]" = weakref.WeakSet()
 
 
 class Session:
-    def __init__(self, manifest: Manifest, save: Save, settings: Settings, origin: Origin | None = None) -> None:
+    def __init__(self, manifest: Manifest, save: Save, options: SaveOptions, origin: Origin | None = None) -> None:
         store = manifest.store
-        self.manifest, self.save, self._settings = manifest, save, settings
-        self._stream = Stream(store, stream_name(store, save), settings)
-        self.batcher = Batcher(self._stream, origin or _Caller(), Position(0), self._commit)
+        self.manifest, self.save, self._options = manifest, save, options
+        self._stream = Stream(store, stream_name(store, save), options)
+        self.chunk_writer = ChunkWriter(self._stream, origin or _Caller(), Position(0), self._commit)
         self._pid = os.getpid()
         self._rows_confirmed = 0
-        self.closed = self.closed_by_exit = False
-        heartbeat = Heartbeat(Pulses.of_save(store, save.id), self._stream.name, settings.lease)
+        self.closed_by_exit = False
+        self._threads_ended = False
+        heartbeat = Heartbeat(Pulses.of_save(store, save.id), self._stream.name, options.lease)
         with contextlib.ExitStack() as stack:
             stack.callback(self._stream.close)
             stack.enter_context(beating(heartbeat, self._stream))
-            stack.enter_context(flushing(self._stream, lambda: self.batcher))
+            stack.enter_context(flushing(self._stream, lambda: self.chunk_writer))
             self._background = stack.pop_all()
         self._closing = threading.Lock()
         _open_sessions.add(self)
 
+    @property
+    def name(self) -> str:
+        """Of its stream, and of its heartbeat."""
+        return self._stream.name
+
+    @property
+    def closed(self) -> bool:
+        return self._threads_ended or self.chunk_writer.state == "closed"
+
     def _commit(self, output: Output, position: Position, last: bool) -> None:
         if output.chunk or output.skipped:
-            push(self.manifest, self.save, output, max_errors=self._settings.max_errors)
+            push(self.manifest, self.save, output, max_errors=self._options.max_errors)
 
     def add_rows(self, rows: Iterable[Any]) -> None:
         self._check_usable()
         try:
-            self.batcher.add_rows(rows)
-        except Halt:
-            self._explain_halt()
-        if self.closed:  # by another thread, perhaps just before the row went in
-            self._explain_halt()
+            self.chunk_writer.add_rows(rows)
+        except Stopped:
+            self._explain_stop()
 
     def add_batch(self, batch: pa.RecordBatch) -> None:
         self._check_usable()
         try:
-            self.batcher.add_batch(batch)
-        except Halt:
-            self._explain_halt()
+            self.chunk_writer.add_batch(batch)
+        except Stopped:
+            self._explain_stop()
 
     def unpublished(self) -> int:
-        return self.batcher.rows - self._stream.totals["rows"]
+        return self.chunk_writer.rows - self._stream.totals["rows"]
 
     def flush(self, end_pass: bool = False) -> None:
         self._check_usable()
         if end_pass:
-            self.batcher.flush_then(lambda: push(self.manifest, self.save, Output(), end_pass=True))
-        self.batcher.flush()
-        self._drain()
+            self.chunk_writer.flush_then(lambda: push(self.manifest, self.save, Output(), end_pass=True))
+        self.chunk_writer.flush()
+        self.check_stored()
 
     def close(self) -> None:
-        """Flush, and stop the threads."""
+        """Flush, and stop the threads. A call that is interrupted can be made again."""
         with self._closing:
             if self._pid != os.getpid():
                 return
-            if self.closed:
+            if self._threads_ended:
                 if self.closed_by_exit:  # its owner has yet to hear how that went
-                    self._raise_if_broken()
+                    self.check_stored()
                 return
-            self.closed = True
-            with self._background:
-                self.batcher.flush(last=True)
-                self._drain()
+            try:
+                self.chunk_writer.close()
+            finally:
+                if self.chunk_writer.state != "open":
+                    self._stream.wait()
+                    self._background.close()
+                    self._threads_ended = True
+                    _open_sessions.discard(self)
+            self.check_stored()
 
-    def _drain(self) -> None:
-        rows = self.batcher.rows
-        with self.manifest.blaming_removal():
-            self._stream.drain()
+    def check_stored(self) -> None:
+        """Wait for the rows that are flushed, and raise unless all are published."""
+        if self._pid != os.getpid():
+            return
+        rows = self.chunk_writer.rows
+        self._stream.wait()
         self._raise_if_broken()
         if rows > self._rows_confirmed:  # a commit succeeds in whatever has taken a removed snapshot's place
             self.manifest.check_still_there()
             self._rows_confirmed = rows
 
     def _check_usable(self) -> None:
-        if self.closed or self._stream.error or self.batcher.failure:
-            self._explain_halt()
+        if self.chunk_writer.state != "open":
+            self._explain_stop()
         if self._pid != os.getpid():
             raise FailedPreconditionError(
                 "A Writer cannot be used after a fork. Open one in each process, with mode='append', finish=False."
             )
 
     def _raise_if_broken(self) -> None:
-        if self._stream.error:
+        fault = self.chunk_writer.fault
+        if isinstance(fault, Failure):
+            raise fault.error()
+        if isinstance(fault, SnapshotError):
             with self.manifest.blaming_removal():
-                raise self._stream.error
-        if self.batcher.failure:
-            raise self.batcher.failure.error()
+                raise fault
+        if fault is not None:
+            raise SaveFailedError(
+                f"The writer of {self.manifest.store.url} was cut short by {fault!r}, and has stored only its first "
+                f"{self._stream.totals['rows']:,} rows. Open another with mode='resume', and write the rest again."
+            ) from fault
 
-    def _explain_halt(self) -> None:
+    def _explain_stop(self) -> None:
         if self.closed_by_exit and threading.current_thread().daemon:
             raise SystemExit  # it ends the thread quietly, a moment before Python would
         self._raise_if_broken()
@@ -127,13 +148,13 @@ class Session:
                 f"The writer of {self.manifest.store.url} was closed because the main thread ended. Have the main "
                 "thread join the threads that write."
             )
-        raise InvalidArgumentError(f"The writer of {self.manifest.store.url} is closed, or was interrupted.")
+        raise InvalidArgumentError(
+            f"The writer of {self.manifest.store.url} is closed. Open another with mode='append'."
+        )
 
 
 def _flush_forgotten() -> None:
     for session in list(_open_sessions):
-        if session.closed:
-            continue
         session.closed_by_exit = True
         try:
             session.close()

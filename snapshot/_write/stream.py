@@ -10,12 +10,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from snapshot._format.chunk import Frame, compress_blocks, first_frame, last_frame
-from snapshot._format.codecs import Buffer, Codec, choose_codec
 from snapshot._format.rowtype import RowType
 from snapshot._protocol.records import Chunk, Save
 from snapshot._storage.store import Store, Upload
-from snapshot._write.settings import Settings
+from snapshot._write.encoder import ChunkEncoder
+from snapshot._write.options import SaveOptions
 
 _COMPRESSORS = min(os.cpu_count() or 1, 4)
 _UPLOADS = 2
@@ -34,33 +33,27 @@ class OpenChunk:
 
 
 class _ChunkFile:
-    def __init__(self, upload: Upload, codec: Codec, schema: pa.Schema) -> None:
-        self.upload, self.codec, self._schema = upload, codec, schema
+    def __init__(self, upload: Upload, encoder: ChunkEncoder) -> None:
+        self.upload, self.encoder = upload, encoder
         self.appends: list[Future[None]] = []
-        self._frames: list[tuple[int, int, int, int]] = []
 
-    def append(self, compressing: Future[list[Frame]]) -> None:
-        frames = ([] if self._frames else first_frame(self.codec, self._schema)) + compressing.result()
-        self._frames += [(len(frame.data), frame.raw_size, frame.rows, frame.checksum) for frame in frames]
-        self.upload.add([frame.data for frame in frames])
+    def append(self, compressing: Future[Any]) -> None:
+        self.upload.add(self.encoder.append(compressing.result()))
 
     def finish(self) -> Chunk:
         for append in self.appends:
             append.result()
-        index = last_frame(self.codec, self._schema, self._frames)
-        self.upload.add([index.data])
+        last_bytes, chunk = self.encoder.finish(self.upload.name)
+        self.upload.add(last_bytes)
         self.upload.publish()
-        offset = sum(size for size, *_ in self._frames)
-        _, raw_size, rows, _ = map(sum, zip(*self._frames[1:], strict=True))
-        blocks, size = len(self._frames) - 1, offset + len(index.data)
-        return Chunk(self.upload.name, rows, blocks, size, raw_size, offset, index.raw_size, f"{index.checksum:016x}")
+        return chunk
 
 
 class Stream:
     """Commits run in the order in which they were asked for. After one fails, none does."""
 
-    def __init__(self, store: Store, name: str, settings: Settings) -> None:
-        self.store, self.name, self.settings = store, name, settings
+    def __init__(self, store: Store, name: str, options: SaveOptions) -> None:
+        self.store, self.name, self.options = store, name, options
         self.row_type: RowType | None = None  # of all its rows so far
         self.totals = {"rows": 0, "chunks": 0, "size": 0}
         self.error: BaseException | None = None
@@ -73,19 +66,24 @@ class Stream:
         self._compressing: collections.deque[Future[Any]] = collections.deque()
         self._committing: collections.deque[Future[Any]] = collections.deque()
 
+    def fail(self, error: BaseException) -> None:
+        """Commit nothing more. The first error is the one that is kept."""
+        self.error = self.error or error
+
     def wait_for_room(self) -> None:
         _shorten(self._compressing, _COMPRESSORS + 2)
         _shorten(self._committing, _UPLOADS)
 
-    def add_blocks(self, chunk: OpenChunk, blocks: list[tuple[Buffer, int]]) -> None:
+    def add_batches(self, chunk: OpenChunk, batches: list[pa.RecordBatch]) -> None:
+        blocks = ChunkEncoder.cut(batches)
         if chunk.file is None:
-            codec = choose_codec(self.settings.compression, blocks[0][0])
-            upload = Upload(self.store, f"streams/{self.name}/{next(self._numbers)}{codec.suffix}")
-            chunk.file = _ChunkFile(upload, codec, chunk.schema)
+            encoder = ChunkEncoder(chunk.schema, self.options, blocks)
+            upload = Upload(self.store, f"streams/{self.name}/{next(self._numbers)}{encoder.suffix}")
+            chunk.file = _ChunkFile(upload, encoder)
             self._uploads.add(upload)
-        compressing = self._compressors.submit(compress_blocks, chunk.file.codec, blocks)
+        compressing = self._compressors.submit(chunk.file.encoder.compress, blocks)
         chunk.file.appends.append(self._appender.submit(chunk.file.append, compressing))
-        chunk.raw_size += sum(len(data) for data, _ in blocks)
+        chunk.raw_size += blocks.raw_size
         self._compressing.append(chunk.file.appends[-1])
 
     def seal(self, chunk: OpenChunk | None, commit: Callable[[Chunk | None], object]) -> None:
@@ -110,11 +108,15 @@ class Stream:
                 added = {"rows": chunk.rows, "chunks": 1, "size": chunk.size}
                 self.totals = {name: total + added[name] for name, total in self.totals.items()}
         except BaseException as error:
-            self.error = error
+            self.fail(error)
+
+    def wait(self) -> None:
+        """Wait for every commit asked for so far."""
+        wait(list(self._committing))
 
     def drain(self) -> None:
-        """Wait for every commit asked for so far, and raise if one failed."""
-        wait(list(self._committing))
+        """Wait, and raise if a commit failed."""
+        self.wait()
         if self.error:
             raise self.error
 

@@ -8,20 +8,20 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from snapshot._protocol import identity
+from snapshot._protocol.config import ClaimedSplit, WorkerConfig
 from snapshot._protocol.heartbeat import Heartbeat, Pulses
 from snapshot._protocol.manifest import Manifest
-from snapshot._protocol.member import Member
+from snapshot._protocol.member import SaveMember
 from snapshot._protocol.records import Failure, Output, Position, Save, Span
-from snapshot._protocol.terms import Held, Terms
 from snapshot._sources.source import Source
 from snapshot._storage.store import Store
 from snapshot._ticker import Ticker
 from snapshot._write.background import beating, flushing
-from snapshot._write.batcher import Batcher, Halt
+from snapshot._write.chunk_writer import ChunkWriter, Stopped
+from snapshot._write.copier import MapRunner, SpanCopier, locate_call
 from snapshot._write.deaths import WorkerDied, are_too_many, blame
-from snapshot._write.feed import Feed, Spread, locate_call
 from snapshot._write.mapping import Raised, Transform
-from snapshot._write.settings import Settings
+from snapshot._write.options import SaveOptions
 from snapshot._write.signals import stopping_on_signals
 from snapshot._write.stream import Stream
 from snapshot.errors import FailedPreconditionError, StorageError
@@ -36,8 +36,7 @@ class Work:
     store: Store
     source: Source
     transform: Transform | None
-    settings: Settings
-    force: bool
+    options: SaveOptions
 
     def boundary(self, unit: int) -> int:
         size = self.transform and self.transform.batch_size
@@ -65,7 +64,7 @@ def check_visible(work: Work, snapshot: str) -> None:
         )
 
 
-def run_worker(work: Work, assignment: Assignment, spread: Spread | None = None) -> None:
+def run_worker(work: Work, assignment: Assignment, map_runner: MapRunner | None = None) -> None:
     """Work until the save is no longer open, or until told to stop."""
     check_visible(work, assignment.snapshot)
     pulses = Pulses.of_save(work.store, assignment.save.id)
@@ -73,125 +72,142 @@ def run_worker(work: Work, assignment: Assignment, spread: Spread | None = None)
         raise WorkerDied("its process was lost")
     manifest = Manifest(work.store, assignment.snapshot)
     with stopping_on_signals() as hold_signals, manifest.blaming_removal():
-        _Worker(work, assignment, manifest, pulses, spread).run(hold_signals)
+        _Worker(work, assignment, manifest, pulses, map_runner).run(hold_signals)
+
+
+def _refusal(chunk_writer: ChunkWriter) -> Failure | None:
+    """The row that it could not store. Whatever else broke it is raised."""
+    if isinstance(fault := chunk_writer.fault, BaseException):
+        raise fault
+    return fault
 
 
 class _Worker:
     def __init__(
-        self, work: Work, assignment: Assignment, manifest: Manifest, pulses: Pulses, spread: Spread | None
+        self, work: Work, assignment: Assignment, manifest: Manifest, pulses: Pulses, map_runner: MapRunner | None
     ) -> None:
-        self._work, self._assignment, self._pulses, self._spread = work, assignment, pulses, spread
-        settings, source = work.settings, work.source
+        self._work, self._assignment, self._pulses, self._map_runner = work, assignment, pulses, map_runner
+        options, source = work.options, work.source
         manifest.refresh()
-        terms = Terms(
+        config = WorkerConfig(
             assignment.save,
             assignment.stream,
             assignment.spans,
             work.boundary,
             source.first_split,
             assignment.workers,
-            settings.lease,
-            settings.flush_interval,
-            settings.chunk_bytes,
-            settings.max_errors,
-            lambda: settings.empty_type(None if work.transform else source.empty_schema()),
+            options.lease,
+            options.flush_interval,
+            options.chunk_bytes,
+            options.max_errors,
+            lambda: options.empty_type(None if work.transform else source.empty_schema()),
         )
-        self._member = Member(manifest, terms)
-        self._stream = Stream(work.store, assignment.stream, settings)
+        self._member = SaveMember(manifest, config)
+        self._stream = Stream(work.store, assignment.stream, options)
         self._stopping = threading.Event()
-        self._held: Held | None = None
-        self._batcher: Batcher | None = None
+        self._claimed: ClaimedSplit | None = None
+        self._chunk_writer: ChunkWriter | None = None
 
     def run(self, hold_signals: Callable[[], None]) -> None:
-        settings, stream = self._work.settings, self._stream
-        heartbeat = Heartbeat(self._pulses, stream.name, settings.lease, self._assignment.parent)
+        options, stream = self._work.options, self._stream
+        heartbeat = Heartbeat(self._pulses, stream.name, options.lease, self._assignment.parent)
         with contextlib.closing(stream), beating(heartbeat, stream):
             failure = None
             try:
-                with flushing(stream, lambda: self._batcher), Ticker(self._look, self._look_every, self._stop_with):
+                with flushing(stream, lambda: self._chunk_writer), Ticker(self._look, self._look_every, self._stop):
                     while not failure and not self._stopping.is_set() and self._claim():
                         failure = self._run_split()
             finally:
                 hold_signals()
-                self._let_go(failure)
+                self._release(failure)
 
     def _claim(self) -> bool:
-        self._held = None
-        self._held = self._member.next_split(lambda delay: self._stopping.wait(delay) or bool(self._stream.error))
-        return self._held is not None
+        self._claimed = None
+        self._claimed = self._member.next_split(lambda delay: self._stopping.wait(delay) or bool(self._stream.error))
+        return self._claimed is not None
 
     def _run_split(self) -> Failure | None:
-        held, work = self._held, self._work
-        assert held is not None
-        record, began = held.record, time.monotonic()
+        claimed, work = self._claimed, self._work
+        assert claimed is not None
+        record, began = claimed.record, time.monotonic()
         if are_too_many(record.deaths):
             return Raised("SaveFailedError", blame(record.deaths), None, fatal=True).failure(
                 locate_call(work.source, work.transform, record.span.start)
             )
-        batcher = self._batcher = Batcher(
-            self._stream, work.source, record.span.start, functools.partial(self._commit, held)
+        chunk_writer = self._chunk_writer = ChunkWriter(
+            self._stream, work.source, record.span.start, functools.partial(self._commit, claimed)
         )
         skipped = self._member.manifest.head.skipped
-        feed = Feed(work.source, work.transform, batcher, work.force, work.settings.max_errors, skipped, self._spread)
-        feed.careful = record.crashes >= 2
+        copier = SpanCopier(
+            work.source,
+            work.transform,
+            chunk_writer,
+            work.options.force,
+            work.options.max_errors,
+            skipped,
+            self._map_runner,
+        )
+        copier.careful = record.crashes >= 2
         try:
             if self._stopping.is_set():
                 return None
-            if failure := feed.run(record.span):
+            if failure := copier.run(record.span):
                 return failure
-        except Halt:
-            if self._stream.error or not held.lost:
+        except Stopped:
+            if self._stream.error or not claimed.lost:
                 self._stopping.set()
                 return None
-        batcher.flush(last=True)
-        if batcher.failure and not held.lost:
-            return batcher.failure
-        self._batcher = None
+        chunk_writer.close()
+        if (failure := _refusal(chunk_writer)) and not claimed.lost:
+            return failure
+        self._chunk_writer = None
         if not record.span.start.inside_unit:
-            self._member.dealer.observe(record.span.units, time.monotonic() - began, batcher.raw_size)
+            self._member.assigner.observe(record.span.units, time.monotonic() - began, chunk_writer.raw_size)
         # The commit overlaps the next split, unless a crash there could be blamed on this one.
-        self._stream.drain() if feed.careful else self._stream.wait_for_room()
+        self._stream.drain() if copier.careful else self._stream.wait_for_room()
         return None
 
-    def _commit(self, held: Held, output: Output, position: Position, done: bool) -> bool:
-        kept = self._member.commit(held, output, position, done)
-        batcher = self._batcher
+    def _commit(self, claimed: ClaimedSplit, output: Output, position: Position, done: bool) -> bool:
+        kept = self._member.commit(claimed, output, position, done)
+        chunk_writer = self._chunk_writer
         if not self._member.is_open:
-            self._stop_with(None)
-        elif not kept and batcher and held is self._held:
-            batcher.halt()
+            self._stop()
+        elif not kept and chunk_writer and claimed is self._claimed:
+            chunk_writer.stop()
         return kept
 
-    def _let_go(self, failure: Failure | None) -> None:
+    def _release(self, failure: Failure | None) -> None:
         """Commit what is buffered, and hand back the split."""
-        batcher, held = self._batcher, self._held
-        if batcher:
-            batcher.flush()
-            failure = batcher.failure or failure  # it is the earlier of the two
+        chunk_writer, claimed = self._chunk_writer, self._claimed
+        if chunk_writer:
+            chunk_writer.flush()
         self._stream.drain()
+        if chunk_writer:
+            failure = _refusal(chunk_writer) or failure  # it is the earlier of the two
         if failure and failure.kind != "StorageError":
-            self._member.fail(held, failure)
-        elif held:
+            self._member.fail(claimed, failure)
+        elif claimed:
             with contextlib.suppress(StorageError):  # the end of our heartbeat says the same
-                self._member.release(held)
+                self._member.release(claimed)
         if failure and failure.kind == "StorageError":
             raise failure.error()
 
     @property
     def _look_every(self) -> float:
-        lease = self._work.settings.lease
-        crowded = self._member.dealer.workers > 64
+        lease = self._work.options.lease
+        crowded = self._member.assigner.workers > 64
         return min(lease, (lease if crowded else 2) if self._work.store.remote else _LOOK_EVERY_ON_DISK)
 
     def _look(self) -> float:
-        self._member.look_around()
+        self._member.refresh()
         supervisor = self._assignment.supervisor
         if not self._member.is_open or self._stream.error or (supervisor and not self._pulses.read(supervisor)):
-            self._stop_with(None)
+            self._stop()
         return self._look_every
 
-    def _stop_with(self, error: Exception | None) -> None:
-        self._stream.error = self._stream.error or error
+    def _stop(self, error: Exception | None = None) -> None:
+        if error:
+            self._stream.fail(error)
         self._stopping.set()
-        if batcher := self._batcher:
-            batcher.halt()
+        if chunk_writer := self._chunk_writer:
+            chunk_writer.stop()

@@ -5,16 +5,16 @@ from collections.abc import Mapping
 from types import TracebackType
 from typing import Any, Self
 
-from snapshot._arguments import PathLike, StorageOptions, one_of
+from snapshot._arguments import PathLike, StorageOptions
 from snapshot._format.columns import batches_of
 from snapshot._format.rowtype import Conflict
 from snapshot._protocol import pushing
-from snapshot._protocol.begin import MODES, Request, begin
+from snapshot._protocol.begin import Request, begin
 from snapshot._protocol.manifest import Manifest
 from snapshot._storage.store import open_store
 from snapshot._write.mapping import Raised
+from snapshot._write.options import SaveOptions
 from snapshot._write.session import Session
-from snapshot._write.settings import Settings, checked_metadata
 from snapshot.errors import SchemaError, SnapshotError
 
 
@@ -34,11 +34,19 @@ class Writer:
         metadata: Mapping[str, Any] | None = None,
         storage_options: StorageOptions = None,
     ) -> None:
-        self._settings = Settings.checked(compression, chunk_bytes, flush_interval, schema)
-        request = Request(one_of("mode", mode, MODES), "pushed", metadata=checked_metadata(metadata))
+        options = self._options = SaveOptions.checked(
+            mode=mode,
+            finish=finish,
+            flush_interval=flush_interval,
+            compression=compression,
+            schema=schema,
+            chunk_bytes=chunk_bytes,
+            metadata=metadata,
+        )
+        request = Request(options.mode, "pushed", metadata=options.metadata)
         manifest, head = begin(open_store(path, storage_options), request)
-        self._session = Session(manifest, head.save, self._settings)
-        self._finish = finish
+        self._session = Session(manifest, head.save, options)
+        self._settled = False  # the version has been finished, failed or left open, and the caller knows
 
     def write(self, row: Any) -> None:
         self._session.add_rows((row,))
@@ -61,30 +69,34 @@ class Writer:
         session.flush()
 
     def close(self) -> None:
-        """Flush, and finish the version unless `finish` is False."""
+        """Flush, and finish the version unless `finish` is False. It raises, every time, if a row was not stored."""
         session = self._session
-        if not session.closed or session.closed_by_exit:
-            try:
-                session.close()
-            except SnapshotError as error:
-                self._fail(error)
-                raise
-            if self._finish:
-                pushing.finish(session.manifest, session.save, self._settings.empty_type())
+        try:
+            session.close()
+            session.check_stored()
+        except SnapshotError as error:
+            self._fail(error)
+            raise
+        if self._options.finish and not self._settled:
+            pushing.finish(session.manifest, session.save, self._options.empty_type())
+        self._settled = True
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
+        if self._settled:
+            return
         if error is None:
             self.close()
-        elif not self._session.closed:
-            with contextlib.suppress(SnapshotError):  # the caller's error is the one to show
-                self._session.close()
-            self._fail(error)
+            return
+        with contextlib.suppress(SnapshotError):  # the caller's error is the one to show
+            self._session.close()
+        self._fail(error)
 
     def _fail(self, error: BaseException) -> None:
-        if self._finish:
+        settled, self._settled = self._settled, True
+        if self._options.finish and not settled:
             with contextlib.suppress(SnapshotError):
-                failure = Raised.by("the writer's block", error).failure(f"row {self._session.batcher.rows}")
+                failure = Raised.by("the writer's block", error).failure(f"row {self._session.chunk_writer.rows}")
                 self._session.manifest.fail(self._session.save, failure)

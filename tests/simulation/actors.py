@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 from snapshot._protocol.begin import Request, begin
 from snapshot._protocol.catalog import outcome
+from snapshot._protocol.config import WorkerConfig
 from snapshot._protocol.heartbeat import Heartbeat, Pulses
-from snapshot._protocol.member import Member
-from snapshot._protocol.records import Chunk, Failure, Output, Part, Position
+from snapshot._protocol.member import SaveMember
+from snapshot._protocol.records import Chunk, Failure, InputPart, Output, Position
 from snapshot._protocol.splits import read_plan
-from snapshot._protocol.terms import Terms
 from snapshot._table.version import open_version
 from snapshot.errors import SaveFailedError, StorageError
 
@@ -30,7 +30,7 @@ class Job:
     workers: int = 1
 
     def request(self, mode, force=False):
-        parts = [Part(name, units, "") for name, units in self.parts]
+        parts = [InputPart(name, units, "") for name, units in self.parts]
         return Request(mode, self.order, force, {}, parts, {"the input": repr(self.parts)})
 
     def rows_of_unit(self, name, unit):
@@ -94,24 +94,24 @@ class Stream:
 def work(process, job, manifest, save, mishaps=0.0):
     """One worker, until the save is no longer open. `mishaps` is the chance, at a commit, of SIGTERM or an error."""
     stream, spans = Stream(process, save), read_plan(process.store, save.id).spans
-    terms = Terms(save, stream.name, spans, int, 1, job.workers, job.lease, job.flush_interval, 2**40, 0)
-    member, looked = Member(manifest, terms), process.now()
+    config = WorkerConfig(save, stream.name, spans, int, 1, job.workers, job.lease, job.flush_interval, 2**40, 0)
+    member, looked = SaveMember(manifest, config), process.now()
     with beating(process, Heartbeat(Pulses.of_save(process.store, save.id), stream.name, job.lease)):
-        while held := member.next_split(lambda delay: process.sleep(delay)):
+        while claimed := member.next_split(lambda delay: process.sleep(delay)):
             if process.now() > looked + job.lease:
                 looked = process.now()
-                member.look_around()
-            span, began = held.record.span, process.now()
+                member.refresh()
+            span, began = claimed.record.span, process.now()
             for rows, position, done in (_plain_commits if job.plain else _commits)(process, job, span):
                 seconds = process.now() - began
-                if not member.commit(held, stream.store(rows), position, done):
+                if not member.commit(claimed, stream.store(rows), position, done):
                     break
                 if not member.is_open or process.random() < mishaps:
                     if member.is_open and process.random() < 0.3:
-                        member.fail(held, Failure("SaveFailedError", "a passing fault in map"))
-                    member.release(held)
+                        member.fail(claimed, Failure("SaveFailedError", "a passing fault in map"))
+                    member.release(claimed)
                     return
-            member.dealer.observe(span.stop - span.start.unit, seconds, 1)
+            member.assigner.observe(span.stop - span.start.unit, seconds, 1)
     outcome(manifest, save)
 
 

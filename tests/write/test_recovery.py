@@ -213,12 +213,12 @@ def test_a_writer_never_calls_rows_durable_in_a_removed_snapshot(path, made_agai
 def test_a_signal_while_rows_are_encoded_loses_none(path, number, code):
     program = """
         import math, signal, sys, snapshot
-        from snapshot._write import background, batcher
-        encode, background._FIRST_FLUSH = batcher.encode_rows, math.inf
+        from snapshot._write import background, chunk_writer
+        encode, background._FIRST_FLUSH = chunk_writer.encode_rows, math.inf
         def disturbed(rows, lenient):
             signal.raise_signal(int(sys.argv[2]))
             return encode(rows, lenient)
-        batcher.encode_rows = disturbed
+        chunk_writer.encode_rows = disturbed
         path, mode = sys.argv[1], sys.argv[3]
         snapshot.save(iter(range(10)), path, flush_interval=600, mode=mode, finish=mode == "create")
     """

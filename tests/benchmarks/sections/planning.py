@@ -3,10 +3,10 @@
 import os
 import time
 from pathlib import Path
-from types import SimpleNamespace
 
 import snapshot
 from snapshot._saving.launch import launch
+from snapshot._write.options import SaveOptions
 from tests.benchmarks.checked_reads import require
 from tests.benchmarks.processes import in_fresh_process, peak_megabytes
 from tests.benchmarks.run import Target, measures
@@ -39,8 +39,7 @@ def _fill(folder, count):
 
 
 def _launch(source, path):
-    given = SimpleNamespace(data=snapshot.files(source), path=path, **snapshot.save.__kwdefaults__)
-    return launch(given, detached=False)
+    return launch(snapshot.files(source), path, SaveOptions())
 
 
 def plan(source, path, count):

@@ -12,7 +12,7 @@ import cloudpickle
 
 from snapshot._engines.choose import connect
 from snapshot._engines.engine import Engine, load
-from snapshot._engines.spread import Spreader
+from snapshot._engines.parallel_map import ParallelMap
 from snapshot._engines.supervisor import supervise
 from snapshot._notices import notice
 from snapshot._protocol import identity
@@ -20,22 +20,22 @@ from snapshot._protocol.heartbeat import SUPERVISOR_PREFIX, Pulse, Pulses
 from snapshot._protocol.manifest import Manifest
 from snapshot._protocol.records import Failure
 from snapshot._storage.store import Store
+from snapshot._write.copier import MapRunner
 from snapshot._write.exiting import before_exit
-from snapshot._write.feed import Spread
 from snapshot._write.mapping import Raised
 from snapshot._write.stream import stream_name
 from snapshot._write.worker import Assignment, Work, check_visible, run_worker
 from snapshot.errors import FailedPreconditionError, InvalidArgumentError, SnapshotError, StorageError
 
 
-class Conductor:
+class SaveRunner:
     """Making one reaches the engine and checks that the work can get there; it creates nothing."""
 
-    def __init__(self, work: Work, engine: Any, workers: int | None, detached: bool, pushed: bool = False) -> None:
-        self._work, self._address, self._asked = work, engine, workers
+    def __init__(self, work: Work, engine: Any, detached: bool) -> None:
+        self._work, self._address, workers = work, engine, work.options.workers
         self.engine: Engine = connect(engine, workers)
         try:
-            self._plan(engine == "local" and workers is None, detached, pushed)
+            self._plan(engine == "local" and workers is None, detached, pushed=not work.options.finish)
         except BaseException:
             self.engine.close()
             raise
@@ -47,7 +47,7 @@ class Conductor:
                 f"Workers cannot see {work.store.url}: it lives in this process. Leave out `workers` and `engine`, "
                 "or save to a folder."
             )
-        self.workers = self._asked or engine.free_slots()
+        self.workers = work.options.workers or engine.free_slots()
         stays_here = alone and (not detached or work.store.backend.in_process)
         transform = b"" if stays_here or engine.shares_memory else _pickled_map(work)
         self._pickled = b"" if stays_here or pushed or engine.shares_memory else _pickled_if_movable(work)
@@ -55,9 +55,9 @@ class Conductor:
         # A generator's rows would have to be held whole, so one long item is better left to one worker.
         generates = work.transform is not None and inspect.isgeneratorfunction(work.transform.function)
         indivisible = self.workers > 1 and not generates and work.boundary(1) >= work.source.units
-        self._spreads = work.transform is not None and not alone and (not movable or indivisible)
-        self._supervises = movable and not self._spreads
-        if self._spreads:
+        self._maps_in_parallel = work.transform is not None and not alone and (not movable or indivisible)
+        self._supervises = movable and not self._maps_in_parallel
+        if self._maps_in_parallel:
             engine.share(work.transform, transform)
         elif self._supervises:
             engine.share(work, self._pickled)
@@ -67,9 +67,9 @@ class Conductor:
             self.engine.on_every_machine(check_visible, identity.establish_id(self._work.store))
 
     @contextlib.contextmanager
-    def spreading(self) -> Iterator[Spread | None]:
+    def parallel_map(self) -> Iterator[MapRunner | None]:
         with contextlib.closing(self.engine):
-            yield Spreader(self.engine, self.workers) if self._spreads else None
+            yield ParallelMap(self.engine, self.workers) if self._maps_in_parallel else None
 
     def run(self, assignment: Assignment, name: str | None = None) -> None:
         """Work until the save is no longer open."""
@@ -79,9 +79,9 @@ class Conductor:
                 assignment = dataclasses.replace(assignment, workers=self.workers)
                 supervise(self.engine, self._work, assignment, name or _supervisor_name(store))
                 return
-            with self.spreading() as spread:
+            with self.parallel_map() as map_runner:
                 run_worker(
-                    self._work, dataclasses.replace(assignment, stream=stream_name(store, assignment.save)), spread
+                    self._work, dataclasses.replace(assignment, stream=stream_name(store, assignment.save)), map_runner
                 )
         except StorageError:  # the fault may be this machine's alone, and the save can be resumed as it is
             raise
@@ -94,10 +94,10 @@ class Conductor:
         work, store = self._work, self._work.store
         name = _supervisor_name(store)
         # Until the supervisor beats for itself, this keeps the save from looking stalled.
-        Pulses.of_save(store, assignment.save.id).write(name, Pulse(0, store.clock.date(), work.settings.lease))
+        Pulses.of_save(store, assignment.save.id).write(name, Pulse(0, store.clock.date(), work.options.lease))
         if self._pickled and isinstance(self._address, str):
             address = {"ray": "ray", "tcp": "dask", "tls": "dask"}.get(self._address.partition(":")[0], self._address)
-            message = pickle.dumps((store, assignment, name, address, self._asked, self._pickled))
+            message = pickle.dumps((store, assignment, name, address, self._pickled))
             if self.engine.detach(_run_detached, message):
                 self.engine.close()
                 return
@@ -114,9 +114,9 @@ class Conductor:
 
 
 def _run_detached(message: bytes) -> None:
-    store, assignment, name, address, workers, pickled = pickle.loads(message)
+    store, assignment, name, address, pickled = pickle.loads(message)
     with _unattended(store, assignment, name):
-        Conductor(load(pickled), address, workers, detached=True).run(assignment, name)
+        SaveRunner(load(pickled), address, detached=True).run(assignment, name)
 
 
 @contextlib.contextmanager

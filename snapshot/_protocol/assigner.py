@@ -6,11 +6,11 @@ same few requests whether there are two workers or a thousand.
 
 import math
 
+from snapshot._protocol.config import ClaimedSplit, WorkerConfig
 from snapshot._protocol.heartbeat import SUPERVISOR_PREFIX, Pulses
 from snapshot._protocol.log import PAGE
 from snapshot._protocol.records import Round, SplitRecord
 from snapshot._protocol.splits import SplitLogs, rounds_log, span_of
-from snapshot._protocol.terms import Held, Terms
 from snapshot._storage.store import Store
 
 _GROWTH = 16
@@ -19,12 +19,12 @@ _SPLITS_A_SECOND = 200
 _OF_AN_INTERVAL = 0.75  # so that a split usually ends before the flush timer cuts it in two
 
 
-class Dealer:
-    def __init__(self, store: Store, terms: Terms, logs: SplitLogs, pulses: Pulses) -> None:
-        self._store, self._terms, self._logs, self._pulses = store, terms, logs, pulses
-        self._rounds = rounds_log(store, terms.save.id)
+class SplitAssigner:
+    def __init__(self, store: Store, config: WorkerConfig, logs: SplitLogs, pulses: Pulses) -> None:
+        self._store, self._config, self._logs, self._pulses = store, config, logs, pulses
+        self._rounds = rounds_log(store, config.save.id)
         self._known: dict[int, Round] = {}
-        self._spread = 1  # among how many free splits to pick; it grows as claims collide
+        self._map_runner = 1  # among how many free splits to pick; it grows as claims collide
         self._pace: tuple[int, float, int] | None = None
         self._present = 0  # workers, at our own last count
         self.cursor = 0  # every split before it is claimed
@@ -41,13 +41,13 @@ class Dealer:
         """Learn what a whole split cost."""
         self._pace = units, max(seconds, 1e-6), max(size, 1)
 
-    def claim(self, frontier: int) -> Held | None:
+    def claim(self, frontier: int) -> ClaimedSplit | None:
         """None once every split is claimed."""
         clock, losses, joining = self._store.clock, 0, not self._present
         if joining:
             self._count_workers()
         self.cursor = start = max(self.cursor, frontier)
-        self._spread = max(self._spread * 3 // 4, 1)
+        self._map_runner = max(self._map_runner * 3 // 4, 1)
         while start < self.dealt or self._find_more(start):
             stop = min(self.dealt, (start // PAGE + 1) * PAGE)
             taken = self._logs.claimed_on_page(start // PAGE) if self.workers > 1 or losses else set()
@@ -59,24 +59,24 @@ class Dealer:
             if not free or (clock.random() * rivals > len(free) and not self._is_the_end(self.dealt)):
                 start = self.cursor if self._is_the_end(stop) else stop
                 continue
-            split = free[int(clock.random() * min(max(self._spread, rivals, self.workers // 8), len(free)))]
+            split = free[int(clock.random() * min(max(self._map_runner, rivals, self.workers // 8), len(free)))]
             record = self._first_claim(split)
             won = self._logs.create(split, 0, record)
             self.cursor += split == self.cursor
             if won:
-                return Held(split, 0, record)
+                return ClaimedSplit(split, 0, record)
             losses, start = losses + 1, max(start, self.cursor)
-            self._spread = min(self._spread * 4, self.workers)
+            self._map_runner = min(self._map_runner * 4, self.workers)
             self._store.back_off(losses)
         return None
 
     def _is_the_end(self, split: int) -> bool:
         last = self._rounds.last
-        return not self._terms.spans or (last is not None and last.final and split >= last.stop)
+        return not self._config.spans or (last is not None and last.final and split >= last.stop)
 
     def _count_workers(self) -> None:
         present = sum(not who.startswith(SUPERVISOR_PREFIX) for who in self._pulses.members())
-        self._present = max(present, self._terms.workers)
+        self._present = max(present, self._config.workers)
 
     def _first_claim(self, split: int) -> SplitRecord:
         number, round_ = self._rounds.length - 1, self._rounds.last
@@ -86,9 +86,9 @@ class Dealer:
             number -= 1
             round_ = known[number] = self._known.get(number) or self._rounds.require(number)
         self._known = known
-        span = span_of(self._terms.spans, round_, split)
+        span = span_of(self._config.spans, round_, split)
         final = round_.final and split == round_.stop - 1
-        return SplitRecord("claim", self._terms.stream, self._terms.lease, span, span.units, final)
+        return SplitRecord("claim", self._config.stream, self._config.lease, span, span.units, final)
 
     def _find_more(self, split: int) -> bool:
         while split >= self.dealt:
@@ -99,7 +99,7 @@ class Dealer:
         return True
 
     def _next_round(self) -> Round:
-        spans, last = self._terms.spans, self._rounds.last
+        spans, last = self._config.spans, self._rounds.last
         index = 0 if last is None else last.span + (last.cuts[-1] == spans[last.span].stop)
         span = spans[index]
         cuts = [last.cuts[-1] if last and last.span == index else span.start.unit]
@@ -107,19 +107,19 @@ class Dealer:
         workers = self._present
         size = self._split_size(span.stop - cuts[0] + sum(later.units for later in spans[index + 1 :]), workers)
         while cuts[-1] < span.stop and len(cuts) <= min(workers, PAGE):
-            cuts.append(span.stop if span.start.inside_unit else min(self._terms.boundary(cuts[-1] + size), span.stop))
+            cuts.append(span.stop if span.start.inside_unit else min(self._config.boundary(cuts[-1] + size), span.stop))
         return Round(self.dealt, index, cuts, workers, index == len(spans) - 1 and cuts[-1] == span.stop)
 
     def _split_size(self, units_left: int, workers: int) -> int:
         """Small at first, then one chunk or one flush interval of work, and smaller again near the end."""
-        terms = self._terms
+        config = self._config
         if self._pace is None:
             last = self._rounds.last
-            return terms.first_split if last is None or workers < _CROWD else last.cuts[1] - last.cuts[0]
+            return config.first_split if last is None or workers < _CROWD else last.cuts[1] - last.cuts[0]
         units, seconds, size = self._pace
         rate = units / seconds
         # A crowd's splits must be long enough, from the second on, to stay within the store's request limits.
         least = rate * workers / _SPLITS_A_SECOND if self._store.remote and workers >= _CROWD else 0
         worth_a_claim = max(least, rate * (0.5 if self._store.remote else 0.05))
-        in_time = max(min(rate * terms.flush_interval * _OF_AN_INTERVAL, units_left / (2 * workers)), worth_a_claim)
-        return max(math.floor(min(max(units * _GROWTH, least), units * terms.chunk_bytes / size, in_time)), 1)
+        in_time = max(min(rate * config.flush_interval * _OF_AN_INTERVAL, units_left / (2 * workers)), worth_a_claim)
+        return max(math.floor(min(max(units * _GROWTH, least), units * config.chunk_bytes / size, in_time)), 1)

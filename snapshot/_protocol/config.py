@@ -9,7 +9,7 @@ from snapshot._protocol.replan import Boundary
 
 
 @dataclass(frozen=True)
-class Terms:
+class WorkerConfig:
     save: Save
     stream: str
     spans: list[Span]
@@ -24,7 +24,7 @@ class Terms:
 
 
 @dataclass
-class Held:
+class ClaimedSplit:
     """A split, and the newest record of its log, which is ours."""
 
     split: int

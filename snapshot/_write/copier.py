@@ -1,4 +1,4 @@
-"""Carries one span of a source, through `map`, into a batcher."""
+"""Carries one span of a source, through `map`, into a chunk writer."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -8,14 +8,14 @@ from snapshot._format.images import UnreadableImage
 from snapshot._protocol.publication import past_max_errors
 from snapshot._protocol.records import Failure, Position, Span
 from snapshot._sources.source import At, BadItem, Items, Source
-from snapshot._write.batcher import Batcher, Halt
+from snapshot._write.calls import NOTHING, Call, batch_calls, item_calls, pieces_of
+from snapshot._write.chunk_writer import ChunkWriter, Stopped
 from snapshot._write.mapping import INTERRUPTIONS, Outcome, Raised, Row, Transform
-from snapshot._write.tasks import NOTHING, Call, batch_calls, item_calls, pieces_of
 
 T = TypeVar("T")
 
 # Runs the calls somewhere else, and hands over their outcomes in order. Its last argument raises to stop it.
-Spread = Callable[[Iterator[Call], Callable[[Call, Outcome], None], Callable[[], None]], None]
+MapRunner = Callable[[Iterator[Call], Callable[[Call, Outcome], None], Callable[[], None]], None]
 
 
 class Failed(BaseException):
@@ -31,18 +31,18 @@ def locate_call(source: Source, transform: Transform | None, start: Position) ->
 
 
 @dataclass
-class Feed:
+class SpanCopier:
     source: Source
     transform: Transform | None
-    batcher: Batcher
+    chunk_writer: ChunkWriter
     force: bool
     max_errors: int
     errors: int  # items skipped so far, by anyone, as far as we know
-    spread: Spread | None = None
+    map_runner: MapRunner | None = None
     careful: bool = False
 
     def run(self, span: Span) -> Failure | None:
-        """Returns why it could not reach the end. Raises `Halt` if the batcher does."""
+        """Returns why it could not reach the end. Raises `Stopped` if the chunk writer does."""
         try:
             if self.transform is None:
                 self._copy(span)
@@ -50,48 +50,48 @@ class Feed:
                 self._map(span, self.transform)
         except Failed as failed:
             return failed.failure
-        except (Halt, SystemExit, *INTERRUPTIONS):
+        except (Stopped, SystemExit, *INTERRUPTIONS):
             raise
         except BaseException as error:
-            return Raised.by("the source", error).failure(self._locate(self.batcher.position()))
+            return Raised.by("the source", error).failure(self._locate(self.chunk_writer.position()))
         return None
 
     def _copy(self, span: Span) -> None:
         for piece in pieces_of(self.source, span, self.force):
             if isinstance(piece, Items):
-                self.batcher.add_rows(self._paced(piece.values))
+                self.chunk_writer.add_rows(self._paced(piece.values))
             elif isinstance(piece, At):
                 if piece.unit != span.start.unit:
-                    self.batcher.mark(Position(piece.unit))
+                    self.chunk_writer.mark(Position(piece.unit))
             elif isinstance(piece, BadItem):
-                at = self.batcher.position()
+                at = self.chunk_writer.position()
                 skipped = self._skip(Raised.by("the source", piece.error), self._locate(at))
-                self.batcher.mark(Position(at.unit, at.items + 1), skipped=(skipped,))
+                self.chunk_writer.mark(Position(at.unit, at.items + 1), skipped=(skipped,))
             else:
-                self.batcher.add_batch(piece)
+                self.chunk_writer.add_batch(piece)
 
     def _map(self, span: Span, transform: Transform) -> None:
         if transform.batch_size:
             calls = batch_calls(self.source, span, self.force, transform.batch_size)
         else:
             calls = item_calls(self.source, span, self.force)
-        if self.spread:
-            self.spread(calls, self._emit, self.batcher.raise_if_halted)
+        if self.map_runner:
+            self.map_runner(calls, self._emit, self.chunk_writer.raise_if_stopped)
             return
         for call in self._paced(calls):
             self._emit(call, iter(()) if call.payload is NOTHING else transform(call.payload))
 
     def _emit(self, call: Call, outcome: Outcome) -> None:
-        batcher = self.batcher
+        chunk_writer = self.chunk_writer
         if type(outcome) is Row and not call.start.rows:
-            batcher.mark(call.end, after_next_row=True)
+            chunk_writer.mark(call.end, after_next_row=True)
             try:
-                batcher.add_rows(outcome)  # a Row is a tuple of its one value
+                chunk_writer.add_rows(outcome)  # a Row is a tuple of its one value
                 return
             except UnreadableImage as error:  # the marks that follow take the place of that one
                 outcome = iter([Raised.by("map", error)])
         skipped = [self._skip(Raised.by("the source", error), self._locate(at)) for at, error in call.unreadable]
-        batcher.mark(call.start, within_item=True)
+        chunk_writer.mark(call.start, within_item=True)
         saved = call.start.rows
         for result in [outcome] if isinstance(outcome, Row) else outcome:
             if isinstance(result, Raised):
@@ -100,14 +100,14 @@ class Feed:
                 saved -= len(result)
             elif isinstance(result, Row):
                 try:
-                    batcher.add_rows(result)
+                    chunk_writer.add_rows(result)
                 except UnreadableImage as error:
                     skipped.append(self._skip(Raised.by("map", error), self._locate(call.start)))
                     break
             else:
-                batcher.add_batch(result.slice(saved))
+                chunk_writer.add_batch(result.slice(saved))
                 saved = 0
-        batcher.mark(call.end, skipped=tuple(skipped))
+        chunk_writer.mark(call.end, skipped=tuple(skipped))
 
     def _where(self, call: Call, raised: Raised) -> str:
         start = call.start
@@ -135,4 +135,4 @@ class Feed:
         for count, item in enumerate(items, 1):
             yield item
             if count & (count - 1) == 0:
-                self.batcher.drain()
+                self.chunk_writer.drain()

@@ -14,7 +14,7 @@ class Mark(NamedTuple):
     skipped: tuple[Failure, ...] = ()
 
 
-class Trail:
+class RowPositions:
     def __init__(self, start: Position, units_are_items: bool = False) -> None:
         self._marks = [Mark(0, start)]
         self._units_are_items = units_are_items

@@ -14,9 +14,9 @@ import cloudpickle
 from snapshot._engines.engine import Engine
 from snapshot._format.capture import capture
 from snapshot._format.images import UnreadableImage
+from snapshot._write.calls import NOTHING, Call
 from snapshot._write.deaths import WorkerDied, are_too_many, blame
 from snapshot._write.mapping import Outcome, Raised, Row, Transform
-from snapshot._write.tasks import NOTHING, Call
 from snapshot.errors import InvalidArgumentError
 
 _BUNDLE_SECONDS = 0.05
@@ -52,7 +52,7 @@ class _Bundle:
     deaths: tuple[str, ...] = ()
 
 
-class Spreader:
+class ParallelMap:
     """The source is read on the caller's thread, and outcomes are handed over on another, even while it blocks."""
 
     def __init__(self, engine: Engine, workers: int) -> None:
