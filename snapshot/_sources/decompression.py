@@ -5,19 +5,24 @@ import gzip
 import io
 import lzma
 import re
+import sys
 import zlib
 from collections.abc import Callable
 from typing import Any
 
-import pyarrow as pa
-
 from snapshot.errors import InputError, SnapshotError
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:  # unlike the zstandard package, it notices a cut-off frame; unlike Arrow, it takes long windows
+    from backports import zstd
 
 SUFFIXES = frozenset({"gz", "gzip", "zst", "zstd", "bz2", "xz"})
 _MAGIC = re.compile(
-    rb"(?P<gzip>\x1f\x8b\x08[\0-\x1f])|(?P<zstd>\x28\xb5\x2f\xfd|\x50\x2a\x4d\x18)"
+    rb"(?P<gzip>\x1f\x8b\x08[\0-\x1f])|(?P<zstd>\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18)"
     rb"|(?P<bz2>BZh[1-9](?:1AY&SY|\x17rE8P\x90))|(?P<xz>\xfd7zXZ\0)"
 )
+_ANY_WINDOW = {zstd.DecompressionParameter.window_log_max: zstd.DecompressionParameter.window_log_max.bounds()[1]}
 
 
 class DamagedStream(InputError):
@@ -39,18 +44,19 @@ def decompressed(stored: io.BufferedReader, codec: str, shown: str) -> io.Buffer
 class _Streams:
     """Streams laid end to end. `bz2.open` and `lzma.open` take a damaged later one for the end of the file."""
 
-    def __init__(self, stored: io.BufferedReader, new_stream: Callable[[], Any]) -> None:
+    def __init__(self, stored: io.BufferedReader, new_stream: Callable[[], Any], padding: bytes = b"\0") -> None:
+        self._padding = padding
         self._stored, self._new_stream, self._stream = stored, new_stream, new_stream()
 
     def read(self, count: int) -> bytes:
         while True:
             data = b""
             if self._stream.eof:
-                data = self._stream.unused_data.lstrip(b"\0")  # padding
+                data = self._stream.unused_data.lstrip(self._padding)
                 while not data:
                     if not (more := self._stored.read1(1 << 16)):
                         return b""
-                    data = more.lstrip(b"\0")
+                    data = more.lstrip(self._padding)
                 self._stream = self._new_stream()
             elif self._stream.needs_input and not (data := self._stored.read1(1 << 16)):
                 raise EOFError("it ends in the middle of a stream")
@@ -62,9 +68,8 @@ class _Decompressed(io.RawIOBase):
     def __init__(self, stored: io.BufferedReader, codec: str, shown: str) -> None:
         self._codec, self._shown = codec, shown
         self._read: Callable[[int], bytes]
-        if codec == "zstd":  # unlike the zstandard package, Arrow notices a cut-off frame
-            arrow = pa.CompressedInputStream(stored, "zstd")
-            self._read = lambda count: arrow.read(min(count, 1 << 16))
+        if codec == "zstd":
+            self._read = _Streams(stored, lambda: zstd.ZstdDecompressor(options=_ANY_WINDOW), padding=b"").read
         elif codec == "gzip":
             self._read = gzip.open(stored).read1  # noqa: SIM115
         else:
@@ -75,7 +80,7 @@ class _Decompressed(io.RawIOBase):
             data = self._read(len(buffer))
         except SnapshotError:
             raise
-        except (OSError, EOFError, zlib.error, lzma.LZMAError, pa.ArrowException) as error:
+        except (OSError, EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
             raise DamagedStream(
                 f"{self._shown} is cut off or damaged ({self._codec}: {error}). Copy or download it again."
             ) from None

@@ -48,6 +48,12 @@ class InputFile:
         found: T = self._learnt[what]
         return found
 
+    def forget(self) -> None:
+        """Free what was read, for a caller that keeps many files."""
+        self._learnt.clear()
+        for name in ("head", "stored_head"):
+            vars(self).pop(name, None)
+
     @property
     def identity(self) -> str:
         """Unlike `path`, it tells apart files of one name in two stores or archives. It may hold a secret."""

@@ -1,5 +1,7 @@
 import gzip
 import json
+import os
+import threading
 
 import pytest
 
@@ -99,3 +101,21 @@ def test_utf16_without_a_mark_needs_the_option(tmp_path):
     with pytest.raises(snapshot.InputError, match="--encoding utf-16-le"):
         read(path)
     assert read(path, encoding="utf-16-le") == [{"text": "one"}, {"text": "two"}]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-32"])
+@pytest.mark.parametrize("end", ["\r", "\n", "\r\n"])
+@pytest.mark.parametrize("first", ["上", "x" * 70_000], ids=["a line feed's byte", "long"])
+def test_every_line_end_in_files_and_pipes(tmp_path, encoding, end, first):
+    lines = [first, "不", "", "last", ""]
+    content = "".join(line + end for line in lines).encode(encoding)
+    rows = [{"text": line} for line in lines]
+    assert items_in_steps(plan(write(tmp_path / "a.txt", content)), 30_000) == rows
+    os.mkfifo(pipe := tmp_path / "pipe.txt")
+    threading.Thread(target=pipe.write_bytes, args=[content], daemon=True).start()
+    assert read(pipe) == rows
+
+
+def test_a_carriage_return_among_line_feeds_is_text(tmp_path, capsys):
+    assert read(write(tmp_path / "a.txt", "one\n10%\r20%\n")) == [{"text": "one"}, {"text": "10%\r20%"}]
+    assert "Line 2" in capsys.readouterr().err

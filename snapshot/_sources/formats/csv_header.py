@@ -10,7 +10,8 @@ import numpy as np
 
 from snapshot._format.kinds import MAX_KEYS
 from snapshot._sources.formats import decoding
-from snapshot._sources.formats.csv_records import QUOTE_ADVICE, Dialect, Records, record_blocks
+from snapshot._sources.formats.csv_first_row import refuse_only_numbers
+from snapshot._sources.formats.csv_records import Dialect, Records, record_blocks
 from snapshot._sources.input_file import HEAD_BYTES, InputFile
 from snapshot._sources.input_options import InputOptions, spelled
 from snapshot.errors import InputError
@@ -18,7 +19,6 @@ from snapshot.errors import InputError
 _DELIMITERS = ",;\t|"
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)")
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?[\r\n]')
-_NUMBER = re.compile(r"-?\d+(?:[.,]\d+)?")
 _SAMPLE_ROWS = 100
 
 
@@ -39,7 +39,9 @@ def read_header(file: InputFile, options: InputOptions, delimiter: str | None) -
     lines = _LINE.findall(head + "\n")[skipped:]
     last_is_cut = len(file.head) >= HEAD_BYTES and len(lines) > 1
     sample = "".join(lines[:-1] if last_is_cut else lines).encode()
-    dialect = Dialect(options.delimiter or _find_delimiter(sample, file, options, delimiter), options.quote)
+    dialect = Dialect(
+        options.delimiter or _find_delimiter(sample, file, options, delimiter), options.quote, options.escape
+    )
     for records in blocks_from_the_top(file, options, dialect, skipped):
         if len(filled := np.flatnonzero(~records.blank)):
             return _header_at(records, int(filled[0]), file, options, skipped)
@@ -61,7 +63,7 @@ def blocks_from_the_top(file: InputFile, options: InputOptions, dialect: Dialect
 
 def _find_delimiter(sample: bytes, file: InputFile, options: InputOptions, implied: str | None) -> str:
     """The one that gives the header several values, and the most rows as many."""
-    widths = {d: _widths(sample, Dialect(d, options.quote)) for d in _DELIMITERS + (implied or "")}
+    widths = {d: _widths(sample, Dialect(d, options.quote, options.escape)) for d in _DELIMITERS + (implied or "")}
     fit = {d: found.count(found[0]) / len(found) for d, found in widths.items() if found and found[0] > 1}
     best = [d for d in fit if fit[d] == max(fit.values())]
     if implied and (implied in fit or not fit):
@@ -91,7 +93,7 @@ def _refuse_title(widths: dict[str, list[int]], sample: bytes, file: InputFile, 
     for delimiter, found in widths.items():
         usual, count = collections.Counter(found[1:]).most_common(1)[0] if len(found) > 1 else (0, 0)
         if count > 1 and usual > max(1, found[0]) and count >= 0.75 * (len(found) - found.index(usual)):
-            records = Records(sample, Dialect(delimiter, options.quote))
+            records = Records(sample, Dialect(delimiter, options.quote, options.escape))
             line = records.line_of(int(np.argmax((records.widths == usual) & ~records.blank)))
             raise InputError(
                 f"{file.shown} has {usual} columns from line {line} on, but fewer above. If that is a title above the "
@@ -105,7 +107,7 @@ def _header_at(records: Records, index: int, file: InputFile, options: InputOpti
     if width > MAX_KEYS:
         raise InputError(f"{where} has {width:,} columns, and the limit is {MAX_KEYS:,}. Store the numbers as arrays.")
     if records.misquoted[index]:
-        raise InputError(f"{where} goes on after a closing quote. {QUOTE_ADVICE}.")
+        raise InputError(f"{where} goes on after a closing quote. {records.dialect.advice(records.text(index))}.")
     if options.names and (len(options.names) != width or len(set(options.names)) != width):
         raise InputError(f"{where} has {width} values, so names (--input-option names) needs {width} different names.")
     if options.header is False or (options.names and options.header is None):
@@ -132,12 +134,8 @@ def _check_names(names: tuple[str, ...], where: str, title_lines: int, options: 
             f"{where} names only {len(named)} of {len(names)} columns. If it is a title above the header, set "
             f"{spelled('skip_rows', title_lines)}. If it is the header, set {spelled('skip_rows', 0)}."
         )
-    counts_up = named == list(map(str, range(len(named)))) and len(named) > 1  # as pandas names columns
-    if options.header is None and named and all(map(_NUMBER.fullmatch, named)) and not counts_up:
-        raise InputError(
-            f"{where} holds only numbers, so it may be a row and not a header. "
-            f"Set {spelled('header', False)} or {spelled('header', True)}."
-        )
+    if options.header is None:
+        refuse_only_numbers(names, where)
     if repeated := [name for name, count in collections.Counter(named).items() if count > 1]:
         raise InputError(
             f"{where} names two columns {repeated[0]!r}. If it is a row and not a header, set "

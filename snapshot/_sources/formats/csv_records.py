@@ -18,12 +18,21 @@ from snapshot.errors import InputError
 Array = np.ndarray[Any, Any]
 _LF, _CR = ord("\n"), ord("\r")
 QUOTE_ADVICE = f"If quotes are ordinary characters in this file, set {spelled('quote', 'none')}"
+_ESCAPE_ADVICE = "If a backslash escapes its quotes, as in Spark's files, set " + spelled("escape", "\\")
+_NOWHERE = np.empty(0, np.int64)
 
 
 @dataclass(frozen=True)
 class Dialect:
     delimiter: str
     quote: str
+    escape: str | None = None
+
+    def advice(self, text: bytes) -> str:
+        """The way out for a record whose quotes make no sense."""
+        if self.quote and not self.escape and f"\\{self.quote}".encode() in text:
+            return _ESCAPE_ADVICE
+        return QUOTE_ADVICE
 
 
 class Records:
@@ -35,6 +44,7 @@ class Records:
     def __init__(self, data: bytes, dialect: Dialect, offset: int = 0, line: int = 1) -> None:
         self.data, self.dialect, self.offset, self.line = data, dialect, offset, line
         self._raw = raw = np.frombuffer(data, np.uint8)
+        self._escapes, self._escaped = self._find_escapes()
         self._quotes = self._find_quotes()
         breaks = np.flatnonzero((raw == _LF) | (raw == _CR) if b"\r" in data else raw == _LF)
         # A line ends at its last byte. A CR that ends the data may yet be followed by LF.
@@ -44,7 +54,40 @@ class Records:
         cuts = np.concatenate(([0], last_bytes + 1))
         self.starts, self.size = cuts[:-1], int(cuts[-1])
         self.first_bytes = raw[self.starts]
-        self.ends = last_bytes - ((raw[last_bytes] == _LF) & (raw[last_bytes - 1] == _CR) & (last_bytes > self.starts))
+        crlf = (raw[last_bytes] == _LF) & (raw[last_bytes - 1] == _CR) & (last_bytes > self.starts)
+        self.ends = last_bytes - (crlf & ~np.isin(last_bytes - 1, self._escaped) if len(self._escaped) else crlf)
+
+    def _find_escapes(self) -> tuple[Array, Array]:
+        """Where the escape character stands, and the bytes that it makes ordinary. Before any other, it is itself."""
+        escape, quote = self.dialect.escape, self.dialect.quote
+        if not escape:
+            return _NOWHERE, _NOWHERE
+        escapes = np.flatnonzero(self._raw[:-1] == ord(escape))
+        run_starts = np.maximum.accumulate(np.where(np.diff(escapes, prepend=-2) > 1, escapes, 0))
+        following = escapes[(escapes - run_starts) % 2 == 0] + 1
+        special = escape + (quote or f"{self.dialect.delimiter}\r\n")
+        return escapes, following[np.isin(self._raw[following], list(special.encode()))]
+
+    def _unescaped(self, positions: Array) -> Array:
+        return np.setdiff1d(positions, self._escaped, assume_unique=True) if len(self._escaped) else positions
+
+    @cached_property
+    def _plain_pairs(self) -> Array:
+        """The second of each two escape characters outside quotes, where Spark escapes nothing."""
+        if not self.dialect.quote or not len(self._escaped):
+            return _NOWHERE
+        pairs = self._escaped[self._raw[self._escaped] == self._raw[self._escaped - 1]]
+        outside: Array = pairs[(self._quotes.searchsorted(pairs) % 2 == 0) & (pairs < self.size)]
+        return outside
+
+    @cached_property
+    def _plain_escapes(self) -> Array:
+        """The escape characters that stand for themselves."""
+        escaped = np.setdiff1d(self._escaped, self._plain_pairs)
+        return np.setdiff1d(self._escapes, np.concatenate((escaped - 1, escaped)))
+
+    def doubled_escape_outside_quotes(self) -> int | None:
+        return int(self._plain_pairs[0]) if len(self._plain_pairs) else None
 
     def _is_separator(self, positions: Array) -> Array:
         """For the delimiter, line ends, and the edges of the data."""
@@ -56,8 +99,8 @@ class Records:
     def _find_quotes(self) -> Array:
         """The quotes that open and close values, in turn. A doubled quote closes and opens again."""
         if not self.dialect.quote or self.dialect.quote.encode() not in self.data:
-            return np.empty(0, np.int64)
-        quotes = np.flatnonzero(self._raw == ord(self.dialect.quote))
+            return _NOWHERE
+        quotes = self._unescaped(np.flatnonzero(self._raw == ord(self.dialect.quote)))
         starts_value, doubles = self._is_separator(quotes - 1), np.diff(quotes, prepend=-2) == 1
         if (starts_value | doubles)[::2].all():
             return quotes
@@ -68,6 +111,8 @@ class Records:
         return np.array(kept, np.int64)
 
     def _unquoted(self, positions: Array) -> Array:
+        if not self.dialect.quote:
+            return self._unescaped(positions)
         outside: Array = positions[self._quotes.searchsorted(positions) % 2 == 0] if len(self._quotes) else positions
         return outside
 
@@ -97,6 +142,12 @@ class Records:
             misquoted[self.ends.searchsorted(closers[~self._is_separator(closers + 1) & ~doubled])] = True
         return misquoted
 
+    def on_several_lines(self) -> Array:
+        """The indices of the records in which a quoted value holds a line end."""
+        if not len(self._quotes) or self._line_ends.searchsorted(self.size) == len(self.starts):
+            return _NOWHERE
+        return np.flatnonzero(np.diff(self._line_ends.searchsorted(np.append(self.starts, self.size))) > 1)
+
     def text(self, index: int) -> bytes:
         return self.data[self.starts[index] : self.ends[index]]
 
@@ -112,15 +163,17 @@ class Records:
     def parse(self, indices: Array, width: int) -> list[pa.Array]:
         """The columns of records that all have `width` values, as text. Only an unquoted empty value is null."""
         runs = np.split(indices, np.flatnonzero(np.diff(indices) > 1) + 1)
-        view = memoryview(self.data)
         # The first newline keeps Arrow from taking a value's first character for a byte-order mark.
-        data = b"\n".join([b"", *(view[self.starts[run[0]] : self.ends[run[-1]]] for run in runs), b""])
+        data = b"\n".join([b"", *(self._for_arrow(self.starts[run[0]], self.ends[run[-1]]) for run in runs), b""])
         names = list(map(str, range(width)))
         table = pyarrow.csv.read_csv(
             pa.BufferReader(data),
             pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
             pyarrow.csv.ParseOptions(
-                delimiter=self.dialect.delimiter, quote_char=self.dialect.quote or False, newlines_in_values=True
+                delimiter=self.dialect.delimiter,
+                quote_char=self.dialect.quote or False,
+                escape_char=self.dialect.escape or False,
+                newlines_in_values=True,
             ),
             pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.string()),
@@ -130,6 +183,13 @@ class Records:
             ),
         )
         return [column.combine_chunks() for column in table.columns]
+
+    def _for_arrow(self, start: int, stop: int) -> memoryview:
+        """Arrow drops every escape character, so those that stand for themselves are doubled."""
+        if not self.dialect.escape:
+            return memoryview(self.data)[start:stop]
+        low, high = self._plain_escapes.searchsorted([start, stop])
+        return np.insert(self._raw[start:stop], self._plain_escapes[low:high] - start, ord(self.dialect.escape)).data
 
 
 def record_blocks(
@@ -160,7 +220,7 @@ def record_blocks(
     except DamagedStream as damage:
         raise damage.after(f"line {line - 1}") from None
     if held:
-        raise InputError(f"Line {line} of {shown} opens a quote that is never closed. {QUOTE_ADVICE}.")
+        raise InputError(f"Line {line} of {shown} opens a quote that is never closed. {dialect.advice(parts[0])}.")
 
 
 def _too_long(line: int, shown: str, options: InputOptions) -> InputError:

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from snapshot._notices import notice
-from snapshot._sources.formats import decoding
+from snapshot._sources.formats import csv_warnings, decoding
+from snapshot._sources.formats.csv_first_row import check_is_header
 from snapshot._sources.formats.csv_header import Header, blocks_from_the_top, read_header
-from snapshot._sources.formats.csv_records import QUOTE_ADVICE, Array, Records, record_blocks
+from snapshot._sources.formats.csv_records import Array, Records, record_blocks
 from snapshot._sources.formats.csv_types import Evidence, convert
 from snapshot._sources.formats.reader import Places, Reader
 from snapshot._sources.input_file import InputFile
@@ -34,8 +34,12 @@ class CsvReader(Reader):
         evidence: dict[str, Evidence] = collections.defaultdict(Evidence)
         alike: dict[_Layout, _Layout] = {}  # many small files share one
         self._layouts: dict[str, _Layout] = {}
+        judged: set[tuple[str, ...]] = set()
+        surveyed = []
         for file in files:
-            layout = self._survey(file, evidence)
+            layout = self._survey(file, evidence, judged)
+            file.forget()
+            surveyed.append(file)
             self._layouts[file.identity] = alike.setdefault(layout, layout)
         if unknown := set(options.text_columns) - evidence.keys() - {"*"}:
             raise InvalidArgumentError(
@@ -45,28 +49,48 @@ class CsvReader(Reader):
         self._types = {
             name: pa.string() if self._is_text(name) else found.type(name, options) for name, found in evidence.items()
         }
-        if odd := [f"{name!r} has {found.seen['text']}" for name, found in evidence.items() if found.surprising]:
-            notice(
-                f"Some columns of numbers are kept as text, because {', and '.join(odd[:3])}. "
-                f"If those are numbers with marks between thousands, say so, as in {spelled('thousands', ',')}."
-            )
+        inferred = {name: found for name, found in evidence.items() if not self._is_text(name)}
+        csv_warnings.check_text_columns({n: found for n, found in inferred.items() if self._types[n] == pa.string()})
+        if names := [
+            n for n, found in inferred.items() if self._types[n] == pa.float64() and found.spellings.may_collide
+        ]:
+            csv_warnings.check_collisions(names, self._texts(surveyed), options)
 
     def _is_text(self, name: str) -> bool:
         return name in self.options.text_columns or "*" in self.options.text_columns
 
-    def _survey(self, file: InputFile, evidence: dict[str, Evidence]) -> _Layout:
+    def _survey(self, file: InputFile, evidence: dict[str, Evidence], judged: set[tuple[str, ...]]) -> _Layout:
+        """`judged` has the first lines that were taken for a header in the files before."""
         header = read_header(file, self.options, self.implied_delimiter)
         columns = {name: evidence[name] for name in _column_names(header)}
-        marks = []
+        in_doubt = self.options.header is None and header.text is not None and header.names not in judged
+        judged.add(header.names)
+        marks, last = [], None
         for records in blocks_from_the_top(file, self.options, header.dialect, header.skipped):
             if records.line > header.rows_from:
                 marks.append((records.offset, records.line))
-            rows = _rows_in(records, header)
-            if len(good := rows[~_is_bad(records, header)[rows]]):
-                for (name, found), column in zip(columns.items(), records.parse(good, len(columns)), strict=True):
+            csv_warnings.check_records(records, file.shown)
+            if len(good := _good_rows_in(records, header)):
+                texts, last = records.parse(good, len(columns)), (records, good)
+                if in_doubt:
+                    check_is_header(header.names, texts, f"The first record of {file.shown}")
+                    in_doubt = False
+                for (name, found), column in zip(columns.items(), texts, strict=True):
                     if not self._is_text(name):
                         found.add(column, header.dialect.delimiter, file.shown, self.options)
+        if in_doubt:
+            check_is_header(header.names, [], f"The first record of {file.shown}")
+        if last:
+            csv_warnings.check_last_row(*last, file.shown)
         return _Layout(header, tuple(marks))
+
+    def _texts(self, files: Iterable[InputFile]) -> Iterator[dict[str, pa.Array]]:
+        """The columns of each block, as they are written."""
+        for file in files:
+            header = self._layouts[file.identity].header
+            for records in blocks_from_the_top(file, self.options, header.dialect, header.skipped):
+                if len(good := _good_rows_in(records, header)):
+                    yield dict(zip(_column_names(header), records.parse(good, len(header.names)), strict=True))
 
     def can_split(self, file: InputFile) -> bool:
         return decoding.is_plain_utf8(file, self.options)
@@ -146,6 +170,12 @@ def _rows_in(records: Records, header: Header) -> Array:
     return rows[bisect.bisect_left(rows, header.rows_from, key=records.line_of) :]
 
 
+def _good_rows_in(records: Records, header: Header) -> Array:
+    rows = _rows_in(records, header)
+    good: Array = rows[~_is_bad(records, header)[rows]]
+    return good
+
+
 def _is_bad(records: Records, header: Header) -> Array:
     bad: Array = (records.widths != len(header.names)) | records.misquoted
     if header.text and len(header.names) > 1:
@@ -157,9 +187,10 @@ def _is_bad(records: Records, header: Header) -> Array:
 
 def _problem(records: Records, row: int, header: Header, file: InputFile) -> InputError:
     skip = "skip such lines with max_errors (--max-errors)"
+    text = records.text(row)
     if records.misquoted[row]:
-        problem = f"goes on after a closing quote. {QUOTE_ADVICE}; or {skip}"
-    elif records.text(row) == header.text:
+        problem = f"goes on after a closing quote. {header.dialect.advice(text)}; or {skip}"
+    elif text == header.text:
         problem = f"repeats the header. Give files that were joined one by one, or {skip}"
     else:
         problem = (
@@ -167,4 +198,6 @@ def _problem(records: Records, row: int, header: Header, file: InputFile) -> Inp
             f"{spelled('delimiter', header.dialect.delimiter.replace(chr(9), 'tab'))} and, for a title above the "
             "header, skip_rows (--skip-rows)"
         )
+        if header.dialect.quote and header.dialect.quote.encode() in text:
+            problem += f". {header.dialect.advice(text)}"
     return InputError(f"Line {records.line_of(row)} of {file.shown} {problem}.")

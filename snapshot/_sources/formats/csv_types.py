@@ -1,20 +1,24 @@
 """The type of a CSV column: numbers or booleans only if every one of its values is one, and otherwise text."""
 
+import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from snapshot._sources.formats.csv_spellings import Spellings
 from snapshot._sources.input_options import InputOptions, spelled
 from snapshot.errors import InputError
 
 _WHOLE = r"(0|[1-9]\d*)"  # "007" and "+44" are codes
 _POWER = r"([eE][-+]?\d+)?"
-_MISSING = r"|NA|N/A|n/a|#N/A|NULL|null|None|\\N"
+MISSING = r"|NA|N/A|n/a|#N/A|NULL|null|None|\\N"
 # A value is of the first kind that matches.
 _KINDS = {
     "integer": r"0|-?[1-9]\d*",
-    "missing": _MISSING,
+    "missing": MISSING,
     "point or thousands": r"-?[1-9]\d{0,2}\.\d{3}",
     "point": rf"-?({_WHOLE}?\.\d+|{_WHOLE}\.){_POWER}",
     "comma or thousands": r"-?[1-9]\d{0,2},\d{3}",
@@ -24,6 +28,17 @@ _KINDS = {
 }
 _POINT, _COMMA = {"point", "point or thousands"}, {"comma", "comma or thousands"}
 _EXACT_IN_FLOAT = 2**53
+_WITH_UNIT = re.compile(r"-?[$€£¥₹] ?-?\d[\d.,]*|-?\d[\d.,]*(\s?[%$€£¥₹]|\s?°[CF]?|\s([a-z]{1,3}|[KMGT]i?B|USD|EUR))")
+_AFTER_ONE_SPACE = re.compile(r" \S")
+_SAMPLE_VALUES = 100
+
+
+class Doubt(NamedTuple):
+    """Why a column may not be meant as the text that it is."""
+
+    cause: Literal["thousands", "unit", "stray", "space"]
+    example: str
+    mark: str = ""  # between thousands
 
 
 @dataclass
@@ -36,7 +51,8 @@ class Evidence:
     highest: int = 0
     has_digits: bool = False
     count: int = 0
-    surprising: bool = False  # it is text, though most of its values are numbers
+    spellings: Spellings = field(default_factory=Spellings)
+    _doubt: Doubt | None = None
 
     def add(self, column: pa.Array, delimiter: str, shown: str, options: InputOptions) -> None:
         self.delimiters.add(delimiter)
@@ -53,20 +69,37 @@ class Evidence:
                 if not self._fits(kind, alike):
                     self.seen["text"] = self.seen[kind]
         if len(values):
-            self.seen["text"] = f"{values[0].as_py()!r:.60} in {shown}"
+            self.seen["text"] = _example(values[0].as_py(), shown)
             mostly_numbers = self.has_digits and self.count + len(written) >= 2 * len(values)
-            self.surprising = mostly_numbers and not values[0].as_py().isdecimal()
+            texts = values[:_SAMPLE_VALUES].to_pylist()
+            self._doubt = _doubt_of_numbers(texts, mostly_numbers, shown) or _doubt_of_spaces(column, shown)
         self.count += len(written)
+
+    def doubt(self) -> Doubt | None:
+        """For a column whose type is text."""
+        if self.seen.keys() & {"text", "boolean"} or self.highest > _EXACT_IN_FLOAT:
+            return self._doubt
+        for mark, grouped, fraction in ((",", "comma or thousands", "comma"), (".", "point or thousands", "point")):
+            if grouped in self.seen and fraction not in self.seen:
+                return Doubt("thousands", self.seen[grouped], mark)
+        if "comma" in self.seen and "point" in self.seen:
+            return Doubt("stray", f"{self.seen['point']} and {self.seen['comma']}")
+        return None
 
     def _fits(self, kind: str, values: pa.Array) -> bool:
         """Whether a number type can hold the values."""
         if kind in ("missing", "boolean"):
             return True
         if kind != "integer":
-            written = values.filter(_matches(values, r".*\d"))
-            self.has_digits |= len(written) > 0 or kind != "float"
-            return not pc.is_inf(pc.replace_substring(written, ",", ".").cast(pa.float64())).true_count
+            if kind == "float":
+                values = values.filter(_matches(values, r".*\d"))
+            else:
+                values = pc.replace_substring(values, ",", ".") if kind in _COMMA else values
+                self.spellings.add_fractions(values)
+            self.has_digits |= len(values) > 0
+            return not pc.is_inf(values.cast(pa.float64())).true_count
         self.has_digits = True
+        self.spellings.add_integers()
         for type_ in (pa.int64(), pa.uint64()):
             try:
                 extremes = pc.min_max(values.cast(type_)).as_py()
@@ -91,9 +124,9 @@ class Evidence:
         if options.decimal:
             return pa.string() if kinds & (_COMMA if options.decimal == "." else _POINT) else pa.float64()
         # Commas are decimal for sure only in a file that has kept them free for that.
-        if kinds & _COMMA and ("comma" not in kinds or "," in self.delimiters):
+        if kinds & _COMMA and ("comma" not in kinds or "," in self.delimiters) and options.thousands != ".":
             raise self._ambiguous(name, self.seen.get("comma") or self.seen["comma or thousands"], ",")
-        if kinds & _POINT == {"point or thousands"} and ";" in self.delimiters:
+        if kinds & _POINT == {"point or thousands"} and ";" in self.delimiters and options.thousands != ",":
             raise self._ambiguous(name, self.seen["point or thousands"], ".")
         return pa.float64()
 
@@ -112,9 +145,51 @@ def convert(column: pa.Array, type_: pa.DataType, options: InputOptions) -> pa.A
         if column.null_count < len(column):
             raise pa.ArrowInvalid("a column that was empty has values")
         return pa.nulls(len(column))
-    values = _bare(column, options)
-    values = pc.if_else(_matches(values, _MISSING), None, values)
+    values = number_texts(column, options)
     return (pc.replace_substring(values, ",", ".") if type_ == pa.float64() else values).cast(type_)
+
+
+def number_texts(column: pa.Array, options: InputOptions) -> pa.Array:
+    values = _bare(column, options)
+    return pc.if_else(_matches(values, MISSING), None, values)
+
+
+def _doubt_of_numbers(texts: list[str], mostly_numbers: bool, shown: str) -> Doubt | None:
+    """`texts` are the first of a column's values that are not numbers."""
+    for mark in ",. '":
+        if grouped := _most(texts, re.compile(_grouped(mark)).fullmatch):
+            return Doubt("thousands", _example(grouped, shown), mark)
+    if with_unit := _most(texts, _WITH_UNIT.fullmatch):
+        return Doubt("unit", _example(with_unit, shown))
+    is_code = texts[0].isascii() and texts[0].isdecimal()
+    return Doubt("stray", _example(texts[0], shown)) if mostly_numbers and not is_code else None
+
+
+def _doubt_of_spaces(column: pa.Array, shown: str) -> Doubt | None:
+    texts = column[:_SAMPLE_VALUES].drop_null().to_pylist()
+    padded = _most(texts, _AFTER_ONE_SPACE.match) if len(texts) > 1 else None
+    return Doubt("space", _example(padded, shown)) if padded else None
+
+
+def _most(texts: list[str], test: Callable[[str], object]) -> str | None:
+    """The first that passes, if at least half do."""
+    passed = list(filter(test, texts))
+    return passed[0] if 2 * len(passed) >= len(texts) > 0 else None
+
+
+def _example(text: str, shown: str) -> str:
+    return f"{text!r:.60} in {shown}"
+
+
+def _marks(thousands: str) -> str:
+    return {" ": "[ \u00a0\u2009\u202f]", "'": "['\u2019]"}.get(thousands, f"[{thousands}]")
+
+
+def _grouped(thousands: str) -> str:
+    """The pattern of a number with that mark between its thousands. In India, the higher groups have two digits."""
+    mark, fraction = _marks(thousands), {",": r"\.", ".": ","}.get(thousands, "[.,]")
+    indian = r"|[1-9]\d?(,\d\d)+,\d{3}" * (thousands == ",")
+    return rf"-?([1-9]\d{{0,2}}({mark}\d{{3}})+{indian})({fraction}\d+)?"
 
 
 def _matches(values: pa.Array, pattern: str) -> pa.Array:
@@ -128,7 +203,5 @@ def _bare(values: pa.Array, options: InputOptions) -> pa.Array:
         values = pc.replace_substring(values, "\u2212", "-")
     if not options.thousands:
         return values
-    mark = "[ \u00a0\u202f]" if options.thousands == " " else f"[{options.thousands}]"
-    fraction = {",": r"\.", ".": ","}.get(options.thousands, "[.,]")
-    grouped = _matches(values, rf"-?[1-9]\d{{0,2}}({mark}\d{{3}})+({fraction}\d+)?")
-    return pc.if_else(grouped, pc.replace_substring_regex(values, mark, ""), values)
+    grouped = _matches(values, _grouped(options.thousands))
+    return pc.if_else(grouped, pc.replace_substring_regex(values, _marks(options.thousands), ""), values)

@@ -1,6 +1,7 @@
 """The content of a text file as UTF-8, without a byte-order mark."""
 
 import codecs
+import contextlib
 import io
 import itertools
 from collections.abc import Iterator
@@ -35,6 +36,24 @@ def is_plain_utf8(file: InputFile, options: InputOptions) -> bool:
 
 def text_head(file: InputFile, options: InputOptions) -> str:
     return file.head.decode(encoding_of(file.head, options), "replace").removeprefix("\ufeff")
+
+
+def ends_lines_with_cr(file: InputFile, options: InputOptions) -> bool:
+    """Whether CR is the only line end at the top of the file. Among other line ends, a lone CR is text."""
+    if file.is_pipe or b"\r" not in file.head:
+        return False
+    text = io.TextIOWrapper(io.BytesIO(file.head), encoding_of(file.head, options), "replace")
+    with contextlib.suppress(UnicodeError):  # reading the file says so, with the line
+        text.read()
+    return text.newlines == "\r"
+
+
+def with_lf_line_ends(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """Latin-1 carries any bytes through, so the caller can still say which line is not UTF-8."""
+    newlines = io.IncrementalNewlineDecoder(None, translate=True)
+    for chunk in chunks:
+        yield newlines.decode(chunk.decode("latin-1")).encode("latin-1")
+    yield newlines.decode("", final=True).encode("latin-1")
 
 
 def text_start(file: InputFile) -> int:

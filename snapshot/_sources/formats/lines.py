@@ -42,9 +42,7 @@ class LineReader(Reader):
         return decoding.is_plain_utf8(file, self.options) and not self._ends_lines_with_cr(file)
 
     def _ends_lines_with_cr(self, file: InputFile) -> bool:
-        if file.is_pipe or b"\n" in file.head:
-            return False
-        return "\r" in decoding.text_head(file, self.options)[:-1]
+        return file.remember("ends lines with CR", lambda: decoding.ends_lines_with_cr(file, self.options))
 
     def places(self, file: InputFile, start: int, stop: int) -> Iterator[Places]:
         for block in self.blocks(file, start, stop):
@@ -57,7 +55,7 @@ class LineReader(Reader):
         to_the_end = stop >= file.units
         chunks = decoding.utf8_chunks(file, self.options, position, None if to_the_end else stop - position)
         if self._ends_lines_with_cr(file):
-            chunks = (chunk.replace(b"\r", b"\n") for chunk in chunks)
+            chunks = decoding.with_lf_line_ends(chunks)
         if not position and (start or not to_the_end):
             position = decoding.text_start(file)
         end = 1 << 62 if to_the_end else stop
@@ -96,7 +94,10 @@ class LineReader(Reader):
         except DamagedStream as damage:
             raise damage.after(f"line {lines}") from None
         if held:
-            yield LineBlock(file, b"".join([*unfinished, b"\n"]), origin, lines)
+            data = b"".join([*unfinished, b"\n"])
+            if not origin and not lines:  # there was no LF at all, which the top of a pipe cannot tell
+                data = b"".join(decoding.with_lf_line_ends(iter([data])))
+            yield LineBlock(file, data, origin, lines)
 
 
 def _count_lines(data: bytes) -> int:

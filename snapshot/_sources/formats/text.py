@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
+from snapshot._notices import warn
 from snapshot._sources.formats.decoding import NOT_UTF8
 from snapshot._sources.formats.lines import LineBlock, LineReader
 from snapshot._sources.formats.reader import in_pieces
@@ -12,6 +13,10 @@ from snapshot._sources.source import BadItem, Piece
 from snapshot.errors import InputError
 
 _SCHEMA = pa.schema({"text": pa.string()})
+_LONE_CR = (
+    "holds a carriage return, which is kept as text, because other lines end with a line feed. If it ends a line too, "
+    "split the text there in map."
+)
 
 
 class TextReader(LineReader):
@@ -19,8 +24,14 @@ class TextReader(LineReader):
         return True
 
     def read(self, file: InputFile, start: int, stop: int) -> Iterator[Piece]:
+        warned = False
         for block in self.blocks(file, start, stop):
-            lines = block.data.replace(b"\r\n", b"\n").split(b"\n")[:-1]
+            data = block.data.replace(b"\r\n", b"\n")
+            if not warned and (position := data.find(b"\r")) >= 0:
+                warned = True
+                where = block.where(data.count(b"\n", 0, position))
+                warn("text line ends", f"{where} {_LONE_CR}")
+            lines = data.split(b"\n")[:-1]
             try:
                 column = pa.array(lines, pa.binary()).cast(pa.string())
             except pa.ArrowInvalid:
