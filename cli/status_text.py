@@ -28,7 +28,9 @@ def as_text(status: "Status") -> str:
     unfinished = status.state != "finished"
     done = f", {int(status.done_fraction * 100)}% done" if unfinished and status.done_fraction is not None else ""
     lines = [f"{status.path}: {status.state}{done}", f"version {status.version}, {_contents(status)}"]
-    if status.state == "stalled":
+    if status.is_queue:
+        lines += _queue_advice(status)
+    elif status.state == "stalled":
         lines.append("No writer is alive. Go on with `snapshot save --resume`, or `snapshot finish` after --no-finish.")
     if status.held_up_by:
         lines.append(f"The next rows to publish are those of {status.held_up_by}, for {status.held_up_for:.0f} s now.")
@@ -47,6 +49,19 @@ def as_text(status: "Status") -> str:
     if status.error:
         lines += ["", status.error]
     return printable("\n".join(lines))
+
+
+def _queue_advice(status: "Status") -> list[str]:
+    unread = status.rows - sum(group.rows_done for group in status.groups)
+    lines = [f"It is a queue with {counted(unread, 'unread row')}."]
+    dead = sorted({f"{stream.host}:{stream.pid}" for stream in status.streams if stream.state == "dead"})
+    if dead and status.state != "failed":
+        lines.append(f"Dead producers: {', '.join(dead)}. A pass that one did not end waits until another calls end().")
+    elif status.state == "stalled":
+        lines.append("No producer is alive. Open it with snapshot.Queue to put more rows, or to call end().")
+    if unread and not any(group.readers for group in status.groups):
+        lines.append("No consumer is reading. Open it with snapshot.Queue, and loop over it.")
+    return lines
 
 
 def _contents(status: "Status") -> str:

@@ -29,10 +29,6 @@ class GroupState(Record, frozen=True):
     done: list[Range] = field(default_factory=list)
     held: dict[str, Range] = field(default_factory=dict)  # a reader that waits holds an empty range
 
-    @property
-    def done_up_to(self) -> int:
-        return ranges.reach(self.done)
-
 
 def group_folder(name: str, lineage: str, epoch: int) -> str:
     return f"groups/{name}/{lineage}-{epoch}"
@@ -42,18 +38,23 @@ def group_log(store: Store, folder: str) -> Log[GroupState]:
     return Log(store, f"{folder}/log", GroupState)
 
 
+def group_pulses(store: Store, folder: str) -> Pulses:
+    return Pulses(store, f"{folder}/alive")
+
+
 class GroupMember:
     """One reader's part in a group. Not thread-safe."""
 
     def __init__(self, store: Store, folder: str, blank: GroupState) -> None:
         self._store, self._blank, self._log = store, blank, group_log(store, folder)
         self._me = store.clock.token()
-        self._pulses = Pulses(store, f"{folder}/alive")
+        self._pulses = group_pulses(store, folder)
         self._watch, self._gone = Watch(self._pulses), set[str]()
         self.heartbeat = Heartbeat(self._pulses, self._me, LEASE)
         self._log.refresh()
         self._generation = self.state.generation
-        self.newly_done: Range = NOTHING  # how far our last record moved `done_up_to`
+        self.newly_done: Range = NOTHING  # by our last record
+        self.withheld: list[Range] = []  # positions that this reader must leave alone
 
     @property
     def state(self) -> GroupState:
@@ -79,7 +80,7 @@ class GroupMember:
             all_done = ranges.merged([*state.done, done]) if current else state.done
             mine = NOTHING
             if choose:
-                free = ranges.gaps([*all_done, *held.values()], limit)
+                free = ranges.gaps([*all_done, *held.values(), *self.withheld], limit)
                 mine = choose(free, len(held) + 1) if free else NOTHING
             elif keep and current and self._me in state.held:
                 mine = keep
@@ -87,12 +88,12 @@ class GroupMember:
                 held[self._me] = mine
             after = replace(state, done=all_done, held=held)
             if after == state or self._log.append(after):
-                self._generation, self.newly_done = state.generation, (state.done_up_to, after.done_up_to)
+                self._generation, self.newly_done = state.generation, done if current else NOTHING
                 self._gone &= held.keys()
                 return mine
 
-    def has_free(self, limit: int) -> bool:
-        return bool(ranges.gaps([*self.state.done, *self.state.held.values()], limit))
+    def free(self, limit: int) -> list[Range]:
+        return ranges.gaps([*self.state.done, *self.state.held.values(), *self.withheld], limit)
 
     def rewind(self, done: list[Range]) -> None:
         self._log.refresh()

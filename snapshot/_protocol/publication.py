@@ -1,6 +1,6 @@
 """One manifest record in the making, with the checks that rows must pass before readers see them."""
 
-from typing import Any, Literal
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -42,7 +42,7 @@ class Publication:
             self._manifest.row_type(self._head.prior_type_at).widen(row_type)
         self._type = row_type if self._type is None else self._type.widen(row_type, lenient)
 
-    def entry(self, type_: Literal["publish", "end"] = "publish", **changes: Any) -> Entry:
+    def entry(self, **changes: Any) -> Entry:
         head = self._head
         new_type = self._type if self._type != self._stored_type else None
         head = replace(
@@ -54,7 +54,7 @@ class Publication:
             type_at=self._manifest.log.length if new_type else head.type_at,
             **changes,
         )
-        return Entry(type_, head, self._chunks, new_type.to_json() if new_type else None, skipped=self._skipped)
+        return Entry("publish", head, self._chunks, new_type.to_json() if new_type else None, skipped=self._skipped)
 
 
 def finish_entry(manifest: Manifest, head: Head, empty_type: RowType | None) -> Entry:

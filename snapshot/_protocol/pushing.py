@@ -8,15 +8,15 @@ from snapshot._protocol.records import Entry, Head, Output, Save
 from snapshot.errors import SaveFailedError
 
 
-def push(manifest: Manifest, save: Save, output: Output, end_pass: bool = False, max_errors: int = 0) -> None:
-    """Publish output, with the end of a queue's pass after it if asked. Raises if the version has ended."""
+def push(manifest: Manifest, save: Save, output: Output, max_errors: int = 0) -> None:
+    """Publish output. Raises if the version has ended."""
 
     def decide(head: Head | None) -> Entry | None:
         assert head is not None
         publication = Publication(manifest, head, max_errors)
         failure = publication.add(output) if head.is_open(save) else None
         if failure is None and head.is_open(save):
-            return publication.entry("end", ends=head.ends + 1) if end_pass else publication.entry()
+            return publication.entry()
         if output.chunk:
             manifest.store.delete(output.chunk.file)
         if failure:

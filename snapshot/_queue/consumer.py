@@ -1,4 +1,4 @@
-"""One loop over a queue: the rows of one pass."""
+"""One thread's way out of a queue, and the rows of the pass that it is in."""
 
 import contextlib
 from collections.abc import Callable, Generator
@@ -7,47 +7,86 @@ from typing import Any
 import numpy as np
 
 from snapshot._format.decode import decode_rows
+from snapshot._protocol import ranges
 from snapshot._protocol.group import GroupMember
-from snapshot._queue.state import QueueState
+from snapshot._queue.monitors import ProducerMonitor
+from snapshot._queue.passes import Passes
+from snapshot._queue.state import QueueConfig, QueueState
 from snapshot._read.scan import scan
-from snapshot._table.blocks import BlockReader
 from snapshot._table.waiting import Waiter
+from snapshot.errors import WaitTimeoutError
 
 
-class Pass:
-    step = 1
+class Consumer:
+    """What lasts from one loop to the next."""
 
-    def __init__(
-        self, state: QueueState, reader: BlockReader, number: int, capacity: float, is_closed: Callable[[], bool]
-    ) -> None:
-        self._state, self._reader, self._view = state, reader, reader.view
-        self._number, self._is_closed = number, is_closed
-        self._waiter = Waiter(state.store, self._view.timeout)
-        self.most = max(capacity / 2, 1)  # so that producers refill one half while the other is read
-        self.ended = self._saw_close = False
+    def __init__(self, config: QueueConfig, number: int) -> None:
+        self.state, self.number = QueueState(config), number  # of the pass that its next loop reads
+        self.reader = self.state.reader()
+        self.passes = Passes(self.reader.view.catalog, config.save, config.producers)
+        self.producers = ProducerMonitor(self.state, self.passes)
+        self._progress: object = None
+        self._quiet_since = 0.0
 
-    def limit(self) -> tuple[int, bool]:
-        self._view.poll()
-        rows = self._view.rows  # read first: an end that is published later is at or after it
-        ends = self._state.pass_ends(self._view.catalog)
-        if self._number < len(ends):
-            return ends[self._number], True
-        return rows, self._view.complete and rows == self._view.rows
-
-    def items(self, start: int, stop: int) -> Generator[Any]:
-        self._waiter.progressed()
-        with contextlib.closing(scan(self._reader, None, start, stop)) as batches:
+    def rows(self, start: int, stop: int) -> Generator[Any]:
+        with contextlib.closing(scan(self.reader, None, start, stop)) as batches:
             for batch in batches:
                 if batch is not None:
                     yield from decode_rows(batch)
 
+    def note_progress(self, progress: object) -> bool:
+        """True if it differs from the last."""
+        if progress == self._progress:
+            return False
+        self._progress, self._quiet_since = progress, self.state.store.clock.now()
+        return True
+
+    def quiet_for(self) -> float:
+        return self.state.store.clock.now() - self._quiet_since
+
+
+class Pass:
+    """The item source of one loop."""
+
+    step = 1
+
+    def __init__(self, consumer: Consumer, is_closed: Callable[[], bool], own: Callable[[], str | None]) -> None:
+        self._consumer, self._state, self._view = consumer, consumer.state, consumer.reader.view
+        self._number, self._is_closed, self._own = consumer.number, is_closed, own
+        self._waiter = Waiter(self._state.store, self._state.config.timeout)
+        self.member = self._state.member()
+        self.most = max(self._state.config.capacity / 2, 1)  # so that producers refill one half while the other is read
+        self.ended = self._saw_close = False
+        self._limit = 0
+
+    def limit(self) -> tuple[int, bool]:
+        self._view.poll()
+        rows, passes = self._view.rows, self._consumer.passes  # rows first: an end that comes later is at or after it
+        passes.update()
+        self.member.withheld = passes.early_rows(self._number)
+        if self._number < passes.open:
+            self._limit = passes.limits[self._number]
+            return self._limit, True
+        self._limit = rows
+        return rows, self._view.complete and rows == self._view.rows
+
+    def items(self, start: int, stop: int) -> Generator[Any]:
+        self._waiter.progressed()
+        return self._consumer.rows(start, stop)
+
     def pause(self, member: GroupMember, ended: bool) -> bool:
+        consumer = self._consumer
+        in_this_pass = ranges.count(ranges.gaps(member.withheld, self._limit))
+        if consumer.note_progress((self._number, in_this_pass, len(consumer.passes.open_ends()), member.state.done)):
+            self._waiter.progressed()
         checking = self._waiter.is_time_to_check()
         if (ended or checking) and member.look_for_the_gone():
-            return self._waiter.pause("a consumer that may be dead")
+            return self._wait("a consumer that may be dead")
         if ended and self._may_be_given_back(member) and not self._is_closed():
-            return self._waiter.pause("the other consumers to take their rows of this pass")
+            return self._wait("the other consumers to take their rows of this pass")
         self.ended = ended
+        if ended:
+            consumer.producers.pass_is_over()
         if ended or self._saw_close:
             return False
         if self._is_closed():
@@ -55,26 +94,41 @@ class Pass:
             return True  # closing flushes, so look once more
         rows = self._view.rows
         error = self._view.catalog.stopped_short(self._view.head.save.lineage)
-        if error and self.limit() == (rows, False) and not member.has_free(rows):
+        if error and self.limit() == (rows, False) and not member.free(rows):
             raise error
         if checking:
             self._view.catalog.manifest.check_still_there()
-        return self._waiter.pause(f"rows, or for end(), in the queue at {self._state.store.url}")
+            consumer.producers.check(consumer.quiet_for())
+            consumer.producers.settle(consumer.quiet_for(), self._own())
+        return self._wait("rows, or for end()", consumer.producers.describe())
+
+    def _wait(self, what: str, cause: str = "") -> bool:
+        what = f"{what}, in the queue at {self._state.store.url}" + (f": {cause}" if cause else "")
+        try:
+            return self._waiter.pause(what)
+        except WaitTimeoutError:
+            raise WaitTimeoutError(
+                f"No progress for {self._state.config.timeout:g} s while waiting for {what}. The next loop goes on in "
+                "the same pass; raise the queue's timeout to wait longer."
+            ) from None
 
     def _may_be_given_back(self, member: GroupMember) -> bool:
         """Such rows would turn up in our next pass. A consumer that stalls keeps only the row in its hand."""
-        end, _ = self.limit()
-        return any(stop - start > 1 for start, stop in member.state.held.values() if start < end) or member.has_free(
-            end
-        )
+        ours = ranges.gaps(member.withheld, self._limit)
+        held = (start for start, stop in member.state.held.values() if stop - start > 1)
+        return any(low <= start < high for start in held for low, high in ours) or bool(member.free(self._limit))
 
     def is_removed(self) -> bool:
         return self._state.is_removed()
 
     def recorded(self, member: GroupMember) -> None:
-        """Free the chunks that our record has left behind."""
-        if member.newly_done[0] < member.newly_done[1]:
+        """Free the chunks whose last unread rows our record has marked as done."""
+        start, stop = member.newly_done
+        if start < stop:
             self._view.poll()
-            first, stop = np.searchsorted(self._view.starts[1:], member.newly_done, "right")
+            starts = self._view.starts
+            low, high = next(run for run in member.state.done if run[0] <= start < run[1])
+            first = max(np.searchsorted(starts, start, "right") - 1, np.searchsorted(starts, low))
+            after = min(np.searchsorted(starts, stop), np.searchsorted(starts, high, "right") - 1)
             store = self._state.store
-            store.each(store.delete, [file.decode() for file in self._view.chunks["file"][first:stop].tolist()])
+            store.each(store.delete, [file.decode() for file in self._view.chunks["file"][first:after].tolist()])

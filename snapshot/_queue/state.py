@@ -1,49 +1,85 @@
 """What a queue's producers and consumers both see: its passes, and how much of it is read."""
 
+import functools
 import math
+from dataclasses import dataclass
 
 from snapshot._protocol import identity, ranges
 from snapshot._protocol.catalog import Catalog
-from snapshot._protocol.group import GroupMember, GroupState, group_folder, group_log
+from snapshot._protocol.group import GroupMember, GroupState, group_folder, group_log, group_pulses
 from snapshot._protocol.manifest import Manifest
-from snapshot._protocol.records import Save
+from snapshot._protocol.records import Range, Save
+from snapshot._queue.passes import Passes
 from snapshot._storage.store import Store
 from snapshot._table.blocks import BlockReader
 from snapshot._table.version import Version
 
 
+@dataclass(frozen=True)
+class QueueConfig:
+    """What every copy of a queue has in common."""
+
+    store: Store
+    snapshot: str
+    save: Save
+    capacity: float
+    producers: int
+    timeout: float
+    closed_mark: str  # the file by which the original tells its copies in other processes that it has closed
+    rows_left_read: int = 0  # all there were, if it was opened with every row read and no producer alive
+
+
 class QueueState:
     """One for each thread that needs it. The consumers are a group whose positions are the queue's row numbers."""
 
-    def __init__(self, store: Store, snapshot: str, save: Save, producers: int) -> None:
-        self.store, self._save, self._producers = store, save, producers
-        self.manifest = Manifest.reopen(store, snapshot)
-        self._folder = group_folder("queue", save.lineage, 0)
-        self._group = group_log(store, self._folder)
+    def __init__(self, config: QueueConfig) -> None:
+        self.config, self.store = config, config.store
+        self.manifest = Manifest.reopen(self.store, config.snapshot)
+        self._folder = group_folder("queue", config.save.lineage, 0)
+        self._group = group_log(self.store, self._folder)
+        self.consumer_pulses = group_pulses(self.store, self._folder)
+
+    @functools.cached_property
+    def _passes(self) -> Passes:
+        return Passes(Catalog(self.manifest), self.config.save, self.config.producers)
+
+    def passes(self) -> Passes:
+        self._passes.catalog.poll()
+        self._passes.update()
+        return self._passes
 
     def member(self) -> GroupMember:
         return GroupMember(self.store, self._folder, GroupState(self.manifest.head.version, 0, {}))
 
     def reader(self) -> BlockReader:
         catalog = Catalog(self.manifest)
-        return BlockReader(Version(catalog, catalog.heads[self._save.lineage], follows=True, timeout=math.inf))
+        return BlockReader(Version(catalog, catalog.heads[self.config.save.lineage], follows=True, timeout=math.inf))
 
-    def rows_read(self) -> int:
+    def done(self) -> list[Range]:
         self._group.refresh()
-        return ranges.count(self._group.last.done) if self._group.last else 0
+        return self._group.last.done if self._group.last else []
+
+    def held(self) -> dict[str, Range]:
+        """By each consumer, as of the last `done` or `unread`."""
+        return self._group.last.held if self._group.last else {}
 
     def unread(self) -> int:
         """Of the rows that are published. The one that each consumer has in hand counts as read."""
-        read = self.rows_read()
-        if self._group.last:
-            read += sum(start < stop for start, stop in self._group.last.held.values())
+        read = ranges.count(self.done()) + sum(start < stop for start, stop in self.held().values())
         self.manifest.refresh()
         return self.manifest.head.rows - read
 
+    def early(self) -> int:
+        """How many rows wait for a later pass, as of the last `unread`."""
+        if self.config.producers == 1:
+            return 0
+        self._passes.catalog.catch_up()
+        self._passes.update()
+        return ranges.count(self._passes.early_rows(self._passes.open))
+
+    def is_early(self, producer: str, earliest: int) -> bool:
+        """As of the last `early` or `passes`."""
+        return earliest > 0 and self._passes.is_early(producer, earliest)
+
     def is_removed(self) -> bool:
         return self.store.size(identity.NAME) is None
-
-    def pass_ends(self, catalog: Catalog) -> list[int]:
-        """The number of rows at the end of each pass so far."""
-        ends = [event.rows for event in catalog.events if event.type == "end" and event.save == self._save.id]
-        return ends[self._producers - 1 :: self._producers]

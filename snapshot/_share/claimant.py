@@ -164,6 +164,16 @@ class Claimant:
             self.member.rewind(ranges.merged(done))
             self._claim.recorded = self._claim.stop = 0
 
+    def keep_only_last(self) -> None:
+        """Give back all but the item in hand, whose fate `close` decides."""
+        if self.is_inherited:
+            return
+        with self._lock, contextlib.suppress(StorageError):  # the timer records it too
+            self._claim.stop = min(self._claim.stop, self._claim.given)
+            in_timer = self._ticker and self._ticker.is_current()  # the garbage collector's call
+            if self._joined and not in_timer and not self._source.is_removed():
+                self.record()
+
     def abandon(self, last_is_done: bool) -> None:
         """For a reader that is dropped, or still open at exit. If this fails, the others see that it has gone."""
         with contextlib.suppress(SnapshotError, RuntimeError):  # at exit, a store's threads take no more work

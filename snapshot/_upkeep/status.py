@@ -8,10 +8,10 @@ import numpy as np
 from snapshot._arguments import PathLike, StorageOptions
 from snapshot._protocol import ranges
 from snapshot._protocol.catalog import Catalog
-from snapshot._protocol.group import group_log
+from snapshot._protocol.group import group_log, group_pulses
 from snapshot._protocol.heartbeat import SUPERVISOR_PREFIX, Pulse, Pulses
 from snapshot._protocol.manifest import Manifest
-from snapshot._protocol.records import Head
+from snapshot._protocol.records import QUEUE_PRODUCERS, Head
 from snapshot._protocol.splits import SplitLogs
 from snapshot._storage.store import Store, open_store
 
@@ -46,7 +46,7 @@ class GroupStatus:
     version: int
     epoch: int
     rows_done: int
-    readers: int
+    readers: int  # that seem alive
 
 
 @dataclass(frozen=True)
@@ -65,6 +65,7 @@ class Status:
     held_up_by: str | None  # the stream whose rows are the next to be published
     held_up_for: float | None  # seconds since the last were
     groups: list[GroupStatus]
+    is_queue: bool = False
 
 
 def status(path: PathLike, *, storage_options: StorageOptions = None) -> Status:
@@ -101,6 +102,7 @@ def status_of(manifest: Manifest, head: Head | None = None) -> Status:
         held_up_by=holder,
         held_up_for=quiet_for if holder else None,
         groups=_groups(store),
+        is_queue=QUEUE_PRODUCERS in head.save.fingerprint,
     )
 
 
@@ -139,7 +141,9 @@ def _groups(store: Store) -> list[GroupStatus]:
         state, name = log.last, unquote(folder.partition("/")[0])
         if state is None:
             return None
-        return GroupStatus(name, state.version, state.epoch, ranges.count(state.done), len(state.held))
+        pulses = group_pulses(store, f"groups/{folder}")
+        readers = sum(pulse is not None and pulses.seems_alive(pulse) for pulse in map(pulses.read, state.held))
+        return GroupStatus(name, state.version, state.epoch, ranges.count(state.done), readers)
 
     names = store.children("groups") if store.backend.can_list else []
     folders = [

@@ -128,12 +128,6 @@ class ChunkWriter:
             self._take_rows(self._whole_items() if young else len(self._rows))
             return bool(self._change(self._seal))
 
-    def flush_then(self, call: Callable[[], object]) -> None:
-        """Have `call` made after all that was added is committed, and before anything added later is."""
-        with self._lock:
-            self.flush()
-            self._change(self._stream.seal, None, lambda _: call())
-
     def close(self) -> None:
         """Start the last commit, unless it is broken."""
         self.stop()  # first, so that another thread's row is either taken or refused

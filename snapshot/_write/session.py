@@ -81,10 +81,8 @@ class Session:
     def unpublished(self) -> int:
         return self.chunk_writer.rows - self._stream.totals["rows"]
 
-    def flush(self, end_pass: bool = False) -> None:
+    def flush(self) -> None:
         self._check_usable()
-        if end_pass:
-            self.chunk_writer.flush_then(lambda: push(self.manifest, self.save, Output(), end_pass=True))
         self.chunk_writer.flush()
         self.check_stored()
 

@@ -3,7 +3,6 @@ import itertools
 import multiprocessing
 import os
 import pathlib
-import pickle
 import subprocess
 import threading
 import time
@@ -12,20 +11,8 @@ import pytest
 
 import snapshot
 from tests.support.processes import running
+from tests.support.queues import copy_of, produce
 from tests.support.rows import eventually
-
-
-@pytest.fixture
-def pool():
-    with concurrent.futures.ThreadPoolExecutor(4) as pool:
-        yield pool
-
-
-def produce(queue, passes, rows):
-    for number in range(passes):
-        for i in range(rows):
-            queue.put((number, i))
-        queue.end()
 
 
 def test_passes_within_a_capacity_and_bounded_chunk_space(pool):
@@ -53,7 +40,7 @@ def test_processes_produce_and_each_row_goes_to_one_consumer(pool, method):
         ]
         for producer in producers:
             producer.start()
-        consumers = [pool.submit(list, copy) for copy in (queue, pickle.loads(pickle.dumps(queue)))]
+        consumers = [pool.submit(list, copy) for copy in (queue, copy_of(queue))]
         assert sorted(i for consumer in consumers for _, i in consumer.result()) == sorted([*range(300)] * 2)
         for producer in producers:
             producer.join()
@@ -101,7 +88,7 @@ def test_a_producers_exception_reaches_the_consumers_after_its_rows():
 
 
 @pytest.mark.parametrize("temporary", [True, False])
-@pytest.mark.parametrize("copy", [lambda queue: queue, lambda queue: pickle.loads(pickle.dumps(queue))])
+@pytest.mark.parametrize("copy", [lambda queue: queue, copy_of])
 def test_close_wakes_whoever_is_blocked(pool, tmp_path, temporary, copy):
     empty, full = (snapshot.Queue(None if temporary else tmp_path / name, capacity=1) for name in "ab")
     consuming, producing = pool.submit(list, copy(empty)), pool.submit(produce, copy(full), 1, 2)
@@ -119,10 +106,6 @@ def test_a_snapshot_is_never_taken_for_a_queue(path):
         writer.write(1)
     with pytest.raises(snapshot.AlreadyExistsError, match="not a queue"):
         snapshot.Queue(path)
-
-
-def copy_of(queue):
-    return pickle.loads(pickle.dumps(queue))
 
 
 def test_rows_in_hand_take_no_room():
