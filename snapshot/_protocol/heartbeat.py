@@ -23,6 +23,7 @@ class Pulse(Record, frozen=True):
     rows: Count = 0
     chunks: Count = 0
     size: Count = 0
+    uptime: float | None = None  # `Clock.now` on its machine
 
 
 class Pulses:
@@ -68,11 +69,20 @@ class Pulses:
             self.write(who, replace(pulse, death=cause))
         return pulse is not None
 
+    def is_dead(self, pulse: Pulse) -> bool:
+        """Whether its process has surely ended."""
+        return pulse.death is not None or (pulse.process is not None and self.store.clock.is_gone(pulse.process))
+
+    def age(self, pulse: Pulse) -> float:
+        """Seconds since a beat. For another machine's this trusts both dates, so it is no verdict."""
+        clock = self.store.clock
+        if pulse.uptime is not None and pulse.process and clock.is_here(pulse.process):
+            return clock.now() - pulse.uptime
+        return clock.date() - pulse.date
+
     def seems_alive(self, pulse: Pulse) -> bool:
         """For display: it trusts the clocks of other machines."""
-        clock = self.store.clock
-        gone = pulse.death is not None or (pulse.process is not None and clock.is_gone(pulse.process))
-        return not gone and clock.date() - pulse.date < pulse.lease
+        return not self.is_dead(pulse) and self.age(pulse) < pulse.lease
 
 
 class Heartbeat:
@@ -82,7 +92,8 @@ class Heartbeat:
         self.interval = lease / BEATS_IN_A_LEASE
 
     def beat(self, **totals: Any) -> None:
-        self._pulse = replace(self._pulse, beat=self._pulse.beat + 1, date=self._pulses.store.clock.date(), **totals)
+        clock = self._pulses.store.clock
+        self._pulse = replace(self._pulse, beat=self._pulse.beat + 1, date=clock.date(), uptime=clock.now(), **totals)
         self._pulses.write(self._who, self._pulse)
 
     def leave(self) -> None:
@@ -115,4 +126,4 @@ class Watch:
 
     def seems_late(self, who: str, seconds: float) -> bool:
         """Whether it is worth watching on. This trusts the other's clock, so it is no verdict."""
-        return self._clock.date() - self._seen[who][0].date > seconds
+        return self._pulses.age(self._seen[who][0]) > seconds

@@ -23,9 +23,11 @@ class Job:
 
     def wait(self, timeout: float | None = None) -> Status:
         """Return when the save is finished, or raise what ended it. `timeout` is the longest wait without progress."""
-        manifest = self._manifest()
-        with progress_bar(self._store, self._snapshot, self._progress):
-            wait_while_open(manifest, self._save, timeout_seconds(timeout))
+        seconds = timeout_seconds(timeout)
+        store = self._store.with_timeout(seconds)
+        manifest = Manifest.reopen(store, self._snapshot)
+        with progress_bar(store, self._snapshot, self._progress):
+            wait_while_open(manifest, self._save, seconds)
         return status_of(manifest, outcome(manifest, self._save))
 
     def status(self) -> Status:

@@ -81,6 +81,8 @@ class _Decompressed(io.RawIOBase):
         except SnapshotError:
             raise
         except (OSError, EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
+            if getattr(error, "errno", None):  # the disk's, not the decompressor's
+                raise
             raise DamagedStream(
                 f"{self._shown} is cut off or damaged ({self._codec}: {error}). Copy or download it again."
             ) from None

@@ -13,7 +13,7 @@ import xxhash
 
 from snapshot._protocol.records import InputPart
 from snapshot._sources.formats.reader import Places, Reader
-from snapshot._sources.input_file import InputFile, printable
+from snapshot._sources.input_file import InputFile, naming_read_faults, printable
 from snapshot._sources.listing import Entry
 from snapshot._sources.source import At, Piece, Source
 from snapshot._sources.spans import Spans, with_unique_names
@@ -69,10 +69,11 @@ class FileSource(Source):
             file, reader = self._file(index), self._reader(index)
             if not low:
                 yield At(self._spans.start(index))
-            if not low and high == file.units:
-                yield from reader.read(file, low, high)
-            elif span := reader.own_range(file, low, high):
-                yield from reader.read(file, *span)
+            with naming_read_faults(file):
+                if not low and high == file.units:
+                    yield from reader.read(file, low, high)
+                elif span := reader.own_range(file, low, high):
+                    yield from reader.read(file, *span)
 
     def boundary(self, unit: int) -> int:
         if unit >= self.units:
@@ -170,7 +171,7 @@ def _distinct(values: Sequence[T]) -> tuple[list[T], np.ndarray[Any, Any]]:
 
 def _content_hash(file: InputFile) -> str:
     digest = xxhash.xxh3_64()
-    with file.open_stored() as stored:
+    with naming_read_faults(file), file.open_stored() as stored:
         while data := stored.read(1 << 20):
             digest.update(data)
     return digest.hexdigest()

@@ -1,6 +1,7 @@
 """One input file, wherever it is, and the ways to open it."""
 
 import contextlib
+import errno
 import functools
 import io
 import os
@@ -12,12 +13,13 @@ from typing import Any, TypeVar
 
 from snapshot._sources import decompression
 from snapshot._sources.remote_file import Remote, RemoteFile
-from snapshot.errors import InputError, SourceChangedError
+from snapshot.errors import InputError, SourceChangedError, StorageError
 
 T = TypeVar("T")
 HEAD_BYTES = 1 << 16
 _REMOTE_READ_AHEAD = 8 << 20
 _LARGEST_READ = 256 << 20
+_READ_FAULTS = (errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN, errno.ECONNABORTED, errno.EHOSTDOWN)
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ class InputFile:
 
     @functools.cached_property
     def stored_head(self) -> bytes:
-        with self.open_stored(HEAD_BYTES) as stored:
+        with naming_read_faults(self), self.open_stored(HEAD_BYTES) as stored:
             return stored.read(HEAD_BYTES)
 
     @functools.cached_property
@@ -140,6 +142,20 @@ class InputFile:
             with self.open() as content, open(path, "wb") as copy:
                 shutil.copyfileobj(content, copy, 1 << 20)
             yield path
+
+
+@contextlib.contextmanager
+def naming_read_faults(file: InputFile) -> Iterator[None]:
+    """A disk or a mount that fails says nothing about what the file holds."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _READ_FAULTS:
+            raise
+        raise StorageError(
+            f"Cannot read {file.shown} ({os.strerror(error.errno)}). Check the disk or the mount, then go on with "
+            "mode='resume' (--resume)."
+        ) from error
 
 
 def read_up_to(content: io.BufferedReader, count: int) -> bytes:

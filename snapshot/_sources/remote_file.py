@@ -2,22 +2,25 @@
 
 import io
 import os
-import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from snapshot._arguments import StorageOptions
-from snapshot._storage import urls
-from snapshot.errors import SnapshotError, StorageError
+from snapshot._storage import faults, urls
+from snapshot._storage.clock import Clock
+from snapshot._storage.request import Requests
+from snapshot.errors import SnapshotError
 
 T = TypeVar("T")
-_PAUSES = (0.1, 0.5, 2.0)
 
 
 class Remote:
+    remote = True
+
     def __init__(self, url: str, options: StorageOptions) -> None:
         self.url, self.options = url, options
         self._connections: dict[int, tuple[Any, str]] = {}
+        self._requests = Requests(self, Clock())
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Remote, (self.url, self.options)
@@ -38,24 +41,30 @@ class Remote:
 
     def call(self, action: Callable[[], T], shown: str) -> T:
         """Raises FileNotFoundError or an error of ours."""
-        pauses = iter(_PAUSES)
-        while True:
+
+        def attempt() -> list[T]:
             try:
-                return action()
+                return [action()]
             except SnapshotError:
                 raise
-            except Exception as error:
-                cause: BaseException = error
-                if isinstance(error, FileNotFoundError):
-                    # fsspec reports every failed web request as a missing file.
-                    if not self.is_http or getattr(error.__cause__, "status", 0) == 404 or not error.__cause__:
-                        raise FileNotFoundError(shown) from None
-                    cause = error.__cause__
-                pause = next(pauses, None)
-                if pause is None or not urls.may_pass(cause):
-                    reason = urls.redact(f"{type(cause).__name__}: {cause}", self.url, self.options)
-                    raise StorageError(f"Cannot read {shown}: {reason}. Check the URL and storage_options.") from None
-            time.sleep(pause)
+            except FileNotFoundError as error:
+                cause = faults.behind_not_found(error) if self.is_http else error
+                if cause is not error:
+                    raise cause from None
+                return []
+
+        for found in self._requests.run(f"read {shown}", attempt):
+            return found
+        raise FileNotFoundError(shown)
+
+    def may_hang(self, has_deadline: bool) -> bool:
+        return not self.in_process
+
+    def may_pass(self, error: Exception) -> bool:
+        return faults.may_pass(error)
+
+    def redact(self, text: str) -> str:
+        return urls.redact(text, self.url, self.options)
 
 
 class RemoteFile(io.RawIOBase):

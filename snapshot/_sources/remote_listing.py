@@ -24,7 +24,10 @@ from snapshot._sources.remote_file import Remote
 from snapshot._storage.urls import scheme_of, without_credentials
 
 # Each store has its own word for the same thing. The first that it gives is used.
-_VERSION_KEYS = ("ETag", "etag", "md5Hash", "CRC", "mtime", "LastModified", "Last-Modified", "last_modified", "created")
+_VERSION_KEYS = (
+    *("ETag", "etag", "md5Hash", "CRC", "mtime", "LastModified", "Last-Modified", "last_modified", "created"),
+    "blob_id",  # the Hugging Face Hub's
+)
 
 
 class RemoteLister(Lister):

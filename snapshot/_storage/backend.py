@@ -63,5 +63,9 @@ class Backend(ABC):
     def may_pass(self, error: Exception) -> bool:
         """Whether trying again could help."""
 
+    def may_hang(self, has_deadline: bool) -> bool:
+        """Whether a call is worth a thread of its own, which its caller can leave behind."""
+        return False
+
     def redact(self, text: str) -> str:
         return text

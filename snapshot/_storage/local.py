@@ -2,12 +2,15 @@
 
 import contextlib
 import errno
+import fcntl
+import functools
 import io
 import os
 import secrets
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import psutil
 import pyarrow as pa
 
 from snapshot._storage.backend import TEMP_SUFFIX, Backend
@@ -15,7 +18,8 @@ from snapshot.errors import FailedPreconditionError, StorageError
 
 _PASSING = frozenset({errno.EINTR, errno.EAGAIN, errno.ESTALE, errno.ETIMEDOUT, errno.EIO, errno.ENOENT})
 _NO_LINKS = frozenset({errno.EPERM, errno.ENOTSUP, errno.ENOSYS, errno.EXDEV})
-_WORTH_MAPPING = 128 << 10
+_WORTH_POOLING = 128 << 10
+_NETWORK_MOUNTS = ("nfs", "fuse", "cifs", "smb", "lustre", "gpfs", "ceph", "beegfs", "weka", "9p", "autofs")
 _PARTS_IN_A_WRITE = 512
 
 
@@ -85,13 +89,15 @@ class LocalBackend(Backend):
         return data
 
     def get_range(self, name: str, start: int, stop: int) -> Any:
-        path = self._path(name)
-        if stop - start < _WORTH_MAPPING:
-            with open(path, "rb", buffering=0) as file:
-                return os.pread(file.fileno(), stop - start, start)
-        with pa.memory_map(path) as mapped:
-            mapped.seek(min(start, mapped.size()))
-            return mapped.read_buffer(stop - start)
+        """A copy. A read error in a mapped file is a signal, which would end the process."""
+        with open(self._path(name), "rb", buffering=0) as file:
+            if stop - start < _WORTH_POOLING:
+                data = os.pread(file.fileno(), stop - start, start)
+                if len(data) == stop - start:
+                    return data
+            # Arrow's pool reuses its memory, where new bytes would cost a fault for every page.
+            buffer = memoryview(pa.allocate_buffer(max(min(stop, os.fstat(file.fileno()).st_size) - start, 0)))
+            return pa.py_buffer(buffer[: read_into(file.fileno(), buffer, start)].toreadonly())
 
     def size(self, name: str) -> int:
         return os.stat(self._path(name)).st_size
@@ -100,7 +106,7 @@ class LocalBackend(Backend):
         return os.listdir(self._path(folder))
 
     def walk(self, folder: str) -> Iterator[str]:
-        for parent, _, names in os.walk(self._path(folder)):
+        for parent, _, names in os.walk(self._path(folder), onerror=_raise_unless_absent):
             yield from (os.path.relpath(os.path.join(parent, name), self.root) for name in names)
 
     def delete(self, name: str) -> None:
@@ -108,6 +114,30 @@ class LocalBackend(Backend):
 
     def may_pass(self, error: Exception) -> bool:
         return isinstance(error, OSError) and error.errno in _PASSING
+
+    def may_hang(self, has_deadline: bool) -> bool:
+        return has_deadline or _is_on_a_network(self.root)
+
+
+@functools.lru_cache(64)
+def _is_on_a_network(folder: str) -> bool:
+    path = os.path.realpath(folder) + "/"
+    mounts = {mount.mountpoint: mount.fstype for mount in psutil.disk_partitions(all=True)}
+    nearest = max((point for point in mounts if path.startswith(point.rstrip("/") + "/")), key=len, default="")
+    return mounts.get(nearest, "").startswith(_NETWORK_MOUNTS)
+
+
+def read_into(descriptor: int, buffer: memoryview, offset: int) -> int:
+    """Fill a buffer of bytes from a file, and return the count, which is short only if the file is."""
+    filled = 0
+    while filled < len(buffer) and (count := os.preadv(descriptor, [buffer[filled:]], offset + filled)):
+        filled += count
+    return filled
+
+
+def _raise_unless_absent(error: OSError) -> None:
+    if not isinstance(error, FileNotFoundError | NotADirectoryError):
+        raise error
 
 
 def _read(path: str) -> bytes:
@@ -131,7 +161,7 @@ class _TempFile:
 
     def publish(self, durable: bool = True, rename: Callable[[str, str], None] | None = None) -> None:
         if durable:
-            os.fsync(self._file.fileno())
+            _sync(self._file.fileno())
         self._file.close()
         (rename or os.replace)(self._temp, self._path)
         if durable:
@@ -142,10 +172,22 @@ class _TempFile:
             os.unlink(self._temp)
 
 
+def _sync(descriptor: int) -> None:
+    """On macOS, `fsync` leaves the data in the drive's cache. Its network mounts refuse the call that does not."""
+    if full_sync := getattr(fcntl, "F_FULLFSYNC", None):
+        try:
+            fcntl.fcntl(descriptor, full_sync)
+            return
+        except OSError as error:
+            if error.errno not in (errno.ENOTSUP, errno.ENOTTY, errno.EINVAL):
+                raise
+    os.fsync(descriptor)
+
+
 def _sync_folder(folder: str) -> None:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        _sync(descriptor)
     except OSError as error:
         if error.errno != errno.EINVAL:  # some network file systems sync folders by themselves, and refuse the call
             raise

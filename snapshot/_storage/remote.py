@@ -6,48 +6,45 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from snapshot._arguments import StorageOptions
-from snapshot._storage import urls
+from snapshot._storage import faults, urls
 from snapshot._storage.backend import Backend
-
-_CONDITIONAL_WRITES = ("s3", "gcs", "azure")
-_UPLOAD_PART = 16 << 20
 
 
 class RemoteBackend(Backend):
+    """Any file system of fsspec's, which can be read but not written."""
+
     remote = True
+    can_create = False
 
     def __init__(self, url: str, options: StorageOptions) -> None:
         self._url, self._options = url, dict(options or {})
-        self._kind = urls.EXTRAS.get(urls.scheme_of(url) or "")
-        self.can_create = self._kind in _CONDITIONAL_WRITES
-        self.can_list = self._kind != "http"
         self._connect()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._url, self._options)
 
     def _connect(self) -> None:
-        self._filesystem, root = urls.open_filesystem(self._url, self._options)
-        root, mark, query = root.partition("?") if self._kind == "http" else (root, "", "")
-        self._root, self._query = root.rstrip("/"), mark + query
+        self._filesystem, self._root = urls.open_filesystem(self._url, self._options)
         self._pid = os.getpid()
+
+    def _follow_fork(self) -> None:
+        if self._pid != os.getpid():  # a client's sockets and event loop do not survive a fork
+            _parents_clients.append(dict(vars(self)))
+            self._connect()
 
     @property
     def _fs(self) -> Any:
-        if self._pid != os.getpid():  # a client's sockets and event loop do not survive a fork
-            _parents_clients.append(self._filesystem)
-            self._connect()
+        self._follow_fork()
         return self._filesystem
 
     def _path(self, name: str) -> str:
-        return f"{self._root}/{name}".rstrip("/") + self._query
+        return f"{self._root.rstrip('/')}/{name}".rstrip("/")
 
     def create(self, name: str, data: bytes) -> None:
         self._fs.pipe_file(self._path(name), data, mode="create")
 
     def put(self, name: str, parts: Sequence[Any], durable: bool) -> None:
-        in_parts = {"chunksize": _UPLOAD_PART, "max_concurrency": 4} if self._kind == "s3" else {}
-        self._fs.pipe_file(self._path(name), b"".join(parts), **in_parts)
+        self._fs.pipe_file(self._path(name), b"".join(parts))
 
     def get(self, name: str) -> bytes:
         return bytes(self._fs.cat_file(self._path(name)))
@@ -57,8 +54,9 @@ class RemoteBackend(Backend):
             data = self._fs.cat_file(self._path(name), start=start, end=stop)
         except FileNotFoundError:
             raise
-        except Exception:
-            if self.size(name) <= start:  # stores report a range past the end in ways of their own
+        except Exception as error:
+            busy = (faults.status_of(error) or 0) >= 500
+            if not busy and self.size(name) <= start:  # stores report a range past the end in ways of their own
                 return b""
             raise
         if len(data) > stop - start:  # a plain web server sends the whole file
@@ -78,13 +76,16 @@ class RemoteBackend(Backend):
     def walk(self, folder: str) -> Iterator[str]:
         for path in self._fs.find(self._path(folder)):
             if not path.endswith("/"):
-                yield path.removeprefix(self._root).lstrip("/")
+                yield path.removeprefix(self._path("")).lstrip("/")
 
     def delete(self, name: str) -> None:
         self._fs.rm_file(self._path(name))
 
     def may_pass(self, error: Exception) -> bool:
-        return not isinstance(error, FileNotFoundError) and urls.may_pass(error)
+        return faults.may_pass(error)
+
+    def may_hang(self, has_deadline: bool) -> bool:
+        return self.remote
 
     def redact(self, text: str) -> str:
         return urls.redact(text, self._url, self._options)
@@ -98,12 +99,8 @@ class MemoryBackend(RemoteBackend):
     """fsspec's `memory://`, whose calls check and then act, so a lock makes them atomic."""
 
     remote = False
-    in_process = True
+    in_process = can_create = True
     _lock = threading.RLock()
-
-    def __init__(self, url: str, options: StorageOptions) -> None:
-        super().__init__(url, options)
-        self.can_create = True
 
     def create(self, name: str, data: bytes) -> None:
         with self._lock:

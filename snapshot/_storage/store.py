@@ -1,34 +1,42 @@
 """A snapshot's folder or prefix, with passing faults retried and unknown outcomes settled."""
 
 import contextlib
-import errno
+import functools
+import math
 import os
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from snapshot._arguments import PathLike, StorageOptions
 from snapshot._storage import urls
 from snapshot._storage.backend import Backend, Draft
+from snapshot._storage.buckets import BucketBackend, GcsBackend, S3Backend
 from snapshot._storage.clock import Clock
 from snapshot._storage.local import LocalBackend
 from snapshot._storage.remote import MemoryBackend, RemoteBackend
-from snapshot.errors import FailedPreconditionError, InvalidArgumentError, SnapshotError, StorageError
+from snapshot._storage.request import Requests, failure, once
+from snapshot._storage.web import HttpBackend
+from snapshot.errors import FailedPreconditionError, InvalidArgumentError, SnapshotError
 
 A = TypeVar("A")
 T = TypeVar("T")
 
-_ATTEMPTS, _ATTEMPTS_IF_THROTTLED, _PROBES = 10, 40, 3
-_THROTTLED = re.compile("slow ?down|request rate|rate ?limit|too many requests|server ?busy", re.IGNORECASE)
-_FIRST_DELAY, _LONGEST_DELAY = 0.05, 5.0
-_PATIENCE = 45.0  # clients retry too, so one attempt can be slow
+_PROBES = 3
+_BACKENDS = {"s3": S3Backend, "gcs": GcsBackend, "azure": BucketBackend, "http": HttpBackend}
 
 
 class Store:
-    """Picklable, and safe to use from many threads. `url` is safe to show."""
+    """Picklable, and safe to use from many threads. `url` is safe to show.
 
-    def __init__(self, backend: Backend, url: str, clock: Clock | None = None) -> None:
+    A request that takes longer than `timeout` raises an error that is both `WaitTimeoutError` and `StorageError`.
+    """
+
+    def __init__(self, backend: Backend, url: str, clock: Clock | None = None, timeout: float = math.inf) -> None:
         self.backend, self.url, self.clock = backend, url, clock or Clock()
+        self._requests = Requests(backend, self.clock, timeout)
+
+    def with_timeout(self, timeout: float) -> "Store":
+        return self if timeout == self._requests.timeout else Store(self.backend, self.url, self.clock, timeout)
 
     @property
     def remote(self) -> bool:
@@ -44,20 +52,22 @@ class Store:
         report the caller's own write as one, so only reading the name back can tell.
         """
 
-        def attempt() -> bytes | None:
-            try:
-                self.backend.create(name, data)
-            except SnapshotError:
-                raise
-            except Exception as error:
-                lasting = not isinstance(error, FileExistsError) and not self.backend.may_pass(error)
-                held = None if lasting else self.read(name)
-                if held is None:
-                    raise
-                return None if held == data else held
-            return None
+        unsettled: list[Exception] = []  # kept between attempts, so that a failed read repeats only the read
 
-        return self._retry("write", name, attempt)
+        def attempt() -> bytes | None:
+            if not unsettled:
+                error = self._try_create(name, data)
+                if error is None:
+                    return None
+                if not isinstance(error, FileExistsError) and not self.backend.may_pass(error):
+                    raise error
+                unsettled.append(error)
+            held = _or_none(lambda: self.backend.get(name))
+            if held is None:
+                raise unsettled.pop()
+            return None if held == data else held
+
+        return self.request("write", name, attempt)
 
     def check_can_create(self) -> None:
         if not self.backend.can_create:
@@ -69,19 +79,27 @@ class Store:
     def check_is_atomic(self, name: str, data: bytes) -> None:
         """Some servers ignore the condition, so try to create a name that exists, with the bytes that it has."""
         for _ in range(_PROBES if self.remote else 0):
-            try:
-                self.backend.create(name, data)
-            except FileExistsError:
+            refusal = self.request("write", name, functools.partial(self._try_create, name, data))
+            if isinstance(refusal, FileExistsError):
                 return
-            except Exception:  # a refusal in other words, or a passing fault
+            if refusal:  # in other words, or a passing fault
                 continue
             raise FailedPreconditionError(
                 f"The store behind {self.url} ignores conditional writes, so commits there would overwrite each "
                 "other. Upgrade the server (MinIO has them since 2025), or save elsewhere and copy the snapshot there."
             )
 
+    def _try_create(self, name: str, data: bytes) -> Exception | None:
+        try:
+            self.backend.create(name, data)
+        except SnapshotError:
+            raise
+        except Exception as error:
+            return error
+        return None
+
     def put(self, name: str, parts: Sequence[Any], durable: bool = True) -> None:
-        self._retry("write", name, lambda: self.backend.put(name, parts, durable))
+        self.request("write", name, lambda: self.backend.put(name, parts, durable), sum(map(len, parts)))
 
     def read(self, name: str) -> bytes | None:
         return self._unless_absent("read", name, lambda: self.backend.get(name))
@@ -119,39 +137,18 @@ class Store:
             delay = min(delay * 1.5, longest)
 
     def _unless_absent(self, verb: str, name: str, call: Callable[[], T]) -> T | None:
-        def attempt() -> T | None:
-            try:
-                return call()
-            except FileNotFoundError:
-                return None
+        return self.request(verb, name, lambda: _or_none(call))
 
-        return self._retry(verb, name, attempt)
+    def request(self, verb: str, name: str, attempt: Callable[[], T], size: int = 0) -> T:
+        """Call the backend until it succeeds, or fails for good."""
+        return self._requests.run(f"{verb} {self.show(name)}", attempt, size)
 
-    def _retry(self, verb: str, name: str, attempt: Callable[[], T]) -> T:
-        attempts, waited = 0, 0.0
-        while True:
-            began = self.clock.now()
-            try:
-                return attempt()
-            except SnapshotError:
-                raise
-            except Exception as error:
-                attempts += 1
-                waited += min(self.clock.now() - began, _PATIENCE / 3)  # a frozen process must not use it all up
-                may_pass = isinstance(error, FileExistsError) or self.backend.may_pass(error)
-                allowed = _ATTEMPTS_IF_THROTTLED if _THROTTLED.search(str(error)) else _ATTEMPTS
-                if not may_pass or attempts >= allowed or waited >= _PATIENCE:
-                    # A client's error may hold credentials, so it is not chained.
-                    raise self._failure(verb, name, error) from (None if self.remote else error)
-            self.clock.sleep(min(_FIRST_DELAY * 2**attempts, _LONGEST_DELAY) * self.clock.random())
 
-    def _failure(self, verb: str, name: str, error: Exception) -> StorageError:
-        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            advice = "Make room, then go on with mode='resume' (--resume); what was committed is kept."
-        else:
-            advice = "Check the path, the permissions and the connection, then try again."
-        reason = self.backend.redact(f"{type(error).__name__}: {error}")
-        return StorageError(f"Cannot {verb} {self.show(name)} ({reason}). {advice}")
+def _or_none(call: Callable[[], T]) -> T | None:
+    try:
+        return call()
+    except FileNotFoundError:
+        return None
 
 
 class Upload:
@@ -163,7 +160,7 @@ class Upload:
         self._parts: list[Any] = []
 
     def add(self, parts: Sequence[Any]) -> None:
-        self._draft = self._draft or self._store._retry(
+        self._draft = self._draft or self._store.request(
             "write", self.name, lambda: self._store.backend.draft(self.name)
         )
         if self._draft is None:
@@ -191,18 +188,22 @@ class Upload:
         try:
             yield
         except OSError as error:
-            raise self._store._failure("write", self.name, error) from error
+            raise failure(self._store.backend, f"write {self._store.show(self.name)}", error) from error
 
 
-def open_store(path: PathLike, options: StorageOptions = None) -> Store:
+def open_store(path: PathLike, options: StorageOptions = None, timeout: float = math.inf) -> Store:
     url = os.fspath(path) if isinstance(path, str | os.PathLike) else None
     if not isinstance(url, str) or not url or "\0" in url:
         raise InvalidArgumentError(f"A path must be a folder's name or a URL, not {path!r}.")
     if options is not None and not isinstance(options, Mapping):
         raise InvalidArgumentError(f"storage_options must be a dict, not a {type(options).__name__}.")
     scheme = urls.scheme_of(url)
-    if scheme in (None, "file", "local"):
+    if scheme is None or scheme in ("file", "local"):
         backend = LocalBackend(os.path.expanduser(url.partition("://")[2] if scheme else url))
-        return Store(backend, backend.root)
-    remote = MemoryBackend(url, options) if scheme == "memory" else RemoteBackend(url, options)
-    return Store(remote, urls.without_credentials(url).rstrip("/"))
+        return Store(backend, backend.root, timeout=timeout)
+    shown = urls.without_credentials(url).rstrip("/")
+    kind = MemoryBackend if scheme == "memory" else _BACKENDS.get(urls.EXTRAS.get(scheme, ""), RemoteBackend)
+    urls.import_client(url)
+    # Some clients go to the network as they are made: to log in, or to read an archive's index.
+    remote = once(f"open {shown}", lambda: kind(url, options), timeout)
+    return Store(remote, shown, timeout=timeout)

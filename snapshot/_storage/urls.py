@@ -1,5 +1,7 @@
 """fsspec file systems for URLs, and URLs that are safe to show."""
 
+import contextlib
+import os
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -52,17 +54,55 @@ def _secrets(options: Mapping[str, Any], all_secret: bool) -> Iterator[str]:
             yield value
 
 
+def _settings(url: str, options: StorageOptions) -> dict[str, Any]:
+    settings = {**(options or {}), "use_listings_cache": False}
+    for place, link in enumerate(url.split("::")):
+        scheme = scheme_of(link) or ""
+        adapt = {"s3": _for_s3, "http": _for_http}.get(EXTRAS.get(scheme, ""))
+        if adapt and place:  # such as the address of an archive, whose options go under its scheme
+            settings[scheme] = adapt(settings.get(scheme, {}))
+        elif adapt:
+            settings = adapt(settings)
+    return settings
+
+
+def _for_s3(settings: dict[str, Any]) -> dict[str, Any]:
+    import fsspec.config
+
+    # By default s3fs asks for a file's size before each read, and keeps only ten connections.
+    config: dict[str, Any] = {"max_pool_connections": 2 * PARALLEL_REQUESTS}
+    given = {**fsspec.config.conf.get("s3", {}), **settings}
+    endpoint = given.get("endpoint_url") or (given.get("client_kwargs") or {}).get("endpoint_url")
+    endpoint = endpoint or os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+    if endpoint and ".amazonaws.com" not in endpoint:
+        # Many other servers refuse botocore's default checksums. Without them, the signature covers the body.
+        names = ("request_checksum_calculation", "response_checksum_validation")
+        config |= {name: "when_required" for name in names if f"AWS_{name.upper()}" not in os.environ}
+    return {"max_concurrency": 1, **settings, "config_kwargs": config | (given.get("config_kwargs") or {})}
+
+
+def _for_http(settings: dict[str, Any]) -> dict[str, Any]:
+    """A server that compresses its answer takes a range from the compressed bytes."""
+    given = settings.get("headers") or {}
+    headers = {name: value for name, value in given.items() if name.lower() != "accept-encoding"}
+    return {**settings, "headers": {**headers, "Accept-Encoding": "identity"}}
+
+
+def import_client(url: str) -> None:
+    """Importing is slow, and no fault of the store's. `open_filesystem` reports what is missing."""
+    import fsspec
+
+    with contextlib.suppress(ImportError, ValueError):
+        fsspec.get_filesystem_class(scheme_of(url))
+
+
 def open_filesystem(url: str, options: StorageOptions) -> tuple[Any, str]:
     """The file system for a URL, with no listing cache, and the path in it. It must not cross a fork."""
     import fsspec
 
     scheme = scheme_of(url)
     shown = without_credentials(url)
-    settings = {**(options or {}), "use_listings_cache": False}
-    if EXTRAS.get(scheme or "") == "s3":
-        # By default s3fs asks for a file's size before each read, and keeps only ten connections.
-        pool = {"max_pool_connections": 2 * PARALLEL_REQUESTS, **settings.get("config_kwargs", {})}
-        settings = {"max_concurrency": 1, **settings, "config_kwargs": pool}
+    settings = _settings(url, options)
     try:
         filesystem, path = fsspec.core.url_to_fs(url, **settings)
     except ImportError as error:
@@ -73,15 +113,3 @@ def open_filesystem(url: str, options: StorageOptions) -> tuple[Any, str]:
         reason = redact(str(error), url, options)
         raise InvalidArgumentError(f"Cannot open {shown}: {reason}. Check the URL and storage_options.") from None
     return filesystem, path
-
-
-def may_pass(error: BaseException) -> bool:
-    """Whether trying a remote call again could help. Clients wrap faults in many types, so most count."""
-    status = getattr(error, "status", None) or getattr(error, "status_code", None) or getattr(error, "code", None)
-    if isinstance(status, int) and 400 <= status < 500 and status not in (408, 409, 412, 429):
-        return False
-    if re.search("Credential|Authentication|ParamValidation|Region", type(error).__name__):
-        return False
-    if re.search("NoSuchBucket|bucket does not exist|StorageFull|QuotaExceeded", f"{error} {error.__cause__}"):
-        return False
-    return not isinstance(error, PermissionError | TypeError | NotImplementedError | AttributeError)

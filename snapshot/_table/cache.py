@@ -1,14 +1,14 @@
 """A local folder of frames from remote snapshots, shared by any number of processes.
 
 A frame is a file named by its snapshot and checksum. Readers check what they find, so they need no lock, and a
-half-written file does no harm. Writers lock the folder and count their bytes first, so a crash can only overcount.
+half-written file does no harm. Writers lock the folder only to count their bytes, before they write them, so a crash
+can only overcount.
 """
 
 import contextlib
-import fcntl
 import os
 import re
-import time
+import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,10 +19,21 @@ from snapshot._storage.local import LocalBackend
 from snapshot._storage.store import Store
 from snapshot.errors import InvalidArgumentError
 
-_FOLDER, _COUNT_FILE, _COUNT_BYTES = "snapshot-blocks", "bytes-used", 8
+_FOLDER, _LOCK_FILE, _COUNT_FILE, _COUNT_BYTES = "snapshot-blocks", "lock", "bytes-used", 8
 _FRAME_FILE = re.compile(r"[0-9a-z-]{1,32}-[0-9a-f]{16}\.block\Z")
 _FULL_AFTER_EVICTING = 0.9  # each eviction lists the folder, so it makes room for many frames
+_WRITE = os.O_WRONLY | os.O_NOFOLLOW
 _LOCK_PATIENCE = 2.0
+# The folder's lock is polled, which can starve a thread for as long as the others are busy. So threads queue here.
+_turns = threading.Lock()
+
+
+def _forget_turns() -> None:
+    global _turns
+    _turns = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_forget_turns)
 
 
 class BlockCache:
@@ -43,11 +54,13 @@ class BlockCache:
     def put(self, snapshot: str, frames: list[tuple[int, Any]]) -> None:
         """Keep frames, given with their checksums."""
         try:
+            files = [(self._path(snapshot, checksum), data) for checksum, data in frames]
             with self._locked() as count_file:
-                for checksum, data in frames:
-                    if self._reserve(count_file, len(data)):
-                        with open(os.open(self._path(snapshot, checksum), _REWRITE, 0o666), "wb") as file:
-                            file.write(data)
+                files = [(path, data) for path, data in files if self._make_room(count_file, path, len(data))]
+            for path, data in files:
+                # It may have been evicted already, and is then no longer counted.
+                with contextlib.suppress(FileNotFoundError), open(os.open(path, _WRITE), "wb") as file:
+                    file.write(data)
         except OSError as error:
             if not self._complained:
                 self._complained = True
@@ -64,22 +77,26 @@ class BlockCache:
     @contextlib.contextmanager
     def _locked(self) -> Iterator[int]:
         """The count's file. The lock is the kernel's, so it goes with its process."""
+        import filelock  # slow to import
+
         os.makedirs(self._folder, exist_ok=True)
-        count_file = os.open(f"{self._folder}/{_COUNT_FILE}", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
-        try:
-            deadline = time.monotonic() + self._patience
-            while not _try_to_lock(count_file):
-                if time.monotonic() > deadline:
-                    self._patience = 0  # its holder may be frozen, and must not slow every read
-                    raise TimeoutError("another process keeps it locked")
-                time.sleep(0.001)
-            self._patience = _LOCK_PATIENCE
+        lock = filelock.FileLock(f"{self._folder}/{_LOCK_FILE}", mode=0o666)
+        with _turns:
             try:
+                held = lock.acquire(timeout=self._patience, poll_interval=0.001)
+            except filelock.Timeout:
+                self._patience = 0  # its holder may be frozen, and must not slow every read
+                raise TimeoutError("another process keeps it locked") from None
+            self._patience = _LOCK_PATIENCE
+            with held, _opened(f"{self._folder}/{_COUNT_FILE}") as count_file:
                 yield count_file
-            finally:
-                fcntl.flock(count_file, fcntl.LOCK_UN)  # closing would not do it if a fork has copied the descriptor
-        finally:
-            os.close(count_file)
+
+    def _make_room(self, count_file: int, path: str, size: int) -> bool:
+        """The file gets its size at once, so that whoever counts afresh counts it."""
+        if fits := self._reserve(count_file, size):
+            with _opened(path) as file:
+                os.ftruncate(file, size)
+        return fits
 
     def _reserve(self, count_file: int, size: int) -> bool:
         room = float("inf") if self._limit is None else self._limit - _COUNT_BYTES - size
@@ -109,15 +126,13 @@ class BlockCache:
         return used
 
 
-_REWRITE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW
-
-
-def _try_to_lock(descriptor: int) -> bool:
+@contextlib.contextmanager
+def _opened(path: str) -> Iterator[int]:
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
+        yield descriptor
+    finally:
+        os.close(descriptor)
 
 
 def open_cache(store: Store, folder: PathLike | None, cache_bytes: int | str | None) -> BlockCache | None:

@@ -13,6 +13,7 @@ from snapshot._protocol.manifest import Manifest
 from snapshot._protocol.records import QUEUE_PRODUCERS, Head, corrupt
 from snapshot._protocol.summaries import ChunkTable
 from snapshot._storage.store import Store
+from snapshot._storage.timer import AbandonedError
 from snapshot._table.waiting import Waiter
 from snapshot.errors import FailedPreconditionError, NotFinishedError, NotFoundError, SaveFailedError
 
@@ -94,7 +95,18 @@ class Version:
 
         Raises `SaveFailedError` if the save stops short, and `WaitTimeoutError`.
         """
+        if self.rows >= rows or self.complete:
+            return self.rows >= rows
         waiter = Waiter(self.store, self.timeout, stop)
+        try:
+            with waiter.limiting():
+                return self._wait_for(rows, waiter)
+        except AbandonedError:
+            if stop and stop.is_set():
+                return False
+            raise
+
+    def _wait_for(self, rows: float, waiter: Waiter) -> bool:
         while self.rows < rows and not self.complete:
             checking = waiter.is_time_to_check()
             if self.poll(thorough=checking):
@@ -115,7 +127,7 @@ class Version:
             return None if self.complete else self.catalog.stopped_short(self.head.save.lineage)
 
     def check_on(self, waiter: Waiter) -> None:
-        with self._lock:  # it moves the manifest, which must not happen in the middle of a poll
+        with waiter.limiting(), self._lock:  # it moves the manifest, which must not happen in the middle of a poll
             waiter.check_on(self.catalog.manifest)
             if self.catalog.catch_up() and self._catch_up():
                 waiter.progressed()
@@ -138,19 +150,26 @@ def refuse_a_queue(manifest: Manifest) -> None:
         )
 
 
-def open_version(store: Store, version: int | None, wait: bool, partial: bool, timeout: float) -> Version:
+def _wait_for_manifest(store: Store, timeout: float) -> Manifest:
     waiter = Waiter(store, timeout)
-    manifest = Manifest.find(store) if wait else Manifest.open(store)
-    while manifest is None:
-        waiter.pause(f"a snapshot to appear at {store.url}", say_after=0)
-        manifest = Manifest.find(store)
+    with waiter.limiting():
+        while (manifest := Manifest.find(store)) is None:
+            waiter.pause(f"a snapshot to appear at {store.url}", say_after=0)
+    return manifest
+
+
+def open_version(store: Store, version: int | None, wait: bool, partial: bool, timeout: float) -> Version:
+    """From here on, `timeout` also limits each request to the store."""
+    store = store.with_timeout(timeout)
+    manifest = _wait_for_manifest(store, timeout) if wait else Manifest.open(store)
     refuse_a_queue(manifest)
     catalog = Catalog(manifest)
     waiter = Waiter(store, timeout)
-    while wait and version and version > manifest.head.version:
-        waiter.pause(f"version {version} of {store.url} to begin", say_after=0)
-        if catalog.poll():
-            waiter.progressed()
+    with waiter.limiting():
+        while wait and version and version > manifest.head.version:
+            waiter.pause(f"version {version} of {store.url} to begin", say_after=0)
+            if catalog.poll():
+                waiter.progressed()
     newest, finished = manifest.head, catalog.finished()
     if version in finished:
         return Version(catalog, finished[version], False, timeout)

@@ -1,11 +1,14 @@
 """Waiting that says what it waits for, and gives up after a time without progress."""
 
+import contextlib
 import threading
+from collections.abc import Callable, Iterator
 
 from snapshot._notices import notice
-from snapshot._protocol.heartbeat import Pulses
+from snapshot._protocol.heartbeat import BEATS_IN_A_LEASE, Pulse, Pulses
 from snapshot._protocol.manifest import Manifest
 from snapshot._protocol.records import Save
+from snapshot._storage import limits
 from snapshot._storage.store import Store
 from snapshot.errors import WaitTimeoutError
 
@@ -15,14 +18,20 @@ _PULSES_SAMPLED = 8
 
 
 def has_live_writer(manifest: Manifest) -> bool:
-    """As far as heartbeats tell. Where they cannot be listed, the answer is yes."""
+    """As far as one look at the heartbeats tells. Where they cannot be listed, the answer is yes."""
+    return _any_writer(manifest, lambda pulses, _, pulse: pulses.seems_alive(pulse))
+
+
+def _any_writer(manifest: Manifest, is_alive: Callable[[Pulses, str, Pulse], bool]) -> bool:
     store = manifest.store
     if not store.backend.can_list:
         return True
     pulses = Pulses.of_save(store, manifest.head.save.id)
     members = pulses.members()
     for start in range(0, len(members), _PULSES_SAMPLED):
-        if any(p and pulses.seems_alive(p) for p in store.each(pulses.read, members[start : start + _PULSES_SAMPLED])):
+        some = members[start : start + _PULSES_SAMPLED]
+        found = zip(some, store.each(pulses.read, some), strict=True)
+        if any([is_alive(pulses, who, pulse) for who, pulse in found if pulse]):  # noqa: C419 (all are to be seen)
             return True
     return False
 
@@ -31,7 +40,14 @@ class Waiter:
     def __init__(self, store: Store, timeout: float, stop: threading.Event | None = None) -> None:
         self._store, self._clock, self._timeout, self._stop = store, store.clock, timeout, stop
         self._check_every = _CHECK_EVERY_REMOTE if store.remote else _CHECK_EVERY_ON_DISK
+        self._beats: dict[str, tuple[int, float]] = {}  # each writer's newest, and when we first saw it
         self.progressed()
+
+    @contextlib.contextmanager
+    def limiting(self) -> Iterator[None]:
+        """In this block, a store that does not answer is waited for only until the deadline, or until `stop`."""
+        with limits.deadline(self._timeout, lambda: self._clock.now() - self._since), limits.until(self._stop):
+            yield
 
     def progressed(self) -> None:
         self._since = self._clock.now()
@@ -49,11 +65,19 @@ class Waiter:
 
     def check_on(self, manifest: Manifest) -> None:
         manifest.check_still_there()
-        if not self._said_stalled and not has_live_writer(manifest) and not manifest.refresh():
+        if not self._said_stalled and not _any_writer(manifest, self._may_be_alive) and not manifest.refresh():
             self._said_stalled = self._said_waiting = True
             pushed = manifest.head.save.order == "pushed"
             way_out = "a writer comes or `snapshot finish` is run" if pushed else "the save is resumed (--resume)"
             notice(f"no writer is alive at {self._store.url}; waiting until {way_out}")
+
+    def _may_be_alive(self, pulses: Pulses, who: str, pulse: Pulse) -> bool:
+        """An old date may come from a wrong clock, so the writer must also miss a beat while we watch."""
+        now = self._clock.now()
+        if self._beats.get(who, (None,))[0] != pulse.beat:
+            self._beats[who] = pulse.beat, now
+        missed_a_beat = now - self._beats[who][1] > 1.5 * pulse.lease / BEATS_IN_A_LEASE
+        return pulses.seems_alive(pulse) or not (pulses.is_dead(pulse) or missed_a_beat)
 
     def pause(self, what: str, say_after: float = _SAY_AFTER) -> bool:
         """Sleep until the next look. False if `stop` was set."""
@@ -77,11 +101,12 @@ class Waiter:
 
 def wait_while_open(manifest: Manifest, save: Save, timeout: float) -> None:
     waiter = Waiter(manifest.store, timeout)
-    while manifest.head.is_open(save):
-        checking = waiter.is_time_to_check()
-        if manifest.refresh(thorough=checking):
-            waiter.progressed()
-            continue
-        if checking:
-            waiter.check_on(manifest)
-        waiter.pause(f"the save to {manifest.store.url} to finish")
+    with waiter.limiting():
+        while manifest.head.is_open(save):
+            checking = waiter.is_time_to_check()
+            if manifest.refresh(thorough=checking):
+                waiter.progressed()
+                continue
+            if checking:
+                waiter.check_on(manifest)
+            waiter.pause(f"the save to {manifest.store.url} to finish")

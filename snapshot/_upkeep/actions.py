@@ -17,7 +17,8 @@ CANCELLED = Failure("SaveFailedError", "It was cancelled. Its rows are kept: go 
 
 def wait(path: PathLike, *, timeout: float | None = None, storage_options: StorageOptions = None) -> Status:
     """Wait for the snapshot to appear and for its running save to finish."""
-    view = open_version(open_store(path, storage_options), None, True, False, timeout_seconds(timeout))
+    seconds = timeout_seconds(timeout)
+    view = open_version(open_store(path, storage_options, seconds), None, True, False, seconds)
     view.wait_for(math.inf)
     return status_of(view.catalog.manifest, view.head)
 

@@ -46,7 +46,7 @@ def test_it_catches_a_removed_read_back(monkeypatch):
                 return store.read(name)
             return None
 
-        return store._retry("write", name, attempt)
+        return store.request("write", name, attempt)
 
     monkeypatch.setattr(Store, "create", believe_the_refusal)
     assert_caught(range(3, 2000, 5), "repeated")

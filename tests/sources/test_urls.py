@@ -11,7 +11,6 @@ import pyarrow.parquet as pq
 import pytest
 
 import snapshot
-from snapshot._sources import remote_file
 from tests.sources.reading import items, items_in_steps, json_lines, plan, ranges, read, saved
 
 ROWS = [{"id": i} for i in range(50)]
@@ -70,17 +69,16 @@ def test_web_servers_of_every_manner(web, manner, name):
     assert is_split == (manner == "ranges" and not name.endswith(".gz"))
 
 
-def test_web_errors(web, monkeypatch):
-    monkeypatch.setattr(remote_file, "_PAUSES", (0, 0))
+def test_web_errors(web, steady_clock):
     with pytest.raises(snapshot.InputError, match="No input file matches"):
         plan(f"{web.url}/ranges/b.jsonl")
     with pytest.raises(snapshot.StorageError, match="403") as raised:
         plan(f"{web.url}/forbidden/a.jsonl?signature=very-secret")
     assert "secret" not in str(raised.value)
     source = plan(f"{web.url}/ranges/a.jsonl")
-    web.faults += [503, 503]
+    web.faults += [503] * 9
     assert items(source) == ROWS
-    web.faults += [503] * 3
+    web.faults += [503] * 10
     with pytest.raises(snapshot.StorageError, match="503"):
         items(source)
 

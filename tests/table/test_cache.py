@@ -1,20 +1,17 @@
+import concurrent.futures
 import pickle
 import subprocess
 import sys
 
+import filelock
 import numpy as np
 import pytest
 
 import snapshot
+from snapshot._table.cache import BlockCache
 from tests.support.loading import count_reads, flat, ids, numbered
 
 ROWS = 1500
-
-
-@pytest.fixture(autouse=True)
-def patient(monkeypatch):
-    """A thread that gives up on the folder's lock leaves its blocks out of the cache."""
-    monkeypatch.setattr("snapshot._table.cache._LOCK_PATIENCE", 60)
 
 
 @pytest.fixture
@@ -96,6 +93,26 @@ def test_a_cache_that_breaks_does_not_stop_reading(remote, tmp_path, capsys):
     (tmp_path / "snapshot-blocks").write_text("a file in the way")
     assert len(dataset.to_arrow()) == ROWS
     assert "cannot add to the cache" in capsys.readouterr().err
+
+
+def test_a_frozen_holder_of_the_lock_slows_one_read_only(remote, tmp_path, capsys, monkeypatch):
+    dataset, waits = remote(cache=tmp_path), []
+    acquire = filelock.FileLock.acquire
+    with filelock.FileLock(tmp_path / "snapshot-blocks" / "lock"):
+        monkeypatch.setattr(
+            filelock.FileLock, "acquire", lambda lock, **how: waits.append(how["timeout"]) or acquire(lock, **how)
+        )
+        assert len(dataset.to_arrow()) == ROWS
+    assert waits[0] and len(waits) > 1 and not any(waits[1:])
+    assert capsys.readouterr().err.count("keeps it locked") == 1
+
+
+def test_threads_never_give_up_on_each_other(tmp_path, monkeypatch):
+    monkeypatch.setattr("snapshot._table.cache._LOCK_PATIENCE", 0)
+    cache = BlockCache(str(tmp_path), None)
+    with concurrent.futures.ThreadPoolExecutor(16) as pool:
+        list(pool.map(lambda i: cache.put("a", [(i, b"%d" % i * 9999)]), range(200)))
+    assert all(cache.get("a", i) == b"%d" % i * 9999 for i in range(200))
 
 
 def test_a_snapshot_on_a_disk_is_not_copied(path, tmp_path):

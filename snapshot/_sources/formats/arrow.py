@@ -21,7 +21,6 @@ from snapshot._sources.input_file import InputFile, read_up_to
 from snapshot._sources.source import Piece
 from snapshot.errors import InputError
 
-_LARGEST_BATCH_COPIED = 64 << 20
 _MAGIC = b"ARROW1"
 _OPTIONS = pa.ipc.IpcReadOptions(use_threads=False)
 
@@ -67,9 +66,7 @@ def _batch_count(file: InputFile) -> int:
 def _opened(file: InputFile) -> Iterator[Any]:
     with naming_damage(file, "arrow"):
         if _has_footer(file):
-            # A batch is read whole, so a huge one is left in the page cache, which the system can take back.
-            huge = file.size > _LARGEST_BATCH_COPIED and file.size > _LARGEST_BATCH_COPIED * _batch_count(file)
-            with random_access(file, mapped=huge) as source:
+            with random_access(file) as source:
                 yield source
         else:
             with file.open() as content:

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from snapshot._sources.formats.reader import PIECE_BYTES
 from snapshot._sources.formats.signatures import unreadable
-from snapshot._sources.input_file import InputFile
+from snapshot._sources.input_file import InputFile, naming_read_faults
 from snapshot._sources.spans import Spans
 from snapshot.errors import InputError, SnapshotError
 
@@ -79,12 +79,12 @@ def small_batches(batches: Iterable[pa.RecordBatch], rows: range) -> Iterator[pa
 
 
 @contextlib.contextmanager
-def random_access(file: InputFile, mapped: bool = False) -> Iterator[Any]:
+def random_access(file: InputFile) -> Iterator[Any]:
     if file.is_seekable and not file.is_local:
         with file.open_stored(ahead=1) as stored:  # Arrow asks for just what it needs
             yield stored
     else:
-        with file.on_disk() as path, (pa.memory_map if mapped else pa.OSFile)(_as_bytes(path)) as opened:
+        with file.on_disk() as path, pa.OSFile(_as_bytes(path)) as opened:
             yield opened
 
 
@@ -95,7 +95,8 @@ def _as_bytes(path: str) -> str | bytes:
 @contextlib.contextmanager
 def naming_damage(file: InputFile, format: str) -> Iterator[None]:
     try:
-        yield
+        with naming_read_faults(file):
+            yield
     except SnapshotError:
         raise
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:

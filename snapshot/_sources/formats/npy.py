@@ -17,9 +17,11 @@ from snapshot._sources.formats.reader import PIECE_BYTES, Reader
 from snapshot._sources.formats.signatures import unreadable
 from snapshot._sources.input_file import InputFile, read_up_to
 from snapshot._sources.source import Piece
+from snapshot._storage.local import read_into
 from snapshot.errors import InputError, SnapshotError
 
 _LONGEST_HEADER = 1 << 20
+_COLUMN_READ_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -77,8 +79,25 @@ def _read_by_column(file: InputFile, header: _Header, rows: range, cuts: Iterato
     with file.on_disk() as path:
         if os.path.getsize(path) != header.file_bytes:
             raise _wrong_size(file, header)
-        whole = np.memmap(path, header.dtype, "r", header.length, header.shape, "F")
-        yield from (np.asarray(whole[cut.start : cut.stop]) for cut in cuts)
+        # Every column costs a read, so many cuts are read together.
+        step, start, held = max(1, _COLUMN_READ_BYTES // max(1, header.row_bytes)), rows.start, np.empty(0)
+        with open(path, "rb", buffering=0) as content:
+            for cut in cuts:
+                if cut.stop > start + len(held):
+                    start = cut.start
+                    some = range(start, min(max(cut.stop, start + step), rows.stop))
+                    held = _rows_of_columns(file, content.fileno(), header, some)
+                yield held[cut.start - start : cut.stop - start]
+
+
+def _rows_of_columns(file: InputFile, descriptor: int, header: _Header, rows: range) -> tensors.Array:
+    data, size = bytearray(len(rows) * header.row_bytes), header.dtype.itemsize
+    run = max(1, len(data) if len(rows) == header.shape[0] else len(rows) * size)
+    for column, at in enumerate(range(0, len(data), run)):
+        offset = header.length + (column * header.shape[0] + rows.start) * size
+        if read_into(descriptor, memoryview(data)[at : at + run], offset) < run:
+            raise _wrong_size(file, header)
+    return np.ndarray((len(rows), *header.shape[1:]), header.dtype, data, order="F")
 
 
 def _columns(file: InputFile, array: tensors.Array) -> Any:
