@@ -17,6 +17,14 @@ _PYTHON_OBJECT = re.compile(r".+\.py:[\w.]+")
 _INPUT_FLAGS = ("labels", "delimiter", "encoding", "decimal", "skip_rows", "escape")
 
 
+def _number_or_text(text: str) -> float | str:
+    """The library says what is wrong with text."""
+    try:
+        return float(text)
+    except ValueError:
+        return text
+
+
 @click.command(short_help="Save files, standard input or a Python object as a snapshot.")
 @click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
 @click.argument("dest")
@@ -24,6 +32,13 @@ _INPUT_FLAGS = ("labels", "delimiter", "encoding", "decimal", "skip_rows", "esca
 @click.option("--map-batch-size", type=int, metavar="N", help="Give the map the columns of up to N items at once.")
 @click.option("--workers", type=int, metavar="N", help="Worker processes. [default: none, or all of a cluster]")
 @click.option("--engine", metavar="ENGINE", help="local, ray, ray://HOST:PORT, dask or tcp://HOST:PORT.")
+@click.option(
+    "--resources",
+    multiple=True,
+    metavar="NAME=AMOUNT",
+    callback=pairs(_number_or_text),
+    help="What each worker asks of Ray or Dask, such as GPU=1. Repeatable.",
+)
 @click.option("--compression", metavar="CODEC", help="auto (the default), zstd, snappy, gzip or none.")
 @click.option("--resume", is_flag=True, help="Create, continue or join the save; do nothing if it is finished.")
 @click.option("--append", is_flag=True, help="Add a version with these rows after the others.")

@@ -1,6 +1,7 @@
 """Write a dataset once with many workers, read it while it is being written, and resume at the exact row."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 from snapshot.errors import (
@@ -19,6 +20,9 @@ from snapshot.errors import (
     StorageError,
     WaitTimeoutError,
 )
+
+if sys.platform == "win32":
+    raise ImportError("snapshot needs a POSIX system, such as Linux or macOS. On Windows, run it under WSL.")
 
 if TYPE_CHECKING:
     from snapshot._queue.queue import Queue

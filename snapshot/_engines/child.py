@@ -9,7 +9,7 @@ from multiprocessing.connection import Connection
 
 import cloudpickle
 
-from snapshot._engines.engine import load
+from snapshot._engines.pickling import load
 
 _PARENT_CHECK_EVERY = 0.1
 

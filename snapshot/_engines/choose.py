@@ -7,19 +7,22 @@ from snapshot._engines.executor import ExecutorEngine
 from snapshot._engines.local import LocalEngine
 from snapshot._engines.on_dask import DaskEngine
 from snapshot._engines.on_ray import RayEngine
+from snapshot._write.options import SaveOptions
 from snapshot.errors import InvalidArgumentError
 
 
-def connect(engine: object, workers: int | None) -> Engine:
-    if isinstance(engine, Executor):
-        return ExecutorEngine(engine)
+def connect(engine: object, options: SaveOptions) -> Engine:
+    if isinstance(engine, Executor) or engine == "local":
+        if options.resources:
+            raise InvalidArgumentError(
+                "Only Ray and Dask hand out resources. Choose one of them as the engine, or leave out `resources`."
+            )
+        return ExecutorEngine(engine) if isinstance(engine, Executor) else LocalEngine(options.workers or 1)
     if isinstance(engine, str):
-        if engine == "local":
-            return LocalEngine(workers or 1)
         if engine == "ray" or engine.startswith("ray://"):
-            return RayEngine(engine)
+            return RayEngine(engine, options.resources)
         if engine == "dask" or engine.startswith(("tcp://", "tls://")):
-            return DaskEngine(engine)
+            return DaskEngine(engine, options.resources)
     raise InvalidArgumentError(
         f"Unknown engine or address {engine!r}. Use 'local', 'ray', 'ray://host:port', 'dask', 'tcp://host:port' "
         "(a Dask scheduler), or a concurrent.futures.Executor."

@@ -3,18 +3,27 @@
 import time
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future
-from typing import Any
+from typing import Any, TypeVar
 
 from snapshot._arguments import import_extra
-from snapshot._engines.engine import Engine, Function, call_with_shared, check_reachable, load, relay
+from snapshot._engines.engine import Cluster, Function, Resources, call_with_shared, check_reachable, slots_in
+from snapshot._engines.pickling import load
+from snapshot._protocol.streams import LOST
 from snapshot._write.deaths import WorkerDied
-from snapshot.errors import InvalidArgumentError
+from snapshot._write.host import hosted
+from snapshot.errors import InvalidArgumentError, SnapshotError
+
+T = TypeVar("T")
+
+_TASKS_FOR_A_SLOT = 10  # by default, Dask expects 0.5 s of a task that has never run, and gives a thread 5 s of work
 
 
-class DaskEngine(Engine):
-    def __init__(self, address: str) -> None:
+class DaskEngine(Cluster):
+    def __init__(self, address: str, resources: Resources) -> None:
+        super().__init__(resources)
         dask = self._dask = import_extra("distributed", "dask", "The Dask engine")
         self._connected_here = address != "dask"
+        self._placeholders: list[Any] = []
         if self._connected_here:
             check_reachable(address)
         try:
@@ -27,24 +36,46 @@ class DaskEngine(Engine):
                 "give the scheduler's tcp://host:port."
             ) from None
 
+    def _slots_by_worker(self) -> dict[str, int]:
+        threads: dict[str, int] = self._client.nthreads()
+        if not self.resources:
+            return threads
+        offers = self._client.run(_resources_of, on_error="ignore")
+        slots = {worker: min(slots_in(offers.get(worker, {}), self.resources), n) for worker, n in threads.items()}
+        return {worker: count for worker, count in slots.items() if count}
+
+    def slots(self) -> int:
+        return sum(self._slots_by_worker().values())
+
     def free_slots(self) -> int:
-        return max(sum(self._client.nthreads().values()), 1)
+        return max(self.slots(), 1)
+
+    def ask_for(self, slots: int) -> None:
+        """An adaptive cluster grows with the seconds of work that wait, and short calls never add up to many."""
+        count, client = slots * _TASKS_FOR_A_SLOT, self._client
+        del self._placeholders[count:]
+        while len(self._placeholders) < count:
+            self._placeholders.append(client.submit(_more_workers, pure=False, resources={"snapshot-never-runs": 1}))
 
     def share(self, shared: Any, pickled: bytes) -> None:
         # As the result of a task it is computed again if its worker dies; scattered data would be lost.
         self._pickled, self._shared = pickled, self._client.submit(bytes, pickled, pure=False)
 
     def submit(self, function: Function, argument: Any) -> Future[Any]:
-        future = self._client.submit(_call, function, self._shared, _Opaque(argument), pure=False)
-        return relay(future, self._translate)
+        future = self._client.submit(
+            _call, function, self._shared, _Opaque(argument), pure=False, resources=self.resources or None
+        )
+        return self._relay(future, self._translate, future.cancel)
 
     def _translate(self, error: BaseException) -> BaseException:
-        return (
-            WorkerDied("its process was lost") if isinstance(error, self._dask.KilledWorker | CancelledError) else error
-        )
+        return WorkerDied(LOST) if isinstance(error, self._dask.KilledWorker | CancelledError) else error
 
     def on_every_machine(self, function: Function, argument: Any) -> None:
-        self._client.run(_call_once, function, self._pickled, argument)
+        workers = list(self._slots_by_worker())
+        answers = self._client.run(_call_once, function, self._pickled, argument, workers=workers, on_error="return")
+        for answer in answers.values():
+            if isinstance(answer, SnapshotError):  # any other error is from a worker that has just left
+                raise answer
 
     def detach(self, function: Callable[[bytes], None], pickled: bytes) -> bool:
         future = self._client.submit(_supervise, function, pickled, pure=False)
@@ -56,6 +87,7 @@ class DaskEngine(Engine):
         return True
 
     def close(self, grace: float = 0) -> None:
+        self._placeholders.clear()
         if self._connected_here:
             self._client.close()
 
@@ -67,8 +99,16 @@ class _Opaque:
         self.value = value
 
 
+def _more_workers() -> None:
+    """It never runs. Its name is what the dashboard shows."""
+
+
+def _resources_of(dask_worker: Any) -> Resources:
+    return dict(dask_worker.state.total_resources)
+
+
 def _call(function: Function, pickled: bytes, argument: _Opaque) -> Any:
-    return call_with_shared(function, pickled, argument.value)
+    return _elsewhere_if_closing(call_with_shared, function, pickled, argument.value)
 
 
 def _call_once(function: Function, pickled: bytes, argument: Any) -> Any:
@@ -79,4 +119,21 @@ def _supervise(function: Callable[[bytes], None], pickled: bytes) -> None:
     import distributed
 
     distributed.secede()  # it only waits, so its slot is free for a worker
-    function(pickled)
+    _elsewhere_if_closing(function, pickled)
+
+
+def _elsewhere_if_closing(call: Callable[..., T], *arguments: Any) -> T:
+    """A worker that closes leaves its tasks running while Python shuts down around them."""
+    import distributed
+
+    worker = distributed.get_worker()
+
+    def is_closing() -> bool:
+        return worker.status.name in ("closing", "closing_gracefully", "closed", "failed")
+
+    try:
+        with hosted(is_closing):
+            return call(*arguments)
+    finally:
+        if is_closing():
+            raise distributed.Reschedule

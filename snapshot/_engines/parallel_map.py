@@ -9,9 +9,8 @@ from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from typing import Any
 
-import cloudpickle
-
-from snapshot._engines.engine import Engine
+from snapshot._engines.engine import Cluster, Engine, WaitNotice
+from snapshot._engines.pickling import dump
 from snapshot._format.capture import capture
 from snapshot._format.images import UnreadableImage
 from snapshot._write.calls import NOTHING, Call
@@ -23,6 +22,7 @@ _BUNDLE_SECONDS = 0.05
 _BUNDLE_BYTES = 4 << 20
 _MOST_IN_A_BUNDLE = 1024
 _LOOK_EVERY = 0.01
+_RESIZE_EVERY = 1.0
 
 
 def map_bundle(transform: Transform, payloads: list[bytes | None]) -> tuple[list[Any], float]:
@@ -55,24 +55,32 @@ class _Bundle:
 class ParallelMap:
     """The source is read on the caller's thread, and outcomes are handed over on another, even while it blocks."""
 
-    def __init__(self, engine: Engine, workers: int) -> None:
-        self._engine, self._workers = engine, workers
+    def __init__(self, engine: Engine, workers: int, elastic: bool) -> None:
+        self._engine, self._workers, self._elastic = engine, workers, elastic
 
     def __call__(self, calls: Iterator[Call], emit: Callable[[Call, Outcome], None], check: Callable[[], None]) -> None:
-        _Run(self._engine, self._workers, emit, check).read(calls)
+        _Run(self._engine, self._workers, self._elastic, emit, check).read(calls)
 
 
 class _Run:
     def __init__(
-        self, engine: Engine, workers: int, emit: Callable[[Call, Outcome], None], check: Callable[[], None]
+        self,
+        engine: Engine,
+        workers: int,
+        elastic: bool,
+        emit: Callable[[Call, Outcome], None],
+        check: Callable[[], None],
     ) -> None:
         self._engine, self._workers, self._emit, self._check = engine, workers, emit, check
+        self._growing = engine if elastic and isinstance(engine, Cluster) else None
+        self._resized = time.monotonic()
+        self._waiting_notice = WaitNotice(engine, lambda: isinstance(engine, Cluster) and not engine.slots())
         self._changed = threading.Condition()
         self._waiting: list[Call] = []
         self._waiting_bytes = 0
         self._bundles: collections.deque[_Bundle] = collections.deque()
         self._bundle_size = 1
-        self._read_all = self._abandoned = False
+        self._read_all = self._stopped = False
         self._error: BaseException | None = None
 
     def read(self, calls: Iterator[Call]) -> None:
@@ -89,8 +97,10 @@ class _Run:
                 raise
             self._finish(collector)
         finally:
-            self._abandoned = True
+            self._stopped = True
             collector.join()
+            for bundle in self._bundles:
+                self._engine.withdraw(bundle.future)
 
     def _finish(self, collector: threading.Thread) -> None:
         self._read_all = True
@@ -122,8 +132,10 @@ class _Run:
 
     def _collect(self) -> None:
         try:
-            while not self._abandoned:
+            while not self._stopped:
                 self._check()
+                self._waiting_notice.check()
+                self._resize()
                 with self._changed:
                     if self._is_full() or len(self._bundles) < self._workers:
                         self._send()
@@ -138,6 +150,15 @@ class _Run:
             with self._changed:
                 self._error = error
                 self._changed.notify_all()
+
+    def _resize(self) -> None:
+        """Use the workers that have joined, and ask for as many again while the source is quicker than they are."""
+        if self._growing and time.monotonic() - self._resized >= _RESIZE_EVERY:
+            running = sum(not bundle.future.done() for bundle in list(self._bundles))
+            behind = running > self._workers
+            self._workers = max(self._growing.slots(), 1)
+            self._growing.ask_for(2 * self._workers if behind else 0)
+            self._resized = time.monotonic()
 
     def _hand_over(self, bundle: _Bundle) -> None:
         again = []
@@ -167,9 +188,7 @@ class _Run:
 
 def _pickled(item: Any) -> bytes:
     try:
-        return (
-            pickle.dumps(item, pickle.HIGHEST_PROTOCOL) if type(item) in (int, str, bytes) else cloudpickle.dumps(item)
-        )
+        return pickle.dumps(item, pickle.HIGHEST_PROTOCOL) if type(item) in (int, str, bytes) else dump(item)
     except Exception as error:
         raise InvalidArgumentError(
             f"An item cannot be sent to the workers ({error}). Yield plain values, or leave out `workers`."

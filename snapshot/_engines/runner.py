@@ -8,12 +8,11 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-import cloudpickle
-
 from snapshot._engines.choose import connect
-from snapshot._engines.engine import Engine, load
+from snapshot._engines.engine import Cluster, Engine
 from snapshot._engines.parallel_map import ParallelMap
-from snapshot._engines.supervisor import supervise
+from snapshot._engines.pickling import dump, load
+from snapshot._engines.supervisor import Supervisor
 from snapshot._notices import notice
 from snapshot._protocol import identity
 from snapshot._protocol.heartbeat import SUPERVISOR_PREFIX, Pulse, Pulses
@@ -22,8 +21,8 @@ from snapshot._protocol.records import Failure
 from snapshot._storage.store import Store
 from snapshot._write.copier import MapRunner
 from snapshot._write.exiting import before_exit
+from snapshot._write.host import closing_check
 from snapshot._write.mapping import Raised
-from snapshot._write.stream import stream_name
 from snapshot._write.worker import Assignment, Work, check_visible, run_worker
 from snapshot.errors import FailedPreconditionError, InvalidArgumentError, SnapshotError, StorageError
 
@@ -33,7 +32,8 @@ class SaveRunner:
 
     def __init__(self, work: Work, engine: Any, detached: bool) -> None:
         self._work, self._address, workers = work, engine, work.options.workers
-        self.engine: Engine = connect(engine, workers)
+        self.engine: Engine = connect(engine, work.options)
+        self._elastic = workers is None and isinstance(self.engine, Cluster)
         try:
             self._plan(engine == "local" and workers is None, detached, pushed=not work.options.finish)
         except BaseException:
@@ -54,7 +54,7 @@ class SaveRunner:
         movable = not pushed and (bool(self._pickled) or (engine.shares_memory and work.source.movable))
         # A generator's rows would have to be held whole, so one long item is better left to one worker.
         generates = work.transform is not None and inspect.isgeneratorfunction(work.transform.function)
-        indivisible = self.workers > 1 and not generates and work.boundary(1) >= work.source.units
+        indivisible = (self.workers > 1 or self._elastic) and not generates and work.boundary(1) >= work.source.units
         self._maps_in_parallel = work.transform is not None and not alone and (not movable or indivisible)
         self._supervises = movable and not self._maps_in_parallel
         if self._maps_in_parallel:
@@ -69,7 +69,7 @@ class SaveRunner:
     @contextlib.contextmanager
     def parallel_map(self) -> Iterator[MapRunner | None]:
         with contextlib.closing(self.engine):
-            yield ParallelMap(self.engine, self.workers) if self._maps_in_parallel else None
+            yield ParallelMap(self.engine, self.workers, self._elastic) if self._maps_in_parallel else None
 
     def run(self, assignment: Assignment, name: str | None = None) -> None:
         """Work until the save is no longer open."""
@@ -77,12 +77,10 @@ class SaveRunner:
         try:
             if self._supervises:
                 assignment = dataclasses.replace(assignment, workers=self.workers)
-                supervise(self.engine, self._work, assignment, name or _supervisor_name(store))
+                Supervisor(self.engine, self._work, assignment, name or _supervisor_name(store), self._elastic).run()
                 return
             with self.parallel_map() as map_runner:
-                run_worker(
-                    self._work, dataclasses.replace(assignment, stream=stream_name(store, assignment.save)), map_runner
-                )
+                run_worker(self._work, assignment, map_runner)
         except StorageError:  # the fault may be this machine's alone, and the save can be resumed as it is
             raise
         except Exception as error:
@@ -131,6 +129,8 @@ def _unattended(store: Store, assignment: Assignment, name: str) -> Iterator[Non
 
 
 def _record(store: Store, assignment: Assignment, error: Exception) -> None:
+    if closing_check()():  # the cluster runs the supervisor again
+        return
     if isinstance(error, SnapshotError):
         failure = Failure(type(error).__name__, str(error))
     else:
@@ -147,7 +147,7 @@ def _supervisor_name(store: Store) -> str:
 
 def _pickled_map(work: Work) -> bytes:
     try:
-        return bytes(cloudpickle.dumps(work.transform))
+        return dump(work.transform)
     except Exception as error:
         raise InvalidArgumentError(
             f"`map` cannot be sent to worker processes ({error}). Make what it holds inside it: a class given as "
@@ -158,5 +158,5 @@ def _pickled_map(work: Work) -> bytes:
 def _pickled_if_movable(work: Work) -> bytes:
     if work.source.movable:
         with contextlib.suppress(Exception):  # it holds an open file, say; then it is read where it is
-            return bytes(cloudpickle.dumps(work))
+            return dump(work)
     return b""

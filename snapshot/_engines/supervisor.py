@@ -1,61 +1,91 @@
-"""Keeps a number of workers running until the save ends."""
+"""Keeps workers running until the save ends."""
 
+import contextlib
 import dataclasses
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any
 
-from snapshot._engines.engine import Engine
+from snapshot._engines.engine import Engine, WaitNotice
+from snapshot._engines.scaling import Scaler
+from snapshot._protocol import streams
 from snapshot._protocol.heartbeat import Heartbeat, Pulses
 from snapshot._protocol.manifest import Manifest
 from snapshot._write.background import beating
-from snapshot._write.deaths import KILLED, WorkerDied
-from snapshot._write.signals import stopping_on_signals
-from snapshot._write.stream import stream_name
+from snapshot._write.deaths import SIGNALS_FROM_OUTSIDE, WorkerDied
+from snapshot._write.host import closing_check
+from snapshot._write.signals import stopping_on_signals, undisturbed
 from snapshot._write.worker import Assignment, Work, run_worker
-from snapshot.errors import SaveFailedError
+from snapshot.errors import SaveFailedError, StorageError
 
 _GRACE_AFTER_THE_END = 3.0
 _GRACE_TO_COMMIT = 25.0  # Slurm and Kubernetes kill 30 s after their SIGTERM
 _MOST_FALSE_STARTS = 5  # for each worker
-_SENT_FROM_OUTSIDE = (KILLED, "SIGTERM", "exit code 143")
 
 
-def supervise(engine: Engine, work: Work, assignment: Assignment, name: str) -> None:
-    """`name` is the supervisor's own heartbeat."""
-    store = work.store
-    manifest, pulses = Manifest(store, assignment.snapshot), Pulses.of_save(store, assignment.save.id)
-    watched = {"parent": store.clock.process()} if engine.signals_workers else {"supervisor": name}
-    running: dict[Future[Any], str] = {}
-    false_starts, grace = 0, _GRACE_TO_COMMIT
-    with stopping_on_signals() as hold_signals, manifest.blaming_removal():
+class Supervisor:
+    """`name` is its own heartbeat. If `elastic`, the assignment's number of workers is only where it starts."""
+
+    def __init__(self, engine: Engine, work: Work, assignment: Assignment, name: str, elastic: bool) -> None:
+        store = self._store = work.store
+        self._engine, self._name, self._elastic, self._lease = engine, name, elastic, work.options.lease
+        self._manifest, self._pulses = Manifest(store, assignment.snapshot), Pulses.of_save(store, assignment.save.id)
+        if engine.signals_workers:
+            self._assignment = dataclasses.replace(assignment, parent=store.clock.process())
+        else:
+            self._assignment = dataclasses.replace(assignment, supervisor=name)
+        self._tasks: dict[Future[Any], str] = {}
+        self._false_starts = 0
+
+    def run(self) -> None:
+        grace = _GRACE_TO_COMMIT
+        with stopping_on_signals(), self._manifest.blaming_removal():
+            try:
+                with beating(Heartbeat(self._pulses, self._name, self._lease)):
+                    self._keep_workers()
+                grace = _GRACE_AFTER_THE_END
+            finally:
+                with undisturbed():
+                    self._stop_workers(grace)
+
+    def _keep_workers(self) -> None:
+        manifest, assignment, host_is_closing = self._manifest, self._assignment, closing_check()
+        manifest.refresh()
+        scaler = Scaler(manifest, self._pulses, assignment.workers) if self._elastic else None
+        waiting = WaitNotice(self._engine, lambda: not streams.started_tasks(self._pulses))
+        while manifest.head.is_open(assignment.save) and not host_is_closing():
+            wanted = scaler.wanted(self._tasks.values()) if scaler else assignment.workers
+            while len(self._tasks) < wanted:
+                task = streams.new_task(self._store, assignment.save)
+                own = dataclasses.replace(assignment, task=task)
+                self._tasks[self._engine.submit_worker(run_worker, own)] = task
+            for future in wait(self._tasks, 1.0 if self._store.remote else 0.1, FIRST_COMPLETED).done:
+                self._collect(future, wanted)
+            if manifest.refresh():
+                self._false_starts = 0
+            waiting.check()
+
+    def _collect(self, future: Future[Any], workers: int) -> None:
+        """Report a death to the other workers, and give up if too many had no work of their own to blame."""
+        task = self._tasks.pop(future)
         try:
-            with beating(Heartbeat(pulses, name, work.options.lease)):
-                manifest.refresh()
-                while manifest.head.is_open(assignment.save):
-                    while len(running) < assignment.workers:
-                        stream = stream_name(store, assignment.save)
-                        own = dataclasses.replace(assignment, stream=stream, **watched)  # type: ignore[arg-type]
-                        running[engine.submit(run_worker, own)] = stream
-                    for future in wait(running, 1.0 if store.remote else 0.1, FIRST_COMPLETED).done:
-                        death = _death_before_work(future, running.pop(future), pulses)
-                        false_starts += death is not None
-                        if false_starts >= _MOST_FALSE_STARTS * assignment.workers:
-                            raise SaveFailedError(f"Workers keep dying as they start ({death}). Try without workers.")
-                    if manifest.refresh():
-                        false_starts = 0
-            grace = _GRACE_AFTER_THE_END
+            future.result()
+        except WorkerDied as death:
+            if not streams.record_death(self._pulses, task, str(death)) and str(death) not in SIGNALS_FROM_OUTSIDE:
+                self._false_starts += 1
+            if self._false_starts >= _MOST_FALSE_STARTS * workers:
+                raise SaveFailedError(f"Workers keep dying as they start ({death}). Try without workers.") from None
+
+    def _withdraw_the_waiting(self) -> None:
+        started = streams.started_tasks(self._pulses)
+        for future, task in list(self._tasks.items()):
+            if task not in started and self._engine.withdraw(future):
+                del self._tasks[future]
+
+    def _stop_workers(self, grace: float) -> None:
+        try:
+            if not self._engine.signals_workers:
+                with contextlib.suppress(StorageError):  # then those that wait start, and leave at once
+                    self._withdraw_the_waiting()
+                wait(self._tasks, grace)
         finally:
-            hold_signals()
-            if not engine.signals_workers:
-                wait(running, grace)
-            engine.close(grace)
-
-
-def _death_before_work(future: Future[Any], stream: str, pulses: Pulses) -> str | None:
-    """Report a death to the other workers. Returns its cause if there was no work of its own to blame."""
-    try:
-        future.result()
-    except WorkerDied as death:
-        if not pulses.record_death(stream, str(death)) and str(death) not in _SENT_FROM_OUTSIDE:
-            return str(death)
-    return None
+            self._engine.close(grace)

@@ -27,7 +27,9 @@ def progress_bar(store: Store, snapshot: str, wanted: bool | None) -> Iterator[N
     first, began = manifest.head, store.clock.now()
     first_fraction = first.done_fraction or 0.0
     layout = "{percentage:3.0f}%|{bar}| {desc}" if first.save.units > 1 else "{desc}"
-    tqdm.monitor_interval = 0  # its thread would outlive the save
+
+    class Bar(tqdm):  # type: ignore[type-arg]
+        monitor_interval = 0  # its thread would outlive the save
 
     def draw() -> float:
         manifest.refresh()
@@ -46,7 +48,7 @@ def progress_bar(store: Store, snapshot: str, wanted: bool | None) -> Iterator[N
         bar.set_description_str(", ".join(words))
         return 1.0 if store.remote else 0.2
 
-    with tqdm(total=1.0, bar_format=layout, dynamic_ncols=True, file=sys.stderr) as bar:
+    with Bar(total=1.0, bar_format=layout, dynamic_ncols=True, file=sys.stderr) as bar:
         try:
             with Ticker(draw, 0, lambda _: None):
                 yield

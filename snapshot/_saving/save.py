@@ -39,6 +39,7 @@ def save(
     max_errors: int = 0,
     progress: bool | None = None,
     finish: bool = True,
+    resources: Mapping[str, float] | None = None,
     storage_options: StorageOptions = None,
 ) -> Status:
     """Save `data`, through `map` if given, and return when the snapshot is finished. See docs/python.md."""
@@ -57,9 +58,12 @@ def save(
         max_errors=max_errors,
         progress=progress,
         finish=finish,
+        resources=resources,
     )
     with delaying_exit():
-        return _run(launch(data, path, options, function=map, engine=engine, storage_options=storage_options))
+        started = launch(data, path, options, function=map, engine=engine, storage_options=storage_options)
+        with stopping_on_signals():
+            return _run(started)
 
 
 def _run(started: Launch) -> Status:
@@ -79,7 +83,7 @@ def _push(started: Launch) -> None:
     work = started.work
     session = Session(started.manifest, started.head.save, work.options, work.source)
     failure = None
-    with stopping_on_signals(), contextlib.closing(session), started.runner.parallel_map() as map_runner:
+    with contextlib.closing(session), started.runner.parallel_map() as map_runner:
         copier = SpanCopier(
             work.source, work.transform, session.chunk_writer, False, work.options.max_errors, 0, map_runner
         )

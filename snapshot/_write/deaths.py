@@ -2,9 +2,13 @@
 
 from collections.abc import Sequence
 
-KILLED = "SIGKILL"
+from snapshot._protocol.streams import LOST
+
+SIGNALS_FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "exit code 143")
 _MOST_CRASHES = 3
-_MOST_KILLS = 8  # these mostly come from outside, but the kernel sends them too when an item takes all the memory
+# The others mostly come from outside. But the kernel kills too when an item takes all the memory, and a cluster
+# cannot tell a crash from a worker that was taken away.
+_MOST_DEATHS = 8
 
 
 class WorkerDied(Exception):
@@ -12,7 +16,8 @@ class WorkerDied(Exception):
 
 
 def are_too_many(deaths: Sequence[str]) -> bool:
-    return len(deaths) - deaths.count(KILLED) >= _MOST_CRASHES or len(deaths) >= _MOST_KILLS
+    crashes = sum(not death.startswith((*SIGNALS_FROM_OUTSIDE, LOST)) for death in deaths)
+    return crashes >= _MOST_CRASHES or len(deaths) >= _MOST_DEATHS
 
 
 def blame(deaths: Sequence[str]) -> str:

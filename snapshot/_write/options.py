@@ -2,6 +2,8 @@
 
 import functools
 import json
+import math
+import numbers
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -33,6 +35,7 @@ class SaveOptions:
     max_errors: int = 0
     progress: bool | None = None
     finish: bool = True
+    resources: dict[str, float] = field(default_factory=dict)
 
     @staticmethod
     def checked(**given: object) -> "SaveOptions":
@@ -77,6 +80,17 @@ def _metadata(name: str, metadata: object) -> dict[str, Any]:
     return plain
 
 
+def _resources(name: str, given: object) -> dict[str, float]:
+    def is_amount(amount: object) -> bool:
+        return isinstance(amount, numbers.Real) and not isinstance(amount, bool) and 0 < float(amount) < math.inf
+
+    if given is None:
+        return {}
+    if not isinstance(given, Mapping) or not all(isinstance(k, str) and is_amount(n) for k, n in given.items()):
+        raise InvalidArgumentError(f'{name} must be a dict of positive numbers, such as {{"GPU": 1}}, not {given!r}.')
+    return {key: int(amount) if amount % 1 == 0 else float(amount) for key, amount in given.items()}
+
+
 def _has_text_keys(value: object) -> bool:
     if isinstance(value, Mapping):
         return all(isinstance(key, str) and _has_text_keys(item) for key, item in value.items())
@@ -98,4 +112,5 @@ _CHECKS: dict[str, _Check] = {
     "max_errors": whole_number,
     "progress": _optional(_flag),
     "finish": _flag,
+    "resources": _resources,
 }

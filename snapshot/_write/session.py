@@ -14,11 +14,12 @@ from snapshot._protocol.heartbeat import Heartbeat, Pulses
 from snapshot._protocol.manifest import Manifest
 from snapshot._protocol.pushing import push
 from snapshot._protocol.records import Failure, Output, Position, Save
+from snapshot._protocol.streams import new_stream
 from snapshot._write.background import beating, flushing
 from snapshot._write.chunk_writer import ChunkWriter, Origin, Stopped
 from snapshot._write.exiting import before_exit
 from snapshot._write.options import SaveOptions
-from snapshot._write.stream import Stream, stream_name
+from snapshot._write.stream import Stream
 from snapshot.errors import FailedPreconditionError, InvalidArgumentError, SaveFailedError, SnapshotError
 
 
@@ -36,7 +37,7 @@ class Session:
     def __init__(self, manifest: Manifest, save: Save, options: SaveOptions, origin: Origin | None = None) -> None:
         store = manifest.store
         self.manifest, self.save, self._options = manifest, save, options
-        self._stream = Stream(store, stream_name(store, save), options)
+        self._stream = Stream(store, new_stream(store, save), options)
         self.chunk_writer = ChunkWriter(self._stream, origin or _Caller(), Position(0), self._commit)
         self._pid = os.getpid()
         self._rows_confirmed = 0

@@ -1,10 +1,19 @@
-"""Ctrl-C and SIGTERM, raised as exceptions at moments when that loses no rows."""
+"""Ctrl-C and SIGTERM. The first is raised at a moment when that loses no rows; a second ends the process at once."""
 
 import contextlib
+import os
 import signal
+import sys
 import threading
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Iterator
 from types import FrameType
+
+from snapshot._notices import notice
+
+_DEFAULTS = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
+_SAME_SIGNAL_WITHIN = 0.1  # `timeout` and some launchers send it both to the process and to its group
+_SLOW_STOP = 2.0
 
 
 class Terminated(KeyboardInterrupt):
@@ -23,7 +32,7 @@ _delay = _Delay()
 
 @contextlib.contextmanager
 def undisturbed() -> Iterator[None]:
-    """Within `stopping_on_signals`, a first signal waits for the end of this block. A second Ctrl-C does not."""
+    """Within `stopping_on_signals`, a first signal waits for the end of this block."""
     outer, _delay.wanted = _delay.wanted, True
     try:
         yield
@@ -34,48 +43,53 @@ def undisturbed() -> Iterator[None]:
             raise interrupt
 
 
-def _raise_or_delay(interrupt: type[KeyboardInterrupt]) -> None:
-    if not _delay.wanted or _delay.interrupt:
-        raise interrupt
-    _delay.interrupt = interrupt
+class _Handler:
+    def __init__(self, supervised: bool) -> None:
+        self._supervised, self._pid = supervised, os.getpid()
+        self._first: tuple[int, float] | None = None
+        self.reminder = threading.Timer(
+            _SLOW_STOP, notice, ["stopping once the work in hand is stored. Send the signal again to end at once."]
+        )
+        self.reminder.daemon = True
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        if self._first is None:
+            self._first = number, time.monotonic()
+            if not self._supervised and os.getpid() == self._pid:  # `map` may have forked
+                self.reminder.start()
+            interrupt = Terminated if number == signal.SIGTERM else KeyboardInterrupt
+            if not _delay.wanted:
+                raise interrupt
+            _delay.interrupt = interrupt
+        elif not self._supervised and not self._repeats_the_first(number):
+            if number == signal.SIGINT and hasattr(sys, "ps1"):  # a notebook or a prompt must outlive its save
+                raise KeyboardInterrupt
+            os._exit(128 + number)  # unwinding would wait for the store again
+
+    def _repeats_the_first(self, number: int) -> bool:
+        assert self._first is not None
+        return number == self._first[0] and time.monotonic() - self._first[1] < _SAME_SIGNAL_WITHIN
 
 
 @contextlib.contextmanager
-def stopping_on_signals() -> Iterator[Callable[[], None]]:
-    """Take the signals that the program has no handler for. The call it gives has SIGTERM ignored from then on."""
-    armed = True
+def stopping_on_signals(supervised: bool = False) -> Iterator[None]:
+    """Take the signals that the program has no handler for.
 
-    def disarm() -> None:
-        nonlocal armed
-        armed = False
-
-    def on_sigterm(number: int, frame: FrameType | None) -> None:
-        if armed:
-            disarm()
-            _raise_or_delay(Terminated)
-
-    with (
-        _handling(signal.SIGINT, signal.default_int_handler, lambda *_: _raise_or_delay(KeyboardInterrupt)),
-        _handling(signal.SIGTERM, signal.SIG_DFL, on_sigterm) as ours,
-    ):
-        try:
-            yield disarm
-        except Terminated:
-            if ours:
-                raise SystemExit(128 + signal.SIGTERM) from None
-            raise
-
-
-_Handler = Callable[[int, FrameType | None], object]
-
-
-@contextlib.contextmanager
-def _handling(number: int, default: _Handler | signal.Handlers, handler: _Handler) -> Iterator[bool]:
-    ours = threading.current_thread() is threading.main_thread() and signal.getsignal(number) == default
-    if ours:
-        signal.signal(number, handler)
+    A `supervised` process ignores all but the first: its parent repeats them, and kills it if it takes too long.
+    """
+    on_main = threading.current_thread() is threading.main_thread()
+    taken = [number for number, default in _DEFAULTS.items() if on_main and signal.getsignal(number) == default]
+    handler = _Handler(supervised)
     try:
-        yield ours
+        for number in taken:
+            signal.signal(number, handler)
+        yield
+    except Terminated:
+        if signal.SIGTERM in taken:
+            raise SystemExit(128 + signal.SIGTERM) from None
+        raise
     finally:
-        if ours and signal.getsignal(number) is handler:
-            signal.signal(number, default)
+        handler.reminder.cancel()
+        for number in taken:
+            if signal.getsignal(number) is handler:
+                signal.signal(number, _DEFAULTS[number])  # type: ignore[arg-type]

@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from snapshot._format.rowtype import RowType
-from snapshot._protocol.records import Chunk, Save
+from snapshot._protocol.records import Chunk
 from snapshot._storage.store import Store, Upload
 from snapshot._write.encoder import ChunkEncoder
 from snapshot._write.options import SaveOptions
@@ -19,10 +19,6 @@ from snapshot._write.options import SaveOptions
 _COMPRESSORS = min(os.cpu_count() or 1, 4)
 _UPLOADS = 2
 _MOST_UNCOMMITTED = 64  # timers flush without waiting for room
-
-
-def stream_name(store: Store, save: Save) -> str:
-    return f"{save.id}-{store.clock.token()[:10]}"
 
 
 @dataclass

@@ -4,10 +4,9 @@ import contextlib
 import functools
 import threading
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 
-from snapshot._protocol import identity
+from snapshot._protocol import identity, streams
 from snapshot._protocol.config import ClaimedSplit, WorkerConfig
 from snapshot._protocol.heartbeat import Heartbeat, Pulses
 from snapshot._protocol.manifest import Manifest
@@ -19,10 +18,11 @@ from snapshot._ticker import Ticker
 from snapshot._write.background import beating, flushing
 from snapshot._write.chunk_writer import ChunkWriter, Stopped
 from snapshot._write.copier import MapRunner, SpanCopier, locate_call
-from snapshot._write.deaths import WorkerDied, are_too_many, blame
+from snapshot._write.deaths import are_too_many, blame
+from snapshot._write.host import closing_check
 from snapshot._write.mapping import Raised, Transform
 from snapshot._write.options import SaveOptions
-from snapshot._write.signals import stopping_on_signals
+from snapshot._write.signals import stopping_on_signals, undisturbed
 from snapshot._write.stream import Stream
 from snapshot.errors import FailedPreconditionError, StorageError
 
@@ -51,7 +51,7 @@ class Assignment:
     save: Save
     spans: list[Span]
     workers: int
-    stream: str = ""
+    task: str | None = None  # its name with the supervisor, if it has one
     parent: str | None = None  # the process that will report this worker's death
     supervisor: str | None = None  # a heartbeat whose end tells the worker to stop, where no signal can
 
@@ -68,11 +68,9 @@ def run_worker(work: Work, assignment: Assignment, map_runner: MapRunner | None 
     """Work until the save is no longer open, or until told to stop."""
     check_visible(work, assignment.snapshot)
     pulses = Pulses.of_save(work.store, assignment.save.id)
-    if assignment.supervisor and pulses.read(assignment.stream):  # Dask runs a dead worker's task again by itself
-        raise WorkerDied("its process was lost")
     manifest = Manifest(work.store, assignment.snapshot)
-    with stopping_on_signals() as hold_signals, manifest.blaming_removal():
-        _Worker(work, assignment, manifest, pulses, map_runner).run(hold_signals)
+    with stopping_on_signals(supervised=assignment.parent is not None), manifest.blaming_removal():
+        _Worker(work, assignment, manifest, pulses, map_runner).run()
 
 
 def _refusal(chunk_writer: ChunkWriter) -> Failure | None:
@@ -89,9 +87,10 @@ class _Worker:
         self._work, self._assignment, self._pulses, self._map_runner = work, assignment, pulses, map_runner
         options, source = work.options, work.source
         manifest.refresh()
+        name = streams.begin_run(pulses, assignment.save, assignment.task)
         config = WorkerConfig(
             assignment.save,
-            assignment.stream,
+            name,
             assignment.spans,
             work.boundary,
             source.first_split,
@@ -103,22 +102,22 @@ class _Worker:
             lambda: options.empty_type(None if work.transform else source.empty_schema()),
         )
         self._member = SaveMember(manifest, config)
-        self._stream = Stream(work.store, assignment.stream, options)
-        self._stopping = threading.Event()
+        self._stream = Stream(work.store, name, options)
+        self._stopping, self._host_is_closing = threading.Event(), closing_check()
         self._claimed: ClaimedSplit | None = None
         self._chunk_writer: ChunkWriter | None = None
 
-    def run(self, hold_signals: Callable[[], None]) -> None:
-        options, stream = self._work.options, self._stream
-        heartbeat = Heartbeat(self._pulses, stream.name, options.lease, self._assignment.parent)
-        with contextlib.closing(stream), beating(heartbeat, stream):
-            failure = None
-            try:
-                with flushing(stream, lambda: self._chunk_writer), Ticker(self._look, self._look_every, self._stop):
-                    while not failure and not self._stopping.is_set() and self._claim():
-                        failure = self._run_split()
-            finally:
-                hold_signals()
+    def run(self) -> None:
+        stream, failure, background = self._stream, None, contextlib.ExitStack()
+        heartbeat = Heartbeat(self._pulses, stream.name, self._work.options.lease, self._assignment.parent)
+        background.callback(stream.close)
+        try:
+            background.enter_context(beating(heartbeat, stream))
+            with flushing(stream, lambda: self._chunk_writer), Ticker(self._look, self._look_every, self._stop):
+                while not failure and not self._stopping.is_set() and self._claim():
+                    failure = self._run_split()
+        finally:
+            with undisturbed(), background:
                 self._release(failure)
 
     def _claim(self) -> bool:
@@ -184,6 +183,8 @@ class _Worker:
         self._stream.drain()
         if chunk_writer:
             failure = _refusal(chunk_writer) or failure  # it is the earlier of the two
+        if self._host_is_closing():
+            failure = None
         if failure and failure.kind != "StorageError":
             self._member.fail(claimed, failure)
         elif claimed:
@@ -201,7 +202,8 @@ class _Worker:
     def _look(self) -> float:
         self._member.refresh()
         supervisor = self._assignment.supervisor
-        if not self._member.is_open or self._stream.error or (supervisor and not self._pulses.read(supervisor)):
+        dismissed = self._host_is_closing() or (supervisor and not self._pulses.read(supervisor))
+        if not self._member.is_open or self._stream.error or dismissed:
             self._stop()
         return self._look_every
 

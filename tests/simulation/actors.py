@@ -6,10 +6,12 @@ import json
 import math
 from dataclasses import dataclass
 
+from snapshot._protocol import streams
 from snapshot._protocol.begin import Request, begin
 from snapshot._protocol.catalog import outcome
 from snapshot._protocol.config import WorkerConfig
 from snapshot._protocol.heartbeat import Heartbeat, Pulses
+from snapshot._protocol.manifest import Manifest
 from snapshot._protocol.member import SaveMember
 from snapshot._protocol.records import Chunk, Failure, InputPart, Output, Position
 from snapshot._protocol.splits import read_plan
@@ -79,9 +81,9 @@ def beating(process, heartbeat):
 
 
 class Stream:
-    def __init__(self, process, save):
+    def __init__(self, process, save, task=None):
         self._store, self._numbers = process.store, itertools.count()
-        self.name = f"{save.id}-{process.token()[:10]}"
+        self.name = streams.begin_run(Pulses.of_save(process.store, save.id), save, task)
 
     def store(self, rows):
         if not rows:
@@ -91,9 +93,9 @@ class Stream:
         return Output(Chunk(file, len(rows), 1, 1, 1, 0, 0, "0" * 16))
 
 
-def work(process, job, manifest, save, mishaps=0.0):
+def work(process, job, manifest, save, mishaps=0.0, task=None):
     """One worker, until the save is no longer open. `mishaps` is the chance, at a commit, of SIGTERM or an error."""
-    stream, spans = Stream(process, save), read_plan(process.store, save.id).spans
+    stream, spans = Stream(process, save, task), read_plan(process.store, save.id).spans
     config = WorkerConfig(save, stream.name, spans, int, 1, job.workers, job.lease, job.flush_interval, 2**40, 0)
     member, looked = SaveMember(manifest, config), process.now()
     with beating(process, Heartbeat(Pulses.of_save(process.store, save.id), stream.name, job.lease)):
@@ -142,6 +144,18 @@ def save(process, job, mode="resume", force=False, mishaps=0.0):
     manifest, head = begin(process.store, job.request(mode, force))
     if head.state == "open":
         work(process, job, manifest, head.save, mishaps)
+
+
+def save_as_tasks(process, job, wrap):
+    """An engine that runs one task several times: after it has left or died, or while it is frozen or at work."""
+    manifest, head = begin(process.store, job.request("resume"))
+    task = streams.new_task(process.store, head.save)
+
+    def run(worker):
+        work(worker, job, Manifest.reopen(worker.store, manifest.id), head.save, mishaps=0.2, task=task)
+
+    for _ in range(3 * (head.state == "open")):
+        process.world.spawn(wrap(run), after=4 * process.random())
 
 
 def rows_in(files, chunks):

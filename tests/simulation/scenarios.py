@@ -99,6 +99,7 @@ class Saves(Scenario):
         self.job = self.new_job("a")
         self.jobs = {}  # by fingerprint
         self.during_the_storm(rng.randrange(2, 12), self.worker)
+        self.during_the_storm(rng.choice([0, 1]), self.engine)
         self.during_the_storm(rng.choice([0, 0, 1, 2, 3]), self.operator)
         self.during_the_storm(rng.choice([0, 0, 0, 1]), cancel)
         self.during_the_storm(rng.randrange(3), clean)
@@ -123,6 +124,9 @@ class Saves(Scenario):
 
     def worker(self, process):
         actors.save(process, self.remember(self.job), mishaps=0.03)
+
+    def engine(self, process):
+        actors.save_as_tasks(process, self.remember(self.job), expecting_errors)
 
     def operator(self, process):
         mode, name = self.rng.choice(["resume", "resume", "append", "overwrite"]), process.token()[:6]
