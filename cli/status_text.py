@@ -35,6 +35,7 @@ def as_text(status: "Status") -> str:
     if status.held_up_by:
         lines.append(f"The next rows to publish are those of {status.held_up_by}, for {status.held_up_for:.0f} s now.")
     lines += _skipped(status, _SKIPPED_IN_A_STATUS)
+    lines += [f"warning: {warning}" for warning in status.warnings]
     if status.streams:
         # Those at work come first, where a short terminal still shows them.
         streams = sorted(status.streams, key=lambda stream: stream.state == "closed")

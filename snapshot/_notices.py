@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 Warnings: TypeAlias = dict[str, str]  # the first message of each kind
 
+_LONGEST_WARNING = 2000
 _collected: ContextVar[Warnings | None] = ContextVar("warnings", default=None)
 
 
@@ -25,9 +26,13 @@ def warn(kind: str, message: str) -> None:
     """
     collected = _collected.get()
     if collected is None:
-        notice(f"warning: {message}")
-    else:
-        collected.setdefault(kind, message)
+        show_warning(message)
+    elif kind not in collected:
+        collected[kind] = message[:_LONGEST_WARNING].encode(errors="backslashreplace").decode()
+
+
+def show_warning(message: str) -> None:
+    notice(f"warning: {message}")
 
 
 @contextlib.contextmanager

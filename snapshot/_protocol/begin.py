@@ -10,6 +10,7 @@ from snapshot._protocol import identity
 from snapshot._protocol.catalog import Catalog
 from snapshot._protocol.log import create_record
 from snapshot._protocol.manifest import Manifest
+from snapshot._protocol.publication import merged_warnings
 from snapshot._protocol.records import Entry, Head, InputPart, Plan, Position, Progress, Save, Span, read_record
 from snapshot._protocol.replan import Boundary, changed_parts, remaining_work
 from snapshot._protocol.splits import plan_name, read_plan
@@ -29,6 +30,7 @@ class Request:
     parts: list[InputPart] = field(default_factory=list)
     fingerprint: dict[str, str] = field(default_factory=dict)
     boundary: Boundary = int
+    warnings: dict[str, str] = field(default_factory=dict)
 
 
 def begin(store: Store, request: Request) -> tuple[Manifest, Head]:
@@ -91,6 +93,7 @@ class _SaveOpener:
             progress=Progress(),
             skipped=0,
             ends=0,
+            warnings_at=None,
         )
         return self._entry(appended, self._manifest.metadata(head))
 
@@ -189,5 +192,7 @@ class _SaveOpener:
         return Save(id_, id_, request.order, sum(span.units for span in plan.spans), request.fingerprint)
 
     def _entry(self, head: Head, inherited: dict[str, Any]) -> Entry:
-        head = replace(head, state="open", failure=None, began_at=self._manifest.log.length)
-        return Entry("begin", head, metadata=inherited | self._request.metadata)
+        number, warnings = self._manifest.log.length, merged_warnings(self._manifest, head, self._request.warnings)
+        warnings_at = number if warnings else head.warnings_at
+        head = replace(head, state="open", failure=None, began_at=number, warnings_at=warnings_at)
+        return Entry("begin", head, metadata=inherited | self._request.metadata, warnings=warnings)

@@ -22,6 +22,7 @@ class Manifest:
         self.store, self.id = store, id_
         self.log = Log(store, f"manifest/{id_}", Entry)
         self._types: dict[int, RowType] = {}
+        self._warnings: tuple[int | None, dict[str, str]] = None, {}
 
     @staticmethod
     def find(store: Store) -> "Manifest | None":
@@ -123,6 +124,15 @@ class Manifest:
 
     def metadata(self, head: Head) -> dict[str, Any]:
         return self.log.require(head.began_at).metadata or {}
+
+    def warnings(self, head: Head) -> dict[str, str]:
+        if head.warnings_at is None:
+            return {}
+        number, warnings = self._warnings
+        if number != head.warnings_at:
+            warnings = self.log.require(head.warnings_at).warnings
+            self._warnings = head.warnings_at, warnings
+        return warnings
 
 
 def _holds_a_manifest(store: Store) -> bool:

@@ -16,6 +16,7 @@ class Publication:
         self._checked: dict[str, Any] | None = None
         self._chunks: list[Chunk] = []
         self._skipped: list[Failure] = []
+        self._warnings: dict[str, str] = {}
         self._rows = head.rows
 
     def add(self, output: Output) -> Failure | None:
@@ -32,6 +33,7 @@ class Publication:
                 return Failure("SchemaError", conflict.at(rows), rows)
             self._checked = output.row_type
         self._skipped += output.skipped
+        self._warnings |= {kind: text for kind, text in output.warnings.items() if kind not in self._warnings}
         if output.chunk:
             self._chunks.append(output.chunk)
             self._rows += output.chunk.rows
@@ -45,6 +47,7 @@ class Publication:
     def entry(self, **changes: Any) -> Entry:
         head = self._head
         new_type = self._type if self._type != self._stored_type else None
+        warnings = merged_warnings(self._manifest, head, self._warnings)
         head = replace(
             head,
             chunks=head.chunks + len(self._chunks),
@@ -52,9 +55,18 @@ class Publication:
             size=head.size + sum(chunk.size for chunk in self._chunks),
             skipped=head.skipped + len(self._skipped),
             type_at=self._manifest.log.length if new_type else head.type_at,
+            warnings_at=self._manifest.log.length if warnings else head.warnings_at,
             **changes,
         )
-        return Entry("publish", head, self._chunks, new_type.to_json() if new_type else None, skipped=self._skipped)
+        row_type = new_type.to_json() if new_type else None
+        return Entry("publish", head, self._chunks, row_type, skipped=self._skipped, warnings=warnings)
+
+
+def merged_warnings(manifest: Manifest, head: Head, found: dict[str, str]) -> dict[str, str]:
+    """The version's warnings with those `found`, of which it keeps the first of each kind. Empty if none is new."""
+    stored = manifest.warnings(head) if found else {}
+    new = {kind: message for kind, message in found.items() if kind not in stored}
+    return stored | new if new else {}
 
 
 def finish_entry(manifest: Manifest, head: Head, empty_type: RowType | None) -> Entry:

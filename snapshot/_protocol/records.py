@@ -100,6 +100,7 @@ class Output(Record, frozen=True):
     row_type: dict[str, Any] | None = None
     lenient: bool = False
     skipped: list[Failure] = field(default_factory=list)
+    warnings: dict[str, str] = field(default_factory=dict)  # by kind
 
 
 class Round(Record, frozen=True):
@@ -174,6 +175,7 @@ class Head(Record, frozen=True):
     ends: Count = 0
     progress: Progress = Progress()
     failure: Failure | None = None
+    warnings_at: Count | None = None  # the record with the version's warnings
 
     @property
     def done_fraction(self) -> float | None:
@@ -210,6 +212,7 @@ class Entry(Record, frozen=True):
     metadata: dict[str, Any] | None = None
     skipped: list[Failure] = field(default_factory=list)
     end: PassEnd | None = None
+    warnings: dict[str, str] = field(default_factory=dict)  # all the version's so far, where it has a new one
 
 
 R = TypeVar("R")

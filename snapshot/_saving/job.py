@@ -6,6 +6,7 @@ from snapshot._protocol.manifest import Manifest
 from snapshot._protocol.records import Save
 from snapshot._read.notebook import escaped, size_text
 from snapshot._saving.progress import progress_bar
+from snapshot._saving.warnings import WarningPrinter
 from snapshot._storage.store import Store
 from snapshot._table.waiting import wait_while_open
 from snapshot._upkeep.actions import CANCELLED
@@ -15,7 +16,8 @@ from snapshot._upkeep.status import Status, status_of
 class Job:
     """Get one from `distributed_save`. Dropping it does not stop the save."""
 
-    def __init__(self, store: Store, snapshot: str, save: Save, progress: bool | None) -> None:
+    def __init__(self, store: Store, snapshot: str, save: Save, progress: bool | None, printer: WarningPrinter) -> None:
+        self._printer = printer
         self._store, self._snapshot, self._save, self._progress = store, snapshot, save, progress
 
     def _manifest(self) -> Manifest:
@@ -23,12 +25,21 @@ class Job:
 
     def wait(self, timeout: float | None = None) -> Status:
         """Return when the save is finished, or raise what ended it. `timeout` is the longest wait without progress."""
+<<<<<<< HEAD
         seconds = timeout_seconds(timeout)
         store = self._store.with_timeout(seconds)
         manifest = Manifest.reopen(store, self._snapshot)
         with progress_bar(store, self._snapshot, self._progress):
             wait_while_open(manifest, self._save, seconds)
         return status_of(manifest, outcome(manifest, self._save))
+=======
+        manifest = self._manifest()
+        with progress_bar(self._store, self._snapshot, self._progress), self._printer.watching():
+            wait_while_open(manifest, self._save, timeout_seconds(timeout))
+        head = outcome(manifest, self._save)
+        self._printer.show(manifest, head)
+        return status_of(manifest, head)
+>>>>>>> 5fafa4b (Keep a save's warnings in its status)
 
     def status(self) -> Status:
         return status_of(self._manifest())
@@ -50,5 +61,6 @@ class Job:
         facts = [f"{status.rows:,} rows", size_text(status.bytes)]
         facts += [f"{count:,} {what}" for count, what in ((writing, "at work"), (status.skipped, "skipped")) if count]
         error = f"<pre>{escaped(status.error, 10_000)}</pre>" if status.error else ""
+        warnings = "".join(f"<br>Warning: {escaped(warning, 2000)}" for warning in status.warnings)
         title = f"<b>Job</b> <code>{escaped(status.path, 1000)}</code>"
-        return f"<div>{title}<br>{bar}{status.state}: {', '.join(facts)}{error}</div>"
+        return f"<div>{title}<br>{bar}{status.state}: {', '.join(facts)}{warnings}{error}</div>"

@@ -7,6 +7,7 @@ from typing import Any
 
 from snapshot._arguments import PathLike, StorageOptions
 from snapshot._engines.runner import SaveRunner
+from snapshot._notices import Warnings, collecting
 from snapshot._protocol.begin import COUNTED_IN_ITEMS, Request, begin
 from snapshot._protocol.manifest import Manifest
 from snapshot._protocol.records import Head, InputPart
@@ -26,6 +27,7 @@ class Launch:
     runner: SaveRunner
     manifest: Manifest
     head: Head
+    warnings: Warnings  # from planning
 
     def assignment(self) -> Assignment:
         return Assignment(self.manifest.id, self.head.save, read_plan(self.work.store, self.head.save.id).spans, 1)
@@ -51,25 +53,33 @@ def launch(
             "With finish=False (--no-finish) no position is recorded, so the save can neither resume nor detach."
         )
     store = open_store(path, storage_options)
-    source = source_for(data, store.url, storage_options)
+    with collecting({}) as warnings:
+        source = source_for(data, store.url, storage_options)
     transform = None if function is None else Transform(function, batch_size, source.lenient, options.max_errors > 0)
     mapped = source if function is None else source.for_map() if batch_size else source.for_item_map()
     work = Work(store, mapped, transform, options)
     runner = SaveRunner(work, engine, detached)
-    with contextlib.ExitStack() as on_failure:
+    with contextlib.ExitStack() as on_failure, collecting(warnings):
         on_failure.callback(runner.engine.close)
         metadata = source.metadata() | options.metadata
         request = Request(mode, "pushed", metadata=metadata)
         if finish:
             parts = list(source.parts())
             request = Request(
-                mode, options.order, options.force, metadata, parts, _fingerprint(work, parts), source.boundary
+                mode,
+                options.order,
+                options.force,
+                metadata,
+                parts,
+                _fingerprint(work, parts),
+                source.boundary,
+                warnings,
             )
         runner.check_workers_see()
         manifest, head = begin(store, request)
         if head.state != "finished":
             on_failure.pop_all()
-    return Launch(work, runner, manifest, head)
+    return Launch(work, runner, manifest, head, warnings)
 
 
 def _fingerprint(work: Work, parts: list[InputPart]) -> dict[str, str]:

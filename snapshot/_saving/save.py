@@ -9,6 +9,7 @@ from snapshot._protocol.records import Position, Span
 from snapshot._saving.job import Job
 from snapshot._saving.launch import Launch, launch
 from snapshot._saving.progress import progress_bar
+from snapshot._saving.warnings import WarningPrinter
 from snapshot._upkeep.status import Status, status_of
 from snapshot._write.chunk_writer import Stopped
 from snapshot._write.copier import SpanCopier
@@ -69,19 +70,23 @@ def save(
 def _run(started: Launch) -> Status:
     options = started.work.options
     manifest, head = started.manifest, started.head
-    with progress_bar(manifest.store, manifest.id, head.state == "open" and options.progress):
-        if not options.finish:
+    progress = progress_bar(manifest.store, manifest.id, head.state == "open" and options.progress)
+    if not options.finish:
+        with progress:
             _push(started)
-            return status_of(manifest)
-        if head.state == "open":
+        return status_of(manifest)
+    printer = WarningPrinter(manifest, head, started.warnings)
+    if head.state == "open":
+        with progress, printer.watching():
             started.runner.run(started.assignment())
-    return Job(manifest.store, manifest.id, head.save, progress=False).wait()
+    return Job(manifest.store, manifest.id, head.save, False, printer).wait()
 
 
 def _push(started: Launch) -> None:
     """Add the rows to a version that stays open. A failure is this producer's alone."""
     work = started.work
     session = Session(started.manifest, started.head.save, work.options, work.source)
+    session.chunk_writer.warnings.update(started.warnings)
     failure = None
     with contextlib.closing(session), started.runner.parallel_map() as map_runner:
         copier = SpanCopier(
@@ -105,6 +110,7 @@ def distributed_save(
     started = launch(
         data, path, options, function=function, engine=engine, storage_options=storage_options, detached=True
     )
+    printer = WarningPrinter(started.manifest, started.head, started.warnings)
     if started.head.state == "open":
         started.runner.detach(started.assignment())
-    return Job(started.manifest.store, started.manifest.id, started.head.save, options.progress)
+    return Job(started.manifest.store, started.manifest.id, started.head.save, options.progress, printer)

@@ -22,7 +22,8 @@ _MAGIC = re.compile(
     rb"(?P<gzip>\x1f\x8b\x08[\0-\x1f])|(?P<zstd>\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18)"
     rb"|(?P<bz2>BZh[1-9](?:1AY&SY|\x17rE8P\x90))|(?P<xz>\xfd7zXZ\0)"
 )
-_ANY_WINDOW = {zstd.DecompressionParameter.window_log_max: zstd.DecompressionParameter.window_log_max.bounds()[1]}
+_WINDOW_LOG = zstd.DecompressionParameter.window_log_max
+_ANY_WINDOW: dict[int, int] = {_WINDOW_LOG: _WINDOW_LOG.bounds()[1]}
 
 
 class DamagedStream(InputError):

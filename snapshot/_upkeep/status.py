@@ -1,6 +1,6 @@
 """`status`: what a snapshot holds, and who is writing to it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from urllib.parse import unquote
 
 import numpy as np
@@ -66,6 +66,7 @@ class Status:
     held_up_for: float | None  # seconds since the last were
     groups: list[GroupStatus]
     is_queue: bool = False
+    warnings: list[str] = field(default_factory=list)  # about the version's input
 
 
 def status(path: PathLike, *, storage_options: StorageOptions = None) -> Status:
@@ -103,6 +104,7 @@ def status_of(manifest: Manifest, head: Head | None = None) -> Status:
         held_up_for=quiet_for if holder else None,
         groups=_groups(store),
         is_queue=QUEUE_PRODUCERS in head.save.fingerprint,
+        warnings=list(manifest.warnings(head).values()),
     )
 
 

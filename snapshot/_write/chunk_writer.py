@@ -12,6 +12,7 @@ from snapshot._format.capture import ByteBudget, capture_into
 from snapshot._format.encode import encode_rows
 from snapshot._format.kinds import size_of
 from snapshot._format.rowtype import Conflict, same_schema
+from snapshot._notices import Warnings, collecting
 from snapshot._protocol.records import Chunk, Failure, Output, Position
 from snapshot._sources.digest import digest
 from snapshot._write.fitting import BATCH_BYTES, FirstRows, Fitted, Fitter
@@ -65,6 +66,8 @@ class ChunkWriter:
         self._skipped: list[Failure] = []
         self._item_began = 0.0
         self.raw_size = 0
+        self.warnings: Warnings = {}  # about its rows or their source; each goes out with the next commit
+        self._warnings_committed = 0
 
     @property
     def state(self) -> State:
@@ -170,7 +173,9 @@ class ChunkWriter:
         """`rows` stay in the buffer while they are encoded, which takes longest, so an interrupt there costs none."""
         if self.state == "open":
             fitter = Fitter(self._stream.options.schema, self._stream.row_type, self._origin.lenient)
-            self._change(self._accept, *fitter.fit(first, count), rows)
+            with collecting(self.warnings):
+                fitted, conflict = fitter.fit(first, count)
+            self._change(self._accept, fitted, conflict, rows)
 
     def _accept(self, fitted: Fitted | None, conflict: Conflict | None, rows: list[Any]) -> None:
         del self._rows[: len(rows)]
@@ -223,10 +228,12 @@ class ChunkWriter:
             return False
         self._chunk, self._committed, self._skipped = None, position, []
         self.raw_size += chunk.raw_size if chunk else 0
+        warnings = dict(list(self.warnings.items())[self._warnings_committed :])
+        self._warnings_committed += len(warnings)
 
         def commit(stored: Chunk | None) -> object:
             stored_type = row_type.to_json() if stored and row_type else None
-            return self._commit(Output(stored, stored_type, self._origin.lenient, skipped), position, last)
+            return self._commit(Output(stored, stored_type, self._origin.lenient, skipped, warnings), position, last)
 
         self._stream.seal(chunk, commit)
         return True

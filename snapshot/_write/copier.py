@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from snapshot._format.images import UnreadableImage
+from snapshot._notices import collecting
 from snapshot._protocol.publication import past_max_errors
 from snapshot._protocol.records import Failure, Position, Span
 from snapshot._sources.source import At, BadItem, Items, Source
@@ -44,10 +45,11 @@ class SpanCopier:
     def run(self, span: Span) -> Failure | None:
         """Returns why it could not reach the end. Raises `Stopped` if the chunk writer does."""
         try:
-            if self.transform is None:
-                self._copy(span)
-            else:
-                self._map(span, self.transform)
+            with collecting(self.chunk_writer.warnings):
+                if self.transform is None:
+                    self._copy(span)
+                else:
+                    self._map(span, self.transform)
         except Failed as failed:
             return failed.failure
         except (Stopped, SystemExit, *INTERRUPTIONS):

@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from snapshot._notices import notice
+from snapshot._notices import notice, show_warning
 from snapshot._protocol.heartbeat import Heartbeat, Pulses
 from snapshot._protocol.manifest import Manifest
 from snapshot._protocol.pushing import push
@@ -62,7 +62,9 @@ class Session:
         return self._threads_ended or self.chunk_writer.state == "closed"
 
     def _commit(self, output: Output, position: Position, last: bool) -> None:
-        if output.chunk or output.skipped:
+        for message in output.warnings.values():
+            show_warning(message)
+        if output.chunk or output.skipped or output.warnings:
             push(self.manifest, self.save, output, max_errors=self._options.max_errors)
 
     def add_rows(self, rows: Iterable[Any]) -> None:

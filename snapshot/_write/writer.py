@@ -8,6 +8,7 @@ from typing import Any, Self
 from snapshot._arguments import PathLike, StorageOptions
 from snapshot._format.columns import batches_of
 from snapshot._format.rowtype import Conflict
+from snapshot._notices import collecting
 from snapshot._protocol import pushing
 from snapshot._protocol.begin import Request, begin
 from snapshot._protocol.manifest import Manifest
@@ -54,7 +55,8 @@ class Writer:
     def write_batch(self, columns: Any) -> None:
         """Write a dict of columns, a data frame or Arrow data."""
         try:
-            batches = list(batches_of(columns))
+            with collecting(self._session.chunk_writer.warnings):
+                batches = list(batches_of(columns))
         except Conflict as conflict:
             raise SchemaError(conflict.at("the batch")) from None
         for batch in batches:

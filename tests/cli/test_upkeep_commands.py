@@ -24,6 +24,12 @@ def test_status(run):
     assert run("status", "data", "--watch").text == text
 
 
+def test_status_keeps_a_warning_that_save_showed_once(run):
+    Path("a.csv").write_text("id\n1.1\n1.10\n")
+    assert run("save", "a.csv", "data").err.count("text_columns=id") == 1
+    assert "warning: Different texts become one number" in run("status", "data").text
+
+
 def test_status_says_who_holds_up_a_save_and_disarms_control_characters():
     status = snapshot.save(range(3), "data")
     changes = {"state": "stalled", "held_up_by": "w1", "held_up_for": 42.2, "done_fraction": 0.999, "error": "\x1b[2J"}

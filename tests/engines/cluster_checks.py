@@ -1,6 +1,8 @@
 """What must hold on any cluster. The modules beside this one start theirs, in a process of their own, and call it."""
 
 import concurrent.futures
+import contextlib
+import io
 import os
 import time
 
@@ -18,9 +20,17 @@ def check(folder, engine, address, connect, lose_a_machine):
     assert round_trip(iter(range(50)), folder / "iterator", map=lambda i: -i, engine=engine) == list(range(0, -50, -1))
     with pytest.raises(snapshot.SaveFailedError, match=r"item 0.*ZeroDivisionError"):
         snapshot.save(range(9), folder / "failing", map=lambda i: 1 / i, engine=engine)
+    check_a_workers_warning_reaches_the_caller(folder, engine)
     check_an_unseen_path_is_refused(folder, engine)
     check_it_outlives_its_caller(folder, address, connect)
     check_a_lost_machine_costs_no_row(folder, engine, lose_a_machine)
+
+
+def check_a_workers_warning_reaches_the_caller(folder, engine):
+    (folder / "lines.txt").write_bytes(b"10%\r20%\n" * 2000)
+    with contextlib.redirect_stderr(io.StringIO()) as shown:
+        (warning,) = snapshot.save(folder / "lines.txt", folder / "warned", engine=engine).warnings
+    assert shown.getvalue().count(warning) == 1
 
 
 def check_an_unseen_path_is_refused(folder, engine):
