@@ -25,21 +25,14 @@ class Job:
 
     def wait(self, timeout: float | None = None) -> Status:
         """Return when the save is finished, or raise what ended it. `timeout` is the longest wait without progress."""
-<<<<<<< HEAD
         seconds = timeout_seconds(timeout)
         store = self._store.with_timeout(seconds)
         manifest = Manifest.reopen(store, self._snapshot)
-        with progress_bar(store, self._snapshot, self._progress):
+        with progress_bar(store, self._snapshot, self._progress), self._printer.watching():
             wait_while_open(manifest, self._save, seconds)
-        return status_of(manifest, outcome(manifest, self._save))
-=======
-        manifest = self._manifest()
-        with progress_bar(self._store, self._snapshot, self._progress), self._printer.watching():
-            wait_while_open(manifest, self._save, timeout_seconds(timeout))
         head = outcome(manifest, self._save)
         self._printer.show(manifest, head)
         return status_of(manifest, head)
->>>>>>> 5fafa4b (Keep a save's warnings in its status)
 
     def status(self) -> Status:
         return status_of(self._manifest())

@@ -1,11 +1,13 @@
 """Shows a save's warnings to its caller. They come from the manifest, as a worker's stderr may be far away."""
 
 import contextlib
+import threading
 from collections.abc import Iterator
 
 from snapshot._notices import Warnings, show_warning
 from snapshot._protocol.manifest import Manifest
 from snapshot._protocol.records import Head
+from snapshot._storage import limits
 from snapshot._ticker import Ticker
 from snapshot.errors import SnapshotError
 
@@ -30,13 +32,16 @@ class WarningPrinter:
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
         """Shows them as they are published, so that a long save can be stopped early."""
-        manifest = Manifest(self._store, self._snapshot)
+        manifest, ended = Manifest(self._store, self._snapshot), threading.Event()
 
         def look() -> float:
-            with contextlib.suppress(SnapshotError):  # the save itself reports a store's faults
+            with contextlib.suppress(SnapshotError), limits.until(ended):  # the save itself reports a store's faults
                 if manifest.refresh():
                     self.show(manifest, manifest.head)
             return _LOOK_EVERY
 
         with Ticker(look, _LOOK_EVERY, lambda _: None):
-            yield
+            try:
+                yield
+            finally:
+                ended.set()
