@@ -199,6 +199,7 @@ class PassEnd(Record, frozen=True):
     threads: Count = 0  # of that copy, that have put rows
     awaited: bool = False  # one of those is alive, and has yet to end the open pass
     more_may_come: bool = False  # the process has threads that have yet to use the queue
+    in_pool: bool = False  # the call was made in a task of a process pool
     by_count: bool = False  # not an end: from here on, this producer's rows and ends go to the open pass
 
 

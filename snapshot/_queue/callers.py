@@ -1,10 +1,13 @@
 """The threads that produce through one copy of a queue, and the pass that each has reached."""
 
 import threading
+import traceback
 from dataclasses import dataclass
 
 from snapshot._protocol.records import PassEnd
 from snapshot._queue.passes import EndCall
+
+_PROCESS_POOLS = {"multiprocessing.pool", "concurrent.futures.process", "joblib.externals.loky.process_executor"}
 
 
 @dataclass(eq=False)
@@ -19,27 +22,28 @@ class Caller:
     unsettled: EndCall | None = None  # an end that raised, and may have been recorded all the same
 
 
+class _Local(threading.local):
+    caller: Caller | None = None
+
+
 class Callers:
     """A thread that calls `end()` is a producer. An owner that puts nothing ends for the threads that never do.
 
-    Only `current` is thread-safe.
+    Only `local` is thread-safe.
     """
 
     def __init__(self, creator: threading.Thread) -> None:
         self._owners = creator, threading.main_thread()
-        self._local = threading.local()
+        self.local = _Local()
         self._all: list[Caller] = []
         self._threads_that_put = 0
         self._helpers_pass = 0
 
-    def current(self) -> Caller | None:
-        return getattr(self._local, "caller", None)
-
     def enter(self) -> Caller:
-        caller = self.current()
+        caller = self.local.caller
         if caller is None:
             thread = threading.current_thread()
-            caller = self._local.caller = Caller(thread, thread in self._owners, self._helpers_pass)
+            caller = self.local.caller = Caller(thread, thread in self._owners, self._helpers_pass)
             # A helper that has exited still shows that there are rows for the owner to end.
             last_helper = [other for other in self._helpers() if other.is_putting][-1:]
             self._all = [other for other in self._all if other.thread.is_alive() or other in last_helper] + [caller]
@@ -67,6 +71,7 @@ class Callers:
             threads=self._threads_that_put,
             awaited=any(other.has_put and other.earliest <= open_pass and other not in ended_too for other in others),
             more_may_come=any(t not in known and not t.name.startswith("snapshot-") for t in threading.enumerate()),
+            in_pool=any(frame.f_globals.get("__name__") in _PROCESS_POOLS for frame, _ in traceback.walk_stack(None)),
         )
 
     def _ended_with(self, caller: Caller) -> list[Caller]:

@@ -37,7 +37,7 @@ class Loops:
         self.in_block = False
         self._closed = self._failed = False
 
-    def rows(self, claimant: Claimant) -> Iterator[Any]:
+    def rows(self, claimant: Claimant, on_end: Callable[[], None]) -> Iterator[Any]:
         left = [loop for loop in list(self._loops) if loop.is_left]
         for index, earlier in enumerate(reversed(left)):
             if earlier.thread is threading.current_thread() or index >= _MOST_LEFT:
@@ -59,6 +59,7 @@ class Loops:
                 raise
         else:
             self._finish(loop, last_is_done=True)
+            on_end()
 
     def _leave(self, loop: _Loop) -> None:
         loop.is_left = True

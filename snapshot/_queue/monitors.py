@@ -107,24 +107,32 @@ class ProducerMonitor:
             self._pulses.remove(stream)
         self._liveness.dead, self._dead = {}, {}
 
-    def settle(self, waited: float, own: str | None) -> bool:
-        """Go by the number of `end()` calls if one copy evidently stands for several producers. True if it does.
+    def settle(self, waited: float, own: str | None) -> None:
+        """Go by the number of `end()` calls where fewer callers evidently stand for the producers.
 
         `own` is the producer of the consumer's own queue, if that was never copied.
         """
-        for producer in sorted(self._passes.producers_ahead()):
-            patience = min(self._as_several_threads(producer, own), self._as_ending_for_others(producer))
-            if waited < patience:
-                continue
-            # A manifest of its own, since other threads poll the consumer's.
-            if self._passes.ignore_place_of(producer, Manifest.reopen(self._store, self._state.config.snapshot)):
-                notice(
-                    f"the queue at {self._store.url} has producers={self._passes.producers}, but fewer call end(), so "
-                    "its passes go by the number of calls. To keep each producer's rows in their own pass, give each "
-                    "its own copy of the queue"
-                )
-            return True
-        return False
+        ahead = self._passes.producers_ahead()
+        found = {p for p in ahead if waited >= min(self._as_several_threads(p, own), self._as_ending_for_others(p))}
+        if ahead and waited >= self._as_pool_of_processes():
+            found = {end.call.producer for end in self._passes.ends}
+        if not found:
+            return
+        manifest = Manifest.reopen(self._store, self._state.config.snapshot)  # other threads poll the consumer's
+        if sum(self._passes.ignore_place_of(producer, manifest) for producer in sorted(found)):
+            notice(
+                f"the queue at {self._store.url} has producers={self._passes.producers}, but fewer call end(), so its "
+                "passes go by the number of calls. To keep each producer's rows in their own pass, give each its own "
+                "copy of the queue"
+            )
+
+    def _as_pool_of_processes(self) -> float:
+        """Its workers have each run several tasks on one copy, and none is at work on the open pass."""
+        ends, at_work = self._passes.ends, self._passes.producers_at_work()
+        last = {end.call.producer: end.rows for end in ends}
+        if not ends or not all(end.call.in_pool for end in ends) or not {*self._alive, *self._dead} <= last.keys():
+            return math.inf
+        return math.inf if any(stop > last.get(producer, 0) for producer, stop in at_work.items()) else _LONG_WAIT
 
     def _as_several_threads(self, producer: str, own: str | None) -> float:
         """A pool of fewer threads than producers, or a loop that plays each in turn."""

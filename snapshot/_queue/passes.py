@@ -75,7 +75,7 @@ class Passes:
         for event, call in zip(ends, calls, strict=True):
             self._add_end(End(call, event.rows))
         self._events += len(events)
-        self._calls += len(ends)
+        self._calls += sum(not call.by_count for call in calls)
 
     def _add_chunks(self) -> None:
         chunks = self.catalog.chunks_of(self.catalog.heads[self._save.lineage])[self._chunks :]
@@ -132,7 +132,7 @@ class Passes:
 
         def decide(head: Head | None) -> Entry | None:
             unchanged = head and head.is_open(self._save) and (head.rows, head.ends) == (self._rows, self._calls)
-            return Entry("end", replace(head, ends=head.ends + 1), end=call) if head and unchanged else None
+            return Entry("end", head, end=call) if head and unchanged else None
 
         return manifest.append(decide)
 

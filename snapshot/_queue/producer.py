@@ -56,11 +56,13 @@ class Producer:
 
     def _open_stream(self, earliest: int) -> _Stream:
         config = self._config
-        session = Session(Manifest.reopen(self._store, config.snapshot), config.save, _OPTIONS)
+        self._state.manifest.check_still_there()
+        patient = self._store.with_timeout(math.inf)  # giving up would lose rows that `put` has accepted
+        session = Session(Manifest.reopen(patient, config.snapshot), config.save, _OPTIONS)
         return _Stream(session, earliest, math.inf if config.capacity == math.inf else 0)
 
     def put(self, row: Any, timeout: float | None) -> None:
-        caller = self._callers.current()
+        caller = self._callers.local.caller
         if caller is None or not caller.is_putting or caller.unsettled:
             caller = self._begin_putting()
         stream = self._streams[caller.stream]

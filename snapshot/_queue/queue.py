@@ -53,7 +53,7 @@ class Queue:
             path = tempfile.mkdtemp(prefix="snapshot-queue-")
             # Copies may outlive this object. At exit this runs only here, after child processes have been joined.
             self._remove_folder = multiprocessing.util.Finalize(None, _remove, (path,), exitpriority=-100)
-        store = open_store(path, storage_options)
+        store = open_store(path, storage_options, patience)
         manifest = _open(store, whole_number("producers", producers, 1))
         save = manifest.head.save
         mark = f"groups/.closed/{store.clock.token()}"
@@ -111,10 +111,10 @@ class Queue:
         if not hasattr(self._local, "consumer"):
             self._local.consumer = Consumer(self._config, max(self._passes, _passes_of_an_earlier_run(self._config)))
         consumer = self._local.consumer  # the loop may go on in another thread
-        return self._rows(consumer, Pass(consumer, self._is_closed, self._sole_producer))
+        pass_ = Pass(consumer, self._is_closed, self._sole_producer)
+        return self._loops.rows(Claimant(pass_.member, pass_), lambda: self._after_loop(consumer, pass_))
 
-    def _rows(self, consumer: Consumer, pass_: Pass) -> Iterator[Any]:
-        yield from self._loops.rows(Claimant(pass_.member, pass_))
+    def _after_loop(self, consumer: Consumer, pass_: Pass) -> None:
         if pass_.ended:
             consumer.number += 1
             self._passes = max(self._passes, consumer.number)

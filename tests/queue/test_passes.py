@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import multiprocessing
 import pathlib
 import random
 import threading
@@ -10,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import snapshot
-from snapshot._storage.store import Store
+from snapshot._storage.request import Requests
 from tests.support.processes import running
 from tests.support.queues import copy_of, produce
 from tests.support.rows import eventually
@@ -103,17 +104,17 @@ def test_any_interleaving_of_copies_and_threads(seed):
 
 @pytest.mark.parametrize("lands", [False, True])
 def test_a_call_that_fails_at_any_request_can_be_made_again(monkeypatch, lands):
-    retry, me, left = Store._retry, threading.current_thread(), -1
+    retry, me, left = Requests.run, threading.current_thread(), -1
 
-    def faulty(*arguments):
+    def faulty(*arguments, **options):
         nonlocal left
         if threading.current_thread() is not me or (left := left - 1) != 0:
-            return retry(*arguments)
+            return retry(*arguments, **options)
         if lands:
-            retry(*arguments)
+            retry(*arguments, **options)
         raise snapshot.StorageError("the connection broke")
 
-    monkeypatch.setattr(Store, "_retry", faulty)
+    monkeypatch.setattr(Requests, "run", faulty)
     for point in itertools.count(1):
         with snapshot.Queue(producers=2, timeout=60) as queue, copy_of(queue) as fast:
             fast.put((0, 0))
@@ -195,6 +196,14 @@ def test_a_pool_of_fewer_threads_than_producers(capacity, capsys):
             for task in tasks:
                 task.result()
     assert capsys.readouterr().err.count("go by the number of calls") == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.usefixtures("no_patience")
+def test_a_pool_of_fewer_processes_than_producers():
+    with snapshot.Queue(producers=6, timeout=60) as queue, multiprocessing.get_context("fork").Pool(2) as processes:
+        processes.starmap(produce, [(queue, 1, 4)] * 6, chunksize=3)  # the tasks of a chunk share one copy
+        assert sorted(queue) == rows_of(0, 4, 6)
 
 
 @pytest.mark.usefixtures("no_patience")

@@ -1,12 +1,14 @@
 """A queue that cannot move says why, and gives up after its timeout."""
 
 import subprocess
+import threading
 import time
 
 import pytest
 from snapshot_cli.status_text import as_text
 
 import snapshot
+from tests.support import proxy
 from tests.support.processes import kill_group, running
 from tests.support.queues import copy_of, produce
 from tests.support.rows import eventually
@@ -88,6 +90,24 @@ def test_the_timeout_starts_again_with_each_row(pool):
     with snapshot.Queue(timeout=2) as queue:
         pool.submit(trickle, queue)
         assert list(queue) == list(range(10))
+
+
+def test_the_timeout_holds_when_the_store_stops_answering(s3):
+    answering = threading.Event()
+    answering.set()
+    with proxy.faulty(s3.options["endpoint_url"], lambda *_: answering.wait() and None) as endpoint:
+        options = s3.options | {"endpoint_url": endpoint}
+        with snapshot.Queue(s3.url, timeout=1, storage_options=options) as queue:
+            produce(queue, 1, 3)
+            rows = iter(queue)
+            answering.clear()
+            try:
+                with pytest.raises(snapshot.WaitTimeoutError):
+                    next(rows)
+            finally:
+                answering.set()
+    with snapshot.Queue(s3.url, storage_options=s3.options) as queue:
+        assert list(queue) == [(0, 0), (0, 1), (0, 2)]
 
 
 @pytest.mark.parametrize("timeout", [-1, "5", float("nan")])
