@@ -57,6 +57,7 @@ class _Handler:
             self._first = number, time.monotonic()
             if not self._supervised and os.getpid() == self._pid:  # `map` may have forked
                 self.reminder.start()
+                self._first = number, time.monotonic()  # on a busy machine that took a while
             interrupt = Terminated if number == signal.SIGTERM else KeyboardInterrupt
             if not _delay.wanted:
                 raise interrupt

@@ -61,6 +61,7 @@ class Stream:
         self._committer = ThreadPoolExecutor(1, "snapshot-commit")
         self._compressing: collections.deque[Future[Any]] = collections.deque()
         self._committing: collections.deque[Future[Any]] = collections.deque()
+        self._last_commit: Future[None] | None = None
 
     def fail(self, error: BaseException) -> None:
         """Commit nothing more. The first error is the one that is kept."""
@@ -87,7 +88,8 @@ class Stream:
         _shorten(self._committing, _MOST_UNCOMMITTED)
         _shorten(self._compressing, _MOST_UNCOMMITTED)
         stored = self._uploaders.submit(self._store, chunk.file) if chunk and chunk.file else None
-        self._committing.append(self._committer.submit(self._commit, stored, commit))
+        self._last_commit = self._committer.submit(self._commit, self._last_commit, stored, commit)
+        self._committing.append(self._last_commit)
 
     def _store(self, file: _ChunkFile) -> Chunk:
         chunk = file.finish()
@@ -95,7 +97,10 @@ class Stream:
         self._uploads.discard(file.upload)
         return chunk
 
-    def _commit(self, stored: Future[Chunk] | None, commit: Callable[[Chunk | None], object]) -> None:
+    def _commit(
+        self, previous: Future[None] | None, stored: Future[Chunk] | None, commit: Callable[[Chunk | None], object]
+    ) -> None:
+        self._wait_for(previous)
         if self.error:
             return
         try:
@@ -108,7 +113,11 @@ class Stream:
 
     def wait(self) -> None:
         """Wait for every commit asked for so far."""
-        wait(list(self._committing))
+        self._wait_for(self._last_commit)
+
+    def _wait_for(self, commit: Future[None] | None) -> None:
+        if commit and (error := commit.exception()):  # it failed before it could say so itself
+            self.fail(error)
 
     def drain(self) -> None:
         """Wait, and raise if a commit failed."""

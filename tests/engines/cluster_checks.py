@@ -4,6 +4,7 @@ import concurrent.futures
 import contextlib
 import io
 import os
+import signal
 import time
 
 import pytest
@@ -23,6 +24,7 @@ def check(folder, engine, address, connect, lose_a_machine):
     check_a_workers_warning_reaches_the_caller(folder, engine)
     check_an_unseen_path_is_refused(folder, engine)
     check_it_outlives_its_caller(folder, address, connect)
+    check_sigterm_costs_no_row(folder, engine)
     check_a_lost_machine_costs_no_row(folder, engine, lose_a_machine)
 
 
@@ -58,6 +60,38 @@ def check_it_outlives_its_caller(folder, address, connect):
     assert snapshot.status(folder / "detached").rows == 0
     (folder / "go").touch()
     assert list(snapshot.load(folder / "detached", wait=True, timeout=90)) == list(range(50))
+
+
+def check_sigterm_costs_no_row(folder, engine):
+    """Three times at one item, which is as many as crashes may be."""
+
+    def step(i):
+        if i == 5 and (count := len(list(folder.glob("terminated-*")))) < 3:
+            (folder / f"terminated-{count}").touch()
+            os.kill(os.getpid(), signal.SIGTERM)
+            time.sleep(60)
+        return i
+
+    assert round_trip(range(9), folder / "sigterm", map=step, engine=engine, workers=1, flush_interval=99) == [
+        *range(9)
+    ]
+    assert len(list(folder.glob("terminated-*"))) == 3
+
+
+def check_it_grows(folder, data, **options):
+    """The cluster has room for one worker, and adds more only when they are asked for. Returns the GPUs seen."""
+    folder.mkdir()
+
+    def step(i):
+        (folder / f"worker-{os.getpid()}").touch()
+        if len(list(folder.glob("worker-*"))) < 2:
+            time.sleep(0.05)
+            assert i < 1500, "it never grew"
+        return i, os.environ.get("CUDA_VISIBLE_DEVICES")
+
+    rows = round_trip(data(range(2000)), folder / "snapshot", map=step, **options)
+    assert [i for i, _ in rows] == list(range(2000))
+    return {devices for _, devices in rows}
 
 
 def check_a_lost_machine_costs_no_row(folder, engine, lose_a_machine):

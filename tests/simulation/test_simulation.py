@@ -1,5 +1,6 @@
 import pytest
 
+from snapshot._protocol import streams
 from snapshot._protocol.records import Head
 from snapshot._protocol.splits import SplitLogs
 from snapshot._storage.store import Store
@@ -50,6 +51,11 @@ def test_it_catches_a_removed_read_back(monkeypatch):
 
     monkeypatch.setattr(Store, "create", believe_the_refusal)
     assert_caught(range(3, 2000, 5), "repeated")
+
+
+def test_it_catches_a_task_that_keeps_its_stream_when_it_runs_twice(monkeypatch):
+    monkeypatch.setattr(streams, "new_stream", lambda store, save, task: task or streams.new_task(store, save))
+    assert_caught(range(0, 2000, 5), "repeated|lost|prefix")
 
 
 def test_a_crowd_scales():
