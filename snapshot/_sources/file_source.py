@@ -12,9 +12,11 @@ import pyarrow as pa
 import xxhash
 
 from snapshot._protocol.records import InputPart
+from snapshot._sources.formats import format_of_reader
 from snapshot._sources.formats.reader import Places, Reader
 from snapshot._sources.input_file import InputFile, naming_read_faults, printable
 from snapshot._sources.listing import Entry
+from snapshot._sources.path_columns import PathColumns
 from snapshot._sources.source import At, Piece, Source
 from snapshot._sources.spans import Spans, with_unique_names
 from snapshot.errors import SnapshotError
@@ -31,7 +33,7 @@ class FileSource(Source):
 
     first_split = 1 << 10
 
-    def __init__(self, entries: Sequence[Entry], readers: Sequence[Reader], settings: dict[str, Any]) -> None:
+    def __init__(self, entries: Sequence[Entry], readers: Sequence[Reader], settings: dict[str, Any], columns: PathColumns | None = None) -> None:
         """`readers` has the reader of each entry."""
         names = [os.fsencode(entry.name) for entry in entries]
         self._names, self._name_spans = b"".join(names), Spans(list(map(len, names)))
@@ -40,7 +42,7 @@ class FileSource(Source):
         self._sizes = np.array([entry.size for entry in entries], np.int64)
         self._versions = np.array([entry.version for entry in entries], np.uint64)
         self._spans = Spans(np.maximum(self._sizes, 1))
-        self._settings = settings
+        self._settings, self._columns = settings, columns
         self._recent: dict[int, InputFile] = {}
         self._searches: dict[int, _Search] = {}
         self.units = self._spans.total
@@ -70,10 +72,11 @@ class FileSource(Source):
             if not low:
                 yield At(self._spans.start(index))
             with naming_read_faults(file):
-                if not low and high == file.units:
-                    yield from reader.read(file, low, high)
-                elif span := reader.own_range(file, low, high):
-                    yield from reader.read(file, *span)
+                if span := (low, high) if not low and high == file.units else reader.own_range(file, low, high):
+                    pieces = reader.read(file, *span)
+                    if self._columns:
+                        pieces = self._columns.added_to(pieces, file, format_of_reader(reader))
+                    yield from pieces
 
     def boundary(self, unit: int) -> int:
         if unit >= self.units:
@@ -133,10 +136,16 @@ class FileSource(Source):
     def parts(self) -> list[InputPart]:
         count, sizes = len(self._sizes), self._sizes.tolist()
         at_hand = all(root.remote is None or root.remote.in_process for root in self._roots)
-        if at_hand and self.units <= _MOST_BYTES_HASHED and count <= _MOST_FILES_HASHED:
+        if by_content := at_hand and self.units <= _MOST_BYTES_HASHED and count <= _MOST_FILES_HASHED:
             stamps = [_content_hash(self._file(index)) for index in range(count)]
         else:
             stamps = [f"{size}@{version:x}" for size, version in zip(sizes, self._versions.tolist(), strict=True)]
+        if any(reader.reads_other_files for reader in self._readers):
+
+            def stamp(entry: Entry) -> str:
+                return _content_hash(entry.file()) if by_content else f"{entry.size}@{entry.version:x}"
+
+            stamps = [own + self._reader(at).stamp_of_others(self._file(at), stamp) for at, own in enumerate(stamps)]
         names = (printable(self._name(index)) for index in range(count))
         return with_unique_names(map(InputPart, names, (max(1, size) for size in sizes), stamps))
 

@@ -42,12 +42,12 @@ def files(
     """Files, folders, globs, URLs and other snapshots as the `data` of a save. "-" is standard input.
 
     Each pattern's matches are read in the order of their paths. Without `format`, it comes from each file's name
-    and content: "jsonl", "json", "csv", "tsv", "text", "parquet", "arrow", "npy", "webdataset", "tfrecord", or
-    "bytes" for images and audio.
+    and content: "jsonl", "json", "csv", "tsv", "text", "parquet", "arrow", "npy", "webdataset", "tfrecord", "mds",
+    "megatron", or "bytes" for images and audio.
 
-    The options are `labels="folder"` for bytes; `int96_unit` for Parquet; `encoding` and `max_line_bytes` for text of
-    any kind; and `delimiter`, `quote`, `escape`, `decimal`, `thousands`, `skip_rows`, `header`, `names` and
-    `text_columns` for CSV.
+    The options are `split`, `sort`, `path_column` and `partitions` for any files; `labels` and `classes` for bytes;
+    `members` for WebDataset; `int96_unit` for Parquet; `encoding` and `max_line_bytes` for text of any kind; and
+    `delimiter`, `quote`, `escape`, `decimal`, `thousands`, `skip_rows`, `header`, `names` and `text_columns` for CSV.
     """
     if not patterns:
         raise InvalidArgumentError("files() needs at least one file, folder, glob or URL.")

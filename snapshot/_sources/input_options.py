@@ -8,9 +8,20 @@ from typing import Any
 from snapshot._arguments import byte_count, one_of, whole_number
 from snapshot.errors import InvalidArgumentError
 
-_OWN_FLAGS = {"format": "input-format"} | {
-    name: name.replace("_", "-") for name in ("labels", "delimiter", "encoding", "decimal", "skip_rows", "escape")
-}
+_FLAGGED = (
+    "split",
+    "sort",
+    "path_column",
+    "labels",
+    "classes",
+    "delimiter",
+    "encoding",
+    "decimal",
+    "skip_rows",
+    "escape",
+)
+_OWN_FLAGS = {"format": "input-format"} | {name: name.replace("_", "-") for name in _FLAGGED}
+_ANY_FORMAT = ("split", "sort", "path_column", "partitions")
 _TEXT = frozenset({"encoding", "max_line_bytes"})
 _DIALECT = {"delimiter", "quote", "escape", "decimal", "thousands"}
 _TABLE = _TEXT | _DIALECT | {"skip_rows", "header", "names", "text_columns"}
@@ -23,9 +34,11 @@ OPTIONS_OF_FORMAT: dict[str, frozenset[str]] = {
     "parquet": frozenset({"int96_unit"}),
     "arrow": frozenset(),
     "npy": frozenset(),
-    "webdataset": frozenset(),
+    "webdataset": frozenset({"members"}),
     "tfrecord": frozenset(),
-    "bytes": frozenset({"labels"}),
+    "mds": frozenset(),
+    "megatron": frozenset(),
+    "bytes": frozenset({"labels", "classes"}),
 }
 _FORMAT_ALIASES = {"ndjson": "jsonl", "txt": "text", "tar": "webdataset", "feather": "arrow", "numpy": "npy"}
 
@@ -46,7 +59,17 @@ class InputOptions:
     names: tuple[str, ...] | None = None
     text_columns: tuple[str, ...] = ()
     labels: str | None = None
+    classes: tuple[str, ...] | None = None
     int96_unit: str = "ns"
+    members: str | None = None
+    split: str | None = None
+    sort: str | None = None
+    path_column: str | None = None
+    partitions: bool | None = None
+
+    @property
+    def has_labels(self) -> bool:
+        return bool(self.labels or self.classes)
 
     @staticmethod
     def parse(given: Mapping[str, Any]) -> "InputOptions":
@@ -70,13 +93,18 @@ class InputOptions:
 
     def check_used_by(self, formats: Collection[str]) -> None:
         for name in self.given():
-            if not any(name in OPTIONS_OF_FORMAT[format] for format in formats):
+            if name not in _ANY_FORMAT and not any(name in OPTIONS_OF_FORMAT[format] for format in formats):
                 users = " and ".join(format for format, names in OPTIONS_OF_FORMAT.items() if name in names)
                 found = " and ".join(sorted(formats)) or "a snapshot"
                 raise InvalidArgumentError(
                     f"{_both_names(name)} is for {users} input, but this input is {found}. "
                     f"Leave it out, or set {_both_names('format')}."
                 )
+
+    def check_need_no_paths(self) -> None:
+        for name in self.given():
+            if name in (*_ANY_FORMAT, "labels", "classes"):
+                raise InvalidArgumentError(f"{_both_names(name)} goes by the paths of files, but this input is a pipe.")
 
 
 def format_named(name: object) -> str:
@@ -134,6 +162,23 @@ def _names(name: str, value: object) -> tuple[str, ...]:
     return tuple(names)
 
 
+def _name(name: str, value: object) -> str:
+    if not isinstance(value, str) or not value:
+        raise InvalidArgumentError(f"{name} must be a name, not {value!r}.")
+    return value
+
+
+def _classes(name: str, value: object) -> tuple[str, ...]:
+    """Folders named by numbers may be given as `range(10)`."""
+    listed = [part.strip() for part in value.split(",")] if isinstance(value, str) else value
+    names = [str(n) if type(n) is int else n for n in listed] if isinstance(listed, list | tuple | range) else []
+    if not names or not all(isinstance(n, str) and n for n in names) or len(set(names)) < len(names):
+        raise InvalidArgumentError(
+            f'{name} must list each class once, as a list or text like "a,b", not {value!r:.200}.'
+        )
+    return tuple(names)
+
+
 _PARSERS: dict[str, Callable[[str, Any], Any]] = {
     "encoding": _encoding,
     "max_line_bytes": byte_count,
@@ -146,6 +191,12 @@ _PARSERS: dict[str, Callable[[str, Any], Any]] = {
     "header": _truth,
     "names": _names,
     "text_columns": _names,
-    "labels": lambda name, value: one_of(name, value, ("folder",)),
+    "labels": lambda name, value: one_of(name, value, ("folder", "top")),
+    "classes": _classes,
     "int96_unit": lambda name, value: one_of(name, value, ("ns", "us")),
+    "members": lambda name, value: one_of(name, value, ("all", "webdataset")),
+    "split": _name,
+    "sort": lambda name, value: one_of(name, value, ("text", "natural")),
+    "path_column": _name,
+    "partitions": _truth,
 }

@@ -1,85 +1,170 @@
 """From patterns to the source that reads their matches."""
 
+import dataclasses
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 from snapshot._arguments import StorageOptions
+from snapshot._notices import warn
 from snapshot._sources import formats
 from snapshot._sources.chain import ChainSource
 from snapshot._sources.file_source import FileSource
 from snapshot._sources.files import Files
-from snapshot._sources.input_options import spelled
-from snapshot._sources.listing import SNAPSHOT_MARKER, Entry, Lister, LocalLister, SnapshotFolder
+from snapshot._sources.formats.reader import Reader
+from snapshot._sources.formats.whole_files import WholeFileReader
+from snapshot._sources.input_options import InputOptions, spelled
+from snapshot._sources.layouts import media_metadata, numbering, splits
+from snapshot._sources.layouts.labels import find_labels
+from snapshot._sources.layouts.recognise import check_left_out, recognise_layout
+from snapshot._sources.layouts.selection import Selection, shown
+from snapshot._sources.listing import SNAPSHOT_MARKER, Entry, SnapshotFolder, folder_of, shared_folder
+from snapshot._sources.path_columns import PathColumns
+from snapshot._sources.patterns import list_patterns
 from snapshot._sources.pipe import PipeSource, is_pipe
-from snapshot._sources.remote_file import Remote
-from snapshot._sources.remote_listing import RemoteLister
 from snapshot._sources.source import Source
-from snapshot._storage.urls import scheme_of
 from snapshot.errors import InputError, InvalidArgumentError
 
 _ALIKE = {"json": "jsonl", "tsv": "csv"}
+_Input = tuple[Entry, str] | SnapshotFolder  # a file comes with its format
 
 
 def plan_files(files: Files, destination: str, storage_options: StorageOptions) -> Source:
     if pipe := next(filter(is_pipe, files.patterns), None):
         if len(files.patterns) > 1:
             raise InvalidArgumentError(f"{pipe} is a pipe, so it must be the only input. Join the inputs with cat.")
+        files.options.check_need_no_paths()
         return PipeSource(pipe, files.format, files.options, files.settings())
 
-    inputs: list[tuple[Entry, str] | SnapshotFolder] = []
-    for pattern in files.patterns:
-        inputs += _inputs_of(_lister(pattern, files, destination, storage_options), files.format)
+    selections, any_braces = list_patterns(files, destination, storage_options)
+    selections, other_splits = _chosen(selections, files)
+    inputs = [found for selection in selections for found in _inputs_of(selection, files.format)]
     entries_of: dict[str, list[Entry]] = {}
     for found in inputs:
         if isinstance(found, tuple):
             entries_of.setdefault(found[1], []).append(found[0])
-    files.options.check_used_by(entries_of)
-    readers = {
-        format: formats.reader_class(format)(files.options, map(Entry.file, entries))
-        for format, entries in entries_of.items()
-    }
+        elif files.options.path_column:
+            raise InvalidArgumentError(f"path_column (--path-column) is for files, but {shown(found)} is a snapshot.")
+    metadata_files = [entry for selection in selections for entry in selection.metadata_files]
+    files.options.check_used_by({*entries_of, *map(formats.format_of, metadata_files)})
+    _check_names(inputs, selections, files.options)
 
+    options, settings = files.options, files.settings()
+    if any_braces and not options.members:
+        options = dataclasses.replace(options, members="webdataset")
+    indexes = {entry.file().identity: index for s in selections for entry, index in s.indexes.items()}
+    readers: dict[str, Reader] = {}
+    for format, entries in entries_of.items():
+        if format == "bytes":
+            readers[format] = _whole_file_reader(options, entries, other_splits, selections)
+            settings |= readers[format].metadata() if options.split else {}  # other splits' files bear on the classes
+        else:
+            reader_class = formats.reader_class(format)
+            readers[format] = reader_class(options, map(Entry.file, entries)).with_indexes(indexes)
+
+    roots = dict.fromkeys(selection.matches[0].root for selection in selections)
+    columns = PathColumns(options, shared_folder(root.path for root in roots), roots)
+    if options.partitions:
+        settings["partitions"] = columns.keys_in_patterns
+    return _joined(inputs, readers, settings, columns)
+
+
+def _chosen(selections: list[Selection], files: Files) -> tuple[list[Selection], list[Entry]]:
+    """The selections, narrowed to the data to read and in order, and the files of the splits that are not read."""
+    paired: set[str] = set()
+    for selection in selections:
+        recognise_layout(selection, files.format, files.options.split)
+        if not selection.matches:
+            raise InputError(f"{selection.lister.shown} holds a dataset without any data files.")
+        if selection.is_one_file and "megatron" in selection.formats.values():
+            # A shell gives the .bin and the .idx, which both stand for the pair.
+            if (identity := next(selection.entries()).file().identity) in paired:
+                selection.matches = []
+            paired ^= {identity}
+    selections = [selection for selection in selections if selection.matches]
+    others: list[Entry] = []
+    if files.options.split:
+        for selection, matches in zip(selections, splits.choose_split(selections, files.options.split), strict=True):
+            names = {match.name for match in matches}
+            others += [entry for entry in selection.entries() if entry.name not in names]
+            selection.matches = matches
+        selections = [selection for selection in selections if selection.matches]
+        if not selections:
+            raise InputError(f"The split {files.options.split!r} has no data files.")
+    else:
+        for selection in selections:
+            splits.check_not_joined(selection)
+    return numbering.sort_naturally(selections) if files.options.sort == "natural" else selections, others
+
+
+def _inputs_of(selection: Selection, format: str | None) -> Sequence[_Input]:
+    """One pattern's files with their formats, or its snapshots. A mix is most often a stray file, so it is refused."""
+    inputs: list[_Input] = []
+    examples: dict[str, str] = {}
+    for match in selection.matches:
+        if isinstance(match, SnapshotFolder):
+            kind = "a snapshot"
+            inputs.append(match)
+        else:
+            kind = format or selection.formats.get(match.name) or formats.format_of(match)
+            inputs.append((match, kind))
+        if _ALIKE.get(kind, kind) not in examples:
+            examples[_ALIKE.get(kind, kind)] = f"{match.name} is {kind}"
+            if len(examples) > 1:
+                raise InputError(
+                    f"{selection.lister.shown} holds inputs of different kinds: {' and '.join(examples.values())}. "
+                    f"Pick the ones to read with a glob such as '**/*.jsonl', give a pattern for each kind, or store "
+                    f"every file as it is with {spelled('format', 'bytes')}."
+                )
+    check_left_out(selection, formats.format_by_name(selection.matches[0].name) or kind)
+    return inputs
+
+
+def _check_names(inputs: Sequence[_Input], selections: Sequence[Selection], options: InputOptions) -> None:
+    if len(selections) > 1 or not selections[0].is_one_file:
+        numbering.check_shards(match for selection in selections for match in selection.matches)
+    # A whole file's row has its path, and images are seldom numbered with leading zeros.
+    others = [found for found in inputs if isinstance(found, SnapshotFolder) or found[1] != "bytes"]
+    matches = [found[0] if isinstance(found, tuple) else found for found in others]
+    if not options.sort and not any(selection.is_ordered for selection in selections):
+        numbering.check_order(matches)
+    if len(others) < len(inputs):
+        for match in matches:
+            if match.name in media_metadata.NAMES:
+                warn(
+                    "metadata not joined",
+                    f"{shown(match)} is saved as rows of its own. To join it to the files that it describes, give the "
+                    "folder that holds both as one pattern.",
+                )
+
+
+def _whole_file_reader(
+    options: InputOptions, entries: list[Entry], other_splits: list[Entry], selections: Sequence[Selection]
+) -> Reader:
+    # Paths start at the folder that all the patterns share, so that a glob and a shell's expansion of it agree.
+    roots = {folder_of(entry.root.path + entry.name): entry.root for entry in (*other_splits, *entries)}
+    top = shared_folder({root.path for root in roots.values()})
+    labels = metadata = None
+    if options.has_labels:
+        listers = {selection.matches[0].root: selection.lister for selection in selections}
+        folders = {folder_of(entry.root.path + entry.name): listers[entry.root] for entry in entries}
+        labels = find_labels(options, top, folders, roots.keys() - folders.keys())
+    if sources := [entry for selection in selections for entry in selection.metadata_files]:
+        metadata = media_metadata.MediaMetadata(sources, options, entries, other_splits)
+    return WholeFileReader(options, top=top, labels=labels, described=metadata)
+
+
+def _joined(
+    inputs: Sequence[_Input], readers: dict[str, Reader], settings: dict[str, Any], columns: PathColumns
+) -> Source:
     sources: list[Source] = []
     for _, group in itertools.groupby(inputs, type):
         run = list(group)
         sources += [_snapshot_source(found) for found in run if isinstance(found, SnapshotFolder)]
         if plain := [found for found in run if isinstance(found, tuple)]:
             entries, their_readers = [entry for entry, _ in plain], [readers[format] for _, format in plain]
-            sources.append(FileSource(entries, their_readers, files.settings()))
+            sources.append(FileSource(entries, their_readers, settings, columns))
     return sources[0] if len(sources) == 1 else ChainSource(sources)
-
-
-def _lister(pattern: str, files: Files, destination: str, storage_options: StorageOptions) -> Lister:
-    scheme = scheme_of(pattern)
-    if scheme in (None, "file"):
-        return LocalLister(pattern.removeprefix("file://"), None if scheme_of(destination) else destination)
-    inherited = storage_options if scheme == scheme_of(destination) else None
-    options = inherited if files.storage_options is None else files.storage_options
-    return RemoteLister(Remote(pattern, options), destination)
-
-
-def _inputs_of(lister: Lister, format: str | None) -> Sequence[tuple[Entry, str] | SnapshotFolder]:
-    """One pattern's files with their formats, or its snapshots. A mix is most often a stray file, so it is refused."""
-    inputs: list[tuple[Entry, str] | SnapshotFolder] = []
-    examples: dict[str, str] = {}
-    if not (matches := lister.matches()):
-        raise lister.refuse_no_match()
-    for match in matches:
-        if isinstance(match, SnapshotFolder):
-            kind = "a snapshot"
-            inputs.append(match)
-        else:
-            kind = format or formats.format_of(match)
-            inputs.append((match, kind))
-        if _ALIKE.get(kind, kind) not in examples:
-            examples[_ALIKE.get(kind, kind)] = f"{match.name} is {kind}"
-            if len(examples) > 1:
-                raise InputError(
-                    f"{lister.shown} holds inputs of different kinds: {' and '.join(examples.values())}. Pick the "
-                    f"ones to read with a glob such as '**/*.jsonl', give a pattern for each kind, or store every "
-                    f"file as it is with {spelled('format', 'bytes')}."
-                )
-    return inputs
 
 
 def _snapshot_source(folder: SnapshotFolder) -> Source:

@@ -21,8 +21,11 @@ _READERS = {
     "npy": "npy.NpyReader",
     "webdataset": "webdataset.WebDatasetReader",
     "tfrecord": "tf_example.ExampleReader",
+    "mds": "mds.MdsReader",
+    "megatron": "megatron.MegatronReader",
     "bytes": "whole_files.WholeFileReader",
 }
+_FORMAT_OF_READER = {reader.partition(".")[2]: format for format, reader in _READERS.items()}
 _IMAGES = "jpg jpeg jpe jfif png gif bmp webp tif tiff avif heic heif jp2 jxl ppm pgm pbm pnm"
 _AUDIO_AND_VIDEO = "wav flac mp3 ogg oga opus m4a aac aif aiff au wma sph mp4 mov mkv webm avi"
 _SUFFIXES = {
@@ -36,6 +39,7 @@ _SUFFIXES = {
     "npy": "npy",
     "webdataset": "tar tgz tbz2 txz",
     "tfrecord": "tfrecord tfrecords tfrec",
+    "mds": "mds",
     "bytes": f"{_IMAGES} {_AUDIO_AND_VIDEO}",
 }
 _FORMAT_OF_SUFFIX = {suffix: format for format, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
@@ -48,9 +52,13 @@ def reader_class(format: str) -> type[Reader]:
     return reader
 
 
+def format_of_reader(reader: Reader) -> str | None:
+    return _FORMAT_OF_READER.get(type(reader).__name__)
+
+
 def format_by_name(name: str) -> str | None:
     stem, _, suffix = name.lower().rpartition(".")
-    if suffix in decompression.SUFFIXES or suffix == "zlib":
+    if suffix in decompression.SUFFIXES or suffix == "zlib" or stem.endswith(".mds"):
         stem, _, suffix = stem.rpartition(".")
     return (_FORMAT_OF_SUFFIX.get(suffix) or _FORMAT_OF_SUFFIX.get(_SHARD_NUMBER.sub("", suffix))) if stem else None
 
@@ -64,6 +72,11 @@ def format_of(entry: Entry) -> str:
         return format
     if advice := why_not_read(file.head):
         raise InputError(f"Cannot read {file.shown}. {advice}")
+    if entry.name.endswith(".bin"):
+        raise InputError(
+            f"Cannot tell the format of {file.shown}. If it is Megatron's, its .idx is missing or damaged: copy that "
+            f"too. Otherwise name the format, as in {spelled('format', 'bytes')}."
+        )
     raise InputError(
         f"Cannot tell the format of {file.shown} from its name or content. If it is not data, pick the files to read "
         f"with a glob. Otherwise name the format, as in {spelled('format', 'text')}: {', '.join(OPTIONS_OF_FORMAT)}."

@@ -1,17 +1,19 @@
 """What a file format has to provide."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from snapshot._sources.input_file import InputFile
 from snapshot._sources.input_options import InputOptions
+from snapshot._sources.listing import Entry
 from snapshot._sources.source import BadItem, Items, Piece
 
 PIECE_BYTES = 2 << 20
 _MOST_VALUES_IN_A_PIECE = 4096
+Stamp = Callable[[Entry], str]
 
 
 class Places(NamedTuple):
@@ -30,11 +32,20 @@ class Reader(ABC):
 
     lenient = False  # see `Source`
     one_item_per_file = False
+    reads_other_files = False  # a file's items depend on an index or on metadata too
     usual_item_bytes = 1 << 10  # sizes the cells of the grid of map batches
 
     def __init__(self, options: InputOptions, files: Iterable[InputFile] = ()) -> None:
         """Runs once, in the caller. A format that has to see all its `files` before it reads one does so here."""
         self.options = options
+
+    def with_indexes(self, indexes: Mapping[str, Any]) -> "Reader":
+        """Takes what was found out about each file, by its identity, from an index beside it."""
+        return self
+
+    def stamp_of_others(self, file: InputFile, stamp: Stamp) -> str:
+        """Changes with what `file`'s items take from other files, so that a resume notices."""
+        return ""
 
     @abstractmethod
     def read(self, file: InputFile, start: int, stop: int) -> Iterator[Piece]:
@@ -74,6 +85,11 @@ class Reader(ABC):
 
     def empty_schema(self, file: InputFile) -> pa.Schema | None:
         return None
+
+
+def spread_evenly(count: int, file: InputFile, start: int, stop: int) -> range:
+    """Which of a file's `count` items belong to the bytes [start, stop), if each has an equal share."""
+    return range(-(-start * count // file.units), -(-stop * count // file.units))
 
 
 def count_items(piece: Piece) -> int:

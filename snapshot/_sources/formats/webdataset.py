@@ -3,20 +3,24 @@
 import collections
 import contextlib
 import itertools
+import re
 import tarfile
 from collections.abc import Iterator
 from typing import Any, Self
 
+from snapshot._notices import warn
 from snapshot._sources.formats.indexed import IndexedReader
 from snapshot._sources.formats.reader import in_pieces
 from snapshot._sources.formats.signatures import unreadable
 from snapshot._sources.input_file import InputFile, printable
+from snapshot._sources.input_options import spelled
 from snapshot._sources.source import BadItem, Piece
 from snapshot.errors import InputError
 
 KEY = "__key__"
 _MOST_PADDING = 4 << 20  # tar pads to a whole record, which is 10 KiB unless it is told otherwise
 _MOST_KEYS_REMEMBERED = 100_000
+_SKIPPED_BY_THE_LIBRARY = re.compile(r"__[^/]*__(?:$|/)|(?:.*/)?[^./]*$", re.DOTALL)
 
 
 class _Member(tarfile.TarInfo):
@@ -36,46 +40,56 @@ class WebDatasetReader(IndexedReader):
 
     def walk(self, file: InputFile) -> Iterator[int]:
         with _opened(file, 0) as archive:
-            for _, members in itertools.groupby(_members(archive), _key):
+            for _, members in itertools.groupby(_members(archive, self.options.members), _key):
                 yield next(members).offset
 
     def read(self, file: InputFile, start: int, stop: int) -> Iterator[Piece]:
         if span := self.item_bytes(file, start, stop):
             if not span[0] and span[1] < file.units:  # no part of a split file sees all its names
                 with _opened(file, 0) as archive:
-                    collections.deque(_unscattered(_members(archive), file.shown), 0)
-            yield from in_pieces(_samples(file, *span))
+                    collections.deque(_unscattered(_members(archive, self.options.members), file.shown), 0)
+            yield from in_pieces(_samples(file, *span, self.options.members))
 
 
-def _samples(file: InputFile, start: int, stop: float) -> Iterator[tuple[Any, int]]:
+def _samples(file: InputFile, start: int, stop: float, which: str | None) -> Iterator[tuple[Any, int]]:
     with _opened(file, start) as archive:
-        wanted = itertools.takewhile(lambda member: member.offset < stop, _members(archive))
+        wanted = itertools.takewhile(lambda member: member.offset < stop, _members(archive, which))
         for key, members in itertools.groupby(_unscattered(wanted, file.shown), _key):
-            yield _sample(archive, key, members, file.shown)
+            yield _sample(archive, key, members, file.shown, which)
 
 
 def _unscattered(members: Iterator[tarfile.TarInfo], shown: str) -> Iterator[tarfile.TarInfo]:
     """Plain `tar` takes files in no order, which would make several partial rows of each sample."""
     earlier: dict[str, list[str]] = {}
+    last = ""
     for key, sample in itertools.groupby(members, _key):
         names = []
         for member in sample:
             if key in earlier and member.name not in earlier[key]:
+                advice = "Make the archive again with: tar --sort=name"
+                if _SKIPPED_BY_THE_LIBRARY.match(last):
+                    advice = f"To pass over {printable(last)} between them, set {spelled('members', 'webdataset')}."
                 raise InputError(
                     f"{printable(earlier[key][0])} and {printable(member.name)} belong to one sample, but are not "
-                    f"next to each other in {shown}. Make the archive again with: tar --sort=name"
+                    f"next to each other in {shown}. {advice}"
                 )
-            names.append(member.name)
+            names.append(last := member.name)
             yield member
         if len(earlier) < _MOST_KEYS_REMEMBERED:
             earlier.setdefault(key, names)
 
 
-def _sample(archive: tarfile.TarFile, key: str, members: Iterator[tarfile.TarInfo], shown: str) -> tuple[Any, int]:
+def _sample(
+    archive: tarfile.TarFile, key: str, members: Iterator[tarfile.TarInfo], shown: str, which: str | None
+) -> tuple[Any, int]:
     sample: dict[str, Any] = {KEY: key}
     for member in members:
         name = printable(member.name)
         suffix = name.removeprefix(key).removeprefix(".")
+        if which == "webdataset":
+            suffix = suffix.lower()
+        elif not which and (not suffix.islower() or name.startswith("__")):
+            _warn_if_unlike_the_library(name, suffix, shown)
         content = archive.extractfile(member) if member.isfile() else None
         if content is None:
             advice = "Make the archive again with: tar --dereference --hard-dereference"
@@ -84,6 +98,16 @@ def _sample(archive: tarfile.TarFile, key: str, members: Iterator[tarfile.TarInf
             return BadItem(InputError(f"{name} is in {shown} twice. Give each sample a name of its own.")), 0
         sample[suffix] = content.read()
     return sample, sum(map(len, sample.values()))
+
+
+def _warn_if_unlike_the_library(name: str, suffix: str, shown: str) -> None:
+    if (skipped := _SKIPPED_BY_THE_LIBRARY.match(name)) or suffix != suffix.lower():
+        there = "passes over it" if skipped else f"calls that {suffix.lower()!r}"
+        warn(
+            "webdataset member" if skipped else "webdataset suffix",
+            f"{name} in {shown} is saved in the column {suffix!r}, but the webdataset library {there}. To read as it "
+            f"does, set {spelled('members', 'webdataset')}; to keep this, set it to all.",
+        )
 
 
 @contextlib.contextmanager
@@ -97,10 +121,11 @@ def _opened(file: InputFile, start: int) -> Iterator[tarfile.TarFile]:
         raise unreadable(file, "webdataset", error) from None
 
 
-def _members(archive: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
+def _members(archive: tarfile.TarFile, which: str | None) -> Iterator[tarfile.TarInfo]:
     while member := archive.next():
         archive.members.clear()  # type: ignore[attr-defined]  # it would keep every header
-        if not member.isdir() and not member.name.rpartition("/")[2].startswith("."):
+        is_skipped = which == "webdataset" and _SKIPPED_BY_THE_LIBRARY.match(member.name)
+        if not member.isdir() and not member.name.rpartition("/")[2].startswith(".") and not is_skipped:
             yield member
     # Reading on also brings a compressed file to its checksum.
     padding = 0

@@ -1,14 +1,15 @@
 """A row `{"path", "bytes"}` for each file, such as an image or a sound."""
 
-import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from snapshot._sources.formats import format_by_name
-from snapshot._sources.formats.reader import Places, Reader
+from snapshot._sources.formats.reader import Places, Reader, Stamp
 from snapshot._sources.formats.signatures import LFS_POINTER, why_not_read
 from snapshot._sources.input_file import InputFile, printable
-from snapshot._sources.input_options import InputOptions, spelled
+from snapshot._sources.input_options import InputOptions
+from snapshot._sources.layouts.labels import Labels
+from snapshot._sources.layouts.media_metadata import MediaMetadata
 from snapshot._sources.source import BadItem, Items, Piece
 from snapshot.errors import InputError
 
@@ -18,19 +19,18 @@ _LARGEST_FILE = (2 << 30) - (1 << 20)  # Arrow's limit for a value
 class WholeFileReader(Reader):
     one_item_per_file = True
 
-    def __init__(self, options: InputOptions, files: Iterable[InputFile] = ()) -> None:
+    def __init__(
+        self,
+        options: InputOptions,
+        files: Iterable[InputFile] = (),
+        top: str = "",
+        labels: Labels | None = None,
+        described: MediaMetadata | None = None,
+    ) -> None:
+        """Each row's path starts below `top`."""
         super().__init__(options)
-        folders = {file.path[: file.path.rfind("/") + 1]: file.root.path for file in files}
-        # Paths start at the folder that all the patterns share, so that a glob and a shell's expansion of it agree.
-        self._top = _shared_folder(set(folders.values()))
-        self._labels: dict[str, int] = {}
-        if options.labels:
-            if self._top in folders:
-                raise InputError(
-                    f"{spelled('labels', 'folder')} needs each file in a folder named after its class, but there are "
-                    f"files directly in {printable(self._top)}. Give the folder above the classes, or the glob '*/*'."
-                )
-            self._labels = {name: label for label, name in enumerate(sorted(set(map(_class_of, folders))))}
+        self._top, self._labels, self._described = top, labels, described
+        self.lenient = self.reads_other_files = described is not None
 
     def can_split(self, file: InputFile) -> bool:
         return False
@@ -45,20 +45,14 @@ class WholeFileReader(Reader):
             yield BadItem(InputError(f"Cannot read {file.shown}. {why_not_read(LFS_POINTER)}"))
             return
         if self._labels:
-            row["label"] = self._labels[_class_of(file.path)]
-        yield Items([row])
+            row["label"] = self._labels.label(file.path)
+        yield Items([row | more for more in self._described.rows(file)] if self._described else [row])
 
     def places(self, file: InputFile, start: int, stop: int) -> Iterator[Places]:
-        yield Places(None, [1], file.shown)
+        yield Places(None, range(sum(self.counts(file, start, stop)) if self._described else 1), file.shown)
+
+    def stamp_of_others(self, file: InputFile, stamp: Stamp) -> str:
+        return self._described.stamp(file) if self._described else ""
 
     def metadata(self) -> dict[str, Any]:
-        return {"classes": list(self._labels)} if self._labels else {}
-
-
-def _shared_folder(folders: set[str]) -> str:
-    steps = zip(*(folder.split("/")[:-1] for folder in folders), strict=False)
-    return "".join(f"{names[0]}/" for names in itertools.takewhile(lambda names: len(set(names)) == 1, steps))
-
-
-def _class_of(path: str) -> str:
-    return printable(path.rsplit("/", 2)[-2])
+        return {"classes": list(self._labels.numbers)} if self._labels else {}

@@ -1,0 +1,63 @@
+"""From the patterns of `files` to what each stands for."""
+
+from collections.abc import Callable, Iterator
+
+from braceexpand import UnbalancedBracesError, braceexpand
+
+from snapshot._arguments import StorageOptions
+from snapshot._sources.files import Files
+from snapshot._sources.layouts.selection import Selection
+from snapshot._sources.listing import Entry, Lister, LocalLister
+from snapshot._sources.remote_file import Remote
+from snapshot._sources.remote_listing import RemoteLister
+from snapshot._storage.urls import scheme_of
+from snapshot.errors import StorageError
+
+
+def list_patterns(files: Files, destination: str, storage_options: StorageOptions) -> tuple[list[Selection], bool]:
+    """Also says whether any braces were expanded. They are not where a file has them in its name."""
+
+    def lister_of(pattern: str) -> Lister:
+        scheme = scheme_of(pattern)
+        if scheme in (None, "file"):
+            return LocalLister(pattern.removeprefix("file://"), None if scheme_of(destination) else destination)
+        inherited = storage_options if scheme == scheme_of(destination) else None
+        options = inherited if files.storage_options is None else files.storage_options
+        return RemoteLister(Remote(pattern, options), destination)
+
+    selections, any_braces = [], False
+    for pattern in files.patterns:
+        has_braces = next(_expanded(pattern)) != pattern
+        try:
+            selection = _selection(pattern, lister_of, files.format)
+        except StorageError:
+            if not has_braces:  # a server may well refuse a name with braces
+                raise
+            selection = None
+        as_typed = selection is not None and (selection.matches or not has_braces)
+        any_braces |= not as_typed
+        for found in [selection] if as_typed else (_selection(p, lister_of, files.format) for p in _expanded(pattern)):
+            assert found
+            if not found.matches:
+                raise found.lister.refuse_no_match()
+            selections.append(found)
+    return selections, any_braces
+
+
+def _expanded(pattern: str) -> Iterator[str]:
+    try:
+        return braceexpand(pattern, escape=False) if "{" in pattern else iter([pattern])
+    except UnbalancedBracesError:
+        return iter([pattern])
+
+
+def _selection(pattern: str, lister_of: Callable[[str], Lister], format: str | None) -> Selection:
+    lister = lister_of(pattern)
+    matches = lister.matches()
+    if not matches and format in (None, "megatron") and not any(mark in pattern for mark in "*?[{"):
+        # Megatron names a dataset by the stem of its two files.
+        index = lister_of(f"{pattern}.idx")
+        if matches := index.matches():
+            lister = index
+    is_one_file = len(matches) == 1 and isinstance(matches[0], Entry)
+    return Selection(lister, matches, is_one_file and matches[0].root.shown + matches[0].name == lister.shown)
