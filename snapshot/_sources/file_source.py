@@ -33,7 +33,13 @@ class FileSource(Source):
 
     first_split = 1 << 10
 
-    def __init__(self, entries: Sequence[Entry], readers: Sequence[Reader], settings: dict[str, Any], columns: PathColumns | None = None) -> None:
+    def __init__(
+        self,
+        entries: Sequence[Entry],
+        readers: Sequence[Reader],
+        settings: dict[str, Any],
+        columns: PathColumns | None = None,
+    ) -> None:
         """`readers` has the reader of each entry."""
         names = [os.fsencode(entry.name) for entry in entries]
         self._names, self._name_spans = b"".join(names), Spans(list(map(len, names)))

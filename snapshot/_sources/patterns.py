@@ -1,5 +1,6 @@
 """From the patterns of `files` to what each stands for."""
 
+import re
 from collections.abc import Callable, Iterator
 
 from braceexpand import UnbalancedBracesError, braceexpand
@@ -10,8 +11,12 @@ from snapshot._sources.layouts.selection import Selection
 from snapshot._sources.listing import Entry, Lister, LocalLister
 from snapshot._sources.remote_file import Remote
 from snapshot._sources.remote_listing import RemoteLister
-from snapshot._storage.urls import scheme_of
-from snapshot.errors import StorageError
+from snapshot._storage.urls import scheme_of, without_credentials
+from snapshot.errors import InputError, StorageError
+
+_BRACES = re.compile(r"\{[^{}]*(?:,|\.\.)[^{}]*\}")
+_RANGE = re.compile(r"\{(-?\d+)\.\.(-?\d+)")
+_LONGEST_RANGE = 1_000_000
 
 
 def list_patterns(files: Files, destination: str, storage_options: StorageOptions) -> tuple[list[Selection], bool]:
@@ -27,26 +32,26 @@ def list_patterns(files: Files, destination: str, storage_options: StorageOption
 
     selections, any_braces = [], False
     for pattern in files.patterns:
-        has_braces = next(_expanded(pattern)) != pattern
         try:
-            selection = _selection(pattern, lister_of, files.format)
+            found = [_selection(pattern, lister_of, files.format)]
         except StorageError:
-            if not has_braces:  # a server may well refuse a name with braces
+            if not _BRACES.search(pattern):  # a server may well refuse a name with braces
                 raise
-            selection = None
-        as_typed = selection is not None and (selection.matches or not has_braces)
-        any_braces |= not as_typed
-        for found in [selection] if as_typed else (_selection(p, lister_of, files.format) for p in _expanded(pattern)):
-            assert found
-            if not found.matches:
-                raise found.lister.refuse_no_match()
-            selections.append(found)
+            found = []
+        expands = _BRACES.search(pattern) and not (found and found[0].matches)
+        any_braces |= bool(expands)
+        for selection in (_selection(p, lister_of, files.format) for p in _expanded(pattern)) if expands else found:
+            if not selection.matches:
+                raise selection.lister.refuse_no_match()
+            selections.append(selection)
     return selections, any_braces
 
 
 def _expanded(pattern: str) -> Iterator[str]:
+    if any(abs(int(last) - int(first)) > _LONGEST_RANGE for first, last in _RANGE.findall(pattern)):
+        raise InputError(f"A range in {without_credentials(pattern)} has over {_LONGEST_RANGE:,} numbers. Use a glob.")
     try:
-        return braceexpand(pattern, escape=False) if "{" in pattern else iter([pattern])
+        return braceexpand(pattern, escape=False)
     except UnbalancedBracesError:
         return iter([pattern])
 

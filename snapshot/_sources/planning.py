@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from snapshot._arguments import StorageOptions
-from snapshot._notices import warn
 from snapshot._sources import formats
 from snapshot._sources.chain import ChainSource
 from snapshot._sources.file_source import FileSource
@@ -16,7 +15,7 @@ from snapshot._sources.formats.whole_files import WholeFileReader
 from snapshot._sources.input_options import InputOptions, spelled
 from snapshot._sources.layouts import media_metadata, numbering, splits
 from snapshot._sources.layouts.labels import find_labels
-from snapshot._sources.layouts.recognise import check_left_out, recognise_layout
+from snapshot._sources.layouts.recognise import check_left_out, recognise_layout, without_companions
 from snapshot._sources.layouts.selection import Selection, shown
 from snapshot._sources.listing import SNAPSHOT_MARKER, Entry, SnapshotFolder, folder_of, shared_folder
 from snapshot._sources.path_columns import PathColumns
@@ -71,17 +70,11 @@ def plan_files(files: Files, destination: str, storage_options: StorageOptions) 
 
 def _chosen(selections: list[Selection], files: Files) -> tuple[list[Selection], list[Entry]]:
     """The selections, narrowed to the data to read and in order, and the files of the splits that are not read."""
-    paired: set[str] = set()
     for selection in selections:
         recognise_layout(selection, files.format, files.options.split)
         if not selection.matches:
             raise InputError(f"{selection.lister.shown} holds a dataset without any data files.")
-        if selection.is_one_file and "megatron" in selection.formats.values():
-            # A shell gives the .bin and the .idx, which both stand for the pair.
-            if (identity := next(selection.entries()).file().identity) in paired:
-                selection.matches = []
-            paired ^= {identity}
-    selections = [selection for selection in selections if selection.matches]
+    selections = without_companions(selections)
     others: list[Entry] = []
     if files.options.split:
         for selection, matches in zip(selections, splits.choose_split(selections, files.options.split), strict=True):
@@ -128,14 +121,6 @@ def _check_names(inputs: Sequence[_Input], selections: Sequence[Selection], opti
     matches = [found[0] if isinstance(found, tuple) else found for found in others]
     if not options.sort and not any(selection.is_ordered for selection in selections):
         numbering.check_order(matches)
-    if len(others) < len(inputs):
-        for match in matches:
-            if match.name in media_metadata.NAMES:
-                warn(
-                    "metadata not joined",
-                    f"{shown(match)} is saved as rows of its own. To join it to the files that it describes, give the "
-                    "folder that holds both as one pattern.",
-                )
 
 
 def _whole_file_reader(

@@ -9,8 +9,10 @@ import pytest
 
 import snapshot
 from snapshot._format.decode import decode_rows
+from snapshot._notices import collecting
 from snapshot._sources.source import At, BadItem, Items
 
+DATA = Path(__file__).parent / "data"
 SHARED = Path(__file__).parents[3] / "shared" / "data"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the sample data in ../shared/data is absent")
 
@@ -67,3 +69,14 @@ def saved(tmp_path, data, **save_options):
     path = Path(tempfile.mkdtemp(dir=tmp_path, prefix=".")) / "snapshot"
     snapshot.save(data, path, **save_options)
     return snapshot.load(path)
+
+
+def warned(*patterns, **options):
+    """Every item, and the text of all the warnings."""
+    with collecting({}) as warnings:
+        return read(*patterns, **options), "\n".join(warnings.values())
+
+
+def named_rows(folder, *names):
+    """Files of JSON Lines, each with its own name as its one row."""
+    return [write(folder / name, json_lines([name])) for name in names]

@@ -3,7 +3,7 @@ import gzip
 import pytest
 
 import snapshot
-from tests.sources.reading import items, items_in_steps, plan, read, saved, write
+from tests.sources.reading import DATA, items, items_in_steps, plan, read, saved, warned, write
 from tests.sources.samples import tar
 
 SAMPLES = [
@@ -76,3 +76,27 @@ def test_any_file_can_be_stored_as_it_is(tmp_path):
     write(tmp_path / "caf\udce9", b"")
     rows = [{"path": "a.jsonl.gz", "bytes": content}, {"path": "caf\\xe9", "bytes": b""}]
     assert items_in_steps(plan(tmp_path, format="bytes"), 1) == rows
+
+
+def test_shards_named_with_braces():
+    rows = [{"__key__": f"s{n}", "cls": b"%d" % n, "txt": b"text %d" % n} for n in range(5)]
+    assert warned(DATA / "webdataset" / "shard-{000..002}.tar.gz") == (rows, "")
+
+
+def test_members_that_the_webdataset_library_reads_otherwise(tmp_path):
+    path = write(tmp_path / "0.tar", tar([("v1.0/README", b"r"), ("__meta__/x.json", b"m"), ("a.JPG", b"1")]))
+    everything = [{"__key__": "v1.0/README", "": b"r"}, {"__key__": "__meta__/x", "json": b"m"}]
+    everything.append({"__key__": "a", "JPG": b"1"})
+    rows, warnings = warned(path)
+    assert rows == everything and all(word in warnings for word in ("README", "'jpg'", 'members="webdataset"'))
+    assert warned(path, members="all") == warned(tmp_path / "{0..0}.tar", members="all") == (everything, "")
+    like_the_library = [{"__key__": "a", "jpg": b"1"}]
+    assert warned(path, members="webdataset") == warned(tmp_path / "{0..0}.tar") == (like_the_library, "")
+    assert items_in_steps(plan(path, members="webdataset"), 300) == like_the_library
+
+
+def test_a_member_without_a_suffix_inside_a_sample(tmp_path):
+    path = write(tmp_path / "a.tar", tar([("a.jpg", b"1"), ("LICENSE", b""), ("a.cls", b"2")]))
+    with pytest.raises(snapshot.InputError, match="pass over LICENSE between them, set members"):
+        read(path)
+    assert read(path, members="webdataset") == [{"__key__": "a", "jpg": b"1", "cls": b"2"}]

@@ -58,7 +58,7 @@ def format_of_reader(reader: Reader) -> str | None:
 
 def format_by_name(name: str) -> str | None:
     stem, _, suffix = name.lower().rpartition(".")
-    if suffix in decompression.SUFFIXES or suffix == "zlib" or stem.endswith(".mds"):
+    if suffix in decompression.SUFFIXES or suffix == "zlib" or (suffix in ("br", "snappy") and stem.endswith(".mds")):
         stem, _, suffix = stem.rpartition(".")
     return (_FORMAT_OF_SUFFIX.get(suffix) or _FORMAT_OF_SUFFIX.get(_SHARD_NUMBER.sub("", suffix))) if stem else None
 

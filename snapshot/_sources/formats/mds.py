@@ -23,7 +23,7 @@ from snapshot._sources.formats.mds_values import UNREADABLE, Decoder, decoder_of
 from snapshot._sources.formats.reader import Reader, in_pieces, spread_evenly
 from snapshot._sources.formats.signatures import why_not_read
 from snapshot._sources.input_file import InputFile, read_up_to
-from snapshot._sources.layouts.mds_index import ShardFile
+from snapshot._sources.layouts.mds_index import ShardFile, refuse_encoding
 from snapshot._sources.source import BadItem, Piece
 from snapshot.errors import InputError, SnapshotError
 
@@ -91,13 +91,7 @@ class _SampleDecoder:
         self._decoders: list[Decoder] = []
         for name, encoding in zip(self._names, columns.column_encodings, strict=True):
             if (decoder := decoder_of(encoding, for_map)) is None:
-                why = f"has the unknown encoding {encoding!r}"
-                if encoding == "pkl":
-                    why = "is pickled, and loading it could run any code"
-                raise InputError(
-                    f"The column {name!r} of {file.shown} {why}. If you trust the files, read them with "
-                    "streaming.LocalDataset and save that."
-                )
+                raise refuse_encoding(file.shown, name, encoding)
             self._decoders.append(decoder)
 
     def __call__(self, data: bytes, number: int) -> dict[str, Any] | BadItem:

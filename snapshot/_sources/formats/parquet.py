@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -16,7 +15,6 @@ from snapshot._sources.input_file import InputFile
 from snapshot._sources.source import Piece
 
 _MOST_ROWS = 1 << 16
-_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 @dataclass(frozen=True)
@@ -36,7 +34,6 @@ class ParquetReader(Reader):
         return [len(share.rows(footer.metadata.row_group(share.group).num_rows)) for share in shares]
 
     def read(self, file: InputFile, start: int, stop: int) -> Iterator[Piece]:
-        partition = _partition_of(file.name)
         with naming_damage(file, "parquet"), random_access(file) as source:
             footer = file.remember("footer", lambda: _read_footer(file, source))
             # With a buffer, a column is read a few pages at a time, however large its row group.
@@ -54,7 +51,7 @@ class ParquetReader(Reader):
                     if footer.int96_columns and self.options.int96_unit == "ns":
                         check_fit_nanoseconds(file, source, footer.metadata, share.group, footer.int96_columns)
                     batches = _batches(parquet, share.group, group)
-                    yield from (_with_columns(batch, partition) for batch in small_batches(batches, rows))
+                    yield from small_batches(batches, rows)
                     if share.group == footer.metadata.num_row_groups - 1 and rows.stop == group.num_rows:
                         check_not_joined(file, source, b"PAR1", _end_of(group))
 
@@ -118,16 +115,3 @@ def _holds_text(type_: pa.DataType) -> bool:
     if isinstance(type_, pa.BaseExtensionType):
         return _holds_text(type_.storage_type)
     return kinds.is_text(type_) or any(_holds_text(type_.field(index).type) for index in range(type_.num_fields))
-
-
-def _partition_of(name: str) -> dict[str, str | None]:
-    """Spark and Arrow move a partition's columns out of its files, into folder names like "year=2024"."""
-    pairs = (folder.split("=", 1) for folder in name.split("/")[:-1] if "=" in folder[1:])
-    return {unquote(key): None if value == _HIVE_NULL else unquote(value) for key, value in pairs}
-
-
-def _with_columns(batch: pa.RecordBatch, values: dict[str, str | None]) -> pa.RecordBatch:
-    for name, value in values.items():
-        if name not in batch.schema.names:
-            batch = batch.append_column(name, pa.repeat(pa.scalar(value, pa.string()), batch.num_rows))
-    return batch

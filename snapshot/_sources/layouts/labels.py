@@ -102,7 +102,7 @@ def _check_depth(folders: list[str], top: str) -> None:
         if is_deep and (len(names) == 1 < len(folders) or name.lower() in _NO_CLASS or folder_of(folder[:-1]) in known):
             warn(
                 "class depth",
-                f"The files in {printable(folder.removeprefix(top))} get the class {name!r}, from the folder that holds "
-                f"them. If the first folder is their class, set {spelled('labels', 'top')}.",
+                f"The files in {printable(folder.removeprefix(top))} get the class {name!r}, from the folder that "
+                f"holds them. If the first folder is their class, set {spelled('labels', 'top')}.",
             )
             return

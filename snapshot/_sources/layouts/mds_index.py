@@ -10,7 +10,7 @@ from snapshot._sources.layouts.selection import Selection, files_like, read_inde
 from snapshot._sources.listing import Entry, Match, folder_of
 from snapshot.errors import InputError
 
-_SHARD = re.compile(r"(.*\.mds)(\.\w+)?")
+_SHARD = re.compile(r"(.*\.mds)(\.(?:zstd|gz|bz2|br|snappy))?")
 
 
 class ShardFile(msgspec.Struct):
@@ -23,6 +23,8 @@ class _Shard(msgspec.Struct):
     format: str
     raw_data: ShardFile
     zip_data: ShardFile | None = None
+    column_names: list[str] = []
+    column_encodings: list[str] = []
 
 
 class _Index(msgspec.Struct):
@@ -41,6 +43,9 @@ def read_mds_indexes(selection: Selection, format: str | None) -> None:
         for shard in read_index(index, _Index, "the index of MDS shards").shards:
             if shard.format != "mds":
                 raise InputError(f"{shown(index)} lists shards in the format {shard.format!r}. Only MDS is read.")
+            for column, encoding in zip(shard.column_names, shard.column_encodings, strict=False):
+                if encoding == "pkl":
+                    raise refuse_encoding(shown(index), column, encoding)
             if (name := _name(index, shard.raw_data)) not in listed:
                 entry, described = _find(selection, by_name, index, shard)
                 listed[name], selection.indexes[entry], selection.formats[entry.name] = entry, described, "mds"
@@ -58,6 +63,14 @@ def read_mds_indexes(selection: Selection, format: str | None) -> None:
     selection.remove(shards + indexes)
     selection.matches += [*listed.values(), *(entry for name, entry in others.items() if not name.startswith(indexed))]
     selection.is_dataset, selection.is_ordered = True, bool(indexes)
+
+
+def refuse_encoding(file: str, column: str, encoding: str) -> InputError:
+    why = "is pickled, and loading it could run any code" if encoding == "pkl" else f"has the encoding {encoding!r}"
+    return InputError(
+        f"The column {column!r} of {file} {why}. If you trust the files, read them with streaming.LocalDataset and "
+        "save that."
+    )
 
 
 def _name(index: Entry, file: ShardFile) -> str:

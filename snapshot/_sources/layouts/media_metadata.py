@@ -19,15 +19,13 @@ from snapshot._sources.listing import Entry, folder_of
 from snapshot._sources.source import BadItem, Items
 from snapshot.errors import InputError
 
-NAMES = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
+METADATA_NAMES = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
 _KEY = "file_name"
 
 
-def metadata_files(selection: Selection) -> list[Entry]:
-    """Without images or sounds beside them, files of these names are data like any other."""
-    found = selection.named(*NAMES)
-    has_media = found and any(formats.format_by_name(match.name) == "bytes" for match in selection.matches)
-    return found if has_media else []
+def has_media(selection: Selection) -> bool:
+    """Without images or sounds beside it, a `metadata.csv` is data like any other."""
+    return any(formats.format_by_name(match.name) == "bytes" for match in selection.matches)
 
 
 class MediaMetadata:
@@ -116,7 +114,7 @@ def _renamed(row: dict[str, Any], taken: Collection[str], file: InputFile) -> di
             raise InputError(f"{file.shown} has a column {name!r}, as each file's row does already. Rename it.")
         warn(
             "metadata column",
-            f"The column {name!r} of {file.shown} is saved as 'metadata_{name}', as each file's row has its own {name}.",
+            f"The column {name!r} of {file.shown} is saved as 'metadata_{name}', as each row has its own {name}.",
         )
         row = {f"metadata_{key}" if key == name else key: value for key, value in row.items()}
     return row

@@ -2,7 +2,7 @@
 
 from snapshot._sources.layouts.selection import Selection, shown
 from snapshot._sources.listing import Entry
-from snapshot.errors import InputError
+from snapshot.errors import InputError, StorageError
 
 MAGIC = b"MMIDIDX\0\0"
 
@@ -12,7 +12,12 @@ def pair_with_indexes(selection: Selection, format: str | None) -> None:
     halves = {entry.name: entry for entry in selection.entries() if entry.name.endswith((".bin", ".idx"))}
     pairs: dict[str, Entry] = {}
     for stem, root in {name[:-4]: entry.root for name, entry in halves.items()}.items():
-        index = halves.get(f"{stem}.idx") or selection.lister.entry(root, f"{stem}.idx")
+        try:
+            index = halves.get(f"{stem}.idx") or selection.lister.entry(root, f"{stem}.idx")
+        except StorageError:
+            if format:
+                raise
+            continue  # a signed address opens only its own file
         if index is None or not (format or index.file().stored_head.startswith(MAGIC)):
             continue
         tokens = halves.get(f"{stem}.bin") or selection.lister.entry(root, f"{stem}.bin")
