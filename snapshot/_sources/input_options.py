@@ -171,7 +171,9 @@ def _name(name: str, value: object) -> str:
 def _classes(name: str, value: object) -> tuple[str, ...]:
     """Folders named by numbers may be given as `range(10)`."""
     listed = [part.strip() for part in value.split(",")] if isinstance(value, str) else value
-    names = [str(n) if type(n) is int else n for n in listed] if isinstance(listed, list | tuple | range) else []
+    names: list[Any] = (
+        [str(n) if type(n) is int else n for n in listed] if isinstance(listed, list | tuple | range) else []
+    )
     if not names or not all(isinstance(n, str) and n for n in names) or len(set(names)) < len(names):
         raise InvalidArgumentError(
             f'{name} must list each class once, as a list or text like "a,b", not {value!r:.200}.'

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 
-from braceexpand import UnbalancedBracesError, braceexpand
+from braceexpand import braceexpand
 
 from snapshot._arguments import StorageOptions
 from snapshot._sources.files import Files
@@ -52,7 +52,7 @@ def _expanded(pattern: str) -> Iterator[str]:
         raise InputError(f"A range in {without_credentials(pattern)} has over {_LONGEST_RANGE:,} numbers. Use a glob.")
     try:
         return braceexpand(pattern, escape=False)
-    except UnbalancedBracesError:
+    except ValueError:  # unbalanced
         return iter([pattern])
 
 

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import snapshot
-from tests.sources.reading import items, items_in_steps, json_lines, plan, ranges, read, saved
+from tests.sources.reading import DATA, items, items_in_steps, json_lines, plan, ranges, read, saved
 
 ROWS = [{"id": i} for i in range(50)]
 PARQUET = io.BytesIO()
@@ -67,6 +67,16 @@ def test_web_servers_of_every_manner(web, manner, name):
     assert "secret" not in source.locate(0, 0)
     is_split = max(len(items(source, *span)) for span in ranges(source, 100)) < len(ROWS)
     assert is_split == (manner == "ranges" and not name.endswith(".gz"))
+
+
+def test_an_index_on_the_web_leads_to_its_files(web, monkeypatch):
+    for path in [*(DATA / "mds/plain").iterdir(), *(DATA / "megatron").iterdir()]:
+        monkeypatch.setitem(CONTENT, path.name, path.read_bytes())
+    for manner in ("ranges", "whole"):
+        assert items_in_steps(plan(f"{web.url}/{manner}/index.json", format="mds"), 200) == read(DATA / "mds/plain")
+    assert len(items_in_steps(plan(f"{web.url}/ranges/web_text_document.bin"), 30)) == 5
+    with pytest.raises(snapshot.InputError, match="does not send parts"):
+        read(f"{web.url}/whole/web_text_document.bin")
 
 
 def test_web_errors(web, steady_clock):

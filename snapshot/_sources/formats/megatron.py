@@ -57,7 +57,7 @@ class _Index:
         fits = (np.diff(offsets) == lengths * self.dtype.itemsize).all() and (lengths >= 0).all()
         if not fits or (offsets[0] and not low) or offsets[0] < 0 or offsets[-1] > size:
             raise _damaged(self.file, f"its sequences do not fill the {size:,} bytes of the .bin end to end")
-        return offsets[firsts - low]  # type: ignore[no-any-return]
+        return offsets[firsts - low]
 
 
 class MegatronReader(Reader):

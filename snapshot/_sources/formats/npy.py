@@ -13,7 +13,7 @@ from numpy.lib import format as npy
 
 from snapshot._format import tensors
 from snapshot._format.columns import encode_columns
-from snapshot._sources.formats.reader import PIECE_BYTES, Reader
+from snapshot._sources.formats.reader import PIECE_BYTES, Reader, spread_evenly
 from snapshot._sources.formats.signatures import unreadable
 from snapshot._sources.input_file import InputFile, read_up_to
 from snapshot._sources.source import Piece
@@ -40,8 +40,7 @@ class _Header:
         return self.length + self.shape[0] * self.row_bytes
 
     def rows(self, file: InputFile, start: int, stop: int) -> range:
-        """The rows are spread evenly over the file's bytes."""
-        return range(-(-start * self.shape[0] // file.units), -(-stop * self.shape[0] // file.units))
+        return spread_evenly(self.shape[0], file, start, stop)
 
 
 class NpyReader(Reader):
