@@ -52,6 +52,7 @@ def _number_or_text(text: str) -> float | str:
 @click.option("--lease", type=float, metavar="SECONDS", help="How long a silent worker keeps its work. [default: 30]")
 @click.option("--max-errors", type=int, metavar="N", help="Skip and record up to N items that fail.")
 @click.option("--schema", metavar="FILE.py:NAME", help="A pyarrow schema that the rows must fit; or MODULE:NAME.")
+@click.option("--exact", is_flag=True, help="Keep each row as given: absent keys, ints among floats, mixed types.")
 @click.option(
     "--metadata",
     multiple=True,

@@ -1,11 +1,13 @@
 """Copy a row as it is taken, so that its source may reuse every part of it."""
 
+import dataclasses
 import datetime
 import decimal
 import enum
+import pathlib
 import sys
+import uuid
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,16 +16,19 @@ from snapshot._format import tensors
 from snapshot._format.images import EncodedImage, encode_image
 from snapshot._format.kinds import MAX_DEPTH
 from snapshot._format.packed import PACKED, pack
+from snapshot._format.tuples import ListRecord, tuple_like
 
 _TIMES = (datetime.datetime, datetime.date, datetime.time, datetime.timedelta)
 _SMALL = frozenset({int, float, bool, type(None), decimal.Decimal, *_TIMES})
 _PLAIN_DTYPES = frozenset(map(np.dtype, "?bhilBHILefd"))
 _SMALL_BYTES = 8
+_ARRAYS = frozenset({np.ndarray, EncodedImage})
+NO_SUBSTITUTE = ...  # it is itself after pickling
 _ROW_BYTES = 32  # so that rows of next to nothing still fill a budget
 _FLAT_VALUE_BYTES = 24  # a value and its share of the row
 
 
-@dataclass(slots=True)
+@dataclasses.dataclass(slots=True)
 class ByteBudget:
     """Bytes, roughly: threads may race on them."""
 
@@ -32,10 +37,13 @@ class ByteBudget:
 
 
 class Unstorable:
-    """Stands in for a value that cannot be stored, until encoding can say in which field and row it was."""
+    """Stands in for a value that cannot be stored as it is, until encoding can say in which field and row it was.
 
-    def __init__(self, what: str) -> None:
-        self.what = what
+    Some have a `substitute`, such as a dict for a dataclass. It is stored, but never given to `map` for the original.
+    """
+
+    def __init__(self, what: str, substitute: Any = NO_SUBSTITUTE) -> None:
+        self.what, self.substitute = what, substitute
 
 
 def capture(value: Any, depth: int = 0) -> tuple[Any, int]:
@@ -78,7 +86,20 @@ def capture(value: Any, depth: int = 0) -> tuple[Any, int]:
                     raise
                 copy[key], item_size = Unstorable(f"values nested more than {MAX_DEPTH} deep"), 0
             size += item_size
+    if kind is list and not _ARRAYS.isdisjoint(map(type, copy)) and _are_unlike(copy):
+        return ListRecord(copy), size
     return tuple(copy) if kind is tuple else copy, size
+
+
+def _are_unlike(items: list[Any]) -> bool:
+    """Empty arrays and lists fit among any arrays, as they have no type yet."""
+    dtypes = {item.dtype for item in items if type(item) is np.ndarray and item.size}
+    others = {type(item) for item in items if item is not None and type(item) is not np.ndarray and not _is_empty(item)}
+    return len(dtypes) + len(others) > 1
+
+
+def _is_empty(item: Any) -> bool:
+    return type(item) is list and not item
 
 
 def capture_each(values: Iterable[Any]) -> list[Any]:
@@ -129,6 +150,8 @@ def _capture_leaf(value: Any, depth: int) -> tuple[Any, int]:
         return value, _SMALL_BYTES
     if kind is np.ndarray and value.dtype in _PLAIN_DTYPES:
         return value.copy(), value.nbytes
+    if kind is Unstorable:  # a row that another process captured
+        return value, 0 if value.substitute is NO_SUBSTITUTE else capture(value.substitute, depth)[1]
     return _capture_unusual(value, depth)
 
 
@@ -157,11 +180,34 @@ def _capture_unusual(value: Any, depth: int) -> tuple[Any, int]:
         return value, _SMALL_BYTES
     if isinstance(value, str):
         return capture(str.__str__(value))
+    if isinstance(value, tuple) and (named := tuple_like(value)):
+        members, size = capture(tuple(value), depth)
+        return named(*members), size
     if not isinstance(value, enum.Enum) or isinstance(value, int):
         for accepted, plain in _PLAIN_TYPES:
             if isinstance(value, accepted):
                 return capture(plain(value), depth)
-    return Unstorable(f"a value of type {type(value).__qualname__}"), 0
+    what = f"a value of type {type(value).__qualname__}"
+    if isinstance(value, uuid.UUID | pathlib.PurePath):
+        return Unstorable(what, value), len(str(value))
+    if (simpler := _simpler(value)) is NO_SUBSTITUTE:
+        return Unstorable(what), 0
+    substitute, size = capture(simpler, depth + isinstance(value, enum.Enum))
+    return Unstorable(what, substitute), size
+
+
+def _simpler(value: Any) -> Any:
+    if isinstance(value, enum.Enum):
+        return value.value
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    if is_instance(value, "pydantic", "RootModel"):
+        return value.root
+    if is_instance(value, "pydantic", "BaseModel") or is_instance(value, "pydantic.v1", "BaseModel"):
+        return dict(value)
+    if is_instance(value, "pandas", "Period") or is_instance(value, "pandas", "Interval"):
+        return str(value)
+    return NO_SUBSTITUTE
 
 
 _PLAIN_TYPES: list[tuple[Any, Any]] = [
@@ -192,6 +238,6 @@ def tensor_as_array(tensor: Any) -> tensors.Array:
 def is_storable(captured: Any) -> bool:
     if isinstance(captured, dict):
         return all(map(is_storable, captured.values()))
-    if type(captured) in (list, tuple):
+    if isinstance(captured, list | tuple):
         return all(map(is_storable, captured))
     return not isinstance(captured, Unstorable)

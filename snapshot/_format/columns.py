@@ -11,10 +11,12 @@ import pyarrow as pa
 from snapshot._format import kinds, tensors
 from snapshot._format.capture import capture, capture_each, is_instance, tensor_as_array
 from snapshot._format.decode import decode_column
-from snapshot._format.encode import Column, encode_column, encode_stacked
+from snapshot._format.encode import Column, Encoder, encode_stacked
 from snapshot._format.kinds import FieldPath
 from snapshot._format.rowtype import Conflict, RowType
+from snapshot._format.rules import AS_THEY_ARE, Rules
 from snapshot._format.tensors import TensorType
+from snapshot._format.tuples import field_names, tuple_builder
 
 
 def as_arrow(data: Any) -> pa.Table | None:
@@ -74,7 +76,7 @@ def python_values(column: Any) -> list[Any] | None:
     """The values of a column that holds Python objects, or None if it has a type of its own."""
     if is_instance(column, "pandas", "Series"):
         # Arrow would give a period's ordinal in its place, and has no sparse columns.
-        if not str(column.dtype).startswith(("object", "period", "Sparse")):
+        if not str(column.dtype).startswith(("object", "period", "interval", "Sparse")):
             return None
         return [None if missing else value for value, missing in zip(column, column.isna(), strict=True)]
     if is_instance(column, "polars", "Series"):
@@ -83,19 +85,19 @@ def python_values(column: Any) -> list[Any] | None:
     return list(column) if holds_objects and getattr(column, "ndim", 1) else None
 
 
-def encode_columns(columns: Any, lenient: bool = False) -> pa.RecordBatch:
+def encode_columns(columns: Any, rules: Rules = AS_THEY_ARE) -> pa.RecordBatch:
     """A private copy of a dict of columns, a tuple of them, or one column of bare values."""
-    column, field = _encode(columns, (), lenient)
-    return kinds.batch_of(column, kinds.schema_of(field, column.null_count > 0))
+    encoder = Encoder(rules)
+    return encoder.batch(*_encode(columns, (), encoder))
 
 
-def batches_of(data: Any, lenient: bool = False) -> Iterator[pa.RecordBatch]:
+def batches_of(data: Any, rules: Rules = AS_THEY_ARE) -> Iterator[pa.RecordBatch]:
     """Whatever stands for many rows, as batches that share no memory with it."""
     table = as_arrow(data)
     if table is None and isinstance(data, pa.RecordBatchReader):
         table = data.read_all()
     if table is None:
-        yield encode_columns(frame_columns(data), lenient)
+        yield encode_columns(frame_columns(data), rules)
     else:
         yield from map(copy_batch, table.to_batches())
 
@@ -107,12 +109,13 @@ def copy_batch(batch: pa.RecordBatch) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays([pa.concat_arrays([column]) for column in batch.columns], schema=batch.schema)
 
 
-def _encode(column: Any, path: FieldPath, lenient: bool) -> Column:
+def _encode(column: Any, path: FieldPath, encoder: Encoder) -> Column:
     if isinstance(column, Mapping) or (isinstance(column, tuple) and not path):
         named = column if isinstance(column, Mapping) else {str(i): child for i, child in enumerate(column)}
         count = column_count(named, path)
-        encoded = {name: _encode(child, (*path, name), lenient) for name, child in named.items()}
+        encoded = {name: _encode(child, (*path, name), encoder) for name, child in named.items()}
         fields = [field.with_name(name) for name, (_, field) in encoded.items()]
+        fields = kinds.with_tuple_names(fields, field_names(column))
         record = kinds.structs([child for child, _ in encoded.values()], fields, count, None)
         marks = None if named is column else {kinds.KIND: kinds.TUPLE}
         return record, pa.field(kinds.ROOT, record.type, metadata=marks)
@@ -123,7 +126,7 @@ def _encode(column: Any, path: FieldPath, lenient: bool) -> Column:
             column = column.to_numpy()
         else:
             try:
-                column = pa.Array.from_pandas(column)
+                column = pa.Array.from_pandas(_with_plain_categories(column))
             except pa.ArrowException:  # such as categories of unlike types
                 column = python_values(column.astype(object))
     elif is_instance(column, "polars", "Series"):
@@ -137,24 +140,37 @@ def _encode(column: Any, path: FieldPath, lenient: bool) -> Column:
         return encode_stacked(capture(column)[0], path)
     if isinstance(column, str | bytes) or not isinstance(column, Sequence | np.ndarray):
         raise Conflict(path, f"is a {type(column).__name__}, not a column", "Give lists, arrays or Arrow data.")
-    return encode_column(capture_each(column), path, lenient)
+    return encoder.column(capture_each(column), path)
+
+
+def _with_plain_categories(series: Any) -> Any:
+    """The intervals of `pd.cut`, and periods, as their labels."""
+    categories = getattr(series.dtype, "categories", None)
+    if categories is None or not str(categories.dtype).startswith(("interval", "period")):
+        return series
+    return series.cat.rename_categories(list(map(str, categories)))
 
 
 def decode_columns(batch: pa.RecordBatch, row_type: RowType, stack_numbers: bool = True, private: bool = False) -> Any:
     """The batch in the shape of a row, with a column for each value.
 
     Numbers and fixed-shape arrays stack into writable arrays, and all else is a list. `row_type` decides: a field
-    that is None in any row is a list in every batch. Without `stack_numbers`, every column is a list. A `private`
-    batch is a copy that nothing else will read, so the arrays may be views of it.
+    that is None in any row is a list in every batch, and so are exact dicts that differ in their keys. Without
+    `stack_numbers`, every column is a list. A `private` batch is a copy that nothing else will read, so the arrays
+    may be views of it.
     """
 
     def decode(column: pa.Array, field: pa.Field, path: FieldPath) -> Any:
         type_ = field.type
         if row_type.has_nulls(path):
             return decode_column(column, field)
-        if kinds.is_record(field):
+        if kinds.is_record(field) and not (path and any(kinds.has(f, kinds.ABSENT) for f in type_)):
             children = {f.name: decode(c, f, (*path, f.name)) for c, f in zip(column.flatten(), type_, strict=True)}
-            return tuple(children.values()) if kinds.kind_of(field) else children
+            return (
+                tuple_builder(kinds.without(field, kinds.AS_LIST))(children.values())
+                if kinds.kind_of(field)
+                else children
+            )
         if stack_numbers:
             if (tensor := TensorType.of(field)) and tensor.shape is not None:
                 return tensor.stacked(column, private)

@@ -3,16 +3,18 @@
 import functools
 import json
 import operator
+import pathlib
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from snapshot._format import kinds
+from snapshot._format import given, kinds, serialized, surrogates
 from snapshot._format.images import decode_image
 from snapshot._format.rowtype import same_schema
 from snapshot._format.tensors import TensorType
+from snapshot._format.tuples import tuple_builder
 
 _MOST_KEYS_IN_A_LITERAL = 64
 _NANOSECOND_TIME = pa.time64("ns")
@@ -45,14 +47,12 @@ class _Key:
 @functools.lru_cache(16)
 def _rows_decoder(key: _Key) -> Decoder:
     """Looking at a schema takes longer than decoding a block of large rows, so it is done once."""
-    schema = key.schema
-    decoders, names, kind = list(map(_decoder, schema)), schema.names, kinds.kind_of(schema)
-
-    def decode(batch: pa.RecordBatch) -> list[Any]:
-        columns = list(map(operator.call, decoders, batch.columns))
-        return columns[0] if kind == kinds.VALUE else _records(names, columns, batch.num_rows, kind)
-
-    return decode
+    schema = given.rows_schema(key.schema)
+    if kinds.kind_of(schema) == kinds.VALUE:
+        decode = _decoder(schema.field(0))
+        return lambda batch: decode(batch.column(0))
+    records, width = _records_decoder(kinds.root_field(schema)), len(schema)
+    return lambda batch: records(batch.columns[:width], batch.num_rows)
 
 
 def _decoder(field: pa.Field) -> Decoder:
@@ -61,12 +61,25 @@ def _decoder(field: pa.Field) -> Decoder:
         return _skipping_nulls(tensor.arrays)
     if kind == kinds.JSON:
         return _skipping_nulls(lambda column: json.loads(f"[{','.join(column.to_pylist())}]"))
+    if kind == kinds.MIXED:
+        return _skipping_nulls(lambda column: list(map(serialized.from_mixed, column.to_pylist())))
+    if kind == kinds.PATH:
+        return _skipping_nulls(lambda column: list(map(pathlib.Path, column.to_pylist())))
+    if kinds.has(field, kinds.ESCAPED):
+        return _skipping_nulls(lambda column: list(map(surrogates.unescape, column.to_pylist())))
+    if kinds.has(field, kinds.NUMPY):
+        return _skipping_nulls(lambda column: list(kinds.as_numpy(column)))
+    if kinds.has(field, kinds.INTS):
+        return _skipping_nulls(
+            lambda column: [int(x) if x.is_integer() else x for x in kinds.as_numpy(column).tolist()]
+        )
     if kind == kinds.IMAGE:
         return _skipping_nulls(lambda column: list(map(decode_image, column.to_pylist())))
     if pa.types.is_integer(type_) or pa.types.is_floating(type_):
         return _skipping_nulls(lambda column: kinds.as_numpy(column).tolist())
     if kinds.is_record(field):
-        return _blanking_nulls(functools.partial(_structs, [f.name for f in type_], list(map(_decoder, type_)), kind))
+        records = _records_decoder(field)
+        return _blanking_nulls(lambda column: records(column.flatten(), len(column)))
     if kinds.is_list(type_):
         return _blanking_nulls(functools.partial(_lists, _decoder(type_.value_field)))
     return _by_arrow
@@ -95,10 +108,6 @@ def _blanking_nulls(decode: Decoder) -> Decoder:
         return values
 
     return decode_any
-
-
-def _structs(names: list[str], decoders: list[Decoder], kind: bytes | None, column: pa.Array) -> list[Any]:
-    return _records(names, list(map(operator.call, decoders, column.flatten())), len(column), kind)
 
 
 def _lists(decode_items: Decoder, column: pa.Array) -> list[Any]:
@@ -139,9 +148,29 @@ def _from_scalar(scalar: pa.Scalar) -> Any:
         return _from_scalar(scalar.value)  # of a dictionary, a run, a union or an extension
 
 
-def _records(keys: list[str], columns: list[list[Any]], count: int, kind: bytes | None) -> list[Any]:
-    if kind == kinds.TUPLE:
-        return list(zip(*columns, strict=True)) if keys else [()] * count
+def _records_decoder(field: pa.Field) -> Callable[[list[pa.Array], int], list[Any]]:
+    """From a column for each key or member, and the number of rows."""
+    keys, decoders = field.type.names, list(map(_decoder, field.type))
+    optional = [kinds.has(child, kinds.ABSENT) for child in field.type]
+    is_tuple, build = kinds.kind_of(field) == kinds.TUPLE, tuple_builder(field)
+
+    def decode(arrays: list[pa.Array], count: int) -> list[Any]:
+        columns = list(map(operator.call, decoders, arrays))
+        if is_tuple:
+            rows = zip(*columns, strict=True) if keys else [()] * count
+            return list(rows if build is tuple else map(build, rows))
+        if not any(optional):
+            return _dicts(keys, columns, count)
+        dicts: list[dict[str, Any]] = [{} for _ in range(count)]
+        for key, values, array, may_lack in zip(keys, columns, arrays, optional, strict=True):
+            for index in np.flatnonzero(kinds.as_numpy(array.is_valid())).tolist() if may_lack else range(count):
+                dicts[index][key] = values[index]
+        return dicts
+
+    return decode
+
+
+def _dicts(keys: list[str], columns: list[list[Any]], count: int) -> list[Any]:
     if not keys:
         return [{} for _ in range(count)]
     if len(keys) > _MOST_KEYS_IN_A_LITERAL:

@@ -4,58 +4,256 @@ Arrow's own inference drops late keys and coerces unlike values, so each column'
 """
 
 import array
+import collections
+import contextlib
 import datetime
 import decimal
 import functools
 import itertools
 import operator
-from collections.abc import Callable
+import pathlib
+import uuid
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from snapshot._format import kinds, packed, tensors
+from snapshot._format import given, kinds, packed, serialized, surrogates, tensors
 from snapshot._format.capture import Unstorable
+from snapshot._format.conflict import Conflict
 from snapshot._format.conform import conform, with_nulls
+from snapshot._format.decode import decode_column
+from snapshot._format.facts import EXACT, GIVEN_INT, GIVEN_NONE, facts_of
 from snapshot._format.images import EncodedImage
 from snapshot._format.kinds import FieldPath
 from snapshot._format.packed import PACKED, unpacked
-from snapshot._format.rowtype import Conflict, Widener, facts_of
+from snapshot._format.rules import AS_THEY_ARE, Rules
+from snapshot._format.tuples import ListRecord, field_names
+from snapshot._format.widen import Seen, join
 
 Column = tuple[pa.Array, pa.Field]
 
 _NONE = type(None)
 _ARROW_TIME_UNITS = [(unit, 1) for unit in ("s", "ms", "us", "ns")]
-_JSON_TYPES = frozenset({_NONE, bool, int, float, str, *PACKED})
+_CONVERT = "Convert it to numbers, text, bytes, lists, dicts or arrays first."
+_PATH = type(pathlib.Path())
 
 
-def encode_rows(rows: list[Any], lenient: bool = False) -> pa.RecordBatch:
-    """Raises `Conflict` for rows that fit no one type. If `lenient`, unlike JSON values are kept as JSON text."""
-    column, field = encode_column(rows, (), lenient)
-    return kinds.batch_of(column, kinds.schema_of(field, column.null_count > 0))
+def encode_rows(rows: list[Any], rules: Rules = AS_THEY_ARE) -> pa.RecordBatch:
+    """Raises `Conflict` for rows that fit no one type."""
+    encoder = Encoder(rules)
+    return encoder.batch(*encoder.column(rows, ()))
 
 
-def encode_column(values: list[Any], path: FieldPath, lenient: bool) -> Column:
-    if (packed_values := packed.pack(values)) and (found := packed.joined([packed_values])):
-        return _plain(kinds.numbers(found[0]), path)
-    types = _types_of(values)
-    if types <= {_NONE}:
-        return _plain(pa.nulls(len(values)), path)
-    if _NONE in types:
-        present = np.fromiter(map(operator.is_not, values, itertools.repeat(None)), bool, len(values))
-        column, field = encode_column(list(itertools.compress(values, present.tolist())), path, lenient)
-        return with_nulls(column, present), field
-    if types <= {list, *PACKED}:
-        types = {list}
-    try:
-        if len(types) == 1:
-            return _encode_alike(values, types.pop(), path, lenient)
-        return _encode_groups(values, type, path, lenient)
-    except Conflict as conflict:
-        if lenient and conflict.path == path and all(map(_is_json, values)):
-            return _as_json(values, path)
-        raise
+class Encoder:
+    """Encodes the columns of one batch, and notes what they do not show of the values as given."""
+
+    def __init__(self, rules: Rules) -> None:
+        self._rules = rules
+        self._notes: given.Notes = {}
+
+    def batch(self, root: pa.Array, field: pa.Field) -> pa.RecordBatch:
+        batch = kinds.batch_of(root, kinds.schema_of(field, root.null_count > 0))
+        return given.attach(batch, self._notes) if self._rules.keeps_notes else batch
+
+    def column(self, values: list[Any], path: FieldPath) -> Column:
+        rules = self._rules
+        serialize = path in rules.serialized
+        if not serialize and (packed_values := packed.pack(values)) and (found := packed.joined([packed_values])):
+            return _plain(kinds.numbers(found[0]), path)
+        types = _types_of(values)
+        if Unstorable in types and rules.stores:
+            values = [serialized.substitute(value, rules.exact) for value in values]
+            types = _types_of(values)
+        if types <= {_NONE}:
+            return _plain(pa.nulls(len(values)), path)
+        if _NONE in types:
+            present = _mask(map(operator.is_not, values, itertools.repeat(None)))
+            column, field = self.column(list(itertools.compress(values, present.tolist())), path)
+            return with_nulls(column, present), field
+        if serialize and (whole := self._serialized(values, path, mixed=rules.serialized[path] == kinds.MIXED)):
+            return whole
+        if types <= {list, *PACKED} or (not rules.stores and types <= {list, ListRecord, *PACKED}):
+            types = {list}
+        elif not rules.exact and all(issubclass(kind, tuple) for kind in types):
+            types = {tuple}
+        try:
+            return self._alike(values, types.pop(), path) if len(types) == 1 else self._groups(values, type, path)
+        except Conflict as conflict:
+            if (rules.lenient or rules.exact) and conflict.path == path and (whole := self._serialized(values, path)):
+                return whole
+            raise
+
+    def _serialized(self, values: list[Any], path: FieldPath, mixed: bool = False) -> Column | None:
+        """Each value whole, as JSON if that holds them. Otherwise None, unless they may be mixed."""
+        rules = self._rules
+        plain = [serialized.simplified(value, rules.stores, rules.exact) for value in values]
+        is_json = all(serialized.is_json(value, rules.exact) for value in plain)
+        if not (is_json or mixed or rules.exact):
+            return None
+        kind = kinds.JSON if is_json else kinds.MIXED
+        try:
+            return _plain(serialized.column(plain, kind), path, kind)
+        except (TypeError, OverflowError) as error:
+            raise Conflict(path, f"holds a value that cannot be stored ({error})", _CONVERT) from error
+
+    def _alike(self, values: list[Any], kind: type, path: FieldPath) -> Column:
+        try:
+            if kind is str:
+                return self._texts(values, path)
+            if kind is bytes or kind is EncodedImage:
+                return _plain(kinds.strings(values, pa.binary()), path, None if kind is bytes else kinds.IMAGE)
+            if kind is float or kind is bool:
+                return _plain(kinds.numbers(np.fromiter(values, kind, len(values))), path)
+            if kind is int:
+                return _plain(_integers(values, path), path)
+            if kind is dict:
+                return self._dicts(values, path)
+            if kind is list or kind in PACKED:
+                return self._lists(values, path)
+            if issubclass(kind, tuple | ListRecord):
+                return self._tuples(values, path)
+            if kind is Unstorable:
+                raise Conflict(path, f"holds {values[0].what}, which cannot be stored", _CONVERT)
+            if issubclass(kind, np.ndarray | np.generic):
+                return self._numpy(values, path)
+            if issubclass(kind, uuid.UUID):
+                storage = pa.array([value.bytes for value in values], pa.binary(16))
+                return _plain(pa.ExtensionArray.from_storage(pa.uuid(), storage), path)
+            if issubclass(kind, pathlib.PurePath):
+                if kind is not _PATH:
+                    raise TypeError("it is not a Path")
+                return _plain(kinds.strings(list(map(str, values)), pa.string()), path, kinds.PATH)
+            column, field = _plain(pa.array(values), path) if kind is decimal.Decimal else self._times(values, path)
+            if self._rules.exact and decode_column(column, field) != values:  # such as an hour that the clocks skipped
+                raise TypeError("Arrow would change it")
+            return column, field
+        except (pa.ArrowException, UnicodeError, OverflowError, TypeError) as error:
+            raise Conflict(path, f"holds a {kind.__name__} that cannot be stored ({error})", _CONVERT) from error
+
+    def _texts(self, values: list[str], path: FieldPath) -> Column:
+        try:
+            return _plain(kinds.strings(values, pa.string()), path)
+        except UnicodeEncodeError:
+            if not self._rules.escapes_surrogates:
+                raise
+        column, field = _plain(kinds.strings(list(map(surrogates.escape, values)), pa.string()), path)
+        return column, kinds.with_mark(field, kinds.ESCAPED)
+
+    def _dicts(self, values: list[dict[str, Any]], path: FieldPath) -> Column:
+        keys, columns = list(values[0]), None
+        if sum(map(len, values)) == len(keys) * len(values):  # then any with another key lacks one of these
+            with contextlib.suppress(KeyError):
+                columns = [list(map(operator.itemgetter(key), values)) for key in keys]
+        if columns is None:
+            keys = list(dict.fromkeys(itertools.chain.from_iterable(values)))
+            if kinds.is_used_as_map(len(keys), path) and (whole := self._serialized(values, path)):
+                return whole
+        for key in keys:
+            if not isinstance(key, str):
+                if self._rules.stores and (whole := self._serialized(values, path, mixed=True)):
+                    return whole
+                raise Conflict(path, f"has the key {key!r}, which is not text", "Convert the keys with str().")
+        if len(keys) > kinds.MAX_KEYS:
+            raise Conflict(path, f"has more than {kinds.MAX_KEYS} keys", "Store them as a list of pairs.")
+        if columns is not None:
+            encoded = [self.column(column, (*path, key)) for key, column in zip(keys, columns, strict=True)]
+            return _record(keys, encoded, len(values), path)
+        counts = collections.Counter(itertools.chain.from_iterable(values))
+        encoded = [self._key(values, key, counts[key], (*path, key)) for key in keys]
+        column, field = _record(keys, encoded, len(values), path)
+        return column, field if self._rules.exact else kinds.with_mark(field, kinds.SPARSE)
+
+    def _key(self, dicts: list[dict[str, Any]], key: str, count: int, path: FieldPath) -> Column:
+        """One key of dicts that differ in their keys; `count` of them have it."""
+        values = [each.get(key) for each in dicts]
+        column, field = self.column(values, path)
+        has_none = len(column) - column.null_count < count
+        if self._rules.exact and count < len(dicts):
+            if has_none:  # null is for the dicts that lack it
+                whole = self._serialized([each[key] for each in dicts if key in each], path)
+                assert whole
+                column, field = with_nulls(whole[0], _mask(key in each for each in dicts)), whole[1]
+            return column, kinds.with_mark(field, kinds.ABSENT)
+        if has_none and self._rules.keeps_notes:
+            self._notes[path, GIVEN_NONE] = _mask(key in each for each in dicts) & kinds.as_numpy(column.is_null())
+        return column, field
+
+    def _tuples(self, values: list[Any], path: FieldPath) -> Column:
+        if len(set(map(len, values))) > 1:
+            return self._groups(values, len, path)
+        keys = list(map(str, range(len(values[0]))))
+        columns = zip(keys, zip(*values, strict=True), strict=True)
+        encoded = [self.column(list(members), (*path, key)) for key, members in columns]
+        names = field_names(values[0]) if len(_types_of(values)) == 1 else None
+        column, field = _record(keys, encoded, len(values), path, names)
+        field = kinds.with_mark(field, kinds.KIND, kinds.TUPLE)
+        return column, kinds.with_mark(field, kinds.AS_LIST) if type(values[0]) is ListRecord else field
+
+    def _lists(self, values: list[Any], path: FieldPath) -> Column:
+        inner = (*path, kinds.ITEM)
+        if inner not in self._rules.serialized and (found := packed.joined(values)):
+            (items, field), lengths = _plain(kinds.numbers(found[0]), inner), found[1]
+        else:
+            plain = [unpacked(value) if type(value) in PACKED else value for value in values]
+            items, field = self.column(functools.reduce(operator.iadd, plain, []), inner)
+            lengths = np.fromiter(map(len, plain), np.int64, len(plain))
+        return _plain(kinds.lists(lengths, items, pa.list_(field)), path)
+
+    def _numpy(self, values: list[Any], path: FieldPath) -> Column:
+        dtype_of = operator.attrgetter("dtype")
+        if len(set(map(dtype_of, values))) > 1:
+            return self._groups(values, dtype_of, path)
+        if not isinstance(values[0], np.generic):
+            column, type_ = tensors.encode_arrays(values)
+        elif self._rules.exact and values[0].dtype.kind in "mM":
+            column, type_ = tensors.encode_stacked(np.array(values))
+        else:
+            column, field = encode_stacked(np.array(values), path)
+            is_plain = kinds.kind_of(field) is None
+            return column, kinds.with_mark(field, kinds.NUMPY) if self._rules.exact and is_plain else field
+        return column, type_.field(_plain(column, path)[1].name)
+
+    def _times(self, values: list[Any], path: FieldPath) -> Column:
+        first = values[0]
+        # pandas' subclasses carry nanoseconds.
+        unit = "ns" if any(getattr(v, "nanosecond", 0) or getattr(v, "nanoseconds", 0) for v in values) else "us"
+        if isinstance(first, datetime.timedelta):
+            return _plain(pa.array(values, pa.duration(unit)), path)
+        if isinstance(first, datetime.time):
+            if any(value.tzinfo is not None for value in values):
+                raise Conflict(path, "holds a time of day with a time zone, which cannot be stored", "Use a datetime.")
+            return _plain(pa.array(values, pa.time64("us")), path)
+        if not isinstance(first, datetime.datetime):
+            return _plain(pa.array(values, pa.date32()), path)
+        zones = [str(value.tzinfo) for value in values]
+        if len(set(zones)) > 1:
+            return self._groups(values, lambda value: str(value.tzinfo), path)
+        return _plain(pa.array(values, pa.timestamp(unit, pa.array([first]).type.tz)), path)
+
+    def _groups(self, values: list[Any], group_of: Callable[[Any], Any], path: FieldPath) -> Column:
+        """Encode each group of like values alone, and join them under the rules by which chunks are joined."""
+        exact = self._rules.exact
+        groups: dict[Any, list[int]] = {}
+        for index, value in enumerate(values):
+            group = group_of(value)
+            groups.setdefault(list if group in PACKED else group, []).append(index)
+        parts = [self.column([values[i] for i in indices], path) for indices in groups.values()]
+        seen = [Seen(f, frozenset([*facts_of(c, f, path, exact), *[EXACT] * exact])) for c, f in parts]
+        joined, facts = functools.reduce(lambda a, b: join(a, b, path, self._rules.lenient), seen)
+        if kinds.kind_of(joined) in kinds.SERIALIZED:
+            if whole := self._serialized(values, path, mixed=kinds.kind_of(joined) == kinds.MIXED):
+                return whole
+            raise Conflict(path, "holds values that fit no one type")
+        if (path, GIVEN_INT) in facts:
+            self._notes[path, GIVEN_INT] = _mask(isinstance(value, int | np.integer) for value in values)
+        column = pa.concat_arrays([conform(column, field, joined) for column, field in parts])
+        return column.take(kinds.numbers(np.argsort(np.concatenate(list(groups.values()))))), joined
+
+
+def _mask(flags: Iterable[bool]) -> np.ndarray[Any, Any]:
+    return np.fromiter(flags, bool)
 
 
 def _types_of(values: list[Any]) -> set[type]:
@@ -70,125 +268,22 @@ def _plain(column: pa.Array, path: FieldPath, kind: bytes | None = None) -> Colu
     return column, kinds.marked(name, column.type, kind) if kind else pa.field(name, column.type)
 
 
-def _as_json(values: list[Any], path: FieldPath) -> Column:
-    return _plain(kinds.json_texts(unpacked(values)), path, kinds.JSON)
-
-
-def _is_json(value: Any) -> bool:
-    if isinstance(value, dict):
-        return all(type(key) is str for key in value) and all(map(_is_json, value.values()))
-    return all(map(_is_json, value)) if isinstance(value, list) else type(value) in _JSON_TYPES
-
-
-def _encode_alike(values: list[Any], kind: type, path: FieldPath, lenient: bool) -> Column:
-    try:
-        if kind is str or kind is bytes:
-            return _plain(_strings(values, path), path)
-        if kind is float or kind is bool:
-            return _plain(kinds.numbers(np.fromiter(values, kind, len(values))), path)
-        if kind is int:
-            return _plain(_integers(values, path), path)
-        if kind is dict:
-            return _dicts(values, path, lenient)
-        if kind is list:
-            return _lists(values, path, lenient)
-        if kind is tuple:
-            return _tuples(values, path, lenient)
-        if kind is EncodedImage:
-            return _plain(_strings(values, path), path, kinds.IMAGE)
-        if kind is Unstorable:
-            raise Conflict(path, f"holds {values[0].what}, which cannot be stored", _CONVERT)
-        if issubclass(kind, np.ndarray | np.generic):
-            return _numpy(values, path, lenient)
-        if kind is decimal.Decimal:
-            return _plain(pa.array(values), path)
-        return _times(values, path, lenient)
-    except (pa.ArrowException, UnicodeError, OverflowError, TypeError) as error:
-        raise Conflict(path, f"holds a {kind.__name__} that cannot be stored ({error})", _CONVERT) from error
-
-
-_CONVERT = "Convert it to numbers, text, bytes, lists, dicts or arrays first."
-
-
-def _strings(values: list[Any], path: FieldPath) -> pa.Array:
-    """Built from buffers, which is quicker than `pa.array`, and does not import pandas as that does."""
-    is_text = type(values[0]) is str
-    text = "".join(values) if is_text else None
-    if text is not None and text.isascii():
-        data = text.encode()
-    else:
-        values = list(map(str.encode, values)) if is_text else values
-        data = b"".join(values)
-    if len(data) >= 2**31:
-        raise Conflict(path, "holds more than 2 GiB", "Cut it into several rows.")
-    offsets = kinds.offsets_of(np.fromiter(map(len, values), np.int32, len(values)))
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
-    return pa.Array.from_buffers(pa.string() if is_text else pa.binary(), len(values), buffers)
-
-
 def _integers(values: list[int], path: FieldPath) -> pa.Array:
     for code in "qQ":
         try:
             return kinds.numbers(np.frombuffer(array.array(code, values), np.int64 if code == "q" else np.uint64))
         except OverflowError:
             continue
-    raise Conflict(path, f"holds integers from {min(values)} to {max(values)}, which fit neither int64 nor uint64")
-
-
-def _dicts(values: list[dict[str, Any]], path: FieldPath, lenient: bool) -> Column:
-    keys, sparse = list(values[0]), False
-    try:
-        if sum(map(len, values)) != len(keys) * len(values):  # otherwise, any with more means one with fewer
-            raise KeyError
-        columns = [list(map(operator.itemgetter(key), values)) for key in keys]
-    except KeyError:
-        keys, sparse = list(dict.fromkeys(itertools.chain.from_iterable(values))), True
-        if kinds.is_used_as_map(len(keys), path) and all(map(_is_json, values)):
-            return _as_json(values, path)
-        columns = [[value.get(key) for value in values] for key in keys] if len(keys) <= kinds.MAX_KEYS else []
-    if len(keys) > kinds.MAX_KEYS:
-        raise Conflict(path, f"has more than {kinds.MAX_KEYS} keys", "Store them as a list of pairs.")
-    for key in keys:
-        if not isinstance(key, str):
-            raise Conflict(path, f"has the key {key!r}, which is not text", "Convert the keys with str().")
-    return _record(keys, columns, len(values), path, lenient, {kinds.SPARSE: b"1"} if sparse else None)
-
-
-def _tuples(values: list[tuple[Any, ...]], path: FieldPath, lenient: bool) -> Column:
-    if len(set(map(len, values))) > 1:
-        return _encode_groups(values, len, path, lenient)
-    columns = [list(column) for column in zip(*values, strict=True)]
-    return _record(list(map(str, range(len(columns)))), columns, len(values), path, lenient, {kinds.KIND: kinds.TUPLE})
+    low, high = (f"{decimal.Decimal(value):.21g}" for value in (min(values), max(values)))  # `str` refuses huge ones
+    raise Conflict(path, f"holds integers from {low} to {high}, which fit neither int64 nor uint64")
 
 
 def _record(
-    keys: list[str], columns: list[list[Any]], count: int, path: FieldPath, lenient: bool, marks: Any
+    keys: list[str], encoded: list[Column], count: int, path: FieldPath, names: tuple[str, ...] | None = None
 ) -> Column:
-    encoded = [encode_column(column, (*path, key), lenient) for key, column in zip(keys, columns, strict=True)]
     fields = [field.with_name(key) for key, (_, field) in zip(keys, encoded, strict=True)]
-    column, field = _plain(kinds.structs([child for child, _ in encoded], fields, count, None), path)
-    return column, field.with_metadata(marks) if marks else field
-
-
-def _lists(values: list[Any], path: FieldPath, lenient: bool) -> Column:
-    inner = (*path, kinds.ITEM)
-    if found := packed.joined(values):
-        (items, field), lengths = _plain(kinds.numbers(found[0]), inner), found[1]
-    else:
-        plain = [unpacked(value) if type(value) in PACKED else value for value in values]
-        items, field = encode_column(functools.reduce(operator.iadd, plain, []), inner, lenient)
-        lengths = np.fromiter(map(len, plain), np.int64, len(plain))
-    return _plain(kinds.lists(lengths, items, pa.list_(field)), path)
-
-
-def _numpy(values: list[Any], path: FieldPath, lenient: bool) -> Column:
-    dtype_of = operator.attrgetter("dtype")
-    if len(set(map(dtype_of, values))) > 1:
-        return _encode_groups(values, dtype_of, path, lenient)
-    if isinstance(values[0], np.generic):
-        return encode_stacked(np.array(values), path)
-    column, type_ = tensors.encode_arrays(values)
-    return column, type_.field(_plain(column, path)[1].name)
+    children = [child for child, _ in encoded]
+    return _plain(kinds.structs(children, kinds.with_tuple_names(fields, names), count, None), path)
 
 
 def encode_stacked(stacked: tensors.Array, path: FieldPath) -> Column:
@@ -200,35 +295,3 @@ def encode_stacked(stacked: tensors.Array, path: FieldPath) -> Column:
         return _plain(pa.array(stacked), path)
     column, type_ = tensors.encode_stacked(stacked)
     return column, type_.field(_plain(column, path)[1].name)
-
-
-def _times(values: list[Any], path: FieldPath, lenient: bool) -> Column:
-    first = values[0]
-    # pandas' subclasses carry nanoseconds.
-    unit = "ns" if any(getattr(v, "nanosecond", 0) or getattr(v, "nanoseconds", 0) for v in values) else "us"
-    if isinstance(first, datetime.timedelta):
-        return _plain(pa.array(values, pa.duration(unit)), path)
-    if isinstance(first, datetime.time):
-        if any(value.tzinfo is not None for value in values):
-            raise Conflict(path, "holds a time of day with a time zone, which cannot be stored", "Use a datetime.")
-        return _plain(pa.array(values, pa.time64("us")), path)
-    if not isinstance(first, datetime.datetime):
-        return _plain(pa.array(values, pa.date32()), path)
-    zones = [str(value.tzinfo) for value in values]
-    if len(set(zones)) > 1:
-        return _encode_groups(values, lambda value: str(value.tzinfo), path, lenient)
-    return _plain(pa.array(values, pa.timestamp(unit, pa.array([first]).type.tz)), path)
-
-
-def _encode_groups(values: list[Any], group_of: Callable[[Any], Any], path: FieldPath, lenient: bool) -> Column:
-    """Encode each group of like values alone, and join them under the rules by which chunks are joined."""
-    groups: dict[Any, list[int]] = {}
-    for index, value in enumerate(values):
-        groups.setdefault(group_of(value), []).append(index)
-    parts = [encode_column([values[i] for i in indices], path, lenient) for indices in groups.values()]
-    widener = Widener({fact for column, field in parts for fact in facts_of(column, field, path)}, lenient)
-    joined = functools.reduce(lambda a, b: widener.widen(a, b, path), [field for _, field in parts])
-    if kinds.kind_of(joined) == kinds.JSON:
-        return _as_json(values, path)
-    column = pa.concat_arrays([conform(column, field, joined) for column, field in parts])
-    return column.take(np.argsort(np.concatenate(list(groups.values())))), joined

@@ -1,6 +1,6 @@
 """The marks that tell apart values which Arrow stores alike, and the view of a whole row as one field."""
 
-import json
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,16 @@ import pyarrow as pa
 
 KIND = b"snapshot:kind"
 TUPLE, ARRAY, JSON, IMAGE, VALUE = b"tuple", b"array", b"json", b"image", b"value"
+MIXED, PATH, GIVEN = b"mixed", b"path", b"given"
+SERIALIZED = (JSON, MIXED)  # each value is kept whole, whatever its type
+
 SPARSE = b"snapshot:sparse"  # on a struct: some row lacked one of its keys
+ABSENT = b"snapshot:absent"  # on a key: null means that the row lacked it
+INTS = b"snapshot:ints"  # on floats: the whole ones were ints
+NUMPY = b"snapshot:numpy"  # on numbers: they were NumPy's scalars
+ESCAPED = b"snapshot:escaped"  # on text: see `surrogates`
+NAME = b"snapshot:name"  # on each member of a named tuple
+AS_LIST = b"snapshot:list"  # on a tuple: it was a list, such as [array, label]
 ROOT = "value"
 
 MAX_DEPTH = 50  # Arrow's readers stop at 64 levels
@@ -29,8 +38,55 @@ def kind_of(field: pa.Field | pa.Schema) -> bytes | None:
     return metadata.get(KIND) if metadata else None
 
 
+def has(field: pa.Field | pa.Schema, mark: bytes) -> bool:
+    return mark in (field.metadata or ())
+
+
+def with_mark(field: pa.Field, mark: bytes, value: bytes = b"1") -> pa.Field:
+    return field.with_metadata({**(field.metadata or {}), mark: value})
+
+
+def without(field: pa.Field, mark: bytes) -> pa.Field:
+    if not has(field, mark):
+        return field
+    rest = {key: value for key, value in field.metadata.items() if key != mark}
+    return field.with_metadata(rest) if rest else field.remove_metadata()
+
+
 def is_sparse(field: pa.Field) -> bool:
-    return SPARSE in (field.metadata or ())
+    return has(field, SPARSE)
+
+
+def is_exact(field: pa.Field) -> bool:
+    """Whether it has a mark that only exact rows get."""
+    return not {ABSENT, INTS, NUMPY}.isdisjoint(field.metadata or ()) or kind_of(field) == PATH
+
+
+def needs_decoding(field: pa.Field) -> bool:
+    """Whether Arrow alone would give other values than a row has."""
+    if kind_of(field) or has(field, ESCAPED) or has(field, INTS):
+        return True
+    children = [field.type.field(index) for index in range(field.type.num_fields)]
+    return any(has(child, ABSENT) or needs_decoding(child) for child in children)
+
+
+def tuple_names(members: Iterable[pa.Field]) -> tuple[str, ...] | None:
+    names = [(member.metadata or {}).get(NAME) for member in members]
+    return tuple(name.decode() for name in names if name) if names and all(names) else None
+
+
+def with_tuple_names(members: list[pa.Field], names: tuple[str, ...] | None) -> list[pa.Field]:
+    return [with_mark(m, NAME, name.encode()) for m, name in zip(members, names, strict=True)] if names else members
+
+
+def walk(field: pa.Field, path: FieldPath = ()) -> Iterator[tuple[FieldPath, pa.Field]]:
+    """The field, and those of the dicts, tuples and lists within it."""
+    yield path, field
+    if is_record(field):
+        for child in field.type:
+            yield from walk(child, (*path, child.name))
+    elif is_list(field.type) and kind_of(field) is None:
+        yield from walk(field.type.value_field, (*path, ITEM))
 
 
 def marked(name: str, type_: pa.DataType, kind: bytes) -> pa.Field:
@@ -41,6 +97,13 @@ def is_list(type_: pa.DataType) -> bool:
     """True for every Arrow list type but maps."""
     types = pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.ListViewType | pa.LargeListViewType
     return isinstance(type_, types) and not pa.types.is_map(type_)
+
+
+def list_like(type_: pa.DataType, item: pa.Field) -> pa.DataType:
+    """The list type with another item."""
+    if item.equals(type_.value_field, check_metadata=True):
+        return type_
+    return pa.large_list(item) if pa.types.is_large_list(type_) else pa.list_(item, getattr(type_, "list_size", -1))
 
 
 def is_text(type_: pa.DataType) -> bool:
@@ -142,9 +205,19 @@ def list_lengths(array: pa.Array) -> np.ndarray[Any, Any]:
     return lengths
 
 
-def json_texts(values: list[Any]) -> pa.Array:
-    dumps = json.JSONEncoder(separators=(",", ":")).encode
-    return pa.array([None if value is None else dumps(value) for value in values], pa.string())
+def strings(values: list[Any], type_: pa.DataType) -> pa.Array:
+    """Built from buffers, which is quicker than `pa.array`, and does not import pandas as that does."""
+    is_text = bool(values) and type(values[0]) is str
+    text = "".join(values) if is_text else None
+    if text is not None and text.isascii():
+        data = text.encode()
+    else:
+        values = list(map(str.encode, values)) if is_text else values
+        data = b"".join(values)
+    if len(data) >= 2**31:
+        raise OverflowError("it takes more than 2 GiB")
+    offsets = offsets_of(np.fromiter(map(len, values), np.int32, len(values)))
+    return pa.Array.from_buffers(type_, len(values), [None, pa.py_buffer(offsets), pa.py_buffer(data)])
 
 
 def size_of(batch: pa.RecordBatch) -> int:

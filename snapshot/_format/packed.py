@@ -61,6 +61,8 @@ def unpacked(value: Any) -> Any:
     kind = type(value)
     if kind is dict:
         return {key: unpacked(item) for key, item in value.items()}
-    if kind is list or kind is tuple:
-        return kind(map(unpacked, value))
+    if isinstance(value, list):
+        return list(map(unpacked, value))
+    if isinstance(value, tuple):
+        return tuple.__new__(kind, map(unpacked, value))
     return marshal.loads(value) if kind in PACKED else value

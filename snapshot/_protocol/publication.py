@@ -4,7 +4,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from snapshot._format.admission import warn_of_altered_dicts
 from snapshot._format.rowtype import Conflict, RowType
+from snapshot._notices import collecting
 from snapshot._protocol.manifest import Manifest
 from snapshot._protocol.records import Chunk, Entry, Failure, Head, Output
 
@@ -43,6 +45,9 @@ class Publication:
         if self._head.prior_type_at is not None:  # an append never turns an older version's column into JSON
             self._manifest.row_type(self._head.prior_type_at).widen(row_type)
         self._type = row_type if self._type is None else self._type.widen(row_type, lenient)
+        if self._type != self._stored_type:  # the rows of each stream may have agreed among themselves
+            with collecting(self._warnings):
+                warn_of_altered_dicts(self._type)
 
     def entry(self, **changes: Any) -> Entry:
         head = self._head

@@ -55,8 +55,12 @@ def launch(
     store = open_store(path, storage_options)
     with collecting({}) as warnings:
         source = source_for(data, store.url, storage_options)
-    transform = None if function is None else Transform(function, batch_size, source.lenient, options.max_errors > 0)
-    mapped = source if function is None else source.for_map() if batch_size else source.for_item_map()
+    rules = options.rules(source.lenient)
+    if function is None:
+        transform, mapped = None, source.with_rules(rules)
+    else:
+        transform = Transform(function, batch_size, rules, options.max_errors > 0)
+        mapped = source.for_map().with_rules(rules.for_map()) if batch_size else source.for_item_map()
     work = Work(store, mapped, transform, options)
     runner = SaveRunner(work, engine, detached)
     with contextlib.ExitStack() as on_failure, collecting(warnings):
@@ -91,6 +95,8 @@ def _fingerprint(work: Work, parts: list[InputPart]) -> dict[str, str]:
         fingerprint |= {f"map's {name}": part for name, part in code_parts(work.transform.function)}
         if work.transform.batch_size:
             fingerprint["map_batch_size"] = str(work.transform.batch_size)
+    if work.options.exact:
+        fingerprint["exact"] = "True"
     if work.options.schema is not None:
         fingerprint["schema"] = digest(work.options.schema.to_string(show_schema_metadata=False))
     return fingerprint

@@ -1,6 +1,7 @@
 """Sources that are Python objects: sequences, columns and iterables."""
 
 import contextlib
+import copy
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from snapshot._format.columns import copy_batch, encode_columns, python_values, 
 from snapshot._format.decode import decode_rows
 from snapshot._format.kinds import size_of
 from snapshot._format.rowtype import Conflict
+from snapshot._format.rules import AS_THEY_ARE, Rules
 from snapshot._protocol.records import InputPart
 from snapshot._sources.digest import digest, sequence_digest
 from snapshot._sources.source import BadItem, Items, Piece, Source
@@ -67,8 +69,15 @@ class SequenceSource(Indexed):
 class ColumnSource(Indexed):
     """Data that gives Arrow for any range of its rows."""
 
+    _rules = AS_THEY_ARE
+
     def cut(self, start: int, stop: int) -> list[pa.RecordBatch]:
-        return [encode_columns(slice_columns(self.data, start, stop))]
+        return [encode_columns(slice_columns(self.data, start, stop), self._rules)]
+
+    def with_rules(self, rules: Rules) -> Source:
+        source = copy.copy(self)
+        source._rules = rules
+        return source
 
     def read(self, start: int, stop: int) -> Iterator[Piece]:
         step = 16

@@ -11,6 +11,7 @@ from snapshot._arguments import StorageOptions
 from snapshot._format.capture import is_instance
 from snapshot._format.columns import as_arrow, column_count, frame_columns
 from snapshot._format.rowtype import Conflict, check_names
+from snapshot._format.rules import AS_THEY_ARE, Rules
 from snapshot._protocol.records import InputPart
 from snapshot._read.dataset import Dataset
 from snapshot._sources.datasets import DatasetSource
@@ -32,9 +33,9 @@ def source_for(data: Any, destination: str, storage_options: StorageOptions) -> 
 class _Factory(StreamSource):
     """A function that returns the data, which is called wherever it is read."""
 
-    def __init__(self, function: Any, itemwise: bool = False) -> None:
+    def __init__(self, function: Any, itemwise: bool = False, rules: Rules = AS_THEY_ARE) -> None:
         super().__init__(function)
-        self._itemwise = itemwise
+        self._itemwise, self._rules = itemwise, rules
 
     def parts(self) -> Sequence[InputPart]:
         return [InputPart("", 1, digest(dict(code_parts(self._data))))]
@@ -42,12 +43,15 @@ class _Factory(StreamSource):
     def for_item_map(self) -> Source:
         return _Factory(self._data, itemwise=True)
 
+    def with_rules(self, rules: Rules) -> Source:
+        return _Factory(self._data, self._itemwise, rules)
+
     def read(self, start: int, stop: int) -> Iterator[Piece]:
         data = self._data()
         if isinstance(data, str | os.PathLike | Files):
             raise InvalidArgumentError("The function given as data returns files. Call it, and pass what it returns.")
         source = _in_memory(data)
-        yield from (source.for_item_map() if self._itemwise else source).read(0, source.units)
+        yield from (source.for_item_map() if self._itemwise else source.with_rules(self._rules)).read(0, source.units)
 
 
 def _in_memory(data: Any) -> Source:

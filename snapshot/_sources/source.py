@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import pyarrow as pa
 
+from snapshot._format.rules import Rules
 from snapshot._protocol.records import InputPart
 
 
@@ -79,6 +80,10 @@ class Source(ABC):
     def for_item_map(self) -> "Source":
         """Like `for_map`, for a `map` that takes one item at a time."""
         return self.for_map()
+
+    def with_rules(self, rules: Rules) -> "Source":
+        """This source, making its batches by the rules of a save."""
+        return self.for_map() if rules.exact or rules.serialized else self
 
     def settings(self) -> dict[str, Any]:
         """The options that change which items are read. A resume compares them."""

@@ -8,6 +8,7 @@ from typing import Any, Literal, Protocol, TypeVar
 import pyarrow as pa
 from msgspec.structs import replace
 
+from snapshot._format.admission import warn_of_altered_dicts
 from snapshot._format.capture import ByteBudget, capture_into
 from snapshot._format.encode import encode_rows
 from snapshot._format.kinds import size_of
@@ -53,6 +54,7 @@ class ChunkWriter:
     def __init__(self, stream: Stream, origin: Origin, start: Position, commit: Commit) -> None:
         self._stream, self._origin, self._commit = stream, origin, commit
         self._positions = RowPositions(start, origin.units_are_items)
+        self._rules = stream.options.rules(origin.lenient).after(stream.row_type)
         self._lock = threading.RLock()
         self._state: State = "open"
         self._fault: Failure | BaseException | None = None
@@ -167,23 +169,26 @@ class ChunkWriter:
 
     def _take_rows(self, count: int) -> None:
         rows = self._rows[:count]
-        self._take(count, lambda count: encode_rows(rows[:count], self._origin.lenient), rows)
+        self._take(count, lambda count: encode_rows(rows[:count], self._rules), rows)
 
     def _take(self, count: int, first: FirstRows, rows: list[Any]) -> None:
         """`rows` stay in the buffer while they are encoded, which takes longest, so an interrupt there costs none."""
         if self.state == "open":
-            fitter = Fitter(self._stream.options.schema, self._stream.row_type, self._origin.lenient)
             with collecting(self.warnings):
-                fitted, conflict = fitter.fit(first, count)
+                fitted, conflict = Fitter(self._rules, self._stream.row_type).fit(first, count)
             self._change(self._accept, fitted, conflict, rows)
 
     def _accept(self, fitted: Fitted | None, conflict: Conflict | None, rows: list[Any]) -> None:
         del self._rows[: len(rows)]
         self._budget.used = count = 0
         if fitted:
-            schema, count = fitted.row_type.schema, fitted.batch.num_rows
+            schema, count = fitted.batch.schema, fitted.batch.num_rows
             if self._chunk and not same_schema(self._chunk.schema, schema):
                 self._seal()
+            if fitted.row_type != self._stream.row_type:
+                self._rules = self._rules.after(fitted.row_type)
+                with collecting(self.warnings):
+                    warn_of_altered_dicts(fitted.row_type)
             self._stream.row_type = fitted.row_type
             self._chunk = self._chunk or OpenChunk(schema)
             self._batches.append(fitted.batch)

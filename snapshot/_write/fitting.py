@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from snapshot._format.admission import admit
 from snapshot._format.chunk import MAX_BLOCK_BYTES
-from snapshot._format.conform import conform_batch
-from snapshot._format.declared import fit_batch
 from snapshot._format.kinds import size_of
-from snapshot._format.rowtype import Conflict, RowType, check_names, same_schema
+from snapshot._format.rowtype import Conflict, RowType
+from snapshot._format.rules import Rules
 
 BATCH_BYTES = 2 << 20
 
@@ -20,15 +20,14 @@ FirstRows = Callable[[int], pa.RecordBatch]  # given n, the first n rows
 
 
 class Fitted(NamedTuple):
-    batch: pa.RecordBatch
+    batch: pa.RecordBatch  # as a chunk holds it
     row_type: RowType  # of these rows and all before them
 
 
 @dataclass(frozen=True)
 class Fitter:
-    declared: pa.Schema | None
+    rules: Rules
     running: RowType | None
-    lenient: bool
 
     def fit(self, first: FirstRows, count: int) -> tuple[Fitted | None, Conflict | None]:
         """The rows that fit, if any do, and what is wrong with the next, if there is one."""
@@ -50,17 +49,11 @@ class Fitter:
         return fitted, conflict
 
     def _attempt(self, first: FirstRows, count: int) -> Fitted | Conflict:
-        declared, running = self.declared, self.running
         try:
             batch = first(count)
-            if running is None or not same_schema(batch.schema, running.schema):
-                check_names(pa.struct(list(batch.schema)))
-            batch = batch if declared is None else fit_batch(batch, declared)
             if size_of(batch) > MAX_BLOCK_BYTES - BATCH_BYTES:  # leaving room for the rows that join it
                 raise Conflict((), f"is past the limit of {MAX_BLOCK_BYTES >> 20} MiB", "Cut it into several rows.")
-            row_type = RowType.of(batch)
-            row_type = row_type if running is None else running.widen(row_type, self.lenient)
-            return Fitted(conform_batch(batch, row_type.schema), row_type)
+            return Fitted(*admit(batch, self.running, self.rules))
         except Conflict as conflict:
             return conflict
         except pa.ArrowInvalid as error:

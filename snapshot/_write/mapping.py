@@ -17,6 +17,7 @@ from snapshot._format.conform import conform_batch
 from snapshot._format.decode import decode_rows
 from snapshot._format.encode import encode_rows
 from snapshot._format.rowtype import Conflict, RowType, same_schema
+from snapshot._format.rules import Rules
 from snapshot._protocol.records import Failure
 from snapshot.errors import SnapshotError
 
@@ -77,14 +78,14 @@ Outcome = Row | Iterator[Row | pa.RecordBatch | Raised]
 class Transform:
     function: Callable[..., Any]
     batch_size: int | None
-    lenient: bool
+    rules: Rules  # for what it returns
     isolate_errors: bool  # when a batch fails, map its items one by one, so that only the bad ones are skipped
 
     def __post_init__(self) -> None:
         self._built = threading.local()  # workers that are threads each have their own
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.function, self.batch_size, self.lenient, self.isolate_errors)
+        return type(self), (self.function, self.batch_size, self.rules, self.isolate_errors)
 
     def _callable(self) -> Callable[..., Any]:
         function = self.function
@@ -127,7 +128,7 @@ class Transform:
         try:
             result = self._callable()(self._columns(pieces))
             for columns in result if type(result) is types.GeneratorType else [result]:
-                for batch in batches_of(columns, self.lenient):
+                for batch in batches_of(columns, self.rules):
                     began = True
                     yield batch
         except Conflict as conflict:
@@ -153,7 +154,7 @@ class Transform:
         if batch is None:
             items = [item for p in pieces for item in (decode_rows(p) if isinstance(p, pa.RecordBatch) else p)]
             try:
-                batch = encode_rows(capture_each(items), self.lenient)
+                batch = encode_rows(capture_each(items), self.rules.for_map())
             except Conflict:  # only what map returns has to be storable
                 return _transposed(items)
         return decode_columns(batch, RowType.of(batch))
@@ -162,7 +163,7 @@ class Transform:
         """Joined as Arrow where that can be done, since Python rows would lose the width of their numbers."""
         try:
             if not all(same_schema(batch.schema, batches[0].schema) for batch in batches):
-                schema = functools.reduce(RowType.widen, map(RowType.of, batches)).schema
+                schema = functools.reduce(RowType.widen, (RowType.of(b, self.rules.exact) for b in batches)).schema
                 batches = [conform_batch(batch, schema) for batch in batches]
             return batches[0] if len(batches) == 1 else pa.concat_batches(batches)
         except (Conflict, pa.ArrowException):

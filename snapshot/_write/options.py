@@ -13,6 +13,7 @@ import pyarrow as pa
 from snapshot._arguments import byte_count, one_of, seconds, whole_number
 from snapshot._format.codecs import compression_named
 from snapshot._format.rowtype import RowType
+from snapshot._format.rules import Rules
 from snapshot._protocol.begin import MODES
 from snapshot.errors import InvalidArgumentError
 
@@ -28,6 +29,7 @@ class SaveOptions:
     force: bool = False
     order: Literal["source", "arrival"] = "source"
     schema: pa.Schema | None = None
+    exact: bool = False
     metadata: dict[str, Any] = field(default_factory=dict)
     chunk_bytes: int = 64 << 20
     flush_interval: float = 10.0
@@ -44,8 +46,12 @@ class SaveOptions:
             raise InvalidArgumentError(f"A save has no option {min(unknown)!r}. See help(snapshot.save).")
         return SaveOptions(**{name: _CHECKS[name](name, value) for name, value in given.items()})
 
+    def rules(self, lenient: bool = False) -> Rules:
+        """By which rows are stored. `lenient` is the source's."""
+        return Rules(lenient, self.exact, self.schema, stores=True)
+
     def empty_type(self, otherwise: pa.Schema | None = None) -> RowType | None:
-        schema = otherwise if self.schema is None else self.schema
+        schema = otherwise if self.schema is None else self.rules().declared
         return None if schema is None else RowType(schema)
 
 
@@ -105,6 +111,7 @@ _CHECKS: dict[str, _Check] = {
     "force": _flag,
     "order": functools.partial(one_of, choices=("source", "arrival")),
     "schema": _optional(_schema),
+    "exact": _flag,
     "metadata": _metadata,
     "chunk_bytes": byte_count,
     "flush_interval": seconds,

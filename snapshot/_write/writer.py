@@ -31,6 +31,7 @@ class Writer:
         flush_interval: float = 1.0,
         compression: str | None = "auto",
         schema: Any = None,
+        exact: bool = False,
         chunk_bytes: int | str = "64MiB",
         metadata: Mapping[str, Any] | None = None,
         storage_options: StorageOptions = None,
@@ -41,6 +42,7 @@ class Writer:
             flush_interval=flush_interval,
             compression=compression,
             schema=schema,
+            exact=exact,
             chunk_bytes=chunk_bytes,
             metadata=metadata,
         )
@@ -56,7 +58,7 @@ class Writer:
         """Write a dict of columns, a data frame or Arrow data."""
         try:
             with collecting(self._session.chunk_writer.warnings):
-                batches = list(batches_of(columns))
+                batches = list(batches_of(columns, self._options.rules()))
         except Conflict as conflict:
             raise SchemaError(conflict.at("the batch")) from None
         for batch in batches:

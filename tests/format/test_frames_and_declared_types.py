@@ -35,11 +35,10 @@ def test_an_index_that_is_not_row_numbers_is_kept(path):
     assert round_trip(frame, path) == [{"index": dt.datetime(2020, 1, 1), "a": 1}]
 
 
-def test_periods_are_refused_and_reach_map(path):
+def test_periods_are_stored_as_text_and_reach_map(path):
     frame = pd.DataFrame({"a": pd.period_range("2020", periods=2, freq="M")})
-    with pytest.raises(snapshot.SchemaError, match="'a' holds a value of type Period"):
-        snapshot.save(frame, path)
-    assert round_trip(frame, path, map=lambda row: str(row["a"]), mode="overwrite") == ["2020-01", "2020-02"]
+    assert round_trip(frame, path) == [{"a": "2020-01"}, {"a": "2020-02"}]
+    assert round_trip(frame, path, map=lambda row: row["a"].month, mode="overwrite") == [1, 2]
 
 
 def test_two_columns_of_one_name_are_refused(path):

@@ -104,8 +104,8 @@ def test_numpy_scalars_keep_their_column_type(path):
 
 
 def test_subclasses_are_stored_as_their_base():
-    point, level = collections.namedtuple("point", "x y"), enum.IntEnum("level", "low")
-    row = collections.OrderedDict(p=point(1, 2), level=level.low, b=bytearray(b"x"), s=np.str_("s"))
+    point, level = type("point", (tuple,), {}), enum.IntEnum("level", "low")
+    row = collections.OrderedDict(p=point((1, 2)), level=level.low, b=bytearray(b"x"), s=np.str_("s"))
     assert_same(through([row]), [{"p": (1, 2), "level": 1, "b": b"x", "s": "s"}])
 
 
@@ -174,7 +174,8 @@ def cyclic():
 
 
 @pytest.mark.parametrize(
-    "make", [object, set, lambda: 2**64, lambda: {1: 2}, lambda: "\ud800", lambda: decimal.Decimal("NaN"), cyclic]
+    "make",
+    [object, set, lambda: 2**64, lambda: {object(): 2}, lambda: "\ud800", lambda: decimal.Decimal("NaN"), cyclic],
 )
 def test_other_values_are_refused(make):
     with pytest.raises(snapshot.SchemaError, match=r"item 1.*'bad"):

@@ -11,6 +11,7 @@ import zstandard
 
 import snapshot
 from snapshot._format.encode import encode_rows
+from snapshot._format.rules import Rules
 from snapshot._sources.input_file import InputFile
 from snapshot._sources.source import At, BadItem
 from tests.sources.reading import SHARED, items, items_in_steps, json_lines, needs_shared, plan, read, saved, write
@@ -121,7 +122,7 @@ def test_without_a_map_uneven_rows_stay_in_arrow_with_the_writers_own_types(tmp_
     rows = [{"x": 1, "o": {"a": 1}}, {"x": 0.5, "o": {"b": [{"c": 1}, {}]}, "more": "x"}] * 500
     source = plan(write(tmp_path / "a.jsonl", json_lines(rows)))
     _, batch = source.read(0, source.units)
-    assert batch.equals(encode_rows(rows, lenient=True), check_metadata=True)
+    assert batch.equals(encode_rows(rows, Rules(lenient=True, stores=True)), check_metadata=True)
     assert repr(items(source)) == repr(rows)
 
 

@@ -9,7 +9,10 @@ import snapshot
 
 def assert_same(actual, expected, where="row"):
     """Equal, and of the same types, dtypes and shapes all the way down."""
-    assert type(actual) is type(expected), f"{where}: {actual!r} is not like {expected!r}"
+    if hasattr(expected, "_fields"):  # a named tuple keeps its names, though not its class
+        assert getattr(actual, "_fields", None) == expected._fields, where
+    else:
+        assert type(actual) is type(expected), f"{where}: {actual!r} is not like {expected!r}"
     if isinstance(expected, np.ndarray):
         assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), where
         assert actual.tobytes() == expected.tobytes(), where

@@ -2,7 +2,8 @@
 
 Arrow's reader is given the types of rows seen before, so it never guesses dates or grows columns without end. It would
 still take a missing key for a null, an integer for a float, and values laid out in any way for lines. The counts below
-rule those out, except where the rows seen before make the writer do the same. In doubt, the caller parses the block.
+rule those out, except where the rows seen before make the writer do the same; there the batch gets the writer's notes
+too. In doubt, the caller parses the block.
 """
 
 import contextlib
@@ -14,10 +15,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
-from snapshot._format import kinds
+from snapshot._format import given, kinds
 from snapshot._format.capture import capture_each
 from snapshot._format.encode import encode_rows
+from snapshot._format.facts import EXACT_IN_FLOAT
 from snapshot._format.rowtype import Conflict, RowType
+from snapshot._sources.formats.json_notes import notes_of
 
 Bytes = np.ndarray[Any, np.dtype[np.uint8]]
 
@@ -26,7 +29,6 @@ _SAMPLE_BYTES = 8 << 10
 _LONGEST_REST = 64  # blocks
 _MOST_ROWS_LEARNT = 4096
 _FEW_FIELDS, _MOST_CELLS = 32, 8 << 20
-_EXACT_IN_FLOAT = 2**53
 _PLAIN = frozenset({pa.null(), pa.bool_(), pa.int64(), pa.uint64(), pa.float64(), pa.string()})
 
 
@@ -70,18 +72,13 @@ class ColumnParser:
         except Conflict:
             self._seen = None
         else:
-            usable = len(seen.schema) and not kinds.kind_of(seen.schema)
-            self._seen = seen if usable and all(map(_is_plain, _fields_in(kinds.root_field(seen.schema)))) else None
-
-
-def _fields_in(field: pa.Field) -> Iterator[pa.Field]:
-    """In the order of `_arrays_in`."""
-    yield field
-    for index in range(field.type.num_fields):
-        yield from _fields_in(field.type.field(index))
+            fields = [field for _, field in kinds.walk(kinds.root_field(seen.schema))]
+            usable = len(seen.schema) and not kinds.kind_of(seen.schema) and all(map(_is_plain, fields))
+            self._seen = seen if usable and not (self._as_written and any(map(kinds.is_sparse, fields))) else None
 
 
 def _arrays_in(array: pa.Array) -> Iterator[pa.Array]:
+    """In the order of `kinds.walk`."""
     yield array
     if pa.types.is_struct(array.type):
         for child in array.flatten():
@@ -97,7 +94,7 @@ def _is_plain(field: pa.Field) -> bool:
 
 
 def _parse(data: bytes, schema: pa.Schema, as_written: bool) -> pa.RecordBatch | None:
-    raw, fields = np.frombuffer(data, np.uint8), list(_fields_in(kinds.root_field(schema)))
+    raw, fields = np.frombuffer(data, np.uint8), list(kinds.walk(kinds.root_field(schema)))
     if len(fields) > _FEW_FIELDS and len(fields) * np.count_nonzero(raw == ord("{")) > _MOST_CELLS:
         return None  # short rows would be filled up with nulls beyond all measure
     try:
@@ -113,12 +110,22 @@ def _parse(data: bytes, schema: pa.Schema, as_written: bool) -> pa.RecordBatch |
     if len(batches) != 1 or not table.schema.equals(schema) or not _has_an_object_a_line(raw, table.num_rows):
         return None
     arrays = list(_arrays_in(batches[0].to_struct_array()))
-    strict = [array for array, field in zip(arrays, fields, strict=True) if as_written or not kinds.is_sparse(field)]
-    if any(map(_may_lack_keys, strict)) and not _has_every_key(raw, arrays):
+    places = [(path, field, array) for (path, field), array in zip(fields, arrays, strict=True)]
+    with_nulls = [(path, field) for path, field, array in places if _may_lack_keys(array)]
+    if not all(kinds.is_sparse(field) for _, field in with_nulls) and not _has_every_key(raw, arrays):
         return None
-    if not _has_true_floats(raw, arrays, as_written):
+    whole = {path: _whole_floats(array) for path, _, array in places if pa.types.is_floating(array.type)}
+    if any(values is None for values in whole.values()):
         return None
-    return pa.RecordBatch.from_arrays(batches[0].columns, schema=schema)  # with the marks, which Arrow drops
+    whole = {path: values for path, values in whole.items() if len(values)}
+    if whole and sum(map(len, whole.values())) == _point_zeros(raw) - sum(map(_point_zeros, _texts(arrays))):
+        whole = {}  # each was written like "1.0", so none was an integer
+    if whole and (as_written or any(map(_unlike_integers, whole.values()))):
+        return None
+    batch = pa.RecordBatch.from_arrays(batches[0].columns, schema=schema)  # with the marks, which Arrow drops
+    sparse = [path for path, field in with_nulls if kinds.is_sparse(field)]
+    notes = notes_of(data, sparse if sparse and b"null" in data else [], list(whole))
+    return None if notes is None else given.attach(batch, notes)
 
 
 def _texts(arrays: list[pa.Array]) -> Iterator[Bytes]:
@@ -149,18 +156,15 @@ def _has_every_key(raw: Bytes, arrays: list[pa.Array]) -> bool:
     return bool(colons == expected)
 
 
-def _has_true_floats(raw: Bytes, arrays: list[pa.Array], as_written: bool) -> bool:
-    """A float without a fraction may have been an integer, unless it was written like "1.0"."""
-    in_doubt = whole = 0
-    for array in arrays:
-        if pa.types.is_floating(array.type):
-            values = np.asarray(array.drop_null())
-            if not np.isfinite(values).all():
-                return False
-            values = values[values == np.trunc(values)]
-            whole += len(values)
-            in_doubt += len(values) if as_written else int(np.count_nonzero(np.abs(values) >= _EXACT_IN_FLOAT))
-    return not in_doubt or whole == _point_zeros(raw) - sum(map(_point_zeros, _texts(arrays)))
+def _whole_floats(array: pa.Array) -> Any:
+    """The floats that may have been integers, or None if Arrow let in any that are not finite."""
+    values = kinds.as_numpy(array.drop_null())
+    return values[values == np.trunc(values)] if np.isfinite(values).all() else None
+
+
+def _unlike_integers(whole: np.ndarray[Any, Any]) -> bool:
+    """Whether any differs from the integer that it may have been, as "-0" and very large ones do."""
+    return bool((np.abs(whole) >= EXACT_IN_FLOAT).any() or np.signbit(whole[whole == 0]).any())
 
 
 def _point_zeros(text: Bytes) -> int:

@@ -1,0 +1,64 @@
+"""The last step before a batch is stored: it joins the type of the rows before it."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from snapshot._format import given, kinds
+from snapshot._format.conflict import Conflict, check_names
+from snapshot._format.conform import conform_with_notes
+from snapshot._format.declared import fit_batch
+from snapshot._format.decode import decode_rows
+from snapshot._format.facts import GIVEN_INT
+from snapshot._format.rowtype import RowType, same_schema
+from snapshot._format.rules import Rules
+from snapshot._notices import warn
+
+
+def admit(batch: pa.RecordBatch, so_far: RowType | None, rules: Rules) -> tuple[pa.RecordBatch, RowType]:
+    """The batch as a chunk holds it, which may be with a column of notes, and the type of all the rows."""
+    batch, column = given.detach(batch)
+    notes = given.read(batch, column)
+    if so_far is None or not same_schema(batch.schema, so_far.schema):
+        check_names(pa.struct(list(batch.schema)))
+    if rules.declared is not None:
+        batch, before = fit_batch(batch, rules.declared), batch
+        if rules.exact and not same_schema(batch.schema, before.schema):
+            _check_unchanged(decode_rows(before), decode_rows(batch), ())
+    row_type = RowType.of(batch, rules.exact)
+    row_type = row_type if so_far is None else so_far.widen(row_type, rules.lenient)
+    batch = conform_with_notes(batch, notes, row_type.schema)
+    if not rules.keeps_notes or row_type.exact:
+        return batch, row_type
+    return given.attach(batch, notes, row_type.facts), RowType(row_type.schema, row_type.facts | notes.keys())
+
+
+def _check_unchanged(before: Any, after: Any, path: tuple[str, ...]) -> None:
+    """Both are lists of values at `path`."""
+    for a, b in zip(before, after, strict=True):
+        if type(a) is type(b) is dict and a.keys() == b.keys():
+            for key in a:
+                _check_unchanged([a[key]], [b[key]], (*path, key))
+        elif type(a) is type(b) and isinstance(a, list | tuple) and len(a) == len(b):
+            _check_unchanged(a, b, (*path, kinds.ITEM))
+        elif type(a) is not type(b) or not (isinstance(a, np.ndarray) or a == b or a != a):
+            problem = "would not come back from its declared type as it was given, which exact=True asks for"
+            raise Conflict(path, problem, "Declare it as pa.json_(), or leave out `schema` or `exact`.")
+
+
+def warn_of_altered_dicts(row_type: RowType) -> None:
+    """Only of dicts within rows. A row's own keys are a table's columns, of which nobody expects otherwise."""
+    for path, field in () if row_type.exact else kinds.walk(kinds.root_field(row_type.schema)):
+        if not path or not kinds.is_record(field) or kinds.kind_of(field):
+            continue
+        floats = [f.name for f in field.type if pa.types.is_floating(f.type)]
+        if kinds.is_sparse(field):
+            change = "differ in their keys, so each comes back with the keys of all, and None for those it lacked"
+        elif mixed := [key for key in floats if ((*path, key), GIVEN_INT) in row_type.facts]:
+            change = f"have both ints and floats under {mixed[0]!r}, so all of those come back as floats"
+        else:
+            continue
+        advice = "To get them back as given, save with exact=True (--exact), or declare them as pa.json_() in `schema`."
+        warn("altered dicts", f"The dicts in {kinds.field_name(path)} {change}. {advice}")
+        return

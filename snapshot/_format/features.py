@@ -1,0 +1,21 @@
+"""Which marks of a schema a reader has to know."""
+
+import pyarrow as pa
+
+from snapshot._format import kinds
+
+FEATURES = frozenset({"exact", "mixed", "surrogates", "list_records"})
+
+
+def features_of(schema: pa.Schema) -> set[str]:
+    """The marks in use that a reader of format 1 would pass over, and so give other values without a word."""
+    found = set()
+    for _, field in kinds.walk(kinds.root_field(schema)):
+        uses = {
+            "exact": kinds.is_exact(field),
+            "mixed": kinds.kind_of(field) == kinds.MIXED,
+            "surrogates": kinds.has(field, kinds.ESCAPED),
+            "list_records": kinds.has(field, kinds.AS_LIST),
+        }
+        found |= {name for name, is_used in uses.items() if is_used}
+    return found
