@@ -1,6 +1,7 @@
 """Workers as Dask tasks."""
 
 import time
+import uuid
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future
 from typing import Any, TypeVar
@@ -78,12 +79,7 @@ class DaskEngine(Cluster):
                 raise answer
 
     def detach(self, function: Callable[[bytes], None], pickled: bytes) -> bool:
-        future = self._client.submit(_supervise, function, pickled, pure=False)
-        self._dask.fire_and_forget(future)
-        # Messages go out in batches, in order. Once a later task is known, the scheduler has these, and we may exit.
-        marker = self._client.submit(bool, pure=False)
-        while not marker.done() and not self._client.story(marker.key):
-            time.sleep(0.01)
+        _submit_supervisor(self._client, function, pickled)
         return True
 
     def close(self, grace: float = 0) -> None:
@@ -115,11 +111,30 @@ def _call_once(function: Function, pickled: bytes, argument: Any) -> Any:
     return function(load(pickled), argument)
 
 
-def _supervise(function: Callable[[bytes], None], pickled: bytes) -> None:
+def _submit_supervisor(client: Any, function: Callable[[bytes], None], pickled: bytes) -> None:
+    import distributed
+
+    future = client.submit(_supervise, function, pickled, f"snapshot-{uuid.uuid4()}", pure=False)
+    distributed.fire_and_forget(future)
+    # Messages go out in batches, in order. Once a later task is known, the scheduler has these, and we may exit.
+    marker = client.submit(bool, pure=False)
+    while not marker.done() and not client.story(marker.key):
+        time.sleep(0.01)
+
+
+def _supervise(function: Callable[[bytes], None], pickled: bytes, name: str) -> None:
+    """Dask gives up on a task after a few workers have died under it, so a second run hands over to a new task."""
     import distributed
 
     distributed.secede()  # it only waits, so its slot is free for a worker
-    _elsewhere_if_closing(function, pickled)
+    client = distributed.get_client()
+    has_run = distributed.Event(name, client)
+    if has_run.is_set():
+        _submit_supervisor(client, function, pickled)
+    else:
+        has_run.set()
+        _elsewhere_if_closing(function, pickled)
+    has_run.clear()
 
 
 def _elsewhere_if_closing(call: Callable[..., T], *arguments: Any) -> T:

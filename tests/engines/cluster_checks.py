@@ -24,7 +24,6 @@ def check(folder, engine, address, connect, lose_a_machine):
     check_a_workers_warning_reaches_the_caller(folder, engine)
     check_an_unseen_path_is_refused(folder, engine)
     check_it_outlives_its_caller(folder, address, connect)
-    check_sigterm_costs_no_row(folder, engine)
     check_a_lost_machine_costs_no_row(folder, engine, lose_a_machine)
 
 
@@ -62,19 +61,19 @@ def check_it_outlives_its_caller(folder, address, connect):
     assert list(snapshot.load(folder / "detached", wait=True, timeout=90)) == list(range(50))
 
 
-def check_sigterm_costs_no_row(folder, engine):
+def check_sigterm_costs_no_row(folder, engine, ready=lambda: True):
     """Three times at one item, which is as many as crashes may be."""
 
     def step(i):
         if i == 5 and (count := len(list(folder.glob("terminated-*")))) < 3:
+            eventually(ready)
             (folder / f"terminated-{count}").touch()
             os.kill(os.getpid(), signal.SIGTERM)
             time.sleep(60)
         return i
 
-    assert round_trip(range(9), folder / "sigterm", map=step, engine=engine, workers=1, flush_interval=99) == [
-        *range(9)
-    ]
+    snapshot.distributed_save(range(9), folder / "sigterm", engine, map=step, workers=1, flush_interval=99).wait(90)
+    assert list(snapshot.load(folder / "sigterm")) == list(range(9))
     assert len(list(folder.glob("terminated-*"))) == 3
 
 

@@ -9,7 +9,7 @@ import psutil
 from distributed import Client, LocalCluster
 
 import snapshot
-from tests.engines.cluster_checks import check, check_it_grows
+from tests.engines.cluster_checks import check, check_it_grows, check_sigterm_costs_no_row
 from tests.support.rows import eventually, round_trip
 
 SETTINGS = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
@@ -42,6 +42,10 @@ def check_a_worker_may_close(folder, cluster):
     assert {pid for _, pid in rows} == {first.pid, second.pid}
 
 
+def supervises_here(path):
+    return any(f"/{os.getpid()}/" in file.read_text() for file in path.glob("splits/*/alive/supervisor-*.json"))
+
+
 if __name__ == "__main__":
     folder = pathlib.Path(sys.argv[1])
     with LocalCluster(n_workers=2, **SETTINGS) as cluster, Client(cluster):
@@ -49,5 +53,8 @@ if __name__ == "__main__":
         check_a_worker_may_close(folder, cluster)
     for data in (list, iter):
         with LocalCluster(n_workers=1, **SETTINGS) as cluster, Client(cluster):
+            if data is list:  # the supervisor dies each time too, more often than Dask would run it again
+                cluster.scheduler.allowed_failures = 1
+                check_sigterm_costs_no_row(folder, "dask", lambda: supervises_here(folder / "sigterm"))
             cluster.adapt(minimum=1, maximum=2, interval="200ms")
             check_it_grows(folder / data.__name__, data, engine="dask")

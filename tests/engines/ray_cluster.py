@@ -14,7 +14,7 @@ import ray
 from ray.autoscaler.v2.sdk import get_cluster_status
 from ray.cluster_utils import Cluster
 
-from tests.engines.cluster_checks import check, check_it_grows
+from tests.engines.cluster_checks import check, check_it_grows, check_sigterm_costs_no_row
 from tests.support.rows import eventually
 
 
@@ -45,6 +45,7 @@ if __name__ == "__main__":
         check(
             pathlib.Path(sys.argv[1]), "ray", "ray", connect, lambda: cluster.remove_node(second, allow_graceful=False)
         )
+        check_sigterm_costs_no_row(pathlib.Path(sys.argv[1]), "ray")
         check_it_asks_for_gpus(pathlib.Path(sys.argv[1], "gpus"), cluster, node)
     finally:
         ray.shutdown()
