@@ -12,7 +12,7 @@ from snapshot._protocol.log import create_record
 from snapshot._protocol.manifest import Manifest
 from snapshot._protocol.publication import merged_warnings
 from snapshot._protocol.records import Entry, Head, InputPart, Plan, Position, Progress, Save, Span, read_record
-from snapshot._protocol.replan import Boundary, changed_parts, remaining_work
+from snapshot._protocol.replan import Boundary, changed_parts, have_only_gained_versions, remaining_work
 from snapshot._protocol.splits import plan_name, read_plan
 from snapshot._storage.store import Store
 from snapshot.errors import AlreadyExistsError, SourceChangedError
@@ -99,7 +99,7 @@ class _SaveOpener:
 
     def _resume(self, head: Head) -> Entry | None:
         request = self._request
-        if self._is_the_same(head.save):
+        if self._is_the_same(head.save) or self._has_only_gained_versions(head.save):
             return Entry("begin", replace(head, state="open", failure=None)) if head.state == "failed" else None
         if not request.force:
             raise SourceChangedError(
@@ -169,6 +169,13 @@ class _SaveOpener:
 
     def _is_the_same(self, save: Save) -> bool:
         return (save.fingerprint, save.order) == (self._request.fingerprint, self._request.order)
+
+    def _has_only_gained_versions(self, save: Save) -> bool:
+        request = self._request
+        old, new = ({**each.fingerprint, "the input": each.order} for each in (save, request))
+        if old != new or save.order == "pushed":
+            return False
+        return have_only_gained_versions(read_plan(self._store, save.id).parts, request.parts)
 
     def _differences(self, save: Save) -> list[str]:
         request = self._request

@@ -4,6 +4,8 @@ import bisect
 import itertools
 from collections.abc import Callable, Iterator
 
+from msgspec.structs import replace
+
 from snapshot._notices import notice
 from snapshot._protocol.records import Head, InputPart, Plan, Position, Span
 from snapshot._protocol.splits import SplitLogs, read_plan, rounds_log, span_of
@@ -11,12 +13,23 @@ from snapshot._storage.store import Store
 
 Boundary = Callable[[int], int]
 
+_NO_VERSION = "@2d06800538d394c2"  # the hash of nothing
+
 
 def changed_parts(old: list[InputPart], new: list[InputPart]) -> Iterator[str]:
     before, after = {part.name: part for part in old}, {part.name: part for part in new}
     for name in before | after:
         if name and before.get(name) != after.get(name):
             yield f"{name} {'is new' if name not in before else 'changed' if name in after else 'is gone'}"
+
+
+def have_only_gained_versions(old: list[InputPart], new: list[InputPart]) -> bool:
+    """Release 0.1 knew only the size of a file on the Hugging Face Hub, so that is all there is to compare."""
+
+    def without_version(part: InputPart) -> InputPart:
+        return replace(part, stamp=part.stamp.partition("@")[0] + _NO_VERSION)
+
+    return old != new and old == list(map(without_version, new))
 
 
 def remaining_work(store: Store, head: Head, parts: list[InputPart], boundary: Boundary) -> Plan:

@@ -6,7 +6,8 @@ import threading
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 
-def handler():
+def handler(refusal=lambda method: None):
+    """`refusal(method)` may return a status and a message with which to answer."""
     objects, lock = {}, threading.Lock()
 
     def described(name):
@@ -17,9 +18,11 @@ def handler():
             url, body = urlsplit(self.path), self.rfile.read(int(self.headers.get("Content-Length", 0)))
             query, name = dict(parse_qsl(url.query)), unquote(url.path.partition("/b/bucket/o/")[2])
             with lock:
-                status, reply = self.upload(body, query) if self.command == "POST" else self.look_up(name, query)
+                status, reply = refusal(self.command) or (
+                    self.upload(body, query) if self.command == "POST" else self.look_up(name, query)
+                )
             if status >= 400:
-                reply = {"error": {"code": status, "message": http.HTTPStatus(status).phrase}}
+                reply = {"error": {"code": status, "message": reply or http.HTTPStatus(status).phrase}}
             data = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
             self.send_response_only(status)
             self.send_header("Content-Length", len(data))

@@ -31,18 +31,22 @@ def faulty(endpoint, fault_for):
             body, headers = self.rfile.read(int(self.headers.get("Content-Length", 0))), dict(self.headers)
             fault = fault_for(self.command, self.path, headers)
             if fault in ERRORS:
-                status, code = ERRORS[fault]
-                text = f"<Error><Code>{code}</Code><Message>{code} for {headers['Authorization']}</Message></Error>"
-                return self.answer(status, [("Content-Length", len(text))], text.encode())
+                return self.refuse(*ERRORS[fault])
             with contextlib.closing(http.client.HTTPConnection(endpoint.removeprefix("http://"))) as upstream:
                 upstream.request(self.command, self.path, body, headers)
                 reply = upstream.getresponse()
                 data = reply.read()
+            if fault == "completed twice":
+                return self.refuse(*ERRORS["no upload"])
             if fault == "lost reply":
                 self.close_connection = True
                 return None
             kept = [(k, v) for k, v in reply.getheaders() if k.lower() not in ("transfer-encoding", "connection")]
             return self.answer(reply.status, kept, data[: len(data) // 2] if fault == "cut reply" else data)
+
+        def refuse(self, status, code):
+            text = f"<Error><Code>{code}</Code><Message>{code} for {self.headers['Authorization']}</Message></Error>"
+            self.answer(status, [("Content-Length", len(text))], text.encode())
 
         def answer(self, status, headers, data):
             self.send_response_only(status)
@@ -56,4 +60,10 @@ def faulty(endpoint, fault_for):
     return serving(Handler)
 
 
-ERRORS = {"throttle": (503, "SlowDown"), "conflict": (409, "ConditionalRequestConflict"), "deny": (403, "AccessDenied")}
+ERRORS = {
+    "throttle": (503, "SlowDown"),
+    "conflict": (409, "ConditionalRequestConflict"),
+    "deny": (403, "AccessDenied"),
+    "unknown header": (501, "NotImplemented"),
+    "no upload": (404, "NoSuchUpload"),
+}

@@ -5,6 +5,7 @@ import http.client
 import os
 import pathlib
 import secrets
+import signal
 import socket
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from dataclasses import dataclass
 
 KEY, SECRET = "dummy-key", "dummy-secret-value"
 BUCKET = "tests"
+_processes = {}
 
 
 @dataclass
@@ -37,8 +39,8 @@ def place_at(endpoint):
 
 
 def moto():
-    port = free_port()
-    return _serving([sys.executable, str(pathlib.Path(__file__).with_name("s3_server.py")), str(port)], port, {})
+    port, python = free_port(), os.environ.get("PYTHON_WITH_MOTO", sys.executable)
+    return _serving([python, str(pathlib.Path(__file__).with_name("s3_server.py")), str(port)], port, {})
 
 
 def minio(folder):
@@ -47,6 +49,16 @@ def minio(folder):
     command += ["--console-address", f"127.0.0.1:{free_port()}"]
     settings = {"MINIO_ROOT_USER": KEY, "MINIO_ROOT_PASSWORD": SECRET, "MINIO_UPDATE": "off", "MINIO_BROWSER": "off"}
     return _serving(command, port, settings, "/minio/health/cluster")
+
+
+@contextlib.contextmanager
+def frozen(endpoint):
+    """The server's connections stay open, and nothing is answered."""
+    _processes[endpoint].send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        _processes[endpoint].send_signal(signal.SIGCONT)
 
 
 def _is_ready(port, page):
@@ -70,6 +82,7 @@ def _serving(command, port, env, page="/"):
             time.sleep(0.05)
         endpoint = f"http://127.0.0.1:{port}"
         s3fs.S3FileSystem(**place_at(endpoint).options).mkdir(BUCKET)
+        _processes[endpoint] = server
         yield endpoint
     finally:
         server.kill()

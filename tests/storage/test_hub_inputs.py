@@ -1,0 +1,37 @@
+"""Files on the Hugging Face Hub, whose listing gives no date or ETag, only the hash that Git has for each."""
+
+import hashlib
+
+import fsspec
+import pytest
+from fsspec.implementations.memory import MemoryFileSystem
+
+import snapshot
+from snapshot._sources import remote_listing
+
+
+class Hub(MemoryFileSystem):
+    protocol = "hub"
+
+    @classmethod
+    def _strip_protocol(cls, path):
+        return super()._strip_protocol(path.removeprefix("hub://"))
+
+    def info(self, path, **options):
+        info = {key: value for key, value in super().info(path).items() if key != "created"}
+        return info | {"blob_id": hashlib.sha1(self.cat_file(path)).hexdigest(), "last_commit": None}
+
+
+def test_a_resume_sees_a_change_of_the_same_size(tmp_path, monkeypatch):
+    fsspec.register_implementation("hub", Hub, clobber=True)
+    url = f"hub://{tmp_path.name}/a.jsonl"
+    Hub().pipe_file(url, b"1\n2\n")
+    snapshot.save(url, tmp_path / "new")
+    with monkeypatch.context() as release:
+        release.setattr(remote_listing, "_VERSION_KEYS", ())
+        snapshot.save(url, tmp_path / "old")
+    assert [snapshot.save(url, tmp_path / name, mode="resume").rows for name in ("new", "old")] == [2, 2]
+    for name, content in {"new": b"1\n3\n", "old": b"1\n23\n"}.items():
+        Hub().pipe_file(url, content)
+        with pytest.raises(snapshot.SourceChangedError, match=r"a\.jsonl changed"):
+            snapshot.save(url, tmp_path / name, mode="resume")
