@@ -44,7 +44,8 @@ def ends_lines_with_cr(file: InputFile, options: InputOptions) -> bool:
         return False
     text = io.TextIOWrapper(io.BytesIO(file.head), encoding_of(file.head, options), "replace")
     with contextlib.suppress(UnicodeError):  # reading the file says so, with the line
-        text.read()
+        while text.newlines in (None, "\r") and text.readline():
+            pass
     return text.newlines == "\r"
 
 

@@ -26,7 +26,7 @@ class TextReader(LineReader):
     def read(self, file: InputFile, start: int, stop: int) -> Iterator[Piece]:
         warned = False
         for block in self.blocks(file, start, stop):
-            data = block.data.replace(b"\r\n", b"\n")
+            data = block.data.replace(b"\r\n", b"\n") if b"\r" in block.data else block.data
             if not warned and (position := data.find(b"\r")) >= 0:
                 warned = True
                 where = block.where(data.count(b"\n", 0, position))
