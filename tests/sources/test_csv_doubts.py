@@ -67,6 +67,12 @@ def test_a_first_line_that_could_be_either_stays_the_header_with_a_warning(tmp_p
     assert warned(path, header=True) == (rows, "")
 
 
+def test_numbers_with_spaces_between_them(tmp_path):
+    path = write(tmp_path / "a.csv", "0.7 -0.8\n0.6 0.1\n")
+    assert 'delimiter=" "' in warned(path)[1]
+    assert read(path, delimiter=" ", header=False)[0] == {"column_1": 0.7, "column_2": -0.8}
+
+
 def test_a_later_file_without_the_header(tmp_path):
     write(tmp_path / "a.csv", "length,width,plant\n5.8,2.4,moss\n")
     write(tmp_path / "b.csv", "6.2,1.9,fern\n7.1,2.0,fern\n")

@@ -29,6 +29,13 @@ def refuse_only_numbers(names: Sequence[str], where: str) -> None:
 
 def check_is_header(names: Sequence[str], columns: Sequence[pa.Array], where: str) -> None:
     """Raises if the names are a row, and warns if they may be one. `columns` has the text of the next rows, if any."""
+    if len(names) == 1 and len(words := names[0].split()) > 1 and all(map(_NUMBER.fullmatch, words)):
+        warn(
+            "csv delimiter",
+            f"{where} holds numbers with spaces between them, and was taken for the name of one column. If they are a "
+            f"row, set {spelled('delimiter', ' ')} and {spelled('header', False)}.",
+        )
+        return
     alike = []
     for name, column in itertools.zip_longest(names, columns):
         if _NO_VALUE.fullmatch(name):

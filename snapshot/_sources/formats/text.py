@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from snapshot._notices import warn
 from snapshot._sources.formats.decoding import NOT_UTF8
@@ -31,11 +32,13 @@ class TextReader(LineReader):
                 warned = True
                 where = block.where(data.count(b"\n", 0, position))
                 warn("text line ends", f"{where} {_LONE_CR}")
-            lines = data.split(b"\n")[:-1]
+            lines = pc.split_pattern(pa.array([data], pa.binary()), b"\n").values[:-1]
             try:
-                column = pa.array(lines, pa.binary()).cast(pa.string())
+                column = lines.cast(pa.string())
             except pa.ArrowInvalid:
-                yield from in_pieces((_row(line, block, index), len(line)) for index, line in enumerate(lines))
+                yield from in_pieces(
+                    (_row(line, block, index), len(line)) for index, line in enumerate(lines.to_pylist())
+                )
             else:
                 yield pa.record_batch([column], schema=_SCHEMA)
 
