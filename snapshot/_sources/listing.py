@@ -5,7 +5,7 @@ import itertools
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -72,8 +72,8 @@ class Lister(ABC):
         """A file that goes with a match, such as its index, whether or not the pattern matches it."""
 
     @abstractmethod
-    def empty_folders(self, parent: str) -> list[str]:
-        """The names of the folders in the path `parent` in which a listing finds nothing."""
+    def empty_folders(self, parent: str, known: Container[str]) -> list[str]:
+        """The names of the folders in the path `parent` that hold no files. Those in `known` are not searched."""
 
     def note_left_out(self, name: str, steps: list[str]) -> None:
         """`steps` are the parts of `name` below the folder that is being listed."""
@@ -200,13 +200,13 @@ class LocalLister(Lister):
         path = root.path + name
         return _local_entry(root, name, os.stat(path)) if os.path.isfile(path) else None
 
-    def empty_folders(self, parent: str) -> list[str]:
+    def empty_folders(self, parent: str, known: Container[str]) -> list[str]:
         def is_empty(path: str) -> bool:
             has_files = any(not is_left_out(name) for _, _, names in os.walk(path, followlinks=True) for name in names)
             return not has_files and not self._in_destination(os.path.realpath(path))
 
         _, folders, _ = next(os.walk(parent), ("", [], []))
-        return [name for name in folders if not is_left_out(name) and is_empty(parent + name)]
+        return [name for name in folders if name not in known and not is_left_out(name) and is_empty(parent + name)]
 
 
 def _local_root(folder: str) -> Root:

@@ -64,5 +64,6 @@ def _selection(pattern: str, lister_of: Callable[[str], Lister], format: str | N
         index = lister_of(f"{pattern}.idx")
         if matches := index.matches():
             lister = index
-    is_one_file = len(matches) == 1 and isinstance(matches[0], Entry)
-    return Selection(lister, matches, is_one_file and matches[0].root.shown + matches[0].name == lister.shown)
+    last_step = lister.shown.partition("::")[0].rpartition("/")[2]
+    is_one_file = len(matches) == 1 and isinstance(matches[0], Entry) and matches[0].name == last_step
+    return Selection(lister, matches, is_one_file)

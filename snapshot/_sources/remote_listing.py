@@ -2,7 +2,7 @@
 
 import glob
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -123,18 +123,17 @@ class RemoteLister(Lister):
         info = self._info(root.path + name)
         return _entry(root, root.path + name, info) if info and info["type"] == "file" else None
 
-    def empty_folders(self, parent: str) -> list[str]:
-        if self._remote.is_http:
-            return []
-        found = self._remote.call(lambda: self._fs.find(parent, withdirs=True, detail=True), self.shown)
-        folders, filled = set(), set()
-        for path, info in found.items():
-            name, _, rest = f"{path}/".removeprefix(parent).partition("/")
-            if info["type"] == "directory" or path.endswith("/"):
-                folders.add(name)
-            elif not any(map(is_left_out, rest.split("/"))):
-                filled.add(name)
-        return [name for name in folders - filled if name and not is_left_out(name)]
+    def empty_folders(self, parent: str, known: Container[str]) -> list[str]:
+        def is_empty(name: str) -> bool:
+            paths = self._fs.find(parent + name)
+            return all(path.endswith("/") or is_left_out(posixpath.basename(path)) for path in paths)
+
+        def find() -> list[str]:
+            folders = (info["name"] for info in self._fs.ls(parent, detail=True) if info["type"] == "directory")
+            names = (posixpath.basename(path.rstrip("/")) for path in folders if not self._in_destination(path))
+            return [name for name in names if name not in known and not is_left_out(name) and is_empty(name)]
+
+        return [] if self._remote.is_http else self._remote.call(find, self.shown)
 
 
 def _entry(root: Root, path: str, info: dict[str, Any]) -> Entry:

@@ -72,7 +72,7 @@ def test_an_ordinary_folder_of_classes_gets_no_warning(tmp_path):
 CAPTIONS = [{"file_name": "./b/2.png", "text": "two", "n": 2}, {"file_name": "1.png", "text": "one", "n": 1}]
 METADATA = {
     "jsonl": json_lines(CAPTIONS),
-    "csv": "\ufefffile_name;text;n\r\nb\\2.png;two;2\r\n1.png;one;1\r\n",
+    "csv": "\ufeffFile Name;text;n\r\nb\\2.png;two;2\r\n1.png;one;1\r\n",
     "parquet": parquet(pa.Table.from_pylist(CAPTIONS)),
 }
 

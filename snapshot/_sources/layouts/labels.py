@@ -85,7 +85,7 @@ def _check_order(classes: list[str]) -> None:
 def _check_none_is_empty(class_folders: Mapping[str, Lister], names: set[str]) -> None:
     parents = {folder_of(folder[:-1]): lister for folder, lister in class_folders.items()}
     for parent, lister in itertools.islice(parents.items(), _MOST_FOLDERS_SEARCHED):
-        if empty := set(map(printable, lister.empty_folders(parent))) - names:
+        if empty := set(map(printable, lister.empty_folders(parent, names))) - names:
             warn(
                 "empty class",
                 f"The folder {min(empty)!r} has no files, so it is no class, and the labels after it are one lower. "

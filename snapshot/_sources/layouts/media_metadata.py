@@ -2,6 +2,7 @@
 
 import pickle
 import posixpath
+import re
 import unicodedata
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
@@ -21,6 +22,7 @@ from snapshot.errors import InputError
 
 METADATA_NAMES = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
 _KEY = "file_name"
+_KEY_AS_TYPED = re.compile(r"file[ _-]?name", re.IGNORECASE)
 
 
 def has_media(selection: Selection) -> bool:
@@ -39,8 +41,7 @@ class MediaMetadata:
         described: dict[str, list[dict[str, Any]]] = {}
         origins: dict[str, str] = {}
         self._columns: dict[str, None] = {}
-        for file, row in _rows(sources, options):
-            name = str(row.pop(_KEY)).replace("\\", "/")
+        for file, name, row in _rows(sources, options):
             key = _key(file, posixpath.normpath(posixpath.join(folder_of(file.path), name)))
             described.setdefault(key, []).append(row := _renamed(row, own_columns, file))
             origins.setdefault(key, f"{name!r} in {file.shown}")
@@ -83,7 +84,8 @@ def _key(file: InputFile, path: str) -> str:
     return unicodedata.normalize("NFC", file.identity.removesuffix(file.path) + path)
 
 
-def _rows(sources: Sequence[Entry], options: InputOptions) -> Iterator[tuple[InputFile, dict[str, Any]]]:
+def _rows(sources: Sequence[Entry], options: InputOptions) -> Iterator[tuple[InputFile, str, dict[str, Any]]]:
+    """Each row, with its metadata file and the name that it gives."""
     by_format: dict[str, list[InputFile]] = {}
     for entry in sources:
         by_format.setdefault(formats.format_of(entry), []).append(entry.file())
@@ -91,13 +93,17 @@ def _rows(sources: Sequence[Entry], options: InputOptions) -> Iterator[tuple[Inp
         reader = formats.reader_class(format)(options, files).for_map()
         for file in files:
             for number, row in enumerate(_values(reader.read(file, 0, file.units)), 1):
-                if not isinstance(row, dict) or row.get(_KEY) in (None, ""):
+                if not isinstance(row, dict) or row.get(key := _key_column(row)) in (None, ""):
                     has = f" It has {', '.join(map(repr, row)):.200}." if isinstance(row, dict) else ""
                     raise InputError(
                         f"Row {number} of {file.shown} has no {_KEY} to say which file it describes.{has} Add that "
                         "column, or pick the files to read with a glob such as '**/*.jpg'."
                     )
-                yield file, row
+                yield file, str(row.pop(key)).replace("\\", "/"), row
+
+
+def _key_column(row: dict[str, Any]) -> str:
+    return _KEY if _KEY in row else next(filter(_KEY_AS_TYPED.fullmatch, row), _KEY)
 
 
 def _values(pieces: Iterator[Any]) -> Iterator[Any]:
