@@ -14,7 +14,18 @@ from .options import at_most_one, flag, given, json_or_text, pairs, storage_opti
 from .status_text import report
 
 _PYTHON_OBJECT = re.compile(r".+\.py:[\w.]+")
-_INPUT_FLAGS = ("labels", "delimiter", "encoding", "decimal", "skip_rows", "escape")
+_INPUT_FLAGS = (
+    "split",
+    "sort",
+    "path_column",
+    "labels",
+    "classes",
+    "delimiter",
+    "encoding",
+    "decimal",
+    "skip_rows",
+    "escape",
+)
 
 
 def _number_or_text(text: str) -> float | str:
@@ -62,7 +73,11 @@ def _number_or_text(text: str) -> float | str:
 )
 @click.option("--progress/--no-progress", default=None, help="Show a progress bar. [default: on a terminal]")
 @click.option("--input-format", metavar="FORMAT", help="jsonl, csv, parquet and so on. [default: by name and content]")
-@click.option("--labels", metavar="folder", help="Label each image or sound by the folder that it is in.")
+@click.option("--split", metavar="NAME", help="Read only the files of this split, such as train.")
+@click.option("--sort", metavar="ORDER", help="text (the default), or natural for part-2 before part-10.")
+@click.option("--path-column", metavar="NAME", help="Add a column with each row's file.")
+@click.option("--labels", metavar="folder|top", help="Label each image or sound by its folder, or by the first one.")
+@click.option("--classes", metavar="A,B", help="The classes in the order of their labels. [default: sorted]")
 @click.option("--delimiter", metavar="CHAR", help='What separates CSV fields: a character, or "tab".')
 @click.option("--escape", metavar="CHAR", help="What comes before a quote in a CSV value. [default: another quote]")
 @click.option("--encoding", metavar="NAME", help="The encoding of text input, such as cp1252.")

@@ -82,7 +82,7 @@ def leave_out_documents(selection: Selection, format: str | None) -> Entry | Non
         return None
     cards = selection.named(_CARD)
     if not cards:
-        kind = (format or format_by_name(data.name) or "json").replace("jsonl", "json")
+        kind = (format_by_name(data.name) or format or "json").replace("jsonl", "json")
         documents = [entry for entry in documents if format_by_name(entry.name) != kind]
     selection.remove(documents)
     selection.is_dataset |= bool(cards)

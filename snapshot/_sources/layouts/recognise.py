@@ -17,6 +17,8 @@ def recognise_layout(selection: Selection, format: str | None, split: str | None
     # Any file can be read as bytes or as text, a README too, so these formats take a folder as it is.
     if format in ("bytes", "text") and not split:
         return
+    if selection.is_one_file and not selection.matches[0].name.endswith((".bin", ".idx", "index.json")):
+        return
     card = hub.leave_out_documents(selection, format)
     metadata = selection.named(*METADATA_NAMES) if format is None else []
     if format in (None, "arrow"):

@@ -33,7 +33,7 @@ def split_in(name: str, wanted: str | None = None) -> str | None:
 
 
 def check_not_joined(selection: Selection) -> None:
-    splits = selection.splits or _by_names(selection, None)
+    splits = {} if selection.is_one_file else selection.splits or _by_names(selection, None)
     if len(splits) < 2:
         return
     cause = f"{selection.lister.shown} holds the splits {', '.join(splits)}"
