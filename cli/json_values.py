@@ -4,6 +4,7 @@ import datetime
 import io
 import json
 import math
+import pathlib
 from typing import Any
 
 import msgspec
@@ -26,9 +27,12 @@ def simpler(value: Any) -> Any:
         return _duration(value.to_timedelta64())
     if isinstance(value, tuple):
         return list(value)
+    if isinstance(value, pathlib.PurePath):
+        return str(value)
     if hasattr(value, "getbands"):  # a PIL image
         file = io.BytesIO()
-        value.save(file, "PNG" if value.mode in _PNG_MODES else "TIFF", compress_level=1)
+        exif = value.info.get("exif", b"")  # its rotation
+        value.save(file, "PNG" if value.mode in _PNG_MODES else "TIFF", compress_level=1, exif=exif)
         return file.getvalue()
     raise TypeError(f"a {type(value).__name__} cannot be written as JSON; try --format arrow")
 
@@ -80,7 +84,7 @@ def has_non_finite(values: list[Any] | tuple[Any, ...]) -> bool:
             continue
         if kind is float:
             found = not math.isfinite(value)
-        elif kind is dict or kind is list or kind is tuple:
+        elif kind is dict or isinstance(value, list | tuple):
             found = has_non_finite(tuple(value.values()) if kind is dict else value)
         else:
             found = isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "fcV"

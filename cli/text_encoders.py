@@ -56,7 +56,7 @@ class CsvEncoder(Encoder):
             raise no_columns(self._dataset, "CSV")
         if self._holds_bare_values:
             return [rows]
-        if all(type(row) is tuple for row in rows):
+        if all(isinstance(row, tuple | list) for row in rows):
             return list(zip(*rows, strict=True))
         if not all(type(row) is dict for row in rows):
             raise changed_midway("The shape of the rows changed", "CSV")
@@ -77,7 +77,7 @@ class CsvEncoder(Encoder):
             return repr(value)
         if kind is bool:
             return "true" if value else "false"
-        if kind is dict or kind is list or kind is tuple or getattr(value, "shape", ()) != ():
+        if kind is dict or isinstance(value, list | tuple) or getattr(value, "shape", ()) != ():
             return _quoted(self._json.encode([value])[:-1].decode())
         return self._cell(as_builtins(value))
 

@@ -12,6 +12,7 @@ from snapshot._format import kinds, tensors
 from snapshot._format.capture import capture, capture_each, is_instance, tensor_as_array
 from snapshot._format.decode import decode_column
 from snapshot._format.encode import Column, Encoder, encode_stacked
+from snapshot._format.foreign import Importer, warn_of_periods
 from snapshot._format.kinds import FieldPath
 from snapshot._format.rowtype import Conflict, RowType
 from snapshot._format.rules import AS_THEY_ARE, Rules
@@ -44,6 +45,9 @@ def frame_columns(data: Any) -> Any:
         data = data.reset_index(allow_duplicates=True)
     if len(set(map(str, data.columns))) < len(data.columns):
         raise Conflict((), "has two columns of one name", "Rename one of them.")
+    for name, dtype in data.dtypes.items():
+        if str(dtype).startswith("period"):
+            warn_of_periods(str(name))
     return {str(name): data[name] for name in data.columns}
 
 
@@ -99,7 +103,7 @@ def batches_of(data: Any, rules: Rules = AS_THEY_ARE) -> Iterator[pa.RecordBatch
     if table is None:
         yield encode_columns(frame_columns(data), rules)
     else:
-        yield from map(copy_batch, table.to_batches())
+        yield from map(copy_batch, map(Importer(table.schema), table.to_batches()))
 
 
 def copy_batch(batch: pa.RecordBatch) -> pa.RecordBatch:

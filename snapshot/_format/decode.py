@@ -47,12 +47,14 @@ class _Key:
 @functools.lru_cache(16)
 def _rows_decoder(key: _Key) -> Decoder:
     """Looking at a schema takes longer than decoding a block of large rows, so it is done once."""
-    schema = given.rows_schema(key.schema)
+    schema = key.schema
+    if given.index_in(schema) is not None:
+        return lambda batch: decode_rows(given.detach(batch)[0])
     if kinds.kind_of(schema) == kinds.VALUE:
         decode = _decoder(schema.field(0))
         return lambda batch: decode(batch.column(0))
-    records, width = _records_decoder(kinds.root_field(schema)), len(schema)
-    return lambda batch: records(batch.columns[:width], batch.num_rows)
+    records = _records_decoder(kinds.root_field(schema))
+    return lambda batch: records(batch.columns, batch.num_rows)
 
 
 def _decoder(field: pa.Field) -> Decoder:

@@ -23,18 +23,16 @@ Notes: TypeAlias = dict[Fact, Flags]
 COLUMN = "snapshot:given"
 
 
-def rows_schema(schema: pa.Schema) -> pa.Schema:
-    """Without the column of notes."""
-    last = len(schema) - 1
-    return schema.remove(last) if last > 0 and kinds.kind_of(schema.field(last)) == kinds.GIVEN else schema
+def index_in(schema: pa.Schema) -> int | None:
+    """Of the column of notes."""
+    index: int = schema.get_field_index(COLUMN)
+    return index if index >= 0 and kinds.kind_of(schema.field(index)) == kinds.GIVEN else None
 
 
 def detach(batch: pa.RecordBatch) -> tuple[pa.RecordBatch, pa.Array | None]:
     """The rows, and their column of notes."""
-    last = batch.num_columns - 1
-    if len(rows_schema(batch.schema)) > last:
-        return batch, None
-    return batch.select(range(last)), batch.column(last)
+    index = index_in(batch.schema)
+    return (batch, None) if index is None else (batch.remove_column(index), batch.column(index))
 
 
 def attach(batch: pa.RecordBatch, notes: Notes, also: Iterable[Fact] = ()) -> pa.RecordBatch:

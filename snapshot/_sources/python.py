@@ -7,8 +7,10 @@ from typing import Any
 
 import pyarrow as pa
 
+from snapshot._format.capture import is_instance
 from snapshot._format.columns import copy_batch, encode_columns, python_values, slice_columns
 from snapshot._format.decode import decode_rows
+from snapshot._format.foreign import Importer, class_metadata, hub_features
 from snapshot._format.kinds import size_of
 from snapshot._format.rowtype import Conflict
 from snapshot._format.rules import AS_THEY_ARE, Rules
@@ -135,11 +137,13 @@ def _row(columns: Any, index: int) -> Any:
 
 class TableSource(ColumnSource):
     def cut(self, start: int, stop: int) -> list[pa.RecordBatch]:
-        batches: list[pa.RecordBatch] = self.data.slice(start, stop - start).to_batches()
-        return batches
+        return list(map(Importer(self.data.schema), self.data.slice(start, stop - start).to_batches()))
+
+    def metadata(self) -> dict[str, Any]:
+        return class_metadata(self.data.schema)
 
     def empty_schema(self) -> pa.Schema | None:
-        return self.data.schema
+        return Importer(self.data.schema).schema
 
     def for_item_map(self) -> Source:
         return self
@@ -151,19 +155,33 @@ class HuggingFaceSource(ColumnSource):
     def __init__(self, data: Any) -> None:
         super().__init__(data.with_format("arrow"), len(data))
         self._stamp: str = data._fingerprint
+        self._schema: pa.Schema = data.features.arrow_schema
 
     def stamp(self) -> str:
         return self._stamp
 
     def cut(self, start: int, stop: int) -> list[pa.RecordBatch]:
-        batches: list[pa.RecordBatch] = self.data[start:stop].combine_chunks().to_batches()
-        return batches
+        return list(map(Importer(self._schema), self.data[start:stop].combine_chunks().to_batches()))
+
+    def metadata(self) -> dict[str, Any]:
+        return class_metadata(self._schema)
 
     def empty_schema(self) -> pa.Schema | None:
-        return self.data.features.arrow_schema
+        return Importer(self._schema).schema
 
     def for_item_map(self) -> Source:
         return self
+
+
+class HuggingFaceRows(SequenceSource):
+    """One whose rows it has to decode, such as images, or to format."""
+
+    def __init__(self, data: Any) -> None:
+        super().__init__(data)
+        self.lenient = any(feature["_type"] == "Json" for feature in hub_features(data.features.arrow_schema).values())
+
+    def metadata(self) -> dict[str, Any]:
+        return class_metadata(self.data.features.arrow_schema)
 
 
 class StreamSource(Source):
@@ -187,7 +205,12 @@ class StreamSource(Source):
         if not isinstance(data, pa.RecordBatchReader):
             yield Items(data)
             return
-        yield from map(copy_batch, data)
+        yield from map(copy_batch, map(Importer(data.schema), data))
+
+    def metadata(self) -> dict[str, Any]:
+        if is_instance(self._data, "datasets", "IterableDataset") and self._data.features:
+            return class_metadata(self._data.features.arrow_schema)
+        return class_metadata(self._data.schema) if isinstance(self._data, pa.RecordBatchReader) else {}
 
     def empty_schema(self) -> pa.Schema | None:
-        return self._data.schema if isinstance(self._data, pa.RecordBatchReader) else None
+        return Importer(self._data.schema).schema if isinstance(self._data, pa.RecordBatchReader) else None

@@ -10,6 +10,7 @@ import pyarrow as pa
 from snapshot._arguments import StorageOptions
 from snapshot._format.capture import is_instance
 from snapshot._format.columns import as_arrow, column_count, frame_columns
+from snapshot._format.foreign import hub_features
 from snapshot._format.rowtype import Conflict, check_names
 from snapshot._format.rules import AS_THEY_ARE, Rules
 from snapshot._protocol.records import InputPart
@@ -17,9 +18,18 @@ from snapshot._read.dataset import Dataset
 from snapshot._sources.datasets import DatasetSource
 from snapshot._sources.digest import code_parts, digest
 from snapshot._sources.files import Files, files
-from snapshot._sources.python import ColumnSource, HuggingFaceSource, SequenceSource, StreamSource, TableSource
+from snapshot._sources.python import (
+    ColumnSource,
+    HuggingFaceRows,
+    HuggingFaceSource,
+    SequenceSource,
+    StreamSource,
+    TableSource,
+)
 from snapshot._sources.source import Piece, Source
 from snapshot.errors import InvalidArgumentError
+
+_ARROW_FEATURES = frozenset({"Value", "ClassLabel", "Json"})
 
 
 def source_for(data: Any, destination: str, storage_options: StorageOptions) -> Source:
@@ -68,7 +78,7 @@ def _in_columns(data: Any) -> Source | None:
     if is_instance(data, "datasets", "DatasetDict") or is_instance(data, "datasets", "IterableDatasetDict"):
         raise InvalidArgumentError(f"The data has the splits {list(data)}. Save one at a time, as in data['train'].")
     if is_instance(data, "datasets", "Dataset"):
-        return HuggingFaceSource(data) if _is_plain_arrow(data) else None
+        return HuggingFaceSource(data) if _is_plain_arrow(data) else HuggingFaceRows(data)
     if is_instance(data, "polars", "LazyFrame"):
         data = data.collect()
     if (table := as_arrow(data)) is not None:
@@ -84,14 +94,38 @@ def _in_columns(data: Any) -> Source | None:
             data = {name: data[name] for name in data.dtype.names}
             return ColumnSource(data, column_count(data))
         return ColumnSource(data, column_count({"value": data}))
+    # Before sequences, as a DuckDB relation has a length too, and its index picks a column.
+    if (
+        hasattr(data, "__arrow_c_stream__")
+        and not isinstance(data, type)
+        and not is_instance(data, "torch.utils.data", "Dataset")
+    ):
+        return _arrow_stream(data)
     return None
+
+
+def _arrow_stream(data: Any) -> Source:
+    if isinstance(data, pa.RecordBatchReader):
+        return StreamSource(data)
+    try:
+        return StreamSource(pa.RecordBatchReader.from_stream(data))
+    except pa.ArrowInvalid:  # it is one column, not a table
+        column = pa.chunked_array(data)
+        return ColumnSource(column, len(column))
 
 
 def _is_plain_arrow(dataset: Any) -> bool:
     from datasets.features.features import require_decoding
 
     every_column = dataset.format["columns"] in (None, dataset.column_names)
-    decodes = any(map(require_decoding, dataset.features.values())) or "extension<" in str(dataset.data.schema)
+    features = dataset.features
+    leaves = hub_features(features.arrow_schema)
+    plain = {path[0] for path in leaves} - {path[0] for path in leaves if leaves[path]["_type"] not in _ARROW_FEATURES}
+    decodes = any(
+        require_decoding(feature) or "extension<" in str(features.arrow_schema.field(name).type)
+        for name, feature in features.items()
+        if name not in plain
+    )
     return dataset.format["type"] is None and every_column and not decodes
 
 
@@ -111,8 +145,6 @@ def _in_rows(data: Any) -> Source:
             raise InvalidArgumentError("A set has no order that a resume could rely on. Pass sorted(data).")
         if isinstance(data, Iterable):
             return StreamSource(data)
-        if hasattr(data, "__arrow_c_stream__"):
-            return StreamSource(pa.RecordBatchReader.from_stream(data))
         if callable(data):
             return _Factory(data)
     raise InvalidArgumentError(

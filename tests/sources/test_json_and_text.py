@@ -119,3 +119,8 @@ def test_every_line_end_in_files_and_pipes(tmp_path, encoding, end, first):
 def test_a_carriage_return_among_line_feeds_is_text(tmp_path, capsys):
     assert read(write(tmp_path / "a.txt", "one\n10%\r20%\n")) == [{"text": "one"}, {"text": "10%\r20%"}]
     assert "Line 2" in capsys.readouterr().err
+
+
+def test_a_comma_after_the_last_element_is_named(tmp_path):
+    with pytest.raises(snapshot.InputError, match="a comma follows the last element"):
+        read(write(tmp_path / "a.json", '[{"a": 1}, {"a": 2},\n]'))

@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from snapshot._sources.formats.columnar import (
+    ColumnarReader,
     Groups,
     check_not_joined,
     footer_start,
@@ -16,7 +17,6 @@ from snapshot._sources.formats.columnar import (
     random_access,
     small_batches,
 )
-from snapshot._sources.formats.reader import Reader
 from snapshot._sources.input_file import InputFile, read_up_to
 from snapshot._sources.source import Piece
 from snapshot.errors import InputError
@@ -25,7 +25,9 @@ _MAGIC = b"ARROW1"
 _OPTIONS = pa.ipc.IpcReadOptions(use_threads=False)
 
 
-class ArrowReader(Reader):
+class ArrowReader(ColumnarReader):
+    magic = (_MAGIC, b"\xff\xff\xff\xff")
+
     def can_split(self, file: InputFile) -> bool:
         return _has_footer(file) and file.is_seekable
 
@@ -35,17 +37,20 @@ class ArrowReader(Reader):
     def read(self, file: InputFile, start: int, stop: int) -> Iterator[Piece]:
         with _opened(file) as source:
             if not _has_footer(file):
-                for batch in _streamed(file, source):
-                    yield from _checked(batch, range(batch.num_rows))
+                for stream in _streams(file, source):
+                    imported = self.importer(file, stream.schema)
+                    for batch in stream:
+                        yield from map(imported, _checked(batch, range(batch.num_rows)))
                 return
             reader = pa.ipc.open_file(source, options=_OPTIONS)
+            imported = self.importer(file, reader.schema)
             for share in Groups(file, [1] * reader.num_record_batches).shares(start, stop):
                 batch = reader.get_batch(share.group)
-                yield from _checked(batch, share.rows(batch.num_rows))
+                yield from map(imported, _checked(batch, share.rows(batch.num_rows)))
             if not start:
                 check_not_joined(file, source, _MAGIC, _end_of_batches(source))
 
-    def empty_schema(self, file: InputFile) -> pa.Schema:
+    def stored_schema(self, file: InputFile) -> pa.Schema:
         with _opened(file) as source:
             return (pa.ipc.open_file(source) if _has_footer(file) else pa.ipc.open_stream(_Watched(source))).schema
 
@@ -88,11 +93,11 @@ class _Watched(io.RawIOBase):
         return True
 
 
-def _streamed(file: InputFile, content: io.BufferedReader) -> Iterator[pa.RecordBatch]:
-    """The batches of every stream in the file. Reading to the end also brings a compressed file to its checksum."""
+def _streams(file: InputFile, content: io.BufferedReader) -> Iterator[pa.RecordBatchReader]:
+    """Each is read before the next. Reading to the end also brings a compressed file to its checksum."""
     while True:
         watched = _Watched(content)
-        yield from pa.ipc.open_stream(watched, options=_OPTIONS)
+        yield pa.ipc.open_stream(watched, options=_OPTIONS)
         if watched.ran_out:
             raise InputError(
                 f"{file.shown} lacks the end marker of an Arrow stream, so it may be cut off. Copy or write it again, "

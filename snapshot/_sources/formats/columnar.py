@@ -2,18 +2,58 @@
 
 import contextlib
 import io
+import itertools
+from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import pyarrow as pa
 
-from snapshot._sources.formats.reader import PIECE_BYTES
+from snapshot._format.foreign import Importer, class_metadata
+from snapshot._notices import warn
+from snapshot._sources.formats.reader import PIECE_BYTES, Reader
 from snapshot._sources.formats.signatures import unreadable
 from snapshot._sources.input_file import InputFile, naming_read_faults
+from snapshot._sources.input_options import InputOptions
 from snapshot._sources.spans import Spans
 from snapshot.errors import InputError, SnapshotError
 
 _LARGEST_SHARED_GROUP = 4 << 20
+_FILES_TRIED = 4
+
+
+class ColumnarReader(Reader):
+    """The classes of a Hugging Face `ClassLabel` are those of the first file, and the others are checked as read."""
+
+    magic: tuple[bytes, ...]
+
+    def __init__(self, options: InputOptions, files: Iterable[InputFile] = ()) -> None:
+        super().__init__(options)
+        self._classes: dict[str, Any] = {}
+        with contextlib.suppress(SnapshotError, OSError):  # reading it will say what is wrong, and where
+            for file in itertools.islice(files, _FILES_TRIED):  # some may be of another format
+                if file.is_seekable and file.head.startswith(self.magic):
+                    self._classes = class_metadata(self.stored_schema(file))
+                    break
+
+    @abstractmethod
+    def stored_schema(self, file: InputFile) -> pa.Schema: ...
+
+    def importer(self, file: InputFile, schema: pa.Schema) -> Importer:
+        if (classes := class_metadata(schema)) and classes != self._classes:
+            warn(
+                "class names",
+                f"{file.shown} has names for a ClassLabel that are not those in the snapshot's metadata['classes'], "
+                "which come from the first file if it is not compressed or piped. Labels are saved as the numbers that "
+                "they are; give their names with `metadata` (--metadata).",
+            )
+        return Importer(schema)
+
+    def metadata(self) -> dict[str, Any]:
+        return self._classes
+
+    def empty_schema(self, file: InputFile) -> pa.Schema:
+        return Importer(self.stored_schema(file)).schema
 
 
 class Groups:

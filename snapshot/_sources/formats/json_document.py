@@ -72,6 +72,8 @@ class _Document:
                     yield from run
                 else:
                     self._at += 1
+                    if self._next_character() == "]":
+                        raise self._error("is not valid JSON (a comma follows the last element). Remove it", self._at)
                     yield self._value()
         if (closer := self._next_character()) != "]":
             problem = "Expecting ',' or ']'" if closer else "the file ends inside its array, so it may be cut off"

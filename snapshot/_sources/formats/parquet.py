@@ -8,9 +8,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from snapshot._format import kinds
-from snapshot._sources.formats.columnar import Groups, check_not_joined, naming_damage, random_access, small_batches
+from snapshot._sources.formats.columnar import (
+    ColumnarReader,
+    Groups,
+    check_not_joined,
+    naming_damage,
+    random_access,
+    small_batches,
+)
 from snapshot._sources.formats.parquet_int96 import check_fit_nanoseconds, int96_columns
-from snapshot._sources.formats.reader import PIECE_BYTES, Reader
+from snapshot._sources.formats.reader import PIECE_BYTES
 from snapshot._sources.input_file import InputFile
 from snapshot._sources.source import Piece
 
@@ -24,7 +31,9 @@ class _Footer:
     int96_columns: list[int]
 
 
-class ParquetReader(Reader):
+class ParquetReader(ColumnarReader):
+    magic = (b"PAR1",)
+
     def boundary(self, file: InputFile, offset: int) -> int:
         return _footer(file).groups.boundary(offset)
 
@@ -45,17 +54,18 @@ class ParquetReader(Reader):
                 page_checksum_verification=True,
                 coerce_int96_timestamp_unit=self.options.int96_unit,
             )
+            imported = self.importer(file, parquet.schema_arrow)
             for share in footer.groups.shares(start, stop):
                 group = footer.metadata.row_group(share.group)
                 if rows := share.rows(group.num_rows):
                     if footer.int96_columns and self.options.int96_unit == "ns":
                         check_fit_nanoseconds(file, source, footer.metadata, share.group, footer.int96_columns)
                     batches = _batches(parquet, share.group, group)
-                    yield from small_batches(batches, rows)
+                    yield from map(imported, small_batches(batches, rows))
                     if share.group == footer.metadata.num_row_groups - 1 and rows.stop == group.num_rows:
                         check_not_joined(file, source, b"PAR1", _end_of(group))
 
-    def empty_schema(self, file: InputFile) -> pa.Schema:
+    def stored_schema(self, file: InputFile) -> pa.Schema:
         with naming_damage(file, "parquet"), random_access(file) as source:
             return pq.ParquetFile(source, coerce_int96_timestamp_unit=self.options.int96_unit).schema_arrow
 
