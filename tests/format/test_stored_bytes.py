@@ -72,7 +72,7 @@ def test_auto_compresses_only_what_shrinks(tmp_path):
 def test_a_big_dictionary_is_not_repeated_in_every_block(path):
     words = pa.array([f"word number {i}" for i in range(200_000)])
     table = pa.table({"word": words.dictionary_encode(), "view": words.cast(pa.string_view())})
-    assert snapshot.save(table, path, compression=None).bytes < 1.5 * table.nbytes
+    assert snapshot.save(table, path, compression=None).bytes < 1.5 * table.get_total_buffer_size()
     assert snapshot.load(path).to_arrow().to_pydict() == table.to_pydict()
 
 
