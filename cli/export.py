@@ -1,5 +1,6 @@
 """From a dataset, through an encoder, to the output."""
 
+import sys
 from collections.abc import Callable
 
 from snapshot import Dataset
@@ -19,7 +20,7 @@ def export(open_dataset: Callable[..., Dataset], selection: Selection, output: O
         must_settle = output.format == "parquet" or (output.is_atomic and output.format != "jsonl")
         bounded = selection.is_a_range and selection.limit is not None
         if must_settle and not bounded and not _has_ended(dataset):
-            dataset[:]  # waits
+            dataset.head(sys.maxsize)  # waits
             dataset = open_dataset(version=dataset.version)  # only now can it tell a wrong column from a late one
         in_bulk = output.is_binary and selection.is_a_range and (must_settle or _has_ended(dataset))
         if in_bulk:

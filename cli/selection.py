@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import sys
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -40,7 +41,7 @@ class Selection:
     def range_of(self, dataset: Dataset) -> Dataset:
         """It waits for those rows."""
         self._from_a_loader(dataset, "arrow").close()  # what a loader refuses is refused in every format
-        return dataset[self.skip : None if self.limit is None else self.skip + self.limit]
+        return dataset[self.skip :].head(sys.maxsize if self.limit is None else self.limit)
 
     @contextlib.contextmanager
     def rows(self, dataset: Dataset, format_: str) -> Iterator[Iterator[Any]]:

@@ -25,9 +25,9 @@ if sys.platform == "win32":
     raise ImportError("snapshot needs a POSIX system, such as Linux or macOS. On Windows, run it under WSL.")
 
 if TYPE_CHECKING:
+    from snapshot._api.dataset import Dataset, concat, load
+    from snapshot._api.loader import Loader
     from snapshot._queue.queue import Queue
-    from snapshot._read.dataset import Dataset, load
-    from snapshot._read.loader import Loader
     from snapshot._saving.job import Job
     from snapshot._saving.save import distributed_save, save
     from snapshot._sources.files import files
@@ -41,8 +41,8 @@ __version__ = "0.1.0"
 # Names load on first use, so that `snapshot --help` does not wait for pyarrow.
 _HOMES = {
     "_queue.queue": ["Queue"],
-    "_read.dataset": ["Dataset", "load"],
-    "_read.loader": ["Loader"],
+    "_api.dataset": ["Dataset", "concat", "load"],
+    "_api.loader": ["Loader"],
     "_saving.job": ["Job"],
     "_saving.save": ["distributed_save", "save"],
     "_sources.files": ["files"],
@@ -75,6 +75,7 @@ __all__ = [
     "Writer",
     "cancel",
     "clean",
+    "concat",
     "distributed_save",
     "files",
     "finish",

@@ -2,18 +2,20 @@
 
 import dataclasses
 import random
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
+from snapshot._api.dataset import Dataset
+from snapshot._api.loader import Loader, epochs_of
 from snapshot._arguments import missing_extra, whole_number
+from snapshot._load.epochs import Runs
+from snapshot._load.formats import Formatter
+from snapshot._load.schedule import Cursor
+from snapshot._load.serialized import SerializedStep, StepSerializer
 from snapshot._order.randomness import key_of
 from snapshot._order.state import Shuffle
-from snapshot._read.dataset import Dataset
-from snapshot._read.formats import Formatter
-from snapshot._read.loader import Cursor, Loader
-from snapshot._read.parcels import Parcel, Parcels
 from snapshot.errors import InvalidArgumentError, StateMismatchError
 
 try:
@@ -60,6 +62,8 @@ class DataLoader(data.DataLoader[Any]):
         shuffle_bytes: int | str = "256MiB",
         map: Callable[[Any], Any] | None = None,
         threads: int = 0,
+        contiguous: bool = False,
+        after_break: str = "restart",
     ) -> None:
         if not isinstance(dataset, Dataset):
             raise InvalidArgumentError(f"dataset must come from snapshot.load, not be a {type(dataset).__name__}.")
@@ -84,8 +88,12 @@ class DataLoader(data.DataLoader[Any]):
             shuffle_bytes=shuffle_bytes,
             map=map,
             threads=threads,
+            contiguous=contiguous,
+            after_break=after_break,
         )
-        loader._formatter = dataclasses.replace(loader._formatter, collate=collate_fn)
+        self._epochs = epochs = epochs_of(loader)
+        formatter = dataclasses.replace(epochs.options.formatter, collate=collate_fn)
+        epochs.schedule.options = dataclasses.replace(epochs.options, formatter=formatter)
         options: dict[str, Any] = {
             "num_workers": num_workers,
             "pin_memory": pin_memory,
@@ -98,9 +106,9 @@ class DataLoader(data.DataLoader[Any]):
         }
         rows: Any = dataset
         super().__init__(rows, batch_size, collate_fn=collate_fn, drop_last=drop_last, generator=generator, **options)
-        self._key = key_of(seed, loader._partition.rank, generator.initial_seed() if generator else "")
+        self._key = key_of(seed, epochs.options.partition.rank, generator.initial_seed() if generator else "")
         self._tasks = _Tasks()
-        work = _Work(loader._formatter, self._key)
+        work = _Work(formatter, self._key)
         self._workers = data.DataLoader(work, None, sampler=self._tasks, collate_fn=_unchanged, **options)
 
     @property
@@ -123,43 +131,43 @@ class DataLoader(data.DataLoader[Any]):
         return bool(self._loader)
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        loader = self._loader
+        loader, epochs = self._loader, self._epochs
         if not self.num_workers:
             if not self.pin_memory:
                 return iter(loader)
-            pinning = data.DataLoader(_Work(loader._formatter, 0), None, sampler=loader, collate_fn=_unchanged)
+            pinning = data.DataLoader(_Work(epochs.options.formatter, 0), None, sampler=loader, collate_fn=_unchanged)
             pinning.pin_memory, pinning.pin_memory_device = True, self.pin_memory_device
             return iter(pinning)
-        cursor = loader._begin()
-        return loader._deliver(cursor, self._from_workers(cursor))
+        cursor = epochs.begin()
+        return epochs.deliver(cursor, self._from_workers(cursor))
 
-    def _from_workers(self, cursor: Cursor) -> Generator[Iterator[tuple[int, Any]]]:
-        partition = self._loader._partition
-        parcels = Parcels(self._loader._slabs(cursor), partition.batch, partition.step, cursor.epoch)
-        self._tasks.current = parcels
+    def _from_workers(self, cursor: Cursor) -> Runs:
+        partition = self._epochs.options.partition
+        serializer = StepSerializer(self._epochs.steps(cursor), partition.batch, partition.step, cursor.epoch)
+        self._tasks.current = serializer
         self._workers.generator = torch.Generator().manual_seed(key_of(self._key, cursor.epoch))
         results = iter(self._workers)
         try:
             for result in results:
                 if result is not None:
-                    parcels.due -= 1
+                    serializer.due -= 1
                     yield iter([result])
-                    if self.persistent_workers and self._tasks.current is not parcels:
+                    if self.persistent_workers and self._tasks.current is not serializer:
                         raise RuntimeError("A newer loop has taken over this DataLoader's persistent workers.")
         finally:
-            parcels.close()
+            serializer.close()
             if not self.persistent_workers:  # a traceback may keep `results` alive, and with it the workers
                 results._shutdown_workers()  # type: ignore[attr-defined]
-        if parcels.due:  # torch raises a worker's error again here, where this one passes for the end
+        if serializer.due:  # torch raises a worker's error again here, where this one passes for the end
             raise RuntimeError("map or collate_fn raised StopIteration in a worker.")
-        if parcels.error:
-            raise parcels.error
+        if serializer.error:
+            raise serializer.error
 
 
 class _Tasks:
     """The sampler of the stock DataLoader that runs the workers. It hands them rows where others hand out numbers."""
 
-    current: Iterable[Parcel | None] = ()
+    current: Iterable[SerializedStep | None] = ()
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.current)
@@ -172,15 +180,15 @@ class _Work(data.Dataset[Any]):
     def __init__(self, formatter: Formatter, key: int) -> None:
         self._formatter, self._key = formatter, key
 
-    def __getitem__(self, parcel: Any) -> Any:
-        if not isinstance(parcel, Parcel):
-            return parcel
+    def __getitem__(self, step: Any) -> Any:
+        if not isinstance(step, SerializedStep):
+            return step
         # A seed for each batch: a resumed run then draws what an undisturbed one would, with any number of workers.
-        key = key_of(self._key, parcel.epoch, parcel.end)
+        key = key_of(self._key, step.epoch, step.end)
         random.seed(key_of(key, "random"))
         np.random.seed(divmod(key_of(key, "numpy"), 1 << 32))
         torch.default_generator.manual_seed(key_of(key, "torch"))
-        return parcel.end, parcel.open(self._formatter)
+        return step.end, step.open(self._formatter)
 
 
 def _unchanged(result: Any) -> Any:
@@ -221,25 +229,25 @@ class _Loop(Iterator[Any]):
     """One process's steps of one epoch. torchdata's StatefulDataLoader saves and restores its state."""
 
     def __init__(self, loader: Loader) -> None:
-        self._loader, self._worker = loader, data.get_worker_info()
+        self._epochs, self._worker = epochs_of(loader), data.get_worker_info()
         self._items: Iterator[Any] | None = None
-        self._cursor = loader._next_start()
+        self._cursor = self._epochs.next_start()
         self._stride = self._worker.num_workers if self._worker else 1
         if self._worker and self._worker.id:
-            self._cursor.position += self._worker.id * loader._partition.step
+            self._cursor.position += self._worker.id * self._epochs.options.partition.step
             self._cursor.skipped = 0
 
     def __next__(self) -> Any:
-        loader, stride = self._loader, self._stride
+        epochs, stride = self._epochs, self._stride
         if self._items is None:
             # Workers cannot tell whether the others reach the end too, so none of them advances the epoch.
             if self._worker is None:
-                loader._cursor = self._cursor
-            self._items = loader._deliver(self._cursor, loader._items(loader._slabs(self._cursor, stride), stride))
+                epochs.cursor = self._cursor
+            self._items = epochs.deliver(self._cursor, epochs.items(epochs.steps(self._cursor, stride), stride))
         return next(self._items)
 
     def state_dict(self) -> dict[str, Any]:
-        return {**self._loader._state(self._cursor).to_dict(), "turns": self._turns()}
+        return {**self._epochs.schedule.state(self._cursor), "turns": self._turns()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if state.get("turns") != self._turns():
@@ -247,8 +255,8 @@ class _Loop(Iterator[Any]):
                 f"This state is for {state.get('turns')}, but now there is {self._turns()}. Keep num_workers and the "
                 "global batch, or use snapshot.torch.DataLoader, whose state allows both to change."
             )
-        self._cursor, self._items = self._loader._restore(state)[0], None
+        self._cursor, self._items = self._epochs.schedule.restore(state).cursor, None
 
     def _turns(self) -> str:
-        step = self._loader._partition.step
+        step = self._epochs.options.partition.step
         return "one reader" if self._stride == 1 else f"a turn of {self._stride} workers, {step} rows apart"

@@ -50,11 +50,18 @@ class Partition:
             mine = np.append(mine, np.arange(last.start, last.stop))
         return mine[np.searchsorted(mine, start) : np.searchsorted(mine, stop)]
 
+    def padded_rows(self, rows: int) -> int:
+        """How many repeats make this rank's last batch as long as every other rank's, or with "mask", full."""
+        left, mine = self._left_over(rows), len(self._last_share(rows))
+        if self.remainder == "mask":
+            return self.batch - mine if left else 0
+        return int(self.remainder == "pad" and mine * self.world_size < left)
+
     def padding(self, rows: int) -> int | None:
-        """The position that this rank repeats, to make its last batch as long as every other rank's."""
-        left, last = self._left_over(rows), self._last_share(rows)
-        if self.remainder != "pad" or len(last) * self.world_size >= left:
+        """The position that this rank repeats."""
+        if not self.padded_rows(rows):
             return None
+        left, last = self._left_over(rows), self._last_share(rows)
         step_before = rows - left - self.step
         if step_before >= 0:  # the rank has that row's block at hand
             return step_before + self.rank * self.batch

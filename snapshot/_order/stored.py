@@ -30,8 +30,8 @@ class _Scale:
 class StoredOrder:
     """No shuffle. Its windows only pace the reading: each is twice the last, up to `most_bytes`."""
 
-    def __init__(self, most_bytes: int) -> None:
-        self._most_bytes, self._bytes = most_bytes, _FIRST_READ_BYTES
+    def __init__(self, most_bytes: int, first_bytes: int = _FIRST_READ_BYTES) -> None:
+        self._most_bytes, self._bytes = most_bytes, first_bytes
         self._scale: _Scale | None = None
 
     def window_at(self, position: int, layout: Layout) -> Window:

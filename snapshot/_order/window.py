@@ -42,10 +42,15 @@ class ShuffledWindow(Window):
     epoch_key: int
     is_a_sample: bool  # of a larger dataset; lanes then keep a step from drawing twice on one piece
 
+    @property
+    def has_lanes(self) -> bool:
+        """If not, all its rows are permuted together."""
+        return len(self.pieces) > _FEW_BLOCKS and (self.is_a_sample or self.pieces["size"].sum() > _FEW_BYTES)
+
     def rows_at(self, positions: Numbers) -> Numbers:
         """It costs in proportion to the lanes that the positions span."""
         key, count = key_of(self.epoch_key, "window", self.start), self.stop - self.start
-        if len(self.pieces) <= _FEW_BLOCKS or (not self.is_a_sample and self.pieces["size"].sum() <= _FEW_BYTES):
+        if not self.has_lanes:
             rows: Numbers = np.sort(self._rows_of(self.pieces))[permutation(count, key)]
             return rows.take(positions - self.start)
         lanes = min(self.lanes, count)

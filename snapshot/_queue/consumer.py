@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from snapshot._format.decode import decode_rows
+from snapshot._load.steps import read_in_order
 from snapshot._protocol import ranges
 from snapshot._protocol.group import GroupMember
 from snapshot._queue.monitors import ProducerMonitor
 from snapshot._queue.passes import Passes
 from snapshot._queue.state import QueueConfig, QueueState
-from snapshot._read.scan import scan
+from snapshot._rows.stored import Stored
 from snapshot._table.waiting import Waiter
 from snapshot.errors import WaitTimeoutError
 
@@ -23,16 +24,15 @@ class Consumer:
     def __init__(self, config: QueueConfig, number: int) -> None:
         self.state, self.number = QueueState(config), number  # of the pass that its next loop reads
         self.reader = self.state.reader()
-        self.passes = Passes(self.reader.view.catalog, config.save, config.producers)
+        self.passes = Passes(self.reader.version.catalog, config.save, config.producers)
         self.producers = ProducerMonitor(self.state, self.passes)
         self._progress: object = None
         self._quiet_since = 0.0
 
     def rows(self, start: int, stop: int) -> Generator[Any]:
-        with contextlib.closing(scan(self.reader, None, start, stop)) as batches:
+        with contextlib.closing(read_in_order(Stored(self.reader), start, stop)) as batches:
             for batch in batches:
-                if batch is not None:
-                    yield from decode_rows(batch)
+                yield from decode_rows(batch)
 
     def note_progress(self, progress: object) -> bool:
         """True if it differs from the last."""
@@ -51,7 +51,7 @@ class Pass:
     step = 1
 
     def __init__(self, consumer: Consumer, is_closed: Callable[[], bool], own: Callable[[], str | None]) -> None:
-        self._consumer, self._state, self._view = consumer, consumer.state, consumer.reader.view
+        self._consumer, self._state, self._view = consumer, consumer.state, consumer.reader.version
         self._number, self._is_closed, self._own = consumer.number, is_closed, own
         self._waiter = Waiter(self._state.store, self._state.config.timeout)
         self.member = self._state.member()

@@ -1,10 +1,12 @@
 """`Job`: a handle on a save that runs elsewhere."""
 
+import humanize
+
+from snapshot._api.notebook import escaped
 from snapshot._arguments import timeout_seconds
 from snapshot._protocol.catalog import outcome
 from snapshot._protocol.manifest import Manifest
 from snapshot._protocol.records import Save
-from snapshot._read.notebook import escaped, size_text
 from snapshot._saving.progress import progress_bar
 from snapshot._saving.warnings import WarningPrinter
 from snapshot._storage.store import Store
@@ -51,7 +53,7 @@ class Job:
         if fraction is not None:
             bar = f'<progress value="{fraction:.3f}"></progress> {int(fraction * 100)}% '
         writing = sum(stream.state == "writing" for stream in status.streams)
-        facts = [f"{status.rows:,} rows", size_text(status.bytes)]
+        facts = [f"{status.rows:,} rows", humanize.naturalsize(status.bytes)]
         facts += [f"{count:,} {what}" for count, what in ((writing, "at work"), (status.skipped, "skipped")) if count]
         error = f"<pre>{escaped(status.error, 10_000)}</pre>" if status.error else ""
         warnings = "".join(f"<br>Warning: {escaped(warning, 2000)}" for warning in status.warnings)

@@ -1,23 +1,18 @@
 """The progress bar of a save, for terminals and notebooks."""
 
 import contextlib
-import sys
 from collections.abc import Iterator
 
+from snapshot._bars import is_watched, new_bar
 from snapshot._protocol.manifest import Manifest
 from snapshot._storage.store import Store
 from snapshot._ticker import Ticker
 from snapshot.errors import SnapshotError
 
 
-def _is_watched() -> bool:
-    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
-    return hasattr(shell, "kernel") or bool(sys.stderr and sys.stderr.isatty())
-
-
 @contextlib.contextmanager
 def progress_bar(store: Store, snapshot: str, wanted: bool | None) -> Iterator[None]:
-    if not (_is_watched() if wanted is None else wanted):
+    if not (is_watched() if wanted is None else wanted):
         yield
         return
     from tqdm import tqdm
@@ -27,9 +22,6 @@ def progress_bar(store: Store, snapshot: str, wanted: bool | None) -> Iterator[N
     first, began = manifest.head, store.clock.now()
     first_fraction = first.done_fraction or 0.0
     layout = "{percentage:3.0f}%|{bar}| {desc}" if first.save.units > 1 else "{desc}"
-
-    class Bar(tqdm):  # type: ignore[type-arg]
-        monitor_interval = 0  # its thread would outlive the save
 
     def draw() -> float:
         manifest.refresh()
@@ -48,7 +40,7 @@ def progress_bar(store: Store, snapshot: str, wanted: bool | None) -> Iterator[N
         bar.set_description_str(", ".join(words))
         return 1.0 if store.remote else 0.2
 
-    with Bar(total=1.0, bar_format=layout, dynamic_ncols=True, file=sys.stderr) as bar:
+    with new_bar(total=1.0, bar_format=layout) as bar:
         try:
             with Ticker(draw, 0, lambda _: None):
                 yield

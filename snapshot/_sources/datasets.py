@@ -1,14 +1,20 @@
-"""Another snapshot as a source."""
+"""Another snapshot, or a view, as a source."""
 
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from snapshot._read.dataset import Dataset
+from snapshot._api.dataset import Dataset, rows_of
+from snapshot._load.steps import read_in_order
+from snapshot._rows.rows import Rows
+from snapshot._rows.stored import Stored
 from snapshot._sources.digest import digest
 from snapshot._sources.python import Indexed
 from snapshot._sources.source import Piece
+from snapshot._views.columns import Projected
+from snapshot._views.picked import Picked
 
 
 class DatasetSource(Indexed):
@@ -17,19 +23,31 @@ class DatasetSource(Indexed):
     data: Dataset
 
     def __init__(self, dataset: Dataset) -> None:
-        self.units_are_items = dataset._view.complete or dataset._selection is not None
+        rows = rows_of(dataset)
+        self.units_are_items = rows.has_an_end() or rows.extent().is_complete
         super().__init__(dataset, len(dataset) if self.units_are_items else 1)
 
     def stamp(self) -> str:
-        dataset, head = self.data, self.data._view.head
-        return digest([dataset._view.id, head.save.lineage, dataset._columns, dataset._selection])
+        rows = rows_of(self.data)
+        return digest(_of_one_snapshot(rows) or [rows.recipe(), self.units_are_items and rows.describe()])
 
     def read(self, start: int, stop: int) -> Iterator[Piece]:
-        batches = self.data._batches(start, stop) if self.units_are_items else self.data._batches()
-        return (batch for batch in batches if batch is not None)
+        rows = rows_of(self.data)
+        return read_in_order(rows, start, stop) if self.units_are_items else read_in_order(rows)
 
     def metadata(self) -> dict[str, Any]:
         return self.data.metadata
 
     def empty_schema(self) -> pa.Schema | None:
         return self.data.schema
+
+
+def _of_one_snapshot(rows: Rows) -> list[Any] | None:
+    """The stamp that format 1 gives some rows and columns of one snapshot. None for other views."""
+    selection = columns = None
+    if isinstance(rows, Picked) and rows.extent().is_complete:
+        numbers = rows.selection()[0].numbers
+        rows, selection = rows.base, numbers if rows.is_run else np.asarray(numbers, np.int64)
+    if isinstance(rows, Projected):
+        rows, columns = rows.parents[0], list(rows.names)
+    return [*rows.settings(), columns, selection] if isinstance(rows, Stored) else None

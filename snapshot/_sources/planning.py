@@ -159,7 +159,7 @@ def _snapshot_source(folder: SnapshotFolder) -> Source:
         entries, reader = plan_snapshot(folder)
         return FileSource(entries, [reader] * len(entries), {})
 
-    from snapshot._read.dataset import load
+    from snapshot._api.dataset import load
     from snapshot._sources.datasets import DatasetSource
 
     remote = folder.root.remote

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from snapshot._api.dataset import Dataset
 from snapshot._arguments import StorageOptions
 from snapshot._format.capture import is_instance
 from snapshot._format.columns import as_arrow, column_count, frame_columns
@@ -14,7 +15,6 @@ from snapshot._format.foreign import hub_features
 from snapshot._format.rowtype import Conflict, check_names
 from snapshot._format.rules import AS_THEY_ARE, Rules
 from snapshot._protocol.records import InputPart
-from snapshot._read.dataset import Dataset
 from snapshot._sources.datasets import DatasetSource
 from snapshot._sources.digest import code_parts, digest
 from snapshot._sources.files import Files, files

@@ -5,12 +5,13 @@ import math
 import numpy as np
 
 from snapshot._arguments import PathLike, StorageOptions
+from snapshot._load.steps import read_in_order
 from snapshot._protocol import summaries
 from snapshot._protocol.catalog import Catalog
 from snapshot._protocol.manifest import Manifest
 from snapshot._protocol.records import corrupt
 from snapshot._protocol.splits import read_plan
-from snapshot._read.scan import scan
+from snapshot._rows.stored import Stored
 from snapshot._storage.store import open_store
 from snapshot._table.blocks import BlockReader
 from snapshot._table.version import Version, refuse_a_queue
@@ -29,7 +30,7 @@ def verify(path: PathLike, *, storage_options: StorageOptions = None) -> Status:
     # A version that appends holds all the chunks of the one before, so only the last of each run is read.
     for head in {head.first_chunk: head for head in catalog.heads.values()}.values():
         view = Version(catalog, head, follows=False, timeout=math.inf)
-        for _ in scan(BlockReader(view), None):
+        for _ in read_in_order(Stored(BlockReader(view))):
             pass
         files = [file.decode() for file in view.chunks["file"].tolist()]
         for file, size, stored in zip(files, view.chunks["size"].tolist(), store.each(store.size, files), strict=True):

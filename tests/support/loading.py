@@ -9,6 +9,7 @@ from unittest import mock
 import numpy as np
 
 import snapshot
+from snapshot._api.dataset import rows_of
 
 _disowned = weakref.WeakSet()
 
@@ -56,9 +57,13 @@ def our_threads():
     return [thread for thread in threading.enumerate() if thread.name.startswith(names) and thread not in _disowned]
 
 
+def version_of(dataset):
+    return rows_of(dataset).versions()[0]
+
+
 def count_reads(dataset):
     """Counts the "requests" and "bytes" of the dataset's reads of chunks from now on."""
-    backend, counts, lock = dataset._view.store.backend, collections.Counter(), threading.Lock()
+    backend, counts, lock = version_of(dataset).store.backend, collections.Counter(), threading.Lock()
     get_range = backend.get_range
 
     def counted(name, start, stop):

@@ -1,0 +1,1 @@
+"""The classes that programs hold. They check arguments, and leave the work to the packages below."""

@@ -1,0 +1,57 @@
+"""`Loader`: epochs of a dataset for one rank, and the state that resumes them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from snapshot._arguments import whole_number
+from snapshot._load.epochs import Epochs
+
+
+class Loader:
+    """Each loop over it is one epoch. Get one from `Dataset.loader`."""
+
+    def __init__(self, epochs: Epochs, source: str) -> None:
+        self._epochs, self._source = epochs, source
+
+    @property
+    def epoch(self) -> int:
+        """The epoch of the loop under way, or once its last batch has been received, of the next."""
+        return self._epochs.epoch
+
+    def set_epoch(self, epoch: int) -> None:
+        """Make the next loop that epoch. If it is the current one, a loaded position is kept."""
+        self._epochs.set_epoch(whole_number("epoch", epoch))
+
+    def skip(self, rows: int) -> None:
+        """Start the next loop after this rank's first `rows` rows of the current epoch, without reading them."""
+        self._epochs.skip(whole_number("rows", rows))
+
+    def __len__(self) -> int:
+        """The batches that this rank gets in a whole epoch."""
+        return self._epochs.batches()
+
+    def __bool__(self) -> bool:
+        return self._epochs.schedule.known_length() is None or len(self) > 0
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._epochs.loop()
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the last batch that the caller has received. It is JSON, and the same on every rank."""
+        return self._epochs.state()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Make the next loop go on from a state, in its version of each snapshot."""
+        self._epochs.restore(state)
+
+    def __repr__(self) -> str:
+        options = self._epochs.options
+        return (
+            f"<Loader of {self._source}: batch_size={options.formatter.batch_size}, shuffle={options.shuffle!r}, "
+            f"rank {options.partition.rank} of {options.partition.world_size}, epoch {self._epochs.cursor.epoch}>"
+        )
+
+
+def epochs_of(loader: Loader) -> Epochs:
+    """For this package's own adapters."""
+    return loader._epochs

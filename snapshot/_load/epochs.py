@@ -1,0 +1,157 @@
+"""A loader's loops: where each starts, and how far the newest has come."""
+
+import contextlib
+import dataclasses
+import itertools
+import warnings
+from collections.abc import Generator, Iterator
+from typing import Any
+
+from snapshot._load.mapping import mapped_on_threads
+from snapshot._load.options import LoaderOptions
+from snapshot._load.schedule import Cursor, Schedule
+from snapshot._load.steps import Steps
+from snapshot._load.windows import Waiting
+from snapshot._notices import notice
+from snapshot._order.partition import Partition
+
+Runs = Generator[Iterator[tuple[int, Any]]]  # of items, each with the position after it
+
+
+class Epochs:
+    """Picklable. `cursor` is that of the newest loop, or of the next."""
+
+    def __init__(self, schedule: Schedule) -> None:
+        self.schedule = schedule
+        self.cursor = self.start_of(0)
+        self._restarted: tuple[int, int] = (0, 0)  # an epoch, and how often it was started again after a break
+        self._has_said_it_repeats = False
+
+    @property
+    def options(self) -> LoaderOptions:
+        return self.schedule.options
+
+    @property
+    def epoch(self) -> int:
+        return self.cursor.epoch + self.is_over(self.cursor)
+
+    def start_of(self, epoch: int) -> Cursor:
+        return Cursor(epoch, self.options.partition.step)
+
+    def is_over(self, cursor: Cursor) -> bool:
+        """Whether its loop has received this rank's last batch. The loop need not ask for another to learn that."""
+        if cursor.resumes or not cursor.position or (rows := self.schedule.known_length()) is None:
+            return False
+        return not dataclasses.replace(self.options.partition, start=cursor.position).batches(rows)
+
+    def set_epoch(self, epoch: int) -> None:
+        if epoch != self.cursor.epoch or self.is_over(self.cursor):
+            self.cursor = self.start_of(epoch)
+
+    def skip(self, rows: int) -> None:
+        partition = self.options.partition
+        steps, skipped = divmod(rows, partition.batch)
+        position = min(steps, 2**61 // partition.step) * partition.step
+        self.cursor = Cursor(self.epoch, partition.step, position, skipped, resumes=True)
+
+    def batches(self) -> int:
+        return self.options.partition.batches(self.schedule.length())
+
+    def state(self) -> dict[str, Any]:
+        return self.schedule.state(self.cursor)
+
+    def restore(self, state: dict[str, Any]) -> None:
+        cursor, least_step = self.schedule.restore(state)
+        rows = self.schedule.known_length()
+        if cursor.position and rows is not None and rows - cursor.position < least_step:
+            cursor = self.start_of(cursor.epoch + 1)
+        self.cursor = cursor
+
+    def next_start(self) -> Cursor:
+        """Where a new loop would start."""
+        cursor, after_break = self.cursor, self.options.after_break
+        if cursor.resumes:
+            return dataclasses.replace(cursor)
+        if self.is_over(cursor) or (cursor.position and after_break == "next"):
+            return self.start_of(cursor.epoch + 1)
+        if cursor.position and after_break == "continue":
+            return dataclasses.replace(cursor, resumes=True)
+        return self.start_of(cursor.epoch)
+
+    def begin(self) -> Cursor:
+        left, self.cursor = self.cursor, self.next_start()
+        if self.cursor.epoch == left.epoch and not self.cursor.resumes and left.position > self.options.partition.step:
+            self._note_restart(left.epoch)
+        return self.cursor
+
+    def _note_restart(self, epoch: int) -> None:
+        self._restarted = epoch, 1 + self._restarted[1] * (self._restarted[0] == epoch)
+        if self._restarted[1] >= 2 and self.options.shuffle and not self._has_said_it_repeats:
+            self._has_said_it_repeats = True
+            notice(
+                f"epoch {epoch} was cut short twice and starts again, so this loader repeats the same rows; pass "
+                'after_break="next" for a new order each time, or after_break="continue" to go on where it stopped'
+            )
+
+    def loop(self) -> Generator[Any]:
+        cursor = self.begin()
+        return self.deliver(cursor, self.items(self.steps(cursor)))
+
+    def steps(self, cursor: Cursor, stride: int = 1) -> Generator[Steps | Waiting]:
+        partition = dataclasses.replace(self.options.partition, start=cursor.position, stride=stride)
+        rows, skipped = self.schedule.known_length(), cursor.skipped
+        _warn_if_uneven(partition, rows)
+        with contextlib.closing(self.schedule.steps(cursor, partition)) as read:
+            for steps in read:
+                if skipped and isinstance(steps, Steps):
+                    yield from _without_first_rows(steps, skipped, partition)
+                    skipped = 0
+                else:
+                    yield steps
+        if rows is None:
+            _warn_if_uneven(partition, self.schedule.known_length())
+
+    def items(self, read: Generator[Steps | Waiting], stride: int = 1) -> Runs:
+        formatter, period = self.options.formatter, self.options.partition.step * stride
+        with contextlib.closing(read):
+            if formatter.map:
+                yield from mapped_on_threads(read, formatter, period, self.options.threads)
+                return
+            for steps in read:
+                if isinstance(steps, Steps):
+                    items = formatter.items(steps.batch, steps.row_type, steps.private)
+                    yield zip(steps.ends(period), items, strict=True)
+
+    def deliver(self, cursor: Cursor, runs: Runs) -> Generator[Any]:
+        with contextlib.closing(runs):
+            items = itertools.chain.from_iterable(runs)
+            for cursor.position, item in itertools.islice(items, 1):
+                cursor.resumes, cursor.skipped = False, 0
+                yield item
+            for cursor.position, item in items:
+                yield item
+        if self.cursor is cursor:
+            length = self.schedule.known_length()
+            if self.schedule.stays_at_the_end and length:
+                cursor.position, cursor.resumes, cursor.skipped = length, False, 0
+            else:
+                self.cursor = self.start_of(cursor.epoch + 1)
+
+
+def _without_first_rows(steps: Steps, rows: int, partition: Partition) -> Iterator[Steps]:
+    """Only its first batch gets shorter."""
+    batch, count = partition.batch, len(steps.numbers)
+    edge = min(steps.start + partition.step * partition.stride, steps.stop)
+    if rows < count:
+        yield steps.cut(rows, batch, steps.start, edge)
+    if batch < count:
+        yield steps.cut(batch, count, edge, steps.stop)
+
+
+def _warn_if_uneven(partition: Partition, rows: int | None) -> None:
+    if rows and partition.is_uneven(rows):
+        warnings.warn(
+            f"With {rows:,} rows on {partition.world_size} ranks, some ranks get one batch more than others, which "
+            'hangs a job that synchronises at each step. remainder="pad" or "drop" makes the step counts equal.',
+            stacklevel=3,
+        )

@@ -1,0 +1,88 @@
+"""The arguments of a loader, checked once."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from snapshot._arguments import byte_count, import_extra, one_of, whole_number
+from snapshot._load.formats import FORMATS, Formatter
+from snapshot._load.ranks import resolve_rank
+from snapshot._order.partition import Partition
+from snapshot._order.state import Shuffle
+from snapshot.errors import InvalidArgumentError
+
+# With "auto", a rank's part of a window has a block for each row of its batch, and two windows fit in 256 MiB.
+_AUTO_BYTES, _AUTO_BYTES_FOR_LARGE_BATCHES, _LARGE_BATCH = 64 << 20, 96 << 20, 128
+
+
+@dataclass(frozen=True)
+class LoaderOptions:
+    partition: Partition
+    formatter: Formatter
+    shuffle: Shuffle
+    seed: int
+    shuffle_bytes: int
+    is_auto_sized: bool  # a state's `shuffle_bytes` then takes the place of this one
+    contiguous: bool
+    threads: int
+    after_break: str
+
+
+def loader_options(
+    batch_size: int | None,
+    *,
+    shuffle: Shuffle = False,
+    seed: int = 0,
+    rank: Any = None,
+    world_size: int | None = None,
+    remainder: str | None = None,
+    format: str = "numpy",
+    shuffle_bytes: int | str = "256MiB",
+    map: Callable[[Any], Any] | None = None,
+    threads: int = 0,
+    contiguous: bool = False,
+    after_break: str = "restart",
+) -> LoaderOptions:
+    if batch_size is not None:
+        batch_size = whole_number("batch_size", batch_size, 1)
+    if map is not None and not callable(map):
+        raise InvalidArgumentError(f"map must be a function that takes a row, not {map!r}.")
+    shuffle = checked_shuffle(shuffle)
+    if not isinstance(contiguous, bool | np.bool_):
+        raise InvalidArgumentError(f"contiguous must be True or False, not {contiguous!r}.")
+    if contiguous and shuffle:
+        raise InvalidArgumentError("contiguous=True is for the stored order. A shuffle needs none: leave one out.")
+    if one_of("format", format, FORMATS) == "torch":
+        import_extra("torch", "torch", 'format="torch"')
+    if remainder is None:
+        remainder = "pad" if shuffle else "keep"
+    remainder = one_of("remainder", remainder, ("keep", "pad", "drop"))
+    partition = Partition(batch_size or 1, *resolve_rank(rank, world_size), remainder, bool(shuffle))
+    is_auto = isinstance(shuffle_bytes, str) and shuffle_bytes == "auto"
+    return LoaderOptions(
+        partition,
+        Formatter(format, batch_size, map),
+        shuffle,
+        whole_number("seed", seed),
+        auto_bytes(partition) if is_auto else min(byte_count("shuffle_bytes", shuffle_bytes), 2**60),
+        is_auto,
+        bool(contiguous),
+        whole_number("threads", threads),
+        one_of("after_break", after_break, ("restart", "next", "continue")),
+    )
+
+
+def auto_bytes(partition: Partition) -> int:
+    return partition.world_size * (_AUTO_BYTES if partition.batch <= _LARGE_BATCH else _AUTO_BYTES_FOR_LARGE_BATCHES)
+
+
+def checked_shuffle(shuffle: object) -> Shuffle:
+    if isinstance(shuffle, bool | np.bool_):
+        return bool(shuffle)
+    if isinstance(shuffle, str) and shuffle in ("live", "exact"):
+        return "live" if shuffle == "live" else "exact"
+    raise InvalidArgumentError(
+        f'shuffle must be False, True, "live" or "exact", not {shuffle!r}. The size of its buffer is shuffle_bytes.'
+    )

@@ -1,0 +1,123 @@
+"""A buffer of stored blocks. They stay in their own schemas, and only what is drawn is widened."""
+
+import ctypes
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from snapshot._format import kinds
+from snapshot._format.batches import from_columns, join, take
+from snapshot._format.conform import conform_batch
+from snapshot._format.rowtype import RowType, same_schema
+from snapshot._order.randomness import Numbers, running_total, runs
+from snapshot._rows.buffer import Buffer, Interleaved, widened
+from snapshot._rows.gathering import Gather, column_gatherer
+
+_WORTH_GIVING_BACK = 4 << 20
+
+
+class BlockBuffer(Buffer):
+    """Row `i` is row `order[i]` of the parts laid end to end. Without an order, it is row `i`."""
+
+    def __init__(self, parts: list[pa.RecordBatch], order: Numbers | None, row_type: RowType) -> None:
+        rows = sum(map(len, parts)) if order is None else len(order)
+        super().__init__(row_type, rows, sum(part.get_total_buffer_size() for part in parts))
+        self.parts, self.order, self.is_in_order = parts, order, order is None
+        self._by_schema: Buffer | None = None
+
+    def seal(self) -> None:
+        if self.is_in_order or not self.parts:
+            return
+        self._give_back_memory()
+        self._grouped().seal()
+        self._give_back_memory()
+
+    def _give_back_memory(self) -> None:
+        """Allocators keep what the last window freed, in places where the next one's threads do not look."""
+        if self.size > _WORTH_GIVING_BACK:
+            pa.default_memory_pool().release_unused()
+            if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # only glibc has it, or needs it
+                trim(ctypes.c_size_t(0))
+
+    def draw(self, places: Numbers) -> pa.RecordBatch:
+        return self._grouped().draw(places if self.order is None else self.order[places])
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        return widened(iter(self.parts), self.row_type.schema) if self.is_in_order else super().batches()
+
+    def as_stored(self) -> Iterator[pa.RecordBatch]:
+        return iter(self.parts) if self.is_in_order else self.batches()
+
+    def _grouped(self) -> Buffer:
+        """The parts end to end, kept apart by schema."""
+        if self._by_schema is None:
+            self._by_schema = _by_schema(self.parts, self.row_type)
+            if not self.is_in_order:
+                self.parts = []
+        return self._by_schema
+
+
+def merged(buffers: Sequence[Buffer], owners: Numbers, places: Numbers, row_type: RowType) -> Buffer:
+    """As `Interleaved`, for buffers that nothing else uses. If they are all of blocks, it spares a draw two copies."""
+    of_blocks = [buffer for buffer in buffers if isinstance(buffer, BlockBuffer)]
+    if len(of_blocks) < len(buffers) or not all(same_schema(b.row_type.schema, row_type.schema) for b in buffers):
+        return Interleaved(buffers, owners, places, row_type)
+    held = running_total(np.array([sum(map(len, buffer.parts)) for buffer in of_blocks]))
+    orders = [
+        (np.arange(buffer.rows) if buffer.order is None else buffer.order) + before
+        for buffer, before in zip(of_blocks, held, strict=False)
+    ]
+    asked = running_total(np.array([buffer.rows for buffer in buffers]))
+    parts = [part for buffer in of_blocks for part in buffer.parts]
+    return BlockBuffer(parts, np.concatenate(orders)[asked[owners] + places], row_type)
+
+
+def _by_schema(parts: list[pa.RecordBatch], row_type: RowType) -> Buffer:
+    groups: list[_Alike] = []
+    owners, firsts, owner = [], [], 0
+    for part in parts:
+        schema = part.schema
+        if not groups or not same_schema(groups[owner].schema, schema):
+            owner = next((n for n, group in enumerate(groups) if same_schema(group.schema, schema)), len(groups))
+            if owner == len(groups):
+                groups.append(_Alike(schema, row_type))
+        owners.append(owner)
+        firsts.append(groups[owner].rows)
+        groups[owner].add(part)
+    if len(groups) == 1:
+        return groups[0]
+    counts = np.array(list(map(len, parts)))
+    return Interleaved(groups, np.repeat(owners, counts), runs(np.array(firsts), counts), row_type)
+
+
+class _Alike(Buffer):
+    """Parts of one schema, end to end."""
+
+    def __init__(self, schema: pa.Schema, row_type: RowType) -> None:
+        super().__init__(row_type, 0, 0)
+        self.schema = schema
+        self._parts: list[pa.RecordBatch] = []
+        self._gatherers: list[Gather] | None = None
+
+    def add(self, part: pa.RecordBatch) -> None:
+        self._parts.append(part)
+        self.rows += part.num_rows
+
+    def seal(self) -> None:
+        if self._gatherers is None:
+            is_final = same_schema(self.schema, self.row_type.schema)
+            self._gatherers = [
+                column_gatherer([part.column(n) for part in self._parts], is_final and kinds.kind_of(field) is None)
+                for n, field in enumerate(self.schema)
+            ]
+            self._parts = []
+
+    def draw(self, places: Numbers) -> pa.RecordBatch:
+        if self._gatherers is None and len(places) >= self.rows:  # all at once, as for indexing
+            joined = join(self._parts)
+            return conform_batch(take(joined, places), self.row_type.schema)
+        self.seal()
+        assert self._gatherers is not None
+        drawn = from_columns([gather(places) for gather in self._gatherers], self.schema, len(places))
+        return drawn if same_schema(self.schema, self.row_type.schema) else conform_batch(drawn, self.row_type.schema)

@@ -1,0 +1,73 @@
+"""The rows of one version of a snapshot."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from snapshot._format.rowtype import RowType
+from snapshot._order.layout import Layout, whole_blocks
+from snapshot._order.randomness import Numbers
+from snapshot._order.sorting import distinct, is_ascending
+from snapshot._rows.block_buffer import BlockBuffer
+from snapshot._rows.buffer import Buffer
+from snapshot._rows.projection import without_others
+from snapshot._rows.rows import Extent, Rows
+from snapshot._table.blocks import BlockReader, Columns
+from snapshot._table.picking import Reading, pick
+from snapshot._table.version import Version
+
+ALL_ROWS = ":"
+
+
+class Stored(Rows):
+    def __init__(self, reader: BlockReader) -> None:
+        self.reader, self.version = reader, reader.version
+
+    def over(self, parents: Sequence[Rows]) -> Rows:
+        return self
+
+    def describe(self, first: int | None = None) -> str:
+        return ALL_ROWS
+
+    def settings(self) -> list[Any]:
+        return [self.version.id, self.version.head.save.lineage]
+
+    def load(self, numbers: Numbers, columns: Columns, reading: Reading) -> Buffer:
+        wanted, order = (numbers, None) if is_ascending(numbers) else distinct(numbers)
+        parts = [without_others(part, columns) for part in pick(self.reader, wanted, columns, reading)]
+        return BlockBuffer(parts, order, self.loaded_type(wanted[-1:], columns, reading))
+
+    def extent(self) -> Extent:
+        is_complete = self.version.complete  # asked first, as another thread may poll
+        return Extent(self.version.rows, is_complete)
+
+    def layout(self) -> Layout:
+        is_complete, table = self.version.complete, self.version.chunks
+        starts = self.version.starts[: len(table) + 1]
+        chunks = np.flatnonzero(np.diff(starts))
+        sizes, blocks = (table[name][chunks].astype(np.int64) for name in ("raw_size", "blocks"))
+
+        def blocks_of(some: Numbers) -> Numbers:
+            found = self.reader.blocks_of(chunks[some])
+            return whole_blocks(found.firsts, found.rows, found.sizes)
+
+        return Layout(np.append(starts[chunks], starts[-1]), sizes, blocks, is_complete, blocks_of)
+
+    def row_type(self, as_of: int | None = None) -> RowType:
+        if as_of is None:
+            return self.version.row_type
+        return self.version.row_type_at(int(np.searchsorted(self.version.starts, as_of, "right")) - 1)
+
+    def metadata(self) -> dict[str, Any]:
+        return self.version.catalog.manifest.metadata(self.version.head)
+
+    def versions(self) -> list[Version]:
+        return [self.version]
+
+    def at(self, versions: Iterator[Version]) -> Rows:
+        version = next(versions)
+        return self if version is self.version else Stored(BlockReader(version, self.reader.cache))
+
+    def waits_for(self) -> Version:
+        return self.version

@@ -1,0 +1,243 @@
+"""`ds.shared`: readers that draw from one position, which is kept in storage."""
+
+import contextlib
+import json
+import math
+import threading
+import weakref
+from collections.abc import Generator, Iterator
+from typing import Any, Self
+from urllib.parse import quote
+
+import msgspec
+import numpy as np
+from xxhash import xxh3_64_hexdigest
+
+from snapshot._arguments import PathLike, StorageOptions, whole_number
+from snapshot._format.kinds import size_of
+from snapshot._load.formats import Formatter
+from snapshot._load.options import checked_shuffle
+from snapshot._load.orders import needs_every_row, wait_for_every_row
+from snapshot._load.positions import PositionReader
+from snapshot._order.state import Shuffle
+from snapshot._protocol import ranges
+from snapshot._protocol.group import GroupMember, GroupState, group_folder, group_log
+from snapshot._protocol.records import Range
+from snapshot._rows.rows import Rows
+from snapshot._rows.stored import ALL_ROWS
+from snapshot._share.claimant import Claimant
+from snapshot._storage.store import Store, open_store
+from snapshot._table.waiting import Waiter
+from snapshot.errors import (
+    FailedPreconditionError,
+    InvalidArgumentError,
+    SnapshotError,
+    StateMismatchError,
+    StorageError,
+)
+
+_STATE_FORMAT = 1
+_READ_BYTES = 4 << 20
+_LONGEST_NAME = 200
+
+
+class SharedReader:
+    """An iterator and a context manager. Get one from `Dataset.shared`. A forked or pickled copy is another reader."""
+
+    def __init__(
+        self,
+        rows: Rows,
+        name: str,
+        batch_size: int | None,
+        shuffle: Shuffle,
+        seed: int,
+        epoch: int,
+        linger: bool,
+        state_path: PathLike | None,
+        storage_options: StorageOptions,
+    ) -> None:
+        folder_name = quote(name, safe="").replace(".", "%2E") if isinstance(name, str) else ""
+        if not 0 < len(folder_name) <= _LONGEST_NAME:
+            raise InvalidArgumentError(f"A shared reader's name must be a short text, not {name!r}.")
+        batch_size = None if batch_size is None else whole_number("batch_size", batch_size, 1)
+        shuffle, seed, epoch = checked_shuffle(shuffle), whole_number("seed", seed), whole_number("epoch", epoch)
+        view, *others = versions = rows.versions()
+        if shuffle and any(not each.follows and each.head.state != "finished" for each in versions):
+            raise InvalidArgumentError("Readers of a partial snapshot would shuffle different rows. Use wait=True.")
+        store = view.store if state_path is None else open_store(state_path, storage_options)
+        folder = group_folder(folder_name, view.head.save.lineage, epoch)
+        _check_writable(store, folder)
+        order = {"shuffle": shuffle, "seed": seed if shuffle else 0, "rows": _described(rows, store, folder)}
+        if others:
+            order["others"] = " ".join(f"{other.id}-{other.head.save.lineage}" for other in others)
+        self._identity = {"format": _STATE_FORMAT, "snapshot": view.id, "version": view.head.version, "epoch": epoch}
+        # The lineage tells a version from one of the same number that was overwritten before it finished.
+        self._identity |= {"lineage": view.head.save.lineage, **order}
+        self._group = store, folder, GroupState(view.head.version, epoch, order)
+        self._supply = rows, batch_size, shuffle, seed, epoch, linger, store
+        self._start()
+
+    def _start(self) -> None:
+        self._claimant = Claimant(GroupMember(*self._group), _Positions(*self._supply))
+        self._items: Iterator[Any] | None = None
+        self._asking = threading.Lock()
+        weakref.finalize(self, self._claimant.abandon, last_is_done=False)
+
+    def _own_claimant(self) -> Claimant:
+        if self._claimant.is_inherited:
+            self._start()
+        return self._claimant
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self._identity, self._group, self._supply
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self._identity, self._group, self._supply = state
+        self._start()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        if self._items is None or self._claimant.is_inherited:
+            claimant = self._own_claimant()
+            self._items = self._items or claimant.items()
+        if not self._asking.acquire(False):
+            raise InvalidArgumentError(
+                "Two threads are using one shared reader, which cannot tell whose item is done. Call ds.shared with "
+                "the same name in each thread."
+            )
+        try:
+            return next(self._items)
+        except BaseException:
+            self._close(last_is_done=False)
+            raise
+        finally:
+            self._asking.release()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        with contextlib.suppress(*[SnapshotError] * (kind is not None)):  # the caller's error is the one to show
+            self._close(last_is_done=kind is None)
+
+    def close(self) -> None:
+        """Count the last item as done, and give back the rest. Leaving the `with` block does this."""
+        self._close(last_is_done=True)
+
+    def _close(self, last_is_done: bool) -> None:
+        self._items = None
+        self._claimant.close(last_is_done)
+
+    def state_dict(self) -> dict[str, Any]:
+        """What the whole group has done, as JSON. Other readers' last second may be missing."""
+        self._own_claimant().record()
+        return {**self._identity, "done": [list(range_) for range_ in self._claimant.member.state.done]}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Rewind the whole group. Call it in one process; the others follow within a second."""
+        try:
+            done = msgspec.convert(state["done"], list[Range])
+        except (KeyError, TypeError, msgspec.ValidationError) as error:
+            raise StateMismatchError(f"That is not a shared reader's state ({error!r}).") from None
+        for key, ours in self._identity.items():
+            if state.get(key) != ours:
+                raise StateMismatchError(
+                    f"The state has {key}={state.get(key)!r}, and this reader {key}={ours!r}. Open it to match."
+                )
+        self._own_claimant().rewind(done)
+
+
+def _described(rows: Rows, store: Store, folder: str) -> str:
+    """A group that began while its view was growing names it by how it is made, as its rows were not known."""
+    if rows.describe(0) == ALL_ROWS:
+        return ALL_ROWS
+    by_recipe = f"made as {xxh3_64_hexdigest(json.dumps(rows.recipe(), default=_as_json).encode())}"
+    log = group_log(store, folder)
+    log.refresh()
+    if log.last is not None and log.last.order["rows"] == by_recipe:
+        return by_recipe
+    return rows.describe() if rows.poll().is_complete else by_recipe
+
+
+def _as_json(setting: Any) -> Any:
+    if isinstance(setting, np.ndarray | bytes):
+        return xxh3_64_hexdigest(np.asarray(setting).tobytes())
+    return getattr(setting, "__qualname__", type(setting).__qualname__)
+
+
+def _check_writable(store: Store, folder: str) -> None:
+    try:
+        store.check_can_create()
+        probe = f"{folder}/alive/{store.clock.token()}.probe"
+        store.put(probe, [b"probe"], durable=False)
+        try:
+            store.check_is_atomic(probe, b"probe")
+        finally:
+            store.delete(probe)
+    except (StorageError, FailedPreconditionError) as error:
+        raise FailedPreconditionError(
+            f"Shared readers cannot keep their position at {store.url}. Give a state_path (--state-path) that they "
+            f"can all write to. {error}"
+        ) from None
+
+
+class _Positions:
+    """The supply of a dataset's read order."""
+
+    most = math.inf
+
+    def __init__(
+        self, rows: Rows, size: int | None, shuffle: Shuffle, seed: int, epoch: int, linger: bool, store: Store
+    ) -> None:
+        self._rows, self._linger, self._store, self._shuffle = rows, linger, store, shuffle
+        self._reader, self._formatter = PositionReader(rows, shuffle, seed, epoch), Formatter("numpy", size)
+        self._needs_the_end = needs_every_row(shuffle, epoch)
+        version = rows.versions()[0]
+        self._delays, self._waiter = store.poll_delays(), Waiter(version.store, version.timeout)
+        self._seen = -1
+        self._failure: SnapshotError | None = None
+        self.step = size or 1
+
+    def limit(self) -> tuple[int, bool]:
+        rows = self._rows
+        if self._needs_the_end:
+            wait_for_every_row(rows, self._shuffle)
+        # Asked first, so that every row before it is counted.
+        self._failure = None if rows.poll().is_complete else rows.waits_for().stopped_short()
+        count, is_complete = rows.extent()
+        if count != self._seen:
+            self._seen = count
+            self._waiter.progressed()
+        return count, is_complete or self._failure is not None
+
+    def items(self, start: int, stop: int) -> Generator[Any]:
+        self._delays, self._seen = self._store.poll_delays(), -1
+        size = self.step
+        while start < stop and (found := self._reader.read(start, min(start + size, stop))):
+            batch, row_type = found
+            yield from self._formatter.items(batch, row_type)
+            start += batch.num_rows
+            size = max(min(size * 16, size * _READ_BYTES // max(size_of(batch), 1)) // self.step, 1) * self.step
+
+    def pause(self, member: GroupMember, ended: bool) -> bool:
+        if not ended:  # rows may also come from a rewind, or from a reader that leaves or dies
+            view = self._rows.waits_for()
+            if self._waiter.is_time_to_check() and not member.look_for_the_gone() and not view.poll(thorough=True):
+                view.check_on(self._waiter)
+            return self._waiter.pause(view.waited_for())
+        maybe_gone = member.look_for_the_gone()
+        if ranges.gaps(member.state.done, self._rows.extent().rows) and (self._linger or maybe_gone):
+            self._store.clock.sleep(next(self._delays))
+            return True
+        if self._failure:
+            raise self._failure
+        self._rows.check()
+        return False
+
+    def recorded(self, member: GroupMember) -> None:
+        """A snapshot keeps the rows that are done with."""
+
+    def is_removed(self) -> bool:
+        return False

@@ -1,0 +1,129 @@
+"""Rows picked by number, reading only their blocks. Every read of rows is planned here."""
+
+import contextlib
+import itertools
+import threading
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from snapshot._format.batches import take
+from snapshot._format.columns import copy_batch
+from snapshot._order.randomness import Numbers
+from snapshot._prefetch import ahead
+from snapshot._table.blocks import BlockReader, Columns, Fetched
+from snapshot._table.decoded import FOR_INDEXING, DecodedBlocks
+
+_REQUEST_BYTES = 4 << 20  # decompressed; neighbouring blocks share a request up to this
+_KEPT_BY_A_LOOP = 16 << 20
+
+
+class Cancelled(Exception):
+    """The loop that a read was for has ended."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the reads of one loop share."""
+
+    is_final: bool  # whether the end was known when it began; if not, rows have the schema as of their chunk
+    cancel: threading.Event = field(default_factory=threading.Event)
+    # Blocks of which only a part was wanted: the rest is often wanted next.
+    decoded: DecodedBlocks = field(default_factory=lambda: DecodedBlocks(_KEPT_BY_A_LOOP))
+
+
+INDEXING = Reading(is_final=True, decoded=FOR_INDEXING)
+
+
+class _BlockRows(NamedTuple):
+    """The wanted rows of one block."""
+
+    place: int  # among the blocks that are wanted
+    chunk: int
+    block: int
+    size: int
+    share: float  # of its rows
+    rows: slice | Numbers
+
+
+_Request = list[_BlockRows]  # neighbours in one chunk
+
+
+def pick(reader: BlockReader, wanted: Numbers, columns: Columns, reading: Reading) -> list[pa.RecordBatch]:
+    """Some ascending rows, as a batch for each block, in its chunk's own schema. There must be at least one row."""
+    is_indexing = reading is INDEXING
+    parts: dict[int, pa.RecordBatch] = {}
+    missing = []
+    for needed in _blocks_with(reader, wanted):
+        block = reading.decoded.get(reader.number, (needed.chunk, needed.block, columns))
+        if block is None:
+            missing.append(needed)
+        else:
+            parts[needed.place] = _cut(block, needed, may_share=is_indexing or needed.share >= 0.5)
+    with contextlib.closing(_fetched(reader, missing, columns)) as results:
+        for request, fetched in itertools.chain.from_iterable(results):
+            if reading.cancel.is_set():
+                raise Cancelled
+            # A request's blocks share their memory, so a few of its rows must not keep it.
+            may_share = is_indexing or 2 * sum(needed.share for needed in request) > len(request)
+            for needed, block in zip(request, fetched(), strict=True):
+                if is_indexing or needed.share < 1:
+                    reading.decoded.put(reader.number, (needed.chunk, needed.block, columns), block)
+                parts[needed.place] = _cut(block, needed, may_share)
+    return [parts[place] for place in range(len(parts))]
+
+
+def _blocks_with(reader: BlockReader, wanted: Numbers) -> Iterator[_BlockRows]:
+    starts = reader.version.starts
+    low, high = np.searchsorted(starts, wanted[[0, -1]], "right") - 1
+    if high - low < len(wanted):
+        chunks = low + np.flatnonzero(np.diff(np.searchsorted(wanted, starts[low : high + 2])))
+    else:
+        chunks = np.unique(np.searchsorted(starts, wanted, "right") - 1)
+    blocks = reader.blocks_of(chunks)
+    edges = np.append(np.searchsorted(wanted, blocks.firsts), len(wanted))
+    needed = np.flatnonzero(edges[1:] > edges[:-1])
+    begins, ends = edges[needed], edges[needed + 1]
+    table = (*(column[needed] for column in blocks), begins, ends, wanted[begins], wanted[ends - 1])
+    for place, row in enumerate(zip(*(column.tolist() for column in table), strict=True)):
+        chunk, block, first, rows, size, begin, end, lowest, highest = row
+        is_run = highest - lowest == end - begin - 1
+        picks = slice(lowest - first, highest - first + 1) if is_run else wanted[begin:end] - first
+        yield _BlockRows(place, chunk, block, size, (end - begin) / rows, picks)
+
+
+def _cut(block: pa.RecordBatch, needed: _BlockRows, may_share: bool) -> pa.RecordBatch:
+    rows = needed.rows
+    if not isinstance(rows, slice):
+        return take(block, rows)
+    run = block if needed.share == 1 else block.slice(rows.start, rows.stop - rows.start)
+    return run if may_share else copy_batch(run)
+
+
+def _fetched(
+    reader: BlockReader, blocks: list[_BlockRows], columns: Columns
+) -> Generator[list[tuple[_Request, Fetched]]]:
+    def fetch(task: list[_Request]) -> list[tuple[_Request, Fetched]]:
+        return [(run, reader.fetch(run[0].chunk, run[0].block, run[-1].block + 1, columns)) for run in task]
+
+    tasks, threads = _coalesced(blocks, reader.version.store.remote), reader.threads
+    return ahead(fetch, tasks, threads, threads + 2) if len(tasks) > 1 else (fetch(task) for task in tasks)
+
+
+def _coalesced(blocks: list[_BlockRows], is_remote: bool) -> list[list[_Request]]:
+    """Neighbouring blocks share a request. On a disk, where there is no latency to hide, requests share a task."""
+    tasks: list[list[_Request]] = []
+    room, expected = 0, None
+    for needed in blocks:
+        follows = (needed.chunk, needed.block) == expected
+        if needed.size > room or (is_remote and not follows):
+            tasks.append([])
+            room = _REQUEST_BYTES
+        if not (follows and tasks[-1]):
+            tasks[-1].append([])
+        tasks[-1][-1].append(needed)
+        room, expected = room - needed.size, (needed.chunk, needed.block + 1)
+    return tasks

@@ -1,0 +1,1 @@
+"""Rows made of other rows. Each file is one kind of view."""
