@@ -64,7 +64,7 @@ class SaveRunner:
 
     def check_workers_see(self) -> None:
         if self._supervises:
-            self.engine.on_every_machine(check_visible, identity.establish_id(self._work.store))
+            self.engine.on_every_machine(check_visible, identity.establish(self._work.store).id)
 
     @contextlib.contextmanager
     def parallel_map(self) -> Iterator[MapRunner | None]:

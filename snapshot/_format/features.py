@@ -3,8 +3,15 @@
 import pyarrow as pa
 
 from snapshot._format import kinds
+from snapshot._format.conflict import Conflict
 
-FEATURES = frozenset({"exact", "mixed", "surrogates", "list_records"})
+_HOLDS = {
+    "exact": "is saved with exact=True",
+    "mixed": "holds values of mixed types",
+    "surrogates": "holds text with lone surrogates",
+    "list_records": "holds a list of unlike values",
+}
+FEATURES = frozenset(_HOLDS)
 
 
 def features_of(schema: pa.Schema) -> set[str]:
@@ -19,3 +26,9 @@ def features_of(schema: pa.Schema) -> set[str]:
         }
         found |= {name for name, is_used in uses.items() if is_used}
     return found
+
+
+def refuse_in_format_1(schema: pa.Schema) -> None:
+    if found := features_of(schema):
+        advice = "Convert the snapshot to format 2 with `snapshot save OLD NEW`, and add the rows to that."
+        raise Conflict((), f"{_HOLDS[min(found)]}, which a snapshot of format 1 cannot store", advice)

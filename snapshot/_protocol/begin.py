@@ -35,9 +35,10 @@ class Request:
 
 def begin(store: Store, request: Request) -> tuple[Manifest, Head]:
     """The manifest, and the head of the save to work on. It is finished already if there is nothing to do."""
-    manifest = Manifest(store, identity.establish_id(store))
+    found = identity.establish(store)
+    manifest = Manifest(store, found.id)
     manifest.refresh()
-    opener = _SaveOpener(manifest, request)
+    opener = _SaveOpener(manifest, request, found.format)
     manifest.append(opener.decide)
     return manifest, manifest.head
 
@@ -48,7 +49,8 @@ def _everything(parts: list[InputPart]) -> Plan:
 
 
 class _SaveOpener:
-    def __init__(self, manifest: Manifest, request: Request) -> None:
+    def __init__(self, manifest: Manifest, request: Request, format_: identity.Format) -> None:
+        self._format = format_
         self._manifest, self._request, self._store = manifest, request, manifest.store
         self._unused_plan: str | None = None
 
@@ -60,9 +62,8 @@ class _SaveOpener:
         if head is None or request.mode == "overwrite":
             version = 1 if head is None else head.version + (head.state == "finished")
             chunks = 0 if head is None else head.chunks
-            fresh = Head(
-                "open", version, self._new_save(_everything(request.parts)), 0, 0, first_chunk=chunks, chunks=chunks
-            )
+            save = self._new_save(_everything(request.parts))
+            fresh = Head("open", version, save, 0, 0, first_chunk=chunks, chunks=chunks, format=self._format)
             return self._entry(fresh, {})
         if request.mode == "create":
             raise AlreadyExistsError(

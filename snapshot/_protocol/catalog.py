@@ -1,5 +1,7 @@
 """The manifest as its readers see it: every version, and every chunk."""
 
+from typing import Any
+
 import numpy as np
 
 from snapshot._protocol import summaries
@@ -7,6 +9,7 @@ from snapshot._protocol.log import paged_name
 from snapshot._protocol.manifest import Manifest
 from snapshot._protocol.records import Failure, Head, Save, corrupt
 from snapshot._protocol.summaries import CHUNK, ChunkTable, Event
+from snapshot._protocol.totals import ColumnTotals, Totals
 from snapshot.errors import SaveFailedError
 
 
@@ -17,6 +20,8 @@ class Catalog:
         self.events: list[Event] = []
         self._use_summaries = use_summaries
         self._table = np.empty(0, CHUNK)
+        self._totals: list[tuple[int, Totals]] = []  # each with the number of its first chunk
+        self._totals_by_column: dict[str, ColumnTotals] = {}
         self._count = self._records = 0
         self.catch_up()
 
@@ -27,6 +32,17 @@ class Catalog:
 
     def chunks_of(self, head: Head) -> ChunkTable:
         return self._table[head.first_chunk : head.chunks]
+
+    def totals_of(self, head: Head, column: str) -> np.ndarray[Any, Any]:
+        """For each chunk of a version of format 2, the column's elements and its non-empty lists."""
+        # It is taken out while in use, so another thread makes its own.
+        totals = self._totals_by_column.pop(column, None) or ColumnTotals(column)
+        found = totals.catch_up(self._totals, head.chunks)
+        self._totals_by_column[column] = totals
+        return found[head.first_chunk :]
+
+    def all_totals(self) -> Totals:
+        return Totals.joined(self._totals)
 
     def finished(self) -> dict[int, Head]:
         return {head.version: head for head in self.heads.values() if head.state == "finished"}
@@ -40,8 +56,11 @@ class Catalog:
         log = self.manifest.log
         if self._records == log.length:
             return False
-        count, heads, events = self._count, dict[str, Head](), []
-        for run_heads, run_events, chunks in summaries.read_runs(log, self._records, log.length, self._use_summaries):
+        count, heads, events, totals = self._count, dict[str, Head](), [], []
+        for run in summaries.read_runs(log, self._records, log.length, self._use_summaries):
+            run_heads, run_events, chunks, run_totals = run
+            if run_totals.columns:
+                totals.append((count, run_totals))
             if count + len(chunks) > len(self._table):
                 # Untouched pages cost nothing, so leave room; the head's own count is not trusted with an allocation.
                 grown = np.empty(min(max(self.manifest.head.chunks, 2 * count), 1 << 22) + count + len(chunks), CHUNK)
@@ -53,6 +72,7 @@ class Catalog:
             events += run_events
         if count != self.manifest.head.chunks:
             raise corrupt(log.store, paged_name(log.folder, log.length - 1), "it miscounts the chunks before it")
+        self._totals += totals
         self._count, self._records = count, log.length
         self.heads.update(heads)
         self.events += events

@@ -2,28 +2,40 @@
 
 import json
 import re
+from typing import Literal, NamedTuple
 
 from xxhash import xxh3_64_hexdigest
 
-from snapshot._protocol.records import FORMAT, corrupt
+from snapshot._protocol.records import corrupt
 from snapshot._storage.backend import TEMP_SUFFIX
 from snapshot._storage.store import Store
 from snapshot.errors import AlreadyExistsError, CorruptError, FailedPreconditionError, StorageError
 
 NAME = "snapshot.json"
+Format = Literal[1, 2]
+FORMAT: Format = 2  # of a new snapshot
 
 
-def _contents(id_: str) -> bytes:
-    checksum = xxh3_64_hexdigest(f"{FORMAT} {id_}".encode())
-    return json.dumps({"format": FORMAT, "id": id_, "checksum": checksum}).encode() + b"\n"
+class Identity(NamedTuple):
+    format: Format
+    id: str
+
+    def contents(self) -> bytes:
+        checksum = xxh3_64_hexdigest(f"{self.format} {self.id}".encode())
+        return json.dumps({"format": self.format, "id": self.id, "checksum": checksum}).encode() + b"\n"
 
 
 def read_id(store: Store) -> str | None:
+    found = _read(store)
+    return found.id if found else None
+
+
+def _read(store: Store) -> Identity | None:
     data = store.read(NAME)
     return None if data is None else _parse(store, data)
 
 
-def _parse(store: Store, data: bytes) -> str:
+def _parse(store: Store, data: bytes) -> Identity:
     try:
         stored = json.loads(data)
         format_, id_ = stored["format"], stored.get("id")
@@ -34,38 +46,40 @@ def _parse(store: Store, data: bytes) -> str:
             f"{store.show(NAME)} says that the snapshot has format {format_}, and this release reads up to format "
             f"{FORMAT}. Upgrade snapshot-data."
         )
-    if not isinstance(id_, str) or not re.fullmatch("[0-9a-f]{16}", id_) or stored != json.loads(_contents(id_)):
+    found = Identity(format_, id_)
+    is_valid = format_ in (1, 2) and isinstance(id_, str) and re.fullmatch("[0-9a-f]{16}", id_)
+    if not is_valid or stored != json.loads(found.contents()):
         raise corrupt(store, NAME, "it does not match its checksum")
-    return id_
+    return found
 
 
-def establish_id(store: Store) -> str:
-    """The id of the snapshot here, after making one if the path is empty."""
+def establish(store: Store, format_: Format = FORMAT) -> Identity:
+    """The identity of the snapshot here, after making one of this format if the path is empty."""
     store.check_can_create()
     # Listing comes first: files that a snapshot being made beside us adds are newer than its snapshot.json.
     others = _other_files(store)
     try:
-        id_ = read_id(store)
+        found = _read(store)
     except CorruptError:
         if "manifest" in others:
             raise
-        id_, others = None, [NAME, *others]
+        found, others = None, [NAME, *others]
     made = False
-    if id_ is None:
+    if found is None:
         if others:
             raise AlreadyExistsError(
                 f"{store.url} holds files that are not a snapshot's, such as {others[0]!r}. Save to an empty path."
             )
-        id_ = store.clock.token()
-        winner = store.create(NAME, _contents(id_))
-        id_, made = (id_, True) if winner is None else (_parse(store, winner), False)
+        found = Identity(format_, store.clock.token())
+        winner = store.create(NAME, found.contents())
+        found, made = (found, True) if winner is None else (_parse(store, winner), False)
     try:
-        store.check_is_atomic(NAME, _contents(id_))
+        store.check_is_atomic(NAME, found.contents())
     except FailedPreconditionError:
         if made:
             store.delete(NAME)
         raise
-    return id_
+    return found
 
 
 def _other_files(store: Store) -> list[str]:

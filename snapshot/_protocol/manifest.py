@@ -8,7 +8,7 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from snapshot._format.rowtype import NO_ROWS, RowType
-from snapshot._protocol import identity, summaries
+from snapshot._protocol import gate, identity, summaries
 from snapshot._protocol.log import Log, paged_name
 from snapshot._protocol.records import Entry, Failure, Head, Save, corrupt
 from snapshot._storage.store import Store
@@ -81,15 +81,19 @@ class Manifest:
         """
         losses = 0
         while losses != attempts:
+            last = None if self.log.last is None else self.head
+            if last:
+                gate.check_can_write(self.store, last)
             try:
-                entry = decide(None if self.log.last is None else self.head)
+                entry = decide(last)
             except CorruptError:
                 if self.refresh():  # the save ended meanwhile, and its logs were cleaned away
                     continue
                 raise
             if entry is None:
                 return False
-            if self.log.append(replace(entry, head=replace(entry.head, date=self.store.clock.date()))):
+            head = gate.require(entry.head, last.reader_features, last.writer_features) if last else entry.head
+            if self.log.append(replace(entry, head=replace(head, date=self.store.clock.date()))):
                 with contextlib.suppress(StorageError, CorruptError):  # readers do without, only more slowly
                     summaries.write_newest(self.log)
                 return True

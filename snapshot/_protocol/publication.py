@@ -5,8 +5,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from snapshot._format.admission import warn_of_altered_dicts
+from snapshot._format.features import features_of, refuse_in_format_1
 from snapshot._format.rowtype import Conflict, RowType
 from snapshot._notices import collecting
+from snapshot._protocol import gate
 from snapshot._protocol.manifest import Manifest
 from snapshot._protocol.records import Chunk, Entry, Failure, Head, Output
 
@@ -23,6 +25,7 @@ class Publication:
 
     def add(self, output: Output) -> Failure | None:
         """Take the output, or return why the save must fail in its place."""
+        gate.check_can_write(self._manifest.store, output)
         allowed = self._max_errors - self._head.skipped - len(self._skipped)
         if output.skipped and len(output.skipped) > allowed:
             return past_max_errors(output.skipped[max(allowed, 0)], self._max_errors)
@@ -44,7 +47,10 @@ class Publication:
     def _widen(self, row_type: RowType, lenient: bool) -> None:
         if self._head.prior_type_at is not None:  # an append never turns an older version's column into JSON
             self._manifest.row_type(self._head.prior_type_at).widen(row_type)
-        self._type = row_type if self._type is None else self._type.widen(row_type, lenient)
+        widened = row_type if self._type is None else self._type.widen(row_type, lenient)
+        if self._head.format == 1:
+            refuse_in_format_1(widened.schema)
+        self._type = widened
         if self._type != self._stored_type:  # the rows of each stream may have agreed among themselves
             with collecting(self._warnings):
                 warn_of_altered_dicts(self._type)
@@ -54,7 +60,7 @@ class Publication:
         new_type = self._type if self._type != self._stored_type else None
         warnings = merged_warnings(self._manifest, head, self._warnings)
         head = replace(
-            head,
+            gate.require(head, features_of(new_type.schema)) if new_type else head,
             chunks=head.chunks + len(self._chunks),
             rows=self._rows,
             size=head.size + sum(chunk.size for chunk in self._chunks),
@@ -77,6 +83,7 @@ def merged_warnings(manifest: Manifest, head: Head, found: dict[str, str]) -> di
 def finish_entry(manifest: Manifest, head: Head, empty_type: RowType | None) -> Entry:
     if head.type_at is not None or empty_type is None:
         return Entry("finish", replace(head, state="finished"))
+    head = gate.require(head, features_of(empty_type.schema))
     return Entry("finish", replace(head, state="finished", type_at=manifest.log.length), row_type=empty_type.to_json())
 
 

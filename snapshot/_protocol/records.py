@@ -8,11 +8,10 @@ from msgspec import Meta, Struct, field
 from xxhash import xxh3_64_hexdigest
 
 from snapshot import errors
-from snapshot._protocol import ranges
+from snapshot._protocol import gate, ranges
 from snapshot._storage.store import Store
 from snapshot.errors import CorruptError, SaveFailedError, SnapshotError
 
-FORMAT = 1
 QUEUE_PRODUCERS = "the queue's producers"  # in the fingerprint of a queue, and of nothing else
 CHUNK_FILE = re.compile(r"streams/[0-9a-z-]{1,32}/\d{1,10}\.arrows(\.zst|\.sz|\.gz)?\Z", re.ASCII)
 
@@ -73,6 +72,7 @@ class Chunk(Record, frozen=True):
     index_offset: Count
     index_raw_size: Count
     index_checksum: Annotated[str, Meta(pattern=r"\A[0-9a-f]{16}\Z")]
+    totals: dict[str, tuple[Count, Count]] = field(default_factory=dict)  # column -> its elements, and non-empty lists
 
 
 class Failure(Record, frozen=True):
@@ -93,7 +93,7 @@ class Failure(Record, frozen=True):
         return SaveFailedError(preface + self.message + trace, self.item, self.traceback)
 
 
-class Output(Record, frozen=True):
+class Output(gate.Gated, frozen=True):
     """What one commit adds."""
 
     chunk: Chunk | None = None
@@ -156,7 +156,7 @@ class Save(Record, frozen=True):
     fingerprint: dict[str, str] = field(default_factory=dict)
 
 
-class Head(Record, frozen=True):
+class Head(gate.Gated, frozen=True):
     """The state of the snapshot after a manifest record, so that a writer needs only the newest."""
 
     state: Literal["open", "failed", "finished"]
@@ -176,6 +176,7 @@ class Head(Record, frozen=True):
     progress: Progress = Progress()
     failure: Failure | None = None
     warnings_at: Count | None = None  # the record with the version's warnings
+    format: Literal[1, 2] = 1  # the snapshot's, for life
 
     @property
     def done_fraction(self) -> float | None:
@@ -222,7 +223,7 @@ _OPENING, _BETWEEN, _CLOSING = b'{"checksum":"%s","token":"', b'","record":', b"
 _CHECKED_FROM = len(_OPENING % (b"0" * 16))
 
 
-def seal(name: str, token: str, record: Record) -> bytes:
+def seal(name: str, token: str, record: Struct) -> bytes:
     """The stored bytes. The checksum covers the name too, so a record copied to another slot is refused."""
     rest = token.encode() + _BETWEEN + msgspec.json.encode(record) + _CLOSING
     return _OPENING % xxh3_64_hexdigest(name.encode() + rest).encode() + rest
@@ -232,8 +233,10 @@ def unseal(store: Store, name: str, data: bytes, type_: type[R]) -> R:
     rest = data[_CHECKED_FROM:]
     if data[:_CHECKED_FROM] != _OPENING % xxh3_64_hexdigest(name.encode() + rest).encode():
         raise corrupt(store, name, "it does not match its checksum")
+    record = rest.partition(_BETWEEN)[2].removesuffix(_CLOSING)
     try:
-        return msgspec.json.decode(rest.partition(_BETWEEN)[2].removesuffix(_CLOSING), type=type_)
+        gate.check_can_read(store, record)
+        return msgspec.json.decode(record, type=type_)
     except (msgspec.MsgspecError, RecursionError) as error:
         raise corrupt(store, name, f"it is not a valid record ({error})") from error
 

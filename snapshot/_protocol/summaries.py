@@ -5,13 +5,15 @@ Level n has a summary for each aligned run of 16**n records. They are a cache: w
 
 import functools
 from collections.abc import Iterator
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import zstandard
+from msgspec import field
 
 from snapshot._protocol.log import Log, create_record, paged_name
 from snapshot._protocol.records import CHUNK_FILE, Count, Entry, Head, Record, corrupt, read_record
+from snapshot._protocol.totals import TOTAL, Totals
 from snapshot.errors import CorruptError
 
 ChunkTable: TypeAlias = np.ndarray[Any, Any]
@@ -34,7 +36,7 @@ CHUNK = np.dtype(
 )
 FAN = 16
 _SHORT_LOG = 64  # read whole, which also checks every record
-_MOST_CHUNKS = 1 << 18
+_MOST_CHUNKS, _MOST_TOTALS = 1 << 18, 1 << 20
 
 
 class Event(Record, frozen=True, array_like=True):
@@ -51,9 +53,15 @@ class Summary(Record, frozen=True):
     events: list[Event]
     count: Count
     chunks: bytes  # `count` rows of CHUNK, in zstd
+    columns: list[str] = field(default_factory=list)
+    totals: bytes = b""  # rows of TOTAL, in zstd
 
 
-Run = tuple[list[Head], list[Event], ChunkTable]
+class Run(NamedTuple):
+    heads: list[Head]
+    events: list[Event]
+    chunks: ChunkTable
+    totals: Totals
 
 
 def summary_name(log: Log[Entry], start: int, size: int) -> str:
@@ -111,35 +119,47 @@ def _run_of_entry(log: Log[Entry], number: int, entry: Entry) -> Run:
     events = [Event("skipped", number, head.save.id, head.rows)] if entry.skipped else []
     if entry.type in ("begin", "end"):
         events.append(Event(entry.type, number, head.save.id, head.rows))
-    return [head], events, np.array(rows, CHUNK)
+    return Run([head], events, np.array(rows, CHUNK), Totals.of(entry.chunks))
 
 
 def _run_of_summary(log: Log[Entry], start: int, size: int, summary: Summary) -> Run:
     try:
-        if (
-            summary.count > _MOST_CHUNKS
-            or zstandard.frame_content_size(summary.chunks) != summary.count * CHUNK.itemsize
-        ):
-            raise zstandard.ZstdError("it has the wrong size")
-        return summary.heads, summary.events, np.frombuffer(zstandard.decompress(summary.chunks), CHUNK)
-    except zstandard.ZstdError as error:
+        chunks = _unpacked(summary.chunks, CHUNK, _MOST_CHUNKS)
+        totals = _unpacked(summary.totals, TOTAL, _MOST_TOTALS) if summary.totals else np.empty(0, TOTAL)
+        if len(chunks) != summary.count:
+            raise ValueError("it has the wrong size")
+        if (totals["chunk"] >= len(chunks)).any() or (totals["column"] >= len(summary.columns)).any():
+            raise ValueError("it has totals of an unknown chunk or column")
+        return Run(summary.heads, summary.events, chunks, Totals(summary.columns, totals))
+    except (zstandard.ZstdError, ValueError) as error:
         raise corrupt(log.store, summary_name(log, start, size), f"its chunk table is unreadable: {error}") from error
+
+
+def _unpacked(packed: bytes, dtype: np.dtype[Any], most: int) -> np.ndarray[Any, Any]:
+    if not 0 <= zstandard.frame_content_size(packed) <= most * dtype.itemsize:
+        raise ValueError("it has the wrong size")
+    return np.frombuffer(zstandard.decompress(packed), dtype)
 
 
 def write_newest(log: Log[Entry]) -> None:
     """Write the summaries that end with the log's newest record."""
     size = FAN
     while log.length % size == 0:
-        start, runs, count = log.length - size, [], 0
+        start, runs, placed, count, total_count = log.length - size, [], [], 0, 0
         for run in _parts(log, start, size):
             runs.append(run)
-            count += len(run[2])
-            if count > _MOST_CHUNKS:
+            if run.totals.columns:
+                placed.append((count, run.totals))
+            count, total_count = count + len(run.chunks), total_count + len(run.totals.table)
+            if count > _MOST_CHUNKS or total_count > _MOST_TOTALS:
                 return
-        heads = {head.save.lineage: head for run in runs for head in run[0]}
-        events = [event for run in runs for event in run[1]]
-        packed = zstandard.compress(b"".join(run[2].tobytes() for run in runs), 1)
-        create_record(log.store, summary_name(log, start, size), Summary(list(heads.values()), events, count, packed))
+        heads = {head.save.lineage: head for run in runs for head in run.heads}
+        events = [event for run in runs for event in run.events]
+        packed = zstandard.compress(b"".join(run.chunks.tobytes() for run in runs), 1)
+        columns, totals = Totals.joined(placed)
+        packed_totals = zstandard.compress(totals.tobytes(), 1) if columns else b""
+        summary = Summary(list(heads.values()), events, count, packed, columns, packed_totals)
+        create_record(log.store, summary_name(log, start, size), summary)
         size *= FAN
 
 

@@ -11,9 +11,11 @@ from msgspec.structs import replace
 from snapshot._format.admission import warn_of_altered_dicts
 from snapshot._format.capture import ByteBudget, capture_into
 from snapshot._format.encode import encode_rows
+from snapshot._format.features import features_of
 from snapshot._format.kinds import size_of
 from snapshot._format.rowtype import Conflict, same_schema
 from snapshot._notices import Warnings, collecting
+from snapshot._protocol.gate import require
 from snapshot._protocol.records import Chunk, Failure, Output, Position
 from snapshot._sources.digest import digest
 from snapshot._write.fitting import BATCH_BYTES, FirstRows, Fitted, Fitter
@@ -175,7 +177,7 @@ class ChunkWriter:
         """`rows` stay in the buffer while they are encoded, which takes longest, so an interrupt there costs none."""
         if self.state == "open":
             with collecting(self.warnings):
-                fitted, conflict = Fitter(self._rules, self._stream.row_type).fit(first, count)
+                fitted, conflict = Fitter(self._rules, self._stream.row_type, self._stream.format).fit(first, count)
             self._change(self._accept, fitted, conflict, rows)
 
     def _accept(self, fitted: Fitted | None, conflict: Conflict | None, rows: list[Any]) -> None:
@@ -238,7 +240,8 @@ class ChunkWriter:
 
         def commit(stored: Chunk | None) -> object:
             stored_type = row_type.to_json() if stored and row_type else None
-            return self._commit(Output(stored, stored_type, self._origin.lenient, skipped, warnings), position, last)
+            output = Output(stored, stored_type, self._origin.lenient, skipped, warnings)
+            return self._commit(require(output, features_of(row_type.schema)) if row_type else output, position, last)
 
         self._stream.seal(chunk, commit)
         return True

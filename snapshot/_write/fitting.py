@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from snapshot._format.admission import admit
 from snapshot._format.chunk import MAX_BLOCK_BYTES
+from snapshot._format.features import refuse_in_format_1
 from snapshot._format.kinds import size_of
 from snapshot._format.rowtype import Conflict, RowType
 from snapshot._format.rules import Rules
@@ -28,6 +29,7 @@ class Fitted(NamedTuple):
 class Fitter:
     rules: Rules
     running: RowType | None
+    format: int
 
     def fit(self, first: FirstRows, count: int) -> tuple[Fitted | None, Conflict | None]:
         """The rows that fit, if any do, and what is wrong with the next, if there is one."""
@@ -53,7 +55,10 @@ class Fitter:
             batch = first(count)
             if size_of(batch) > MAX_BLOCK_BYTES - BATCH_BYTES:  # leaving room for the rows that join it
                 raise Conflict((), f"is past the limit of {MAX_BLOCK_BYTES >> 20} MiB", "Cut it into several rows.")
-            return Fitted(*admit(batch, self.running, self.rules))
+            fitted = Fitted(*admit(batch, self.running, self.rules))
+            if self.format == 1 and fitted.row_type != self.running:
+                refuse_in_format_1(fitted.row_type.schema)
+            return fitted
         except Conflict as conflict:
             return conflict
         except pa.ArrowInvalid as error:

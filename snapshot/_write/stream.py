@@ -48,8 +48,8 @@ class _ChunkFile:
 class Stream:
     """Commits run in the order in which they were asked for. After one fails, none does."""
 
-    def __init__(self, store: Store, name: str, options: SaveOptions) -> None:
-        self.store, self.name, self.options = store, name, options
+    def __init__(self, store: Store, name: str, options: SaveOptions, format_: int) -> None:
+        self.store, self.name, self.options, self.format = store, name, options, format_
         self.row_type: RowType | None = None  # of all its rows so far
         self.totals = {"rows": 0, "chunks": 0, "size": 0}
         self.error: BaseException | None = None

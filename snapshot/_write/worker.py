@@ -102,7 +102,7 @@ class _Worker:
             lambda: options.empty_type(None if work.transform else source.empty_schema()),
         )
         self._member = SaveMember(manifest, config)
-        self._stream = Stream(work.store, name, options)
+        self._stream = Stream(work.store, name, options, manifest.head.format)
         self._stopping, self._host_is_closing = threading.Event(), closing_check()
         self._claimed: ClaimedSplit | None = None
         self._chunk_writer: ChunkWriter | None = None

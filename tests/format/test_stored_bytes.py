@@ -151,9 +151,9 @@ def test_a_record_cannot_ask_for_a_huge_block(path, field):
 
 def test_a_newer_format_is_refused(path):
     write(path)
-    (path / "snapshot.json").write_text('{"format": 2}')
+    (path / "snapshot.json").write_text('{"format": 3}')
     for call in (snapshot.load, snapshot.status, lambda path: snapshot.save([1], path, mode="overwrite")):
-        with pytest.raises(snapshot.FailedPreconditionError, match="format 2"):
+        with pytest.raises(snapshot.FailedPreconditionError, match="format 3"):
             call(path)
 
 
