@@ -1,5 +1,6 @@
 """Rows to chunks: buffers rows, turns them into columns in bulk, and ends each chunk at a known position."""
 
+import dataclasses
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -56,7 +57,8 @@ class ChunkWriter:
     def __init__(self, stream: Stream, origin: Origin, start: Position, commit: Commit) -> None:
         self._stream, self._origin, self._commit = stream, origin, commit
         self._positions = RowPositions(start, origin.units_are_items)
-        self._rules = stream.options.rules(origin.lenient).after(stream.row_type)
+        rules = dataclasses.replace(stream.options.rules(origin.lenient), format_1=stream.format == 1)
+        self._rules = rules.after(stream.row_type)
         self._lock = threading.RLock()
         self._state: State = "open"
         self._fault: Failure | BaseException | None = None
@@ -177,7 +179,7 @@ class ChunkWriter:
         """`rows` stay in the buffer while they are encoded, which takes longest, so an interrupt there costs none."""
         if self.state == "open":
             with collecting(self.warnings):
-                fitted, conflict = Fitter(self._rules, self._stream.row_type, self._stream.format).fit(first, count)
+                fitted, conflict = Fitter(self._rules, self._stream.row_type).fit(first, count)
             self._change(self._accept, fitted, conflict, rows)
 
     def _accept(self, fitted: Fitted | None, conflict: Conflict | None, rows: list[Any]) -> None:

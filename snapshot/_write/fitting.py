@@ -29,7 +29,6 @@ class Fitted(NamedTuple):
 class Fitter:
     rules: Rules
     running: RowType | None
-    format: int
 
     def fit(self, first: FirstRows, count: int) -> tuple[Fitted | None, Conflict | None]:
         """The rows that fit, if any do, and what is wrong with the next, if there is one."""
@@ -56,7 +55,7 @@ class Fitter:
             if size_of(batch) > MAX_BLOCK_BYTES - BATCH_BYTES:  # leaving room for the rows that join it
                 raise Conflict((), f"is past the limit of {MAX_BLOCK_BYTES >> 20} MiB", "Cut it into several rows.")
             fitted = Fitted(*admit(batch, self.running, self.rules))
-            if self.format == 1 and fitted.row_type != self.running:
+            if self.rules.format_1 and fitted.row_type != self.running:
                 refuse_in_format_1(fitted.row_type.schema)
             return fitted
         except Conflict as conflict:
