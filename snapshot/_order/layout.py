@@ -1,7 +1,7 @@
 """All that an order knows of a dataset: how its rows lie in chunks and blocks."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from snapshot._order.randomness import Numbers, running_total
 
 # A piece is `count` rows, from `start`, of the shuffled rows of the block that has `rows` rows from row `first`.
 PIECE = np.dtype([(name, np.int64) for name in ("first", "rows", "size", "start", "count")])
+_SHORTEST_RUN, _LONGEST_RUN = 4, 16  # blocks
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Layout:
     block_counts: Numbers
     complete: bool
     blocks_of: Callable[[Numbers], Numbers]  # of some chunks, as whole pieces; it may read their indexes
+    rows_span_blocks: bool = False  # as packed ones do, so that reading a block's rows takes its neighbour too
 
     @property
     def rows(self) -> int:
@@ -44,6 +46,19 @@ def whole_blocks(firsts: Numbers, rows: Numbers, sizes: Numbers) -> Numbers:
     pieces = np.zeros(len(firsts), PIECE)
     pieces["first"], pieces["rows"], pieces["size"], pieces["count"] = firsts, rows, sizes, rows
     return pieces[rows > 0]
+
+
+def in_runs(layout: Layout, shuffle_bytes: int) -> Layout:
+    """Where rows span blocks, with each few neighbours of a chunk as one block. Only the first then costs extra."""
+    length = min(max(shuffle_bytes >> 22, _SHORTEST_RUN), _LONGEST_RUN)
+
+    def blocks_of(chunks: Numbers) -> Numbers:
+        blocks = layout.blocks_of(chunks)
+        chunk_firsts = layout.starts[np.searchsorted(layout.starts, blocks["first"], "right") - 1]
+        firsts = np.flatnonzero((np.arange(len(blocks)) - np.searchsorted(blocks["first"], chunk_firsts)) % length == 0)
+        return whole_blocks(blocks["first"][firsts], *(np.add.reduceat(blocks[n], firsts) for n in ("rows", "size")))
+
+    return replace(layout, blocks_of=blocks_of) if layout.rows_span_blocks else layout
 
 
 def cut(pieces: Numbers, start: int, stop: int, before: Numbers | None = None) -> Numbers:

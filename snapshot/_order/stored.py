@@ -4,7 +4,7 @@ import bisect
 
 import numpy as np
 
-from snapshot._order.layout import Layout, row_at_weight, share, whole_blocks
+from snapshot._order.layout import Layout, in_runs, row_at_weight, share, whole_blocks
 from snapshot._order.randomness import Numbers, running_total
 from snapshot._order.window import ShuffledWindow, Window
 
@@ -48,23 +48,31 @@ class LiveShuffle:
     No window depends on rows that come after it, so ranks agree however much of the save each has seen.
     """
 
-    def __init__(self, epoch_key: int, shuffle_bytes: int, lanes: int) -> None:
-        self._key, self._bytes, self._lanes = epoch_key, shuffle_bytes, lanes
+    def __init__(self, epoch_key: int, shuffle_bytes: int, lanes: int, coarse: bool = False) -> None:
+        self._key, self._bytes, self._lanes, self._is_coarse = epoch_key, shuffle_bytes, lanes, coarse
         self._fewest_rows = max(_FEWEST_LIVE_STEPS, -(-_FEWEST_LIVE_ROWS // lanes)) * lanes
         self._cuts = [0]
         self._scale: _Scale | None = None
 
     def window_at(self, position: int, layout: Layout) -> Window | None:
-        if self._scale is None or self._scale.layout is not layout:
-            self._scale = _Scale(layout, self._bytes)
-        while self._cuts[-1] <= position:
-            stop = self._stop_of(self._cuts[-1], self._scale)
-            if stop > layout.rows and not layout.complete:
-                return None
-            self._cuts.append(min(stop, layout.rows))
+        if self.decided(layout, position) <= position:
+            return None
         after = bisect.bisect_right(self._cuts, position)
         start, stop = self._cuts[after - 1 : after + 1]
-        return ShuffledWindow(start, stop, _blocks_between(layout, start, stop), self._lanes, self._key, False)
+        blocks = _blocks_between(in_runs(layout, self._bytes), start, stop)
+        is_coarse = self._is_coarse or layout.rows_span_blocks
+        return ShuffledWindow(start, stop, blocks, self._lanes, self._key, False, is_coarse)
+
+    def decided(self, layout: Layout, position: int) -> int:
+        """How many positions have their rows by now. It looks no further than the window of `position`."""
+        if self._scale is None or self._scale.layout is not layout:
+            self._scale = _Scale(layout, self._bytes)
+        while self._cuts[-1] <= position and self._cuts[-1] < layout.rows:
+            stop = self._stop_of(self._cuts[-1], self._scale)
+            if stop > layout.rows and not layout.complete:
+                break
+            self._cuts.append(min(stop, layout.rows))
+        return self._cuts[-1]
 
     def _stop_of(self, start: int, scale: _Scale) -> int:
         rows = max(self._fewest_rows, start // 2 // self._lanes * self._lanes)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from snapshot._order.layout import Layout, cut, row_at_weight, share, weigh
+from snapshot._order.layout import Layout, cut, in_runs, row_at_weight, share, weigh
 from snapshot._order.randomness import Numbers, hashes, key_of, permutation, running_total
 from snapshot._order.window import ShuffledWindow, Window
 
@@ -23,11 +23,24 @@ class _Group(NamedTuple):
 
 
 class WholeShuffle:
-    def __init__(self, layout: Layout, epoch_key: int, shuffle_bytes: int, lanes: int, split: bool = True) -> None:
-        """Without `split`, no block is spread over windows to mix small ones better."""
-        self._layout, self._key, self._bytes, self._lanes, self._split = layout, epoch_key, shuffle_bytes, lanes, split
+    def __init__(
+        self, layout: Layout, epoch_key: int, shuffle_bytes: int, lanes: int, split: bool = True, coarse: bool = False
+    ) -> None:
+        """Without `split`, no block is spread over windows to mix small ones better.
+
+        A `coarse` one reads each block once on one rank however small its buffer, and starts after few indexes.
+        """
+        self._layout, self._key, self._bytes, self._lanes = (
+            in_runs(layout, shuffle_bytes),
+            epoch_key,
+            shuffle_bytes,
+            lanes,
+        )
+        self._is_coarse = coarse or layout.rows_span_blocks
+        self._split = split and not self._is_coarse
         chunks, weight = len(layout.sizes), int(layout.weights(shuffle_bytes).sum())
-        count = max(min(-(-chunks // _CHUNKS_IN_A_GROUP), weight // (_LEAST_WINDOWS_IN_A_GROUP * shuffle_bytes)), 1)
+        most = min(max(shuffle_bytes >> 18, 16), _CHUNKS_IN_A_GROUP) if self._is_coarse else _CHUNKS_IN_A_GROUP
+        count = max(min(-(-chunks // most), weight // (_LEAST_WINDOWS_IN_A_GROUP * shuffle_bytes)), 1)
         self._chunks = permutation(chunks, key_of(epoch_key, "chunks"))
         self._chunk_edges = np.arange(count + 1) * chunks // count
         self._row_edges = running_total(np.diff(layout.starts)[self._chunks])[self._chunk_edges]
@@ -43,7 +56,8 @@ class WholeShuffle:
         for number in range(int(np.searchsorted(edges, start, "right")) - 1, int(np.searchsorted(edges, stop))):
             group, base = self._group(number), int(edges[number])
             parts.append(cut(group.pieces, start - base, stop - base, group.before))
-        return ShuffledWindow(start, stop, np.concatenate(parts), self._lanes, self._key, stop - start < layout.rows)
+        is_a_sample = stop - start < layout.rows
+        return ShuffledWindow(start, stop, np.concatenate(parts), self._lanes, self._key, is_a_sample, self._is_coarse)
 
     def _on_steps(self, positions: Numbers) -> Numbers:
         """Windows start on a step, and early enough that a short last step is never a window of its own."""

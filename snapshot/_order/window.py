@@ -41,11 +41,13 @@ class ShuffledWindow(Window):
     lanes: int
     epoch_key: int
     is_a_sample: bool  # of a larger dataset; lanes then keep a step from drawing twice on one piece
+    is_coarse: bool = False  # it has few pieces, so they are cut into lanes as they lie, however few they are
 
     @property
     def has_lanes(self) -> bool:
         """If not, all its rows are permuted together."""
-        return len(self.pieces) > _FEW_BLOCKS and (self.is_a_sample or self.pieces["size"].sum() > _FEW_BYTES)
+        has_enough = self.is_coarse or len(self.pieces) > _FEW_BLOCKS
+        return has_enough and (self.is_a_sample or self.pieces["size"].sum() > _FEW_BYTES)
 
     def rows_at(self, positions: Numbers) -> Numbers:
         """It costs in proportion to the lanes that the positions span."""
@@ -76,6 +78,8 @@ class ShuffledWindow(Window):
         return found
 
     def _rows_of(self, pieces: Numbers) -> Numbers:
+        if self.is_coarse:
+            return runs(pieces["first"] + pieces["start"], pieces["count"])
         key = key_of(self.epoch_key, "blocks")
         return shuffled_runs(pieces["first"], pieces["rows"], key, (pieces["start"], pieces["count"]))
 

@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Iterator, Sequence
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -49,6 +50,17 @@ class BlockBuffer(Buffer):
     def as_stored(self) -> Iterator[pa.RecordBatch]:
         return iter(self.parts) if self.is_in_order else self.batches()
 
+    @classmethod
+    def merge(cls, buffers: Sequence[Self], owners: Numbers, places: Numbers, row_type: RowType) -> Buffer:
+        held = running_total(np.array([sum(map(len, buffer.parts)) for buffer in buffers]))
+        orders = [
+            (np.arange(buffer.rows) if buffer.order is None else buffer.order) + before
+            for buffer, before in zip(buffers, held, strict=False)
+        ]
+        asked = running_total(np.array([buffer.rows for buffer in buffers]))
+        parts = [part for buffer in buffers for part in buffer.parts]
+        return cls(parts, np.concatenate(orders)[asked[owners] + places], row_type)
+
     def _grouped(self) -> Buffer:
         """The parts end to end, kept apart by schema."""
         if self._by_schema is None:
@@ -56,21 +68,6 @@ class BlockBuffer(Buffer):
             if not self.is_in_order:
                 self.parts = []
         return self._by_schema
-
-
-def merged(buffers: Sequence[Buffer], owners: Numbers, places: Numbers, row_type: RowType) -> Buffer:
-    """As `Interleaved`, for buffers that nothing else uses. If they are all of blocks, it spares a draw two copies."""
-    of_blocks = [buffer for buffer in buffers if isinstance(buffer, BlockBuffer)]
-    if len(of_blocks) < len(buffers) or not all(same_schema(b.row_type.schema, row_type.schema) for b in buffers):
-        return Interleaved(buffers, owners, places, row_type)
-    held = running_total(np.array([sum(map(len, buffer.parts)) for buffer in of_blocks]))
-    orders = [
-        (np.arange(buffer.rows) if buffer.order is None else buffer.order) + before
-        for buffer, before in zip(of_blocks, held, strict=False)
-    ]
-    asked = running_total(np.array([buffer.rows for buffer in buffers]))
-    parts = [part for buffer in of_blocks for part in buffer.parts]
-    return BlockBuffer(parts, np.concatenate(orders)[asked[owners] + places], row_type)
 
 
 def _by_schema(parts: list[pa.RecordBatch], row_type: RowType) -> Buffer:

@@ -3,13 +3,14 @@
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
 from snapshot._format.batches import join, least_row_bytes, take
 from snapshot._format.conform import conform_batch
-from snapshot._format.rowtype import RowType
+from snapshot._format.rowtype import RowType, same_schema
 from snapshot._order.randomness import Numbers
 
 # A draw is large enough to spread the cost of each call, and small enough to stay in the processor's cache.
@@ -43,6 +44,15 @@ class Buffer(ABC):
     def as_stored(self) -> Iterator[pa.RecordBatch]:
         """Like `batches`, but each may be in any schema that widens to `row_type`."""
         return self.batches()
+
+    def subset(self, places: Numbers) -> "Buffer | None":
+        """Some of its rows as a buffer of the same kind, where that takes no copy."""
+        return None
+
+    @classmethod
+    def merge(cls, buffers: Sequence[Self], owners: Numbers, places: Numbers, row_type: RowType) -> "Buffer":
+        """See `merged`. They all have that type."""
+        return Interleaved(buffers, owners, places, row_type)
 
     def rows_in_a_draw(self) -> int:
         size = min(max(self.size // _LEAST_DRAWS, _DRAW_BYTES // 4), _DRAW_BYTES)
@@ -92,6 +102,14 @@ class Chained(Buffer):
 
     def as_stored(self) -> Iterator[pa.RecordBatch]:
         return (batch for buffer in self._buffers for batch in buffer.as_stored())
+
+
+def merged(buffers: Sequence[Buffer], owners: Numbers, places: Numbers, row_type: RowType) -> Buffer:
+    """As `Interleaved`, for buffers that nothing has drawn from. Those of one kind may spare a draw two copies."""
+    kind = type(buffers[0])
+    if all(type(buffer) is kind and same_schema(buffer.row_type.schema, row_type.schema) for buffer in buffers):
+        return kind.merge(buffers, owners, places, row_type)
+    return Interleaved(buffers, owners, places, row_type)
 
 
 def widened(batches: Iterator[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa.RecordBatch]:

@@ -3,7 +3,7 @@
 import math
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from snapshot._format.rowtype import RowType
@@ -19,6 +19,13 @@ from snapshot._table.version import Version
 class Extent(NamedTuple):
     rows: int  # that are known; it only grows, and so do the rows at its end
     is_complete: bool
+
+
+class ListTotals(NamedTuple):
+    """A column's elements, and its lists that have any, as two columns with a row for each of `layout`'s chunks."""
+
+    of_chunks: Numbers  # it may list later chunks too
+    of_blocks: Callable[[Numbers], Numbers]  # the same for each block of some chunks
 
 
 class Rows(ABC):
@@ -78,6 +85,14 @@ class Rows(ABC):
     def from_stored_order(self, numbers: Numbers) -> Numbers:
         """The rows that `layout` numbers so. A shuffle goes by these, so that neighbours share blocks."""
         return numbers
+
+    def lengths(self, column: str, numbers: Numbers) -> Numbers | None:
+        """Of these rows' lists in a column, if that can be told without reading the lists."""
+        return None
+
+    def list_totals(self, column: str) -> ListTotals | None:
+        """Where they are stored."""
+        return None
 
     def is_counted(self) -> bool:
         """Whether `extent` can answer without reading rows."""

@@ -1,5 +1,6 @@
 """Views of some columns: picked, renamed, or one as bare values."""
 
+from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from snapshot._order.randomness import Numbers
 from snapshot._rows.buffer import Buffer
 from snapshot._rows.combined import Combined, with_only
 from snapshot._rows.projection import column_names, column_of, project
-from snapshot._rows.rows import Rows
+from snapshot._rows.rows import ListTotals, Rows
 from snapshot._table.blocks import Columns
 from snapshot._table.picking import Reading
 from snapshot.errors import InvalidArgumentError
@@ -65,10 +66,25 @@ class _OfColumns(Rows):
     def settings(self) -> list[Any]:
         return list(self.names)
 
+    @abstractmethod
+    def _stored_name(self, column: str) -> str | None:
+        """What its parent calls one of its columns."""
+
+    def lengths(self, column: str, numbers: Numbers) -> Numbers | None:
+        name = self._stored_name(column)
+        return None if name is None else self.parents[0].lengths(name, numbers)
+
+    def list_totals(self, column: str) -> ListTotals | None:
+        name = self._stored_name(column)
+        return None if name is None else self.parents[0].list_totals(name)
+
 
 class Projected(_OfColumns):
     def over(self, parents: Sequence[Rows]) -> Rows:
         return Projected(parents[0], self.names)
+
+    def _stored_name(self, column: str) -> str | None:
+        return column if column in self.names else None
 
     def row_type(self, as_of: int | None = None) -> RowType:
         return project(self.parents[0].row_type(as_of), self.names)
@@ -82,6 +98,9 @@ class Projected(_OfColumns):
 class Values(_OfColumns):
     def over(self, parents: Sequence[Rows]) -> Rows:
         return Values(parents[0], self.names)
+
+    def _stored_name(self, column: str) -> str | None:
+        return None if kinds.is_record(kinds.root_field(self.row_type().schema)) else self.names[0]
 
     def row_type(self, as_of: int | None = None) -> RowType:
         return self._of(project(self.parents[0].row_type(as_of), self.names))
@@ -118,6 +137,10 @@ class Renamed(_OfColumns):
 
     def over(self, parents: Sequence[Rows]) -> Rows:
         return Renamed(parents[0], self._mapping)
+
+    def _stored_name(self, column: str) -> str | None:
+        olds = {new: old for old, new in self._mapping.items()}
+        return olds.get(column, None if column in self._mapping else column)
 
     def settings(self) -> list[Any]:
         return list(self._mapping.items())

@@ -11,9 +11,8 @@ from snapshot._notices import notice
 from snapshot._order.layout import PIECE, Layout
 from snapshot._order.randomness import Numbers, running_total
 from snapshot._order.sorting import is_ascending
-from snapshot._rows.block_buffer import merged
-from snapshot._rows.buffer import Buffer, Chained, grouped
-from snapshot._rows.rows import Extent, Rows
+from snapshot._rows.buffer import Buffer, Chained, grouped, merged
+from snapshot._rows.rows import Extent, ListTotals, Rows
 from snapshot._table.blocks import Columns
 from snapshot._table.picking import Reading
 from snapshot.errors import SchemaError
@@ -91,7 +90,29 @@ class Concat(Rows):
         starts = [layout.starts[:-1] + before for layout, before in zip(layouts, rows_before, strict=False)]
         sizes = np.concatenate([layout.sizes for layout in layouts])
         block_counts = np.concatenate([layout.block_counts for layout in layouts])
-        return Layout(np.concatenate([*starts, rows_before[-1:]]), sizes, block_counts, layouts[-1].complete, blocks_of)
+        edges, spans = np.concatenate([*starts, rows_before[-1:]]), layouts[0].rows_span_blocks
+        return Layout(edges, sizes, block_counts, layouts[-1].complete, blocks_of, spans)
+
+    def lengths(self, column: str, numbers: Numbers) -> Numbers | None:
+        starts, found = self._known()[0], np.empty_like(numbers)
+        for part, places, _ in grouped(np.searchsorted(starts, numbers, "right") - 1):
+            if (lengths := self.parents[part].lengths(column, numbers[places] - starts[part])) is None:
+                return None
+            found[places] = lengths
+        return found
+
+    def list_totals(self, column: str) -> ListTotals | None:
+        begun = self.parents[: len(self._known()[0]) - 1]
+        each = [totals for part in begun if (totals := part.list_totals(column)) is not None]
+        if len(each) < len(begun):
+            return None
+        before = running_total(np.array([len(totals.of_chunks) for totals in each]))
+
+        def of_blocks(chunks: Numbers) -> Numbers:
+            parts = grouped(np.searchsorted(before, chunks, "right") - 1)
+            return np.concatenate([each[part].of_blocks(chunks[places] - before[part]) for part, places, _ in parts])
+
+        return ListTotals(np.concatenate([totals.of_chunks for totals in each]), of_blocks)
 
     def from_stored_order(self, numbers: Numbers) -> Numbers:
         if self.is_in_stored_order():

@@ -40,6 +40,9 @@ class Selected(Rows):
     def load(self, numbers: Numbers, columns: Columns, reading: Reading) -> Buffer:
         return self.base.load(self.selection()[0].pick(numbers), columns, reading)
 
+    def lengths(self, column: str, numbers: Numbers) -> Numbers | None:
+        return self.base.lengths(column, self.selection()[0].pick(numbers))
+
     def row_type(self, as_of: int | None = None) -> RowType:
         if as_of is None or not self.is_in_stored_order():
             return self.base.row_type()
@@ -63,4 +66,5 @@ class Selected(Rows):
             return self.layout()
         sizes = share(whole.sizes[chunks], rows[chunks], np.diff(whole.starts)[chunks])
         block_counts = np.minimum(whole.block_counts[chunks], rows[chunks])
-        return Layout(np.append(starts[chunks], starts[-1]), sizes, block_counts, is_complete, blocks_of)
+        starts = np.append(starts[chunks], starts[-1])
+        return Layout(starts, sizes, block_counts, is_complete, blocks_of, whole.rows_span_blocks)
