@@ -42,7 +42,7 @@ def ends_lines_with_cr(file: InputFile, options: InputOptions) -> bool:
     """Whether CR is the only line end at the top of the file. Among other line ends, a lone CR is text."""
     if file.is_pipe or b"\r" not in file.head:
         return False
-    text = io.TextIOWrapper(io.BytesIO(file.head), encoding_of(file.head, options), "replace")
+    text = io.TextIOWrapper(io.BytesIO(file.head), encoding_of(file.head, options), "replace", newline="")
     with contextlib.suppress(UnicodeError):  # reading the file says so, with the line
         while text.newlines in (None, "\r") and text.readline():
             pass
