@@ -1,6 +1,7 @@
 """Runs `map` on an engine's workers for a source that only one reader can walk through."""
 
 import collections
+import contextvars
 import pickle
 import threading
 import time
@@ -13,6 +14,7 @@ from snapshot._engines.engine import Cluster, Engine, WaitNotice
 from snapshot._engines.pickling import dump
 from snapshot._format.capture import capture
 from snapshot._format.images import UnreadableImage
+from snapshot._notices import Warnings, collecting, warn
 from snapshot._write.calls import NOTHING, Call
 from snapshot._write.deaths import WorkerDied, are_too_many, blame
 from snapshot._write.mapping import Outcome, Raised, Row, Transform
@@ -25,12 +27,13 @@ _LOOK_EVERY = 0.01
 _RESIZE_EVERY = 1.0
 
 
-def map_bundle(transform: Transform, payloads: list[bytes | None]) -> tuple[list[Any], float]:
+def map_bundle(transform: Transform, payloads: list[bytes | None]) -> tuple[list[Any], float, Warnings]:
     began, outcomes = time.monotonic(), []
-    for payload in payloads:
-        outcome = iter(()) if payload is None else transform(pickle.loads(payload))
-        outcomes.append(_copied(outcome))
-    return outcomes, time.monotonic() - began
+    with collecting({}) as warnings:
+        for payload in payloads:
+            outcome = iter(()) if payload is None else transform(pickle.loads(payload))
+            outcomes.append(_copied(outcome))
+    return outcomes, time.monotonic() - began, warnings
 
 
 def _copied(outcome: Outcome) -> Row | list[Any]:
@@ -84,7 +87,8 @@ class _Run:
         self._error: BaseException | None = None
 
     def read(self, calls: Iterator[Call]) -> None:
-        collector = threading.Thread(target=self._collect, name="snapshot-collect", daemon=True)
+        context = contextvars.copy_context()  # so that warnings go where the caller's do
+        collector = threading.Thread(target=context.run, args=[self._collect], name="snapshot-collect", daemon=True)
         collector.start()
         try:
             try:
@@ -163,10 +167,12 @@ class _Run:
     def _hand_over(self, bundle: _Bundle) -> None:
         again = []
         try:
-            outcomes, seconds = bundle.future.result()
+            outcomes, seconds, warnings = bundle.future.result()
         except WorkerDied as death:
             again = self._after_death(bundle, (*bundle.deaths, str(death)))
         else:
+            for kind, message in warnings.items():
+                warn(kind, message)
             fitting = int(len(outcomes) * _BUNDLE_SECONDS / max(seconds, 1e-6))
             self._bundle_size = max(min(fitting, 2 * self._bundle_size, _MOST_IN_A_BUNDLE), 1)
             for call, outcome in zip(bundle.calls, outcomes, strict=True):

@@ -34,6 +34,11 @@ def test_from_planning_and_from_workers(tmp_path, inputs, capfd, options):
     assert shown(capfd) == status.warnings == snapshot.status(tmp_path / "out").warnings
 
 
+def test_from_a_map_that_runs_apart_from_its_source(tmp_path, capfd):
+    status = snapshot.save(iter(range(9)), tmp_path, map=lambda item: warn("odd", "It is odd.") or item, workers=2)
+    assert shown(capfd) == status.warnings == ["It is odd."]
+
+
 def test_from_a_detached_save(tmp_path, inputs, capfd):
     job = snapshot.distributed_save(inputs, tmp_path / "out")
     assert len(job.wait().warnings) == 2
