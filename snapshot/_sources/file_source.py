@@ -48,7 +48,8 @@ class FileSource(Source):
         self._sizes = np.array([entry.size for entry in entries], np.int64)
         self._versions = np.array([entry.version for entry in entries], np.uint64)
         self._spans = Spans(np.maximum(self._sizes, 1))
-        self._settings, self._columns = settings, columns
+        self._settings = settings
+        self._columns = columns if columns and columns.may_apply(self._names) else None
         self._recent: dict[int, InputFile] = {}
         self._searches: dict[int, _Search] = {}
         self.units = self._spans.total

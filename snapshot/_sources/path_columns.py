@@ -33,6 +33,10 @@ class PathColumns:
         # A folder that all the patterns are in, such as `lr=0.1`, tells no rows apart.
         self._telling = {key for key in self.keys_in_patterns if len({start.get(key) for start in starts}) > 1}
 
+    def may_apply(self, names: bytes) -> bool:
+        """`names` are those of all the files, joined."""
+        return bool(self._path_column or self.keys_in_patterns or b"=" in names)
+
     def added_to(self, pieces: Iterator[Piece], file: InputFile, format: str | None) -> Iterator[Piece]:
         added: Values = {}
         unread: list[str] = []

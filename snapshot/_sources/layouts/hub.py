@@ -82,8 +82,8 @@ def leave_out_documents(selection: Selection, format: str | None) -> Entry | Non
         return None
     cards = selection.named(_CARD)
     if not cards:
-        kind = (format_by_name(data.name) or format or "json").replace("jsonl", "json")
-        documents = [entry for entry in documents if format_by_name(entry.name) != kind]
+        kinds = {kind.replace("jsonl", "json") for kind in (format_by_name(data.name), format) if kind} or {"json"}
+        documents = [entry for entry in documents if format_by_name(entry.name) not in kinds]
     selection.remove(documents)
     selection.is_dataset |= bool(cards)
     return next((card for card in cards if card.name == _CARD), None)

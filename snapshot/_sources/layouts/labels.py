@@ -24,6 +24,8 @@ class Labels:
     numbers: Mapping[str, int]
 
     def label(self, path: str) -> int:
+        if self.rule == "folder":
+            return self.numbers[printable(path.rsplit("/", 2)[-2])]
         return self.numbers[_name(self.class_folder(folder_of(path)))]
 
     def class_folder(self, folder: str) -> str:

@@ -33,7 +33,8 @@ class _Index(msgspec.Struct):
 
 def read_mds_indexes(selection: Selection, format: str | None) -> None:
     """A cache holds a shard both compressed and expanded, and a merged index repeats those below it."""
-    shards = [entry for entry in selection.entries() if ".mds" in entry.name and _SHARD.fullmatch(entry.name)]
+    shards = [entry for entry in selection.matches if ".mds" in entry.name and isinstance(entry, Entry)]
+    shards = [entry for entry in shards if _SHARD.fullmatch(entry.name)]
     if not shards and format != "mds":
         return
     indexes = sorted(selection.named("index.json"), key=lambda index: index.name.count("/"))

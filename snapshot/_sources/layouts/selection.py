@@ -33,7 +33,8 @@ class Selection:
     def named(self, *names: str) -> list[Entry]:
         """The files of these names, in any folder."""
         endings = tuple(f"/{name}" for name in names)
-        return [entry for entry in self.entries() if entry.name.endswith(endings) or entry.name in names]
+        found = [match for match in self.matches if match.name.endswith(names)]
+        return [match for match in found if isinstance(match, Entry) and f"/{match.name}".endswith(endings)]
 
     def remove(self, entries: list[Entry]) -> None:
         if names := {entry.name for entry in entries}:

@@ -77,6 +77,9 @@ def _splits_of(selection: Selection, top: str, wanted: str) -> Splits:
 
 def _by_names(selection: Selection, wanted: str | None) -> Splits:
     matches = selection.matches
+    names = "/".join([match.name for match in matches]).lower()
+    if not any(word in names for word in [*_SPLIT_OF_WORD, "-of-", (wanted or "train").lower()]):
+        return {}  # much quicker than a search of each of a million names
     if all("-of-" in match.name for match in matches):
         sharded = _by_word(matches, lambda name: (match := _SHARDED.search(name)) and match[1])
         is_hubs = all(match.name.startswith("data/") for match in matches) or all(map(split_in, sharded))
