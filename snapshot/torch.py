@@ -55,15 +55,17 @@ class DataLoader(data.DataLoader[Any]):
         pin_memory_device: str = "",
         in_order: bool = True,
         seed: int = 0,
-        rank: int | str | None = None,
+        rank: Any = None,
         world_size: int | None = None,
         remainder: str | None = None,
         format: str = "torch",
         shuffle_bytes: int | str = "256MiB",
-        map: Callable[[Any], Any] | None = None,
+        map: Callable[..., Any] | None = None,
         threads: int = 0,
         contiguous: bool = False,
         after_break: str = "restart",
+        pad: Any = None,
+        pad_multiple: int = 1,
     ) -> None:
         if not isinstance(dataset, Dataset):
             raise InvalidArgumentError(f"dataset must come from snapshot.load, not be a {type(dataset).__name__}.")
@@ -75,6 +77,8 @@ class DataLoader(data.DataLoader[Any]):
             )
         if drop_last and remainder not in (None, "drop"):
             raise InvalidArgumentError(f"drop_last=True means remainder='drop', not {remainder!r}. Give only one.")
+        if collate_fn and pad is not None:
+            raise InvalidArgumentError("collate_fn makes the batch, so pad has none to pad. Give only one.")
         if whole_number("num_workers", num_workers) and threads:
             raise InvalidArgumentError("map runs either on num_workers processes or on threads. Give only one.")
         self._loader = loader = dataset.loader(
@@ -90,6 +94,8 @@ class DataLoader(data.DataLoader[Any]):
             threads=threads,
             contiguous=contiguous,
             after_break=after_break,
+            pad=pad,
+            pad_multiple=pad_multiple,
         )
         self._epochs = epochs = epochs_of(loader)
         formatter = dataclasses.replace(epochs.options.formatter, collate=collate_fn)
@@ -184,7 +190,7 @@ class _Work(data.Dataset[Any]):
         if not isinstance(step, SerializedStep):
             return step
         # A seed for each batch: a resumed run then draws what an undisturbed one would, with any number of workers.
-        key = key_of(self._key, step.epoch, step.end)
+        key = key_of(self._key, step.origin.epoch, step.end)
         random.seed(key_of(key, "random"))
         np.random.seed(divmod(key_of(key, "numpy"), 1 << 32))
         torch.default_generator.manual_seed(key_of(key, "torch"))
@@ -243,7 +249,7 @@ class _Loop(Iterator[Any]):
             # Workers cannot tell whether the others reach the end too, so none of them advances the epoch.
             if self._worker is None:
                 epochs.cursor = self._cursor
-            self._items = epochs.deliver(self._cursor, epochs.items(epochs.steps(self._cursor, stride), stride))
+            self._items = epochs.deliver(self._cursor, epochs.items(self._cursor, stride))
         return next(self._items)
 
     def state_dict(self) -> dict[str, Any]:

@@ -184,6 +184,8 @@ class Dataset:
         threads: int = 0,
         contiguous: bool = False,
         after_break: str = "restart",
+        pad: Any = None,
+        pad_multiple: int = 1,
     ) -> Loader:
         """This rank's batches (or rows, without a `batch_size`), an epoch to a loop, resumable at the exact row."""
         options = loader_options(
@@ -199,6 +201,8 @@ class Dataset:
             threads=threads,
             contiguous=contiguous,
             after_break=after_break,
+            pad=pad,
+            pad_multiple=pad_multiple,
         )
         return Loader(Epochs(DatasetSchedule(self._rows, options)), repr(self))
 

@@ -2,7 +2,7 @@
 
 import collections
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -155,19 +155,26 @@ def _with_plain_categories(series: Any) -> Any:
     return series.cat.rename_categories(list(map(str, categories)))
 
 
-def decode_columns(batch: pa.RecordBatch, row_type: RowType, stack_numbers: bool = True, private: bool = False) -> Any:
+def decode_columns(
+    batch: pa.RecordBatch,
+    row_type: RowType,
+    stack_numbers: bool = True,
+    private: bool = False,
+    decode_rest: Callable[[pa.Array, pa.Field, FieldPath], Any] | None = None,
+) -> Any:
     """The batch in the shape of a row, with a column for each value.
 
     Numbers and fixed-shape arrays stack into writable arrays, and all else is a list. `row_type` decides: a field
     that is None in any row is a list in every batch, and so are exact dicts that differ in their keys. Without
     `stack_numbers`, every column is a list. A `private` batch is a copy that nothing else will read, so the arrays
-    may be views of it.
+    may be views of it. `decode_rest` takes the columns that would be lists.
     """
+    as_list = decode_rest or (lambda column, field, _: decode_column(column, field))
 
     def decode(column: pa.Array, field: pa.Field, path: FieldPath) -> Any:
         type_ = field.type
         if row_type.has_nulls(path):
-            return decode_column(column, field)
+            return as_list(column, field, path)
         if kinds.is_record(field) and not (path and any(kinds.has(f, kinds.ABSENT) for f in type_)):
             children = {f.name: decode(c, f, (*path, f.name)) for c, f in zip(column.flatten(), type_, strict=True)}
             return (
@@ -180,6 +187,6 @@ def decode_columns(batch: pa.RecordBatch, row_type: RowType, stack_numbers: bool
                 return tensor.stacked(column, private)
             if pa.types.is_integer(type_) or pa.types.is_floating(type_) or pa.types.is_boolean(type_):
                 return kinds.as_numpy(column).copy()
-        return decode_column(column, field)
+        return as_list(column, field, path)
 
     return decode(kinds.root_array(batch), kinds.root_field(batch.schema), ())

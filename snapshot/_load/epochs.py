@@ -7,8 +7,10 @@ import warnings
 from collections.abc import Generator, Iterator
 from typing import Any
 
+from snapshot._load.formats import Origin
 from snapshot._load.mapping import mapped_on_threads
 from snapshot._load.options import LoaderOptions
+from snapshot._load.ranks import running_ranks
 from snapshot._load.schedule import Cursor, Schedule
 from snapshot._load.steps import Steps
 from snapshot._load.windows import Waiting
@@ -26,6 +28,7 @@ class Epochs:
         self.cursor = self.start_of(0)
         self._restarted: tuple[int, int] = (0, 0)  # an epoch, and how often it was started again after a break
         self._has_said_it_repeats = False
+        self._was_restored = False
 
     @property
     def options(self) -> LoaderOptions:
@@ -34,6 +37,21 @@ class Epochs:
     @property
     def epoch(self) -> int:
         return self.cursor.epoch + self.is_over(self.cursor)
+
+    def find_ranks(self) -> None:
+        """Some launchers make the process group after the program has made its loaders."""
+        if self.options.finds_rank and (ranks := running_ranks()):
+            self.move_to(*ranks)
+
+    def move_to(self, rank: int, world_size: int) -> None:
+        """Become another rank, between loops, as if by saving the state and loading it there."""
+        partition = self.options.partition
+        if (rank, world_size) == (partition.rank, partition.world_size):
+            return
+        start = self.next_start()
+        state = self.schedule.state(start) if start.resumes or self._was_restored else None
+        self.schedule.options = self.options.on_ranks(rank, world_size)
+        self.cursor = self.schedule.restore(state).cursor if state else self.start_of(start.epoch)
 
     def start_of(self, epoch: int) -> Cursor:
         return Cursor(epoch, self.options.partition.step)
@@ -49,23 +67,26 @@ class Epochs:
             self.cursor = self.start_of(epoch)
 
     def skip(self, rows: int) -> None:
+        self.find_ranks()
         partition = self.options.partition
         steps, skipped = divmod(rows, partition.batch)
         position = min(steps, 2**61 // partition.step) * partition.step
         self.cursor = Cursor(self.epoch, partition.step, position, skipped, resumes=True)
 
     def batches(self) -> int:
+        self.find_ranks()
         return self.options.partition.batches(self.schedule.length())
 
     def state(self) -> dict[str, Any]:
         return self.schedule.state(self.cursor)
 
     def restore(self, state: dict[str, Any]) -> None:
+        self.find_ranks()
         cursor, least_step = self.schedule.restore(state)
         rows = self.schedule.known_length()
         if cursor.position and rows is not None and rows - cursor.position < least_step:
             cursor = self.start_of(cursor.epoch + 1)
-        self.cursor = cursor
+        self.cursor, self._was_restored = cursor, True
 
     def next_start(self) -> Cursor:
         """Where a new loop would start."""
@@ -79,6 +100,7 @@ class Epochs:
         return self.start_of(cursor.epoch)
 
     def begin(self) -> Cursor:
+        self.find_ranks()
         left, self.cursor = self.cursor, self.next_start()
         if self.cursor.epoch == left.epoch and not self.cursor.resumes and left.position > self.options.partition.step:
             self._note_restart(left.epoch)
@@ -95,7 +117,7 @@ class Epochs:
 
     def loop(self) -> Generator[Any]:
         cursor = self.begin()
-        return self.deliver(cursor, self.items(self.steps(cursor)))
+        return self.deliver(cursor, self.items(cursor))
 
     def steps(self, cursor: Cursor, stride: int = 1) -> Generator[Steps | Waiting]:
         partition = dataclasses.replace(self.options.partition, start=cursor.position, stride=stride)
@@ -111,15 +133,16 @@ class Epochs:
         if rows is None:
             _warn_if_uneven(partition, self.schedule.known_length())
 
-    def items(self, read: Generator[Steps | Waiting], stride: int = 1) -> Runs:
+    def items(self, cursor: Cursor, stride: int = 1) -> Runs:
         formatter, period = self.options.formatter, self.options.partition.step * stride
-        with contextlib.closing(read):
+        with contextlib.closing(self.steps(cursor, stride)) as read:
             if formatter.map:
-                yield from mapped_on_threads(read, formatter, period, self.options.threads)
+                yield from mapped_on_threads(read, formatter, cursor.epoch, period, self.options.threads)
                 return
             for steps in read:
                 if isinstance(steps, Steps):
-                    items = formatter.items(steps.batch, steps.row_type, steps.private)
+                    origin = Origin(cursor.epoch, steps.numbers, steps.padding)
+                    items = formatter.items(steps.batch, steps.row_type, steps.private, origin)
                     yield zip(steps.ends(period), items, strict=True)
 
     def deliver(self, cursor: Cursor, runs: Runs) -> Generator[Any]:
@@ -152,6 +175,6 @@ def _warn_if_uneven(partition: Partition, rows: int | None) -> None:
     if rows and partition.is_uneven(rows):
         warnings.warn(
             f"With {rows:,} rows on {partition.world_size} ranks, some ranks get one batch more than others, which "
-            'hangs a job that synchronises at each step. remainder="pad" or "drop" makes the step counts equal.',
+            'hangs a job that synchronises at each step. remainder="pad", "mask" or "drop" makes the counts equal.',
             stacklevel=3,
         )

@@ -1,24 +1,41 @@
 """From Arrow to what the caller gets: rows or batches, in one of four formats, after `map`."""
 
+import copy
 import numbers
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, MutableMapping
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from snapshot._arguments import import_extra
+from snapshot._format import kinds
 from snapshot._format.capture import capture_each, is_instance, tensor_as_array
 from snapshot._format.columns import copy_batch, decode_columns
 from snapshot._format.conform import conform_batch
 from snapshot._format.decode import decode_rows
 from snapshot._format.encode import encode_rows
 from snapshot._format.rowtype import Conflict, RowType
-from snapshot.errors import SchemaError
+from snapshot._load.padding import Padding
+from snapshot._load.row_function import RowFunction
+from snapshot._order.randomness import Numbers
+from snapshot.errors import InvalidArgumentError, SchemaError
 
 FORMATS = ("numpy", "torch", "arrow", "python")
 _MAY_HOLD_ARRAYS = frozenset({np.ndarray, dict, list, tuple})
+
+
+class Origin(NamedTuple):
+    """What the rows of a batch do not say about themselves."""
+
+    epoch: int
+    numbers: Numbers  # in the dataset
+    padding: int  # how many of them, at the end, are repeats
+
+    def valid(self, start: int, size: int) -> int:
+        """How many of the `size` rows from `start` are no repeats."""
+        return min(max(len(self.numbers) - self.padding - start, 0), size)
 
 
 @dataclass(frozen=True)
@@ -27,27 +44,43 @@ class Formatter:
 
     format: str
     batch_size: int | None
-    map: Callable[[Any], Any] | None = None
+    map: RowFunction | None = None
     collate: Callable[[Any], Any] | None = None  # takes the place of batching by format
+    pad: Padding | None = None
+    masks: bool = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         import cloudpickle
 
         return _unpickle, (cloudpickle.dumps([getattr(self, field.name) for field in fields(self)]),)
 
-    def items(self, batch: pa.RecordBatch, row_type: RowType, private: bool = False) -> list[Any]:
+    def items(
+        self, batch: pa.RecordBatch, row_type: RowType, private: bool = False, origin: Origin | None = None
+    ) -> list[Any]:
         """The rows, or each `batch_size` of them. One call for many batches is much faster than one for each."""
         size, count = self.batch_size or 1, batch.num_rows
+        origin = origin or Origin(0, np.arange(count), 0)
         if self.map or self.collate:
             rows = self.rows(batch)
-            rows = [self.map(row) for row in rows] if self.map else rows
-            return [self.item(rows[start : start + size]) for start in range(0, count, size)]
+            rows = self.map.apply(rows, origin.epoch, origin.numbers) if self.map else rows
+            return [self.item(rows[at : at + size], origin.valid(at, size)) for at in range(0, count, size)]
+        items = self._unmapped(batch, row_type, private)
+        if not self.masks:
+            return items
+        starts = zip(range(0, count, size), items, strict=True)
+        return [self._masked(item, origin.valid(at, size), min(size, count - at)) for at, item in starts]
+
+    def _unmapped(self, batch: pa.RecordBatch, row_type: RowType, private: bool) -> list[Any]:
+        size, count, as_lists = self.batch_size or 1, batch.num_rows, self.format == "python"
         if self.format == "arrow":
             batch = copy_batch(conform_batch(batch, row_type.schema))  # or a batch could keep a window in memory
             return [batch.slice(start, size) for start in range(0, count, size)]
         if self.batch_size is None:
             return self.rows(batch)
-        batches = _split(decode_columns(batch, row_type, self.format != "python", private), size, count)
+        columns = decode_columns(batch, row_type, not as_lists, private, self.pad.decode if self.pad else None)
+        batches = _split(columns, size, count)
+        if self.pad:
+            batches = [self.pad.apply(each, False, as_lists) for each in batches]
         return [as_tensors(each) for each in batches] if self.format == "torch" else batches
 
     def rows(self, batch: pa.RecordBatch) -> list[Any]:
@@ -55,8 +88,12 @@ class Formatter:
         rows = decode_rows(batch)
         return as_tensors(rows) if self.format == "torch" else rows
 
-    def item(self, rows: list[Any]) -> Any:
-        """One batch or row, from what `map` returned."""
+    def item(self, rows: list[Any], valid: int) -> Any:
+        """One batch or row, from what `map` returned. The first `valid` rows are no repeats."""
+        item = self._collated(rows)
+        return self._masked(item, valid, len(rows)) if self.masks else item
+
+    def _collated(self, rows: list[Any]) -> Any:
         if self.collate:
             return self.collate(rows[0] if self.batch_size is None else rows)
         if self.format == "arrow":
@@ -65,7 +102,31 @@ class Formatter:
             except Conflict as conflict:
                 raise SchemaError(conflict.at("what `map` returned")) from None
         item = rows[0] if self.batch_size is None else _collate(rows, self.format)
+        if self.pad:
+            item = self.pad.apply(item, True, self.format == "python")
         return as_tensors(item) if self.format == "torch" else item
+
+    def _masked(self, item: Any, valid: int, count: int) -> Any:
+        mask: Any = np.arange(count) < valid
+        is_table = isinstance(item, pa.RecordBatch) and not kinds.kind_of(item.schema)
+        if self.format == "arrow":
+            mask = pa.array(mask)
+        elif self.batch_size is None:
+            mask = bool(valid)
+        elif self.format != "numpy":
+            mask = as_tensors(mask) if self.format == "torch" else mask.tolist()
+        if not is_table and not isinstance(item, Mapping):
+            return item, mask
+        if "valid" in (item.schema.names if is_table else item):
+            raise InvalidArgumentError(
+                'remainder="mask" adds the column "valid", but the rows have one already. Rename theirs, as in '
+                'ds.rename_columns({"valid": "is_valid"}).'
+            )
+        if is_table:
+            return item.append_column("valid", mask)
+        masked = copy.copy(item) if isinstance(item, MutableMapping) else dict(item)
+        masked["valid"] = mask
+        return masked
 
 
 def _unpickle(data: bytes) -> Formatter:

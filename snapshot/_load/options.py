@@ -1,5 +1,6 @@
 """The arguments of a loader, checked once."""
 
+import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +9,9 @@ import numpy as np
 
 from snapshot._arguments import byte_count, import_extra, one_of, whole_number
 from snapshot._load.formats import FORMATS, Formatter
+from snapshot._load.padding import checked_padding
 from snapshot._load.ranks import resolve_rank
+from snapshot._load.row_function import row_function
 from snapshot._order.partition import Partition
 from snapshot._order.state import Shuffle
 from snapshot.errors import InvalidArgumentError
@@ -28,6 +31,12 @@ class LoaderOptions:
     contiguous: bool
     threads: int
     after_break: str
+    finds_rank: bool  # it is "auto", and a process group may yet be made
+
+    def on_ranks(self, rank: int, world_size: int) -> "LoaderOptions":
+        partition = dataclasses.replace(self.partition, rank=rank, world_size=world_size)
+        size = auto_bytes(partition) if self.is_auto_sized else self.shuffle_bytes
+        return dataclasses.replace(self, partition=partition, shuffle_bytes=size)
 
 
 def loader_options(
@@ -40,15 +49,18 @@ def loader_options(
     remainder: str | None = None,
     format: str = "numpy",
     shuffle_bytes: int | str = "256MiB",
-    map: Callable[[Any], Any] | None = None,
+    map: Callable[..., Any] | None = None,
     threads: int = 0,
     contiguous: bool = False,
     after_break: str = "restart",
+    pad: Any = None,
+    pad_multiple: int = 1,
 ) -> LoaderOptions:
     if batch_size is not None:
         batch_size = whole_number("batch_size", batch_size, 1)
-    if map is not None and not callable(map):
-        raise InvalidArgumentError(f"map must be a function that takes a row, not {map!r}.")
+    seed, padding = whole_number("seed", seed), checked_padding(pad, pad_multiple)
+    if padding and (batch_size is None or format == "arrow"):
+        raise InvalidArgumentError('pad stacks the rows of a batch, so it needs a batch_size, and no format="arrow".')
     shuffle = checked_shuffle(shuffle)
     if not isinstance(contiguous, bool | np.bool_):
         raise InvalidArgumentError(f"contiguous must be True or False, not {contiguous!r}.")
@@ -58,19 +70,20 @@ def loader_options(
         import_extra("torch", "torch", 'format="torch"')
     if remainder is None:
         remainder = "pad" if shuffle else "keep"
-    remainder = one_of("remainder", remainder, ("keep", "pad", "drop"))
+    remainder = one_of("remainder", remainder, ("keep", "pad", "drop", "mask"))
     partition = Partition(batch_size or 1, *resolve_rank(rank, world_size), remainder, bool(shuffle))
     is_auto = isinstance(shuffle_bytes, str) and shuffle_bytes == "auto"
     return LoaderOptions(
         partition,
-        Formatter(format, batch_size, map),
+        Formatter(format, batch_size, row_function(map, seed), None, padding, remainder == "mask"),
         shuffle,
-        whole_number("seed", seed),
+        seed,
         auto_bytes(partition) if is_auto else min(byte_count("shuffle_bytes", shuffle_bytes), 2**60),
         is_auto,
         bool(contiguous),
         whole_number("threads", threads),
         one_of("after_break", after_break, ("restart", "next", "continue")),
+        isinstance(rank, str) and world_size is None,
     )
 
 

@@ -4,11 +4,12 @@ import contextlib
 import itertools
 import os
 import sys
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import psutil
 
 from snapshot._arguments import whole_number
+from snapshot._format.capture import is_instance
 from snapshot.errors import InvalidArgumentError
 
 _SHELLS = ("sh", "bash", "zsh", "dash", "ksh", "csh", "tcsh", "fish")
@@ -20,16 +21,15 @@ class _Launch(NamedTuple):
     told_by: str
 
 
-def resolve_rank(rank: int | str | None, world_size: int | None) -> tuple[int, int]:
+def resolve_rank(rank: Any, world_size: int | None) -> tuple[int, int]:
     if world_size is not None:
         world_size = whole_number("world_size", world_size, 1)
     if isinstance(rank, str) and rank != "auto":
-        raise InvalidArgumentError(f'rank must be a whole number or "auto", not {rank!r}.')
-    if rank == "auto":
-        launch = _launch()
+        raise InvalidArgumentError(f'rank must be a whole number, "auto" or a process group, not {rank!r}.')
+    if launch := _launch() if isinstance(rank, str) else _in_group(rank):
         if world_size not in (None, launch.world_size):
             raise InvalidArgumentError(
-                f'world_size is {world_size}, but rank="auto" finds {launch.world_size} ({launch.told_by}). '
+                f"world_size is {world_size}, but there are {launch.world_size} ranks ({launch.told_by}). "
                 "Leave world_size out, or give the rank as a number."
             )
         return launch.rank, launch.world_size
@@ -49,10 +49,30 @@ def resolve_rank(rank: int | str | None, world_size: int | None) -> tuple[int, i
     return rank, world_size
 
 
-def _launch() -> _Launch:
+def running_ranks() -> tuple[int, int] | None:
+    """This process's rank and the number of them, once torch.distributed has its process group."""
     distributed = sys.modules.get("torch.distributed")  # it cannot be running unless it is imported
     if distributed and distributed.is_available() and distributed.is_initialized():
-        return _Launch(distributed.get_rank(), distributed.get_world_size(), "from torch.distributed")
+        return distributed.get_rank(), distributed.get_world_size()
+    return None
+
+
+def _in_group(group: Any) -> _Launch | None:
+    if is_instance(group, "torch.distributed", "ProcessGroup"):
+        return _Launch(group.rank(), group.size(), "in the process group")
+    if not is_instance(group, "torch.distributed.device_mesh", "DeviceMesh"):
+        return None
+    if group.ndim != 1 or group.get_coordinate() is None:
+        raise InvalidArgumentError(
+            f"rank takes a mesh of one dimension that holds this process, not {group}. Give its data-parallel "
+            'dimension, as in rank=mesh["dp"].'
+        )
+    return _Launch(group.get_coordinate()[0], group.size(), "in the mesh")
+
+
+def _launch() -> _Launch:
+    if ranks := running_ranks():
+        return _Launch(*ranks, "from torch.distributed")
     env = os.environ
     names = [("RANK", "WORLD_SIZE"), ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS")]
     # sbatch sets these two for its script as well, which is one process however many tasks the job may have.

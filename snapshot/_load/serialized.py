@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from snapshot._format.conform import conform_batch
 from snapshot._format.rowtype import Fact, RowType
-from snapshot._load.formats import Formatter
+from snapshot._load.formats import Formatter, Origin
 from snapshot._load.steps import Steps
 from snapshot._load.windows import Waiting
 
@@ -17,12 +17,12 @@ class SerializedStep(NamedTuple):
 
     stream: bytes
     facts: frozenset[Fact]
-    epoch: int
+    origin: Origin
     end: int  # the position after the step
 
     def open(self, formatter: Formatter) -> Any:
         batch = pa.ipc.open_stream(self.stream).read_next_batch()
-        return formatter.items(batch, RowType(batch.schema, self.facts))[0]
+        return formatter.items(batch, RowType(batch.schema, self.facts), origin=self.origin)[0]
 
 
 class StepSerializer:
@@ -46,8 +46,11 @@ class StepSerializer:
                     continue
                 for number, end in enumerate(steps.ends(self._step)):
                     self.due += 1
-                    rows = conform_batch(steps.batch.slice(number * self._batch, self._batch), steps.row_type.schema)
-                    yield SerializedStep(_as_stream(rows), steps.row_type.facts, self._epoch, end)
+                    step = steps.cut(number * self._batch, (number + 1) * self._batch, end, end)
+                    stream = _as_stream(conform_batch(step.batch, step.row_type.schema))
+                    yield SerializedStep(
+                        stream, step.row_type.facts, Origin(self._epoch, step.numbers, step.padding), end
+                    )
         except Exception as error:
             self.error = error
 
