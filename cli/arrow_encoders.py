@@ -6,15 +6,13 @@ from abc import abstractmethod
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from snapshot import Dataset, SchemaError
+from snapshot._api.parquet import ParquetWriter
+from snapshot._format.batches import arrow_size
 
-from .encoder import KIND, Encoder, arrow_size, changed_midway, no_columns
-from .json_values import json_text
-from .messages import say
+from .encoder import Encoder, changed_midway
 
-_ROW_GROUP_BYTES = 32 << 20
 _SPARSE = b"snapshot:sparse"  # it says that some row lacked a key, and changes no value
 
 
@@ -108,37 +106,12 @@ class ArrowEncoder(_BatchEncoder):
 
 class ParquetEncoder(_BatchEncoder):
     def _open(self, schema: pa.Schema) -> None:
-        self._as_json = [index for index, field in enumerate(schema) if not _fits_parquet(field)]
-        for index in self._as_json:
-            field = schema.field(index)
-            say(f"warning: Parquet has no type for {field.name!r} ({field.type}), so it is written as JSON text.")
-            schema = schema.set(index, pa.field(field.name, pa.string(), metadata={KIND: b"json"}))
-        self._writer = pq.ParquetWriter(self._file, schema, compression="zstd")
-        self._group: list[pa.RecordBatch] = []
-        self._group_bytes = 0
+        self._writer = ParquetWriter(self._file, schema, repr(self._dataset))
 
     def _write(self, batch: pa.RecordBatch) -> None:
-        if not batch.num_columns:
-            raise no_columns(self._dataset, "Parquet")
-        columns = list(map(_with_nulls_as_indices, batch.columns))
-        for index in self._as_json:
-            texts = [None if value is None else json_text(value) for value in columns[index].to_pylist()]
-            columns[index] = pa.array(texts, pa.string())
-        self._group.append(pa.RecordBatch.from_arrays(columns, schema=self._writer.schema))
-        self._group_bytes += arrow_size(batch)
-        if self._group_bytes >= _ROW_GROUP_BYTES:
-            self._write_group()
-
-    def _write_group(self) -> None:
-        try:
-            if self._group:
-                self._writer.write_table(pa.Table.from_batches(self._group))
-        except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
-            raise SchemaError(f"These rows cannot be written as Parquet: {error}. Use Arrow.") from error
-        self._group, self._group_bytes = [], 0
+        self._writer.write(batch)
 
     def _close(self) -> None:
-        self._write_group()
         self._writer.close()
 
 
@@ -171,18 +144,3 @@ def _meaning(field: pa.Field) -> list[Any]:
 
 def _has_same_dictionary(a: pa.Array, b: pa.Array) -> bool:
     return isinstance(a, pa.DictionaryArray) and bool(a.dictionary.equals(b.dictionary))
-
-
-def _with_nulls_as_indices(column: pa.Array) -> pa.Array:
-    """Parquet takes no null among a dictionary's values."""
-    if isinstance(column, pa.DictionaryArray) and column.dictionary.null_count:
-        return column.dictionary_decode().dictionary_encode().cast(column.type)
-    return column
-
-
-def _fits_parquet(field: pa.Field) -> bool:
-    try:
-        pq.write_table(pa.table([pa.nulls(1, field.type)], ["probe"]), pa.BufferOutputStream())
-    except pa.ArrowException:
-        return False
-    return True

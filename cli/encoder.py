@@ -3,8 +3,6 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
-import pyarrow as pa
-
 from snapshot import Dataset, SchemaError
 
 KIND = b"snapshot:kind"  # the mark on a schema or field that says how its values read back
@@ -21,13 +19,6 @@ class Encoder(ABC):
     def size_of(self, items: list[Any], encoded: bytes) -> int:
         """About how much memory the items took."""
         return len(encoded)
-
-
-def arrow_size(rows: pa.RecordBatch | pa.Table) -> int:
-    try:
-        return int(rows.nbytes)
-    except pa.ArrowException:  # older releases cannot measure views
-        return int(rows.get_total_buffer_size())
 
 
 def changed_midway(change: str, format_: str) -> SchemaError:

@@ -13,7 +13,7 @@ from .selection import Selection, batches_of
 from .text_encoders import CsvEncoder, JsonLinesEncoder
 
 
-def export(open_dataset: Callable[..., Dataset], selection: Selection, output: Output, raw_csv: bool) -> None:
+def export(open_dataset: Callable[[], Dataset], selection: Selection, output: Output, raw_csv: bool) -> None:
     with output.opened() as write:
         dataset = open_dataset()
         # These have one schema for all rows. Where no one can read them before the end, wait until it is final.
@@ -21,7 +21,6 @@ def export(open_dataset: Callable[..., Dataset], selection: Selection, output: O
         bounded = selection.is_a_range and selection.limit is not None
         if must_settle and not bounded and not _has_ended(dataset):
             dataset.head(sys.maxsize)  # waits
-            dataset = open_dataset(version=dataset.version)  # only now can it tell a wrong column from a late one
         in_bulk = output.is_binary and selection.is_a_range and (must_settle or _has_ended(dataset))
         if in_bulk:
             dataset = selection.range_of(dataset)

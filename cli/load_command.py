@@ -1,17 +1,25 @@
 """`snapshot load`."""
 
-import functools
+import dataclasses
 from typing import Any
 
 import click
 
-import snapshot
-
-from .options import at_most_one, flag, storage_option, timeout_option
+from .options import at_most_one, flag, pairs, storage_option, timeout_option
 from .output import FORMATS, Output
 
 _COUNT = click.IntRange(min=0)
-_OF_THE_SNAPSHOT = ("wait", "timeout", "columns", "version", "partial", "cache", "cache_bytes")
+_OF_THE_SNAPSHOT = ("wait", "timeout", "partial", "cache", "cache_bytes")
+_GOES_WITH = {
+    "state_path": "shared",
+    "linger": "shared",
+    "timeout": "wait",
+    "cache_bytes": "cache",
+    "split": "part",
+    "part": "split",
+    "split_by": "split",
+    "split_seed": "split",
+}
 
 
 def _names(_: click.Context, __: click.Parameter, text: str | None) -> list[str] | None:
@@ -22,27 +30,44 @@ def _rank(_: click.Context, __: click.Parameter, text: str | None) -> int | str 
     return int(text) if text and text.isdecimal() else text
 
 
+def _shares(context: click.Context, parameter: click.Parameter, text: str | None) -> dict[str, float] | None:
+    number = pairs(lambda share: click.FLOAT.convert(share, parameter, context))
+    return None if text is None else number(context, parameter, tuple(text.split(",")))
+
+
 @click.command(short_help="Write a snapshot's rows as JSON Lines, CSV, Arrow or Parquet.")
-@click.argument("path")
+@click.argument("paths", nargs=-1, required=True, metavar="PATH...")
 @click.option("--wait", is_flag=True, help="Wait for the snapshot, and follow its save to the end.")
 @timeout_option
 @click.option("--partial", is_flag=True, help="Read the rows committed so far.")
-@click.option("--version", type=int, metavar="N", help="The version to read. [default: the newest finished]")
+@click.option(
+    "--version", "versions", type=int, multiple=True, metavar="N", help="Once for each PATH. [default: newest finished]"
+)
 @click.option(
     "--format", "format_", type=click.Choice(FORMATS, case_sensitive=False), help="[default: by FILE's name, or jsonl]"
 )
 @click.option("-o", "--output", metavar="FILE", help="Write to FILE, which appears only once it is whole.")
 @click.option("--raw-csv", is_flag=True, help="Do not guard text that a spreadsheet would run as a formula.")
 @click.option("--columns", metavar="A,B", callback=_names, help="Only these columns, in this order.")
+@click.option("--where", metavar="CONDITION", help="Only rows for which it holds: \"score > 0.5 and lang = 'en'\".")
+@click.option("--split", metavar="NAME=SHARE,...", callback=_shares, help="Parts, such as train=0.98,test=0.02.")
+@click.option("--part", metavar="NAME", help="With --split, the part to read.")
+@click.option("--split-by", metavar="COLUMN", help="With --split, keep rows of one value together.")
+@click.option("--split-seed", type=_COUNT, metavar="N", help="The seed of the split. [default: 0]")
+@click.option("--with-columns", multiple=True, metavar="PATH", help="Add that snapshot's columns. Repeatable.")
+@click.option("--rename", multiple=True, metavar="OLD=NEW", callback=pairs(), help="Rename a column. Repeatable.")
+@click.option("--zip", is_flag=True, help="Pair the rows of the PATHs, instead of reading one after another.")
 @click.option("--limit", type=_COUNT, metavar="N", help="Stop after N rows.")
 @click.option("--skip", type=_COUNT, default=0, metavar="N", help="Seek past this rank's first N rows.")
 @click.option("--shuffle", is_flag=True, help="Mix the whole snapshot.")
 @click.option("--shuffle-live", is_flag=True, help="Mix nearby rows as they arrive.")
+@click.option("--shuffle-exact", is_flag=True, help="A true permutation, which reads more.")
 @click.option("--seed", type=_COUNT, default=0, metavar="N", help="The seed of the shuffle. [default: 0]")
 @click.option("--epoch", type=_COUNT, default=0, metavar="N", help="Each epoch has its own shuffle. [default: 0]")
-@click.option("--shuffle-bytes", metavar="SIZE", help="The size of the shuffle's buffer. [default: 256MiB]")
+@click.option("--shuffle-bytes", metavar="SIZE", help='The shuffle\'s buffer, or "auto". [default: 256MiB]')
 @click.option("--rank", metavar="R", callback=_rank, help='Which share to read, from 0; or "auto" to ask the launcher.')
 @click.option("--world-size", type=int, metavar="W", help="How many shares there are.")
+@click.option("--contiguous", is_flag=True, help="Make each share one run of the rows, so it fetches only those.")
 @click.option("--remainder", metavar="RULE", help="For rows that do not divide: keep (the default), pad or drop.")
 @click.option("--shared", metavar="NAME", help="Share one stored position with all readers of this name.")
 @click.option("--state-path", metavar="PATH", help="With --shared, where the position is kept.")
@@ -50,8 +75,8 @@ def _rank(_: click.Context, __: click.Parameter, text: str | None) -> int | str 
 @click.option("--cache", metavar="FOLDER", help="Keep blocks of a remote snapshot here.")
 @click.option("--cache-bytes", metavar="SIZE", help="The most that the cache may hold.")
 @storage_option
-def load(path: str, format_: str | None, output: str | None, raw_csv: bool, **options: Any) -> None:
-    """Write the rows of the snapshot at PATH to standard output, or to a file."""
+def load(format_: str | None, output: str | None, raw_csv: bool, **options: Any) -> None:
+    """Write the rows of the snapshot at each PATH to standard output, or to a file."""
     _check_combination(options)
     target = Output(output, format_)
     if raw_csv and target.format != "csv":
@@ -64,22 +89,36 @@ def load(path: str, format_: str | None, output: str | None, raw_csv: bool, **op
 
     from .export import export  # Arrow is slow to import
     from .selection import Selection
+    from .view import View
+    from .where import Where
 
     opening = {name: options.pop(name) for name in _OF_THE_SNAPSHOT}
-    open_dataset = functools.partial(snapshot.load, path, storage_options=options["storage_options"], **opening)
-    if options.pop("shuffle_live"):
-        options["shuffle"] = "live"
-    export(open_dataset, Selection(**options), target, raw_csv)
+    options["opening"] = opening | {"storage_options": options["storage_options"]}
+    options["where"] = None if options["where"] is None else Where(options["where"])
+    view = View(**{field.name: options.pop(field.name) for field in dataclasses.fields(View)})
+    for kind in ("live", "exact"):
+        if options.pop(f"shuffle_{kind}"):
+            options["shuffle"] = kind
+    export(view.open, Selection(**options), target, raw_csv)
 
 
 def _check_combination(options: dict[str, Any]) -> None:
     """Refuse options that would be ignored."""
     used = {name for name, value in options.items() if value is not None and value is not False}
     used -= {"skip"} if not options["skip"] else set()
-    at_most_one(shuffle=options["shuffle"], shuffle_live=options["shuffle_live"])
+    at_most_one(**{name: options[name] for name in ("shuffle", "shuffle_live", "shuffle_exact", "contiguous")})
     at_most_one(wait=options["wait"], partial=options["partial"])
-    for name in ("rank", "world_size", "skip", "remainder", "shuffle_bytes"):
+    for name in ("rank", "world_size", "skip", "remainder", "shuffle_bytes", "contiguous"):
         at_most_one(shared="shared" in used, **{name: name in used})
-    for name, needed in {"state_path": "shared", "linger": "shared", "timeout": "wait", "cache_bytes": "cache"}.items():
+    for name, needed in _GOES_WITH.items():
         if name in used and needed not in used:
             raise click.UsageError(f"{flag(name)} goes with {flag(needed)}.")
+    if "part" in used and options["part"] not in options["split"]:
+        raise click.UsageError(f"--part must be one of {', '.join(options['split'])}, not {options['part']!r}.")
+    paths = len(options["paths"])
+    if options["zip"] and paths < 2:
+        raise click.UsageError("--zip pairs the rows of two paths or more.")
+    if paths == 1:  # the last counts, as for any other option
+        options["versions"] = options["versions"][-1:]
+    if len(options["versions"]) not in (0, paths):
+        raise click.UsageError(f"Give --version once for each of the {paths} paths, in their order.")

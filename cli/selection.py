@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from snapshot import Dataset
+from snapshot._format.batches import arrow_size
 
-from .encoder import arrow_size
 from .options import given
 
 _SLICE_BYTES, _MOST_SLICE_ROWS = 16 << 20, 1 << 18
@@ -26,6 +26,7 @@ class Selection:
     shuffle_bytes: str | None
     rank: int | str | None
     world_size: int | None
+    contiguous: bool
     remainder: str | None
     shared: str | None
     state_path: str | None
@@ -74,6 +75,7 @@ class Selection:
             format=format_,
             rank=self.rank,
             world_size=self.world_size,
+            contiguous=self.contiguous,
             **given(shuffle_bytes=self.shuffle_bytes),
         )
         loader.set_epoch(self.epoch)

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from snapshot import Dataset
+from snapshot._format.json_values import as_builtins, has_non_finite, json_lines
 
 from .encoder import KIND, Encoder, changed_midway, no_columns
-from .json_values import as_builtins, has_non_finite, json_lines
 from .messages import say
 
 # A spreadsheet runs a cell that starts like this, unless all of it is a number.

@@ -8,12 +8,11 @@ from typing import Any, overload
 import numpy as np
 import pyarrow as pa
 
-from snapshot._api.frames import as_pandas, import_pandas
+from snapshot._api.frames import as_array, as_pandas, as_polars, import_library
 from snapshot._api.loader import Loader
 from snapshot._api.notebook import rows_html
+from snapshot._api.parquet import write_parquet
 from snapshot._arguments import PathLike, StorageOptions, timeout_seconds, whole_number
-from snapshot._format import kinds
-from snapshot._format.columns import decode_columns
 from snapshot._format.conform import conform_batch
 from snapshot._format.decode import decode_rows
 from snapshot._load.dataset_schedule import DatasetSchedule
@@ -153,7 +152,7 @@ class Dataset:
     def filter(self, condition: Any, *, columns: Sequence[str] | None = None) -> "Dataset":
         """The rows for which a `pyarrow.compute.Expression` holds, or a function of a row that has only `columns`."""
         names = None if columns is None else checked_names(columns)
-        return Dataset(Filtered(self._rows, condition_of(condition, names, self._rows.row_type())))
+        return Dataset(Filtered(self._rows, condition_of(condition, names)))
 
     def split(self, shares: Mapping[str, float], *, seed: int = 0, by: str | None = None) -> dict[str, "Dataset"]:
         """Each row in one part. With `by`, rows that have one value in that column stay together."""
@@ -226,25 +225,23 @@ class Dataset:
         return self._arrow_reader().read_all()
 
     def to_pandas(self) -> Any:
-        import_pandas()
+        import_library("pandas")
         return as_pandas(self.to_arrow())
+
+    def to_polars(self) -> Any:
+        import_library("polars")
+        return as_polars(self.to_arrow())
+
+    def to_parquet(self, path: PathLike, *, storage_options: StorageOptions = None) -> None:
+        """Write one file, which appears whole or not at all. On a running save it waits for the end."""
+        write_parquet(self._arrow_reader, repr(self), path, storage_options)
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self._arrow_reader().__arrow_c_stream__(requested_schema)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         """Numbers and arrays of one shape are stacked without making Python values."""
-        batches, row_type = self._arrow_reader(), self._rows.row_type()
-        if kinds.kind_of(row_type.schema) != kinds.VALUE:
-            return np.array(list(self), dtype)
-        parts = [decode_columns(batch, row_type) for batch in batches]
-        if parts and isinstance(parts[0], np.ndarray):
-            return np.asarray(np.concatenate(parts), dtype)
-        values = [value for part in parts for value in part]
-        if not any(isinstance(value, bytes) for value in values[:1]):  # NumPy would cut their last zeros
-            with contextlib.suppress(ValueError):  # they are ragged
-                return np.array(values, dtype)
-        return np.fromiter(values, dtype or object, len(values))
+        return as_array(self._arrow_reader(), self._rows.row_type(), dtype)
 
     def __repr__(self) -> str:
         rows = self._rows

@@ -51,3 +51,10 @@ def _least_bytes(type_: pa.DataType) -> int:
     if pa.types.is_struct(type_):
         return least_row_bytes(type_)
     return int(type_.bit_width // 8) if pa.types.is_primitive(type_) and not pa.types.is_null(type_) else 4
+
+
+def arrow_size(rows: pa.RecordBatch | pa.Table) -> int:
+    try:
+        return int(rows.nbytes)
+    except pa.ArrowException:  # older releases cannot measure views
+        return int(rows.get_total_buffer_size())

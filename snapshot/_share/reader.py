@@ -4,6 +4,7 @@ import contextlib
 import json
 import math
 import threading
+import types
 import weakref
 from collections.abc import Generator, Iterator
 from typing import Any, Self
@@ -164,6 +165,12 @@ def _described(rows: Rows, store: Store, folder: str) -> str:
 def _as_json(setting: Any) -> Any:
     if isinstance(setting, np.ndarray | bytes):
         return xxh3_64_hexdigest(np.asarray(setting).tobytes())
+    if isinstance(setting, types.CodeType):
+        return [setting.co_code, setting.co_names, setting.co_consts]
+    if isinstance(setting, types.FunctionType):
+        held = [*(setting.__defaults__ or ()), *(cell.cell_contents for cell in setting.__closure__ or ())]
+        # Other objects may differ between readers that keep the same rows, as a counter does.
+        return [setting.__code__, [value for value in held if isinstance(value, str | int | float)]]
     return getattr(setting, "__qualname__", type(setting).__qualname__)
 
 

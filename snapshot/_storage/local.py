@@ -150,6 +150,9 @@ class _TempFile:
         self._path, self._temp = path, f"{path}.{secrets.token_hex(6)}{TEMP_SUFFIX}"
         self._file = io.FileIO(self._temp, "x")
 
+    def fileno(self) -> int:
+        return self._file.fileno()
+
     def add(self, parts: Sequence[Any]) -> None:
         for start in range(0, len(parts), _PARTS_IN_A_WRITE):
             group = parts[start : start + _PARTS_IN_A_WRITE]

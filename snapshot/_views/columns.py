@@ -36,9 +36,11 @@ def check_columns(rows: Rows, names: Iterable[str]) -> None:
     versions = rows.versions()
     has_ended = all(version.complete for version in versions)  # asked first, as another thread may poll
     row_type = rows.row_type()
-    is_record, known = kinds.is_record(kinds.root_field(row_type.schema)), column_names(row_type)
+    root, known = kinds.root_field(row_type.schema), column_names(row_type)
+    is_record = kinds.is_record(root)
     unknown = [name for name in names if name not in known]
-    if unknown and any(version.rows for version in versions) and (has_ended or not is_record):
+    may_come = not has_ended and (is_record or pa.types.is_null(root.type))
+    if unknown and any(version.rows for version in versions) and not may_come:
         listed = ", ".join(known) if is_record and known else "none"
         raise InvalidArgumentError(f"{rows.name()} has no column {unknown[0]!r}. Its columns are: {listed}.")
 

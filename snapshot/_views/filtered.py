@@ -1,5 +1,7 @@
 """The rows that meet a condition."""
 
+import os
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,30 +24,43 @@ class Filtered(Selected):
         self.parents, self.base, self.condition = [base], base, condition
         self._looked_at = selected_columns(base, condition.columns)
         self._kept = Bitmap()
-        if all(version.complete and version.rows for version in base.versions()):
-            condition.check(self._looked_at.row_type())
+        self._locks: dict[int, threading.Lock] = {}  # by process, as a fork may leave one held
+        self._is_checked = False
+        self._check_condition()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_locks": {}}
 
     def over(self, parents: Sequence[Rows]) -> Rows:
         return Filtered(parents[0], self.condition)
 
     def selection(self) -> tuple[Bitmap, bool]:
-        (count, is_complete), kept = self.base.extent(), self._kept
-        if kept.rows < count:
-            masks, done = [], kept.rows
-            for run in scan_runs(self._looked_at, done, count, "filter"):
-                masks.append(self.condition.mask(run, done))
-                done += len(masks[-1])
-                if done == count or done - kept.rows >= _ROWS_AT_ONCE:
-                    kept, masks = kept.extended(np.concatenate(masks)), []
-            if kept.rows > self._kept.rows:  # another thread may have come further
-                self._kept = kept
-        return kept, is_complete
+        count, is_complete = self.base.extent()
+        if self._kept.rows < count:
+            with self._locks.setdefault(os.getpid(), threading.Lock()):  # no row is judged twice
+                self._look_up_to(count)
+        return self._kept, is_complete
+
+    def _look_up_to(self, count: int) -> None:
+        masks, done = [], self._kept.rows
+        for run in scan_runs(self._looked_at, done, count, "filter") if done < count else ():
+            masks.append(self.condition.mask(run, done))
+            done += len(masks[-1])
+            if done == count or done - self._kept.rows >= _ROWS_AT_ONCE:
+                self._kept, masks = self._kept.extended(np.concatenate(masks)), []
 
     def is_counted(self) -> bool:
         return self.base.is_counted() and self._kept.rows == self.base.extent().rows
 
     def check(self) -> None:
         self._looked_at.check()
+        self._check_condition()
+
+    def _check_condition(self) -> None:
+        versions = self.versions()
+        if not self._is_checked and all(v.complete for v in versions) and any(v.rows for v in versions):
+            self.condition.check(self._looked_at.row_type())
+            self._is_checked = True
 
     def describe(self, first: int | None = None) -> str:
         """By the rows that it keeps, as code cannot be compared."""

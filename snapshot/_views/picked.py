@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -63,15 +64,16 @@ class Picked(Selected):
     """A pick of a pick is one pick of their base, so that it shuffles as that does."""
 
     def __init__(self, source: Rows, key: slice | Numbers) -> None:
+        if isinstance(key, slice):
+            key.indices(0)  # raises as a list would, for a step of 0 or a float
+            key = slice(*(None if end is None else operator.index(end) for end in (key.start, key.stop, key.step)))
         self.parents, self._key = [source], key
         self.base = source.base if isinstance(source, Picked) else source
         is_run = isinstance(key, slice) and key.step in (None, 1)
         self.is_run: bool = is_run and (not isinstance(source, Picked) or source.is_run)
         self._complete: _Numbered | None = None
         self._described: str | None = None
-        if isinstance(key, slice):
-            key.indices(0)  # raises as a list would, for a step of 0 or a float
-        else:
+        if not isinstance(key, slice):
             numbers = resolved(source, key) if len(key) else key
             self._complete = _Numbered(source.selection()[0].pick(numbers) if isinstance(source, Picked) else numbers)
 

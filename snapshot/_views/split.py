@@ -175,12 +175,12 @@ def _digests(column: pa.Array, field: pa.Field) -> Numbers:
 def _digest(value: Any) -> int:
     if isinstance(value, str):
         return xxh3_64_intdigest(value.encode(errors="surrogatepass"))
+    if isinstance(value, np.ndarray | np.number | np.bool_):
+        return _digest(value.tolist())
     if isinstance(value, int | float | decimal.Decimal) and math.isfinite(value) and value == int(value):
         return int(value) % 2**64
-    if isinstance(value, np.ndarray):
-        return _digest(value.tolist())
     if isinstance(value, dict):
-        value = sorted((key, item) for key, item in value.items() if item is not None)
+        value = sorted(_digest((key, item)) for key, item in value.items() if item is not None)
     if isinstance(value, list | tuple):
         return xxh3_64_intdigest(np.fromiter(map(_digest, value), "<u8", len(value)).tobytes())
     if isinstance(value, datetime.datetime) and value.tzinfo:

@@ -11,7 +11,19 @@ from tests.benchmarks.cells import measure_cells
 from tests.benchmarks.chart import chart
 from tests.benchmarks.ratios import judge_cells
 from tests.benchmarks.run import Run
-from tests.benchmarks.sections import commits, latency, manifest, memory, planning, queue, s3, workers
+from tests.benchmarks.sections import (
+    commits,
+    latency,
+    manifest,
+    memory,
+    planning,
+    queue,
+    ranks,
+    release,
+    s3,
+    views,
+    workers,
+)
 from tests.benchmarks.tables import describe_machine, peers_table, targets_table
 from tests.benchmarks.tools import TOOLS
 from tests.benchmarks.workloads import WORKLOADS
@@ -25,6 +37,9 @@ MEASUREMENTS = {
     "commits": [commits.late_against_early],
     "manifest": [manifest.million_chunks],
     "planning": [planning.million_files],
+    "views": [views.filter_against_scan, views.billion_rows, views.joined_against_plain, views.stock_data_loader],
+    "ranks": [ranks.many_ranks],
+    "release": [release.every_cell],
     "queue": [queue.between_processes, queue.three_passes],
 }
 SECTIONS = ["peers", *MEASUREMENTS]

@@ -3,22 +3,17 @@
 At full size those would be 64 TB, so the manifest's entries name the same few real chunks over and over.
 """
 
-import functools
-import itertools
 import sys
 import time
 
 import snapshot
-from snapshot._protocol.manifest import Manifest
-from snapshot._protocol.publication import Publication
-from snapshot._protocol.records import Output
-from snapshot._storage.store import open_store
 from tests.benchmarks.checked_reads import check_batch, require
+from tests.benchmarks.made_up import repeat_chunks
 from tests.benchmarks.processes import in_fresh_process, peak_megabytes
-from tests.benchmarks.run import Target, measures, syncing_only_at_the_end
+from tests.benchmarks.run import Target, measures
 from tests.benchmarks.workloads import make_workload
 
-CHUNKS, CHUNKS_IN_A_RECORD = 1_000_000, 200
+CHUNKS = 1_000_000
 SHUFFLE_BYTES = 256 << 20
 
 
@@ -36,26 +31,8 @@ def million_chunks(run, folder):
     yield reads, "listings included"
 
 
-@syncing_only_at_the_end()
 def fabricate(path, chunks, scale):
-    """Returns the number of records."""
-    snapshot.save(make_workload("tokens", scale).rows(), path, finish=False, progress=False)
-    manifest = Manifest.open(open_store(path))
-    real = [chunk for number in range(manifest.log.length) for chunk in manifest.log.require(number).chunks]
-    largest = max(chunk.rows for chunk in real)
-    outputs = itertools.cycle([Output(chunk) for chunk in real if 2 * chunk.rows > largest])
-    while (missing := chunks - manifest.head.chunks) > 0:
-        some = list(itertools.islice(outputs, min(missing, CHUNKS_IN_A_RECORD)))
-        manifest.append(functools.partial(_entry, manifest, some))
-    snapshot.finish(path)
-    return manifest.log.length
-
-
-def _entry(manifest, outputs, head):
-    publication = Publication(manifest, head, max_errors=0)
-    for output in outputs:
-        publication.add(output)
-    return publication.entry()
+    return repeat_chunks(make_workload("tokens", scale), path, chunks)
 
 
 def open_and_take_a_batch(path, scale):

@@ -1,0 +1,59 @@
+"""Which dataset `load` reads: its snapshots, and the views of them that were asked for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import snapshot
+from snapshot import Dataset
+
+from .options import given
+from .where import Where
+
+
+@dataclass(frozen=True)
+class View:
+    paths: Sequence[str]
+    versions: Sequence[int]  # none, or one for each path
+    opening: dict[str, Any]  # more arguments of `snapshot.load`
+    zip: bool
+    with_columns: Sequence[str]
+    rename: dict[str, str]
+    split: dict[str, float] | None
+    part: str | None
+    split_by: str | None
+    split_seed: int | None
+    where: Where | None
+    columns: list[str] | None
+
+    def open(self) -> Dataset:
+        """A split comes before the condition, so that another condition moves no row to another part."""
+        dataset = self._joined()
+        for path in self.with_columns:
+            dataset = dataset.with_columns(snapshot.load(path, **self.opening))
+        if self.rename:
+            dataset = dataset.rename_columns(self.rename)
+        if self.split and self.part:
+            dataset = dataset.split(self.split, **given(by=self.split_by, seed=self.split_seed))[self.part]
+        if self.where:
+            dataset = dataset.filter(self.where.expression(dataset.schema))
+        return dataset if self.columns is None else dataset.select_columns(self.columns)
+
+    def _joined(self) -> Dataset:
+        pairs = zip(self.paths, self.versions or [None] * len(self.paths), strict=True)
+        first, *others = parts = [snapshot.load(path, version=version, **self.opening) for path, version in pairs]
+        if not others:
+            return first
+        if self.zip:
+            return first.zip(*others)
+        try:
+            return snapshot.concat(parts)
+        except snapshot.SchemaError:
+            if self.columns is None:
+                raise
+        return snapshot.concat(map(self._without_unused_columns, parts))
+
+    def _without_unused_columns(self, part: Dataset) -> Dataset:
+        used = {*(self.columns or ()), *(self.where.names if self.where else ()), *self.rename, self.split_by}
+        names = [name for name in part.column_names if name in used]
+        return part.select_columns(names) if names else part

@@ -1,0 +1,35 @@
+"""A snapshot larger than the disk: its manifest names the same few real chunks over and over."""
+
+import functools
+import itertools
+
+import snapshot
+from snapshot._protocol.manifest import Manifest
+from snapshot._protocol.publication import Publication
+from snapshot._protocol.records import Output
+from snapshot._storage.store import open_store
+from tests.benchmarks.run import syncing_only_at_the_end
+
+CHUNKS_IN_A_RECORD = 200
+
+
+@syncing_only_at_the_end()
+def repeat_chunks(workload, path, chunks=0, rows=0):
+    """Until it has at least so many of each. Returns the number of records."""
+    snapshot.save(workload.rows(), path, finish=False, progress=False)
+    manifest = Manifest.open(open_store(path))
+    real = [chunk for number in range(manifest.log.length) for chunk in manifest.log.require(number).chunks]
+    largest = max(chunk.rows for chunk in real)
+    outputs = itertools.cycle([Output(chunk) for chunk in real if 2 * chunk.rows > largest])
+    while (missing := max(chunks - manifest.head.chunks, -((manifest.head.rows - rows) // largest))) > 0:
+        some = list(itertools.islice(outputs, min(missing, CHUNKS_IN_A_RECORD)))
+        manifest.append(functools.partial(_entry, manifest, some))
+    snapshot.finish(path)
+    return manifest.log.length
+
+
+def _entry(manifest, outputs, head):
+    publication = Publication(manifest, head, max_errors=0)
+    for output in outputs:
+        publication.add(output)
+    return publication.entry()
