@@ -31,7 +31,7 @@ def _rank(_: click.Context, __: click.Parameter, text: str | None) -> int | str 
 
 
 def _shares(context: click.Context, parameter: click.Parameter, text: str | None) -> dict[str, float] | None:
-    number = pairs(lambda share: click.FLOAT.convert(share, parameter, context))
+    number = pairs(click.FLOAT)
     return None if text is None else number(context, parameter, tuple(text.split(",")))
 
 

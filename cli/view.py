@@ -1,5 +1,6 @@
 """Which dataset `load` reads: its snapshots, and the views of them that were asked for."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -40,7 +41,7 @@ class View:
         return dataset if self.columns is None else dataset.select_columns(self.columns)
 
     def _joined(self) -> Dataset:
-        pairs = zip(self.paths, self.versions or [None] * len(self.paths), strict=True)
+        pairs = itertools.zip_longest(self.paths, self.versions)
         first, *others = parts = [snapshot.load(path, version=version, **self.opening) for path, version in pairs]
         if not others:
             return first

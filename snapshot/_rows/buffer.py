@@ -101,7 +101,9 @@ class Chained(Buffer):
         return widened(self.as_stored(), self.row_type.schema)
 
     def as_stored(self) -> Iterator[pa.RecordBatch]:
-        return (batch for buffer in self._buffers for batch in buffer.as_stored())
+        for buffer in self._buffers:  # a wider type might take up a stored column that the buffer's own leaves out
+            is_alike = same_schema(buffer.row_type.schema, self.row_type.schema)
+            yield from buffer.as_stored() if is_alike else buffer.batches()
 
 
 def merged(buffers: Sequence[Buffer], owners: Numbers, places: Numbers, row_type: RowType) -> Buffer:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from snapshot._format import kinds
+from snapshot._format import given, kinds
 from snapshot._format.rowtype import NULL, RowType
 from snapshot.errors import InvalidArgumentError
 
@@ -50,4 +50,5 @@ def without_others(batch: pa.RecordBatch, columns: Sequence[str] | None) -> pa.R
     if columns is None or kinds.kind_of(batch.schema) == kinds.VALUE:
         return batch
     numbers = [number for number in map(batch.schema.get_field_index, columns) if number >= 0]
-    return batch.select(numbers)
+    notes = given.index_in(batch.schema)
+    return batch.select(numbers if notes is None or notes in numbers else [*numbers, notes])

@@ -57,9 +57,13 @@ class Concat(Rows):
         if self._type is not None:
             return self._type
         have_ended = [all(version.complete for version in part.versions()) for part in self.parents]
-        current = -1 if as_of is None else int(np.searchsorted(starts := self._known()[0], as_of, "right")) - 1
+        current, row = -1, None
+        if as_of is not None:
+            starts = self._known()[0]
+            current = int(np.searchsorted(starts, as_of, "right")) - 1
+            row = as_of - int(starts[current])
         types = {
-            f"part {number}": part.row_type(None if has_ended or number != current else as_of - int(starts[number]))
+            f"part {number}": part.row_type(None if has_ended or number != current else row)
             for number, (part, has_ended) in enumerate(zip(self.parents, have_ended, strict=True))
             if any(version.rows for version in part.versions()) and (as_of is None or has_ended or number <= current)
         }
@@ -123,7 +127,7 @@ class Concat(Rows):
         return found
 
     def load(self, numbers: Numbers, columns: Columns, reading: Reading) -> Buffer:
-        starts, buffers = self._known()[0], []
+        starts, buffers = self._known()[0], list[Buffer]()
         owners, inner = np.empty_like(numbers), np.empty_like(numbers)
         for part, places, _ in grouped(np.searchsorted(starts, numbers, "right") - 1):
             owners[places], inner[places] = len(buffers), np.arange(len(places))

@@ -93,3 +93,13 @@ def test_a_slice_of_a_running_save_follows_it(path, capsys, steady_clock):
         assert "counts from the end" in capsys.readouterr().err
         writer.write(5)
     assert (list(rows), list(stepped), list(last), len(later)) == ([5], [1, 3, 5], [4, 5], 4)
+
+
+def test_a_picked_column_has_the_values_of_the_whole_row(path, tmp_path):
+    """The first chunk notes which floats were ints, for when the field turns into JSON."""
+    for lines in ('{"x": 1, "y": 1}\n{"x": 0.5}', '{"x": "text"}'):
+        (tmp_path / "rows.jsonl").write_text(lines)
+        snapshot.save(str(tmp_path / "rows.jsonl"), path, mode="append")
+    ds = snapshot.load(path)
+    for values in (ds["x"], ds["x"][::-1][::-1], [row["x"] for row in ds]):
+        assert_same(list(values), [1, 0.5, "text"])
