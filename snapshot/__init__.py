@@ -27,6 +27,7 @@ if sys.platform == "win32":
 if TYPE_CHECKING:
     from snapshot._api.dataset import Dataset, concat, load
     from snapshot._api.loader import Loader
+    from snapshot._api.mixture import Mixture, mix
     from snapshot._queue.queue import Queue
     from snapshot._saving.job import Job
     from snapshot._saving.save import distributed_save, save
@@ -43,6 +44,7 @@ _HOMES = {
     "_queue.queue": ["Queue"],
     "_api.dataset": ["Dataset", "concat", "load"],
     "_api.loader": ["Loader"],
+    "_api.mixture": ["Mixture", "mix"],
     "_saving.job": ["Job"],
     "_saving.save": ["distributed_save", "save"],
     "_sources.files": ["files"],
@@ -61,6 +63,7 @@ __all__ = [
     "InvalidArgumentError",
     "Job",
     "Loader",
+    "Mixture",
     "NotFinishedError",
     "NotFoundError",
     "Queue",
@@ -80,6 +83,7 @@ __all__ = [
     "files",
     "finish",
     "load",
+    "mix",
     "save",
     "status",
     "verify",

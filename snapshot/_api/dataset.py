@@ -20,6 +20,9 @@ from snapshot._load.epochs import Epochs
 from snapshot._load.options import loader_options
 from snapshot._load.steps import read_in_order, read_rows
 from snapshot._order.state import Shuffle
+from snapshot._packing.packed import Packed
+from snapshot._packing.plan import PackStats
+from snapshot._packing.spec import pack_spec
 from snapshot._rows.projection import column_names
 from snapshot._rows.rows import Rows
 from snapshot._rows.stored import Stored
@@ -168,6 +171,19 @@ class Dataset:
         """Each row with the columns of the other dataset's row too."""
         return Dataset(WithColumns([self._rows, rows_of(other, "with_columns")]))
 
+    def pack(
+        self,
+        length: int,
+        columns: str | Sequence[str] | None = None,
+        *,
+        mode: str = "split",
+        eos: Any = None,
+        pad: Any = 0,
+        overflow: str = "split",
+    ) -> "PackedDataset":
+        """Documents as rows of `length`, with `position_ids` and `segment_ids`."""
+        return PackedDataset(Packed(self._rows, pack_spec(length, columns, mode, eos, pad, overflow)))
+
     def loader(
         self,
         batch_size: int | None = None,
@@ -261,3 +277,13 @@ class Dataset:
         schema = self._rows.row_type().schema
         batches = (conform_batch(batch, schema) for batch in read_in_order(self._rows))
         return pa.RecordBatchReader.from_batches(schema, batches)
+
+
+class PackedDataset(Dataset):
+    _rows: Packed
+
+    @property
+    def stats(self) -> PackStats:
+        """Its `documents`, `tokens`, `padding` and `truncated` tokens; while the save runs, those so far."""
+        self._rows.poll_versions()
+        return self._rows.stats()

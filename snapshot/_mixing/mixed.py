@@ -1,0 +1,160 @@
+"""A mixture's rows, for one pass of one rank."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from snapshot._format import kinds
+from snapshot._format.batches import from_columns
+from snapshot._format.conform import conform_batch
+from snapshot._format.rowtype import RowType
+from snapshot._load.options import LoaderOptions
+from snapshot._load.orders import needs_every_row
+from snapshot._mixing.source import SourceOrder, SourceReader, SourceSettings
+from snapshot._mixing.spec import SCALE, MixSpec
+from snapshot._mixing.steps import lanes_of
+from snapshot._notices import notice
+from snapshot._order.blend import Blend, Stage
+from snapshot._order.layout import PIECE, Layout
+from snapshot._order.partition import Partition
+from snapshot._order.randomness import Numbers, key_of
+from snapshot._rows.block_buffer import BlockBuffer
+from snapshot._rows.buffer import Buffer, grouped, merged
+from snapshot._rows.combined import Combined
+from snapshot._rows.rows import Extent, Rows
+from snapshot._table.blocks import Columns
+from snapshot._table.picking import Reading
+from snapshot._table.version import Version
+
+ENDLESS = 2**60
+_LEAST_SHARE = SCALE // 64  # of the buffer: a few blocks for each rank
+_LEAST_WINDOW_BYTES, _MOST_WINDOW_BYTES = 1 << 20, 32 << 20  # what a rank takes from its sources at a time
+
+
+def blend_of(spec: MixSpec, stages: list[Stage], options: LoaderOptions, epoch: int, lanes: int) -> Blend:
+    return Blend(stages, list(spec.sources), lanes, key_of(options.seed, epoch))
+
+
+class Mixed(Rows):
+    """Row `p` is the mixture's at position `p`. One thread at a time may use it, and loads go forward."""
+
+    def __init__(self, spec: MixSpec, options: LoaderOptions, partition: Partition, epoch: int, lanes: int) -> None:
+        self._spec, self._options, self._partition, self._lanes = spec, options, partition, lanes
+        self._stages, self._names = spec.stages(), list(spec.sources)
+        self._blend = blend_of(spec, self._stages, options, epoch, lanes)
+        self._orders = {
+            self._names.index(name): SourceOrder(spec.sources[name], self._settings(name, weight, epoch))
+            for name, weight in {n: w for stage in reversed(self._stages) for n, w in stage.weights}.items()
+        }
+        self.parents = [order.rows for order in self._orders.values()]
+        self._end = ENDLESS if spec.stop is None else spec.stop
+        own, needed = lanes_of(partition, lanes), self._blend.taken(self._end)
+        self._readers = {source: SourceReader(order, own, needed[source]) for source, order in self._orders.items()}
+        self._growing = {s for s, order in self._orders.items() if not all(v.complete for v in order.rows.versions())}
+        self._known, self._holding_up, self._said = partition.start, min(self._orders), set[int]()
+        self._type: RowType | None = None
+        self._row_bytes = 1.0
+
+    def _settings(self, name: str, weight: int, epoch: int) -> SourceSettings:
+        """They follow from its name and its first weight, so later stages and other sources change nothing."""
+        options, world_size = self._options, self._partition.world_size
+        share = max(options.shuffle_bytes * max(weight, _LEAST_SHARE) // SCALE, 1)
+        key = key_of(options.seed, epoch, "source", name)
+        return SourceSettings(options.shuffle, key, share, self._lanes, world_size * options.contiguous, world_size)
+
+    def over(self, parents: Sequence[Rows]) -> Rows:
+        raise TypeError("A mixture's state restores its sources.")
+
+    def describe(self, first: int | None = None) -> str:
+        return "mixture"
+
+    def extent(self) -> Extent:
+        """It reaches up to the first position whose source lacks its row."""
+        end = self._end
+        available = {source: self._orders[source].available() for source in self._growing}
+        growing = [source for source, count in available.items() if count < math.inf]
+        self._growing = set(growing)
+        if not growing:
+            return Extent(end, True)
+        depths = -(
+            (np.arange(self._lanes) - np.array([available[s] for s in growing], np.int64)[:, None]) // self._lanes
+        )
+
+        def lacking(position: int) -> Numbers:
+            return np.flatnonzero((self._blend.taken(position)[growing] > depths).any(1))
+
+        low, step = self._known, 1
+        while low < end and not len(lacking(min(low + step, end))):
+            low, step = min(low + step, end), step * 2
+        while low < end and (step := step // 2):
+            low += step * (low + step < end and not len(lacking(low + step)))
+        if low < end:
+            self._holding_up = growing[int(lacking(low + 1)[0])]
+        self._known = low
+        return Extent(min(low, end), low >= end)
+
+    def waits_for(self) -> Version:
+        source, options = self._holding_up, self._options
+        if source not in self._said and (options.contiguous or needs_every_row(options.shuffle, 0)):
+            self._said.add(source)
+            notice(
+                f"the order of {self._names[source]!r} needs every row, so the mixture waits for its save to finish; "
+                'shuffle="live" (--shuffle-live) starts at once'
+            )
+        return self._orders[source].rows.waits_for()
+
+    def layout(self) -> Layout:
+        (count, is_complete), none = self.extent(), np.empty(0, np.int64)
+        return Layout(np.array([count]), none, none, is_complete, lambda _: np.empty(0, PIECE))
+
+    def row_type(self, as_of: int | None = None) -> RowType:
+        if self._type is not None:
+            return self._type
+        is_final, row_type = not self._growing, self._spec.row_type()
+        self._type = row_type if is_final else None
+        return row_type
+
+    def rows_in_a_window(self) -> int:
+        size = self._options.shuffle_bytes // 8 // self._partition.world_size
+        return int(min(max(size, _LEAST_WINDOW_BYTES), _MOST_WINDOW_BYTES) / self._row_bytes)
+
+    def load(self, numbers: Numbers, columns: Columns, reading: Reading) -> Buffer:
+        self._release_before(int(numbers.min()))
+        sources, places = self._blend.pick(numbers)
+        buffers: list[Buffer] = []
+        owners, inner, size = np.empty_like(numbers), np.empty_like(numbers), 0.0
+        for source, mine, _ in grouped(sources):
+            self._spec.check_is_not_empty(self._names[source])
+            for buffer, some, at in self._readers[source].find(places[mine], reading):
+                owners[mine[some]], inner[mine[some]] = len(buffers), np.arange(len(some))
+                buffers.append(buffer.subset(at) or _copied(buffer, at))
+                size += buffer.size * len(at) / buffer.rows
+        self._row_bytes = max(size / len(numbers), 1)
+        mixed = merged(buffers, owners, inner, self.row_type())
+        return mixed if self._spec.source_column is None else self._with_names(mixed, sources)
+
+    def _release_before(self, position: int) -> None:
+        taken = self._blend.taken(position)
+        stage = max(number for number, stage in enumerate(self._stages) if stage.first_row <= position)
+        current = dict(self._stages[stage].weights)
+        for source, reader in self._readers.items():
+            if self._names[source] not in current:
+                reader.release_all()
+            reader.release_before(taken[source])
+
+    def _with_names(self, buffer: Buffer, sources: Numbers) -> Buffer:
+        field, names = pa.field(self._spec.source_column, pa.string()), pa.array(self._names, pa.string())
+        named = pa.record_batch([names.take(kinds.numbers(sources))], pa.schema([field]))
+        row_type = RowType(buffer.row_type.schema.append(field), buffer.row_type.facts)
+
+        def joined(rows: pa.RecordBatch, names: pa.RecordBatch) -> pa.RecordBatch:
+            return from_columns([*rows.columns, *names.columns], row_type.schema, len(rows))
+
+        return Combined([buffer, BlockBuffer([named], np.arange(len(named)), RowType(named.schema))], row_type, joined)
+
+
+def _copied(buffer: Buffer, places: Numbers) -> Buffer:
+    """One draw from each source for many steps costs far less than one for each step."""
+    return BlockBuffer([conform_batch(buffer.draw(places), buffer.row_type.schema)], None, buffer.row_type)

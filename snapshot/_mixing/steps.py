@@ -1,0 +1,61 @@
+"""How the positions of a mixture fall to one rank."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from snapshot._order.layout import Layout
+from snapshot._order.partition import Partition
+from snapshot._order.randomness import Numbers
+from snapshot._order.window import Window
+
+_MOST_ROWS = 1 << 17  # of one rank in a window
+
+
+def lanes_of(partition: Partition, lanes: int) -> Numbers:
+    """Those that a rank's full steps draw on."""
+    own = partition.rank * partition.batch + np.arange(partition.batch)
+    if partition.step % lanes == 0:
+        return np.unique((partition.start + own // (partition.step // lanes)) % lanes)
+    period = math.gcd(lanes, partition.step * partition.stride)
+    return np.flatnonzero((np.arange(lanes) - partition.start - own[0]) % period < partition.batch)
+
+
+class MixtureOrder:
+    """Its windows only pace the reading: whole steps, each window twice the last, up to `most_rows()` for a rank."""
+
+    def __init__(self, partition: Partition, lanes: int, most_rows: Callable[[], int]) -> None:
+        self._partition, self._lanes, self._most_rows = partition, lanes, most_rows
+        self._steps = 1
+
+    def window_at(self, position: int, layout: Layout) -> Window | None:
+        partition = self._partition
+        whole = partition.end_of_step(layout.rows) - partition.step
+        self._steps = max(min(self._steps, min(self._most_rows(), _MOST_ROWS) // partition.batch), 1)
+        stop = min(
+            position + self._steps * partition.step * partition.stride, layout.rows if layout.complete else whole
+        )
+        self._steps *= 4
+        return _ByLane(position, stop, partition, self._lanes, whole) if stop > position else None
+
+
+@dataclass(frozen=True)
+class _ByLane(Window):
+    """Where the global batch has grown to a multiple of the lanes, a step has each lane's rows side by side.
+
+    So a rank still reads only its own run of lanes.
+    """
+
+    partition: Partition
+    lanes: int
+    whole: int  # the position after the last full step
+
+    def rows_at(self, positions: Numbers) -> Numbers:
+        depth, rest = divmod(self.partition.step, self.lanes)
+        if rest or depth == 1:
+            return positions
+        slots = (positions - self.partition.start) % self.partition.step
+        moved = positions - slots + slots % depth * self.lanes + slots // depth
+        return np.where(positions < self.whole, moved, positions)
