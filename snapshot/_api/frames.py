@@ -61,7 +61,7 @@ def _are_equal(array: np.ndarray[Any, Any], values: list[Any]) -> bool:
 
 
 def as_pandas(table: pa.Table) -> Any:
-    special = [field for field in table.schema if needs_decoding(field)]
+    special = [field for field in table.schema if kinds.needs_decoding(field)]
     try:
         frame = _as_frame(table.drop_columns([field.name for field in special]))
     except _NOT_FOR_PANDAS:
@@ -83,13 +83,6 @@ def _suits_pandas(table: pa.Table) -> bool:
     except _NOT_FOR_PANDAS:
         return False
     return True
-
-
-def needs_decoding(field: pa.Field) -> bool:
-    """Whether Arrow alone would give other values than a row has."""
-    return kinds.kind_of(field) is not None or any(
-        needs_decoding(field.type.field(i)) for i in range(field.type.num_fields)
-    )
 
 
 def as_polars(table: pa.Table) -> Any:

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -97,9 +99,9 @@ def test_a_slice_of_a_running_save_follows_it(path, capsys, steady_clock):
 
 def test_a_picked_column_has_the_values_of_the_whole_row(path, tmp_path):
     """The first chunk notes which floats were ints, for when the field turns into JSON."""
-    for lines in ('{"x": 1, "y": 1}\n{"x": 0.5}', '{"x": "text"}'):
-        (tmp_path / "rows.jsonl").write_text(lines)
-        snapshot.save(str(tmp_path / "rows.jsonl"), path, mode="append")
+    values = [{"a": 1}, *[{"a": 0.5}] * 5000, []]
+    (tmp_path / "rows.jsonl").write_text("".join(json.dumps({"x": x, "y": 1}) + "\n" for x in values))
+    snapshot.save(str(tmp_path / "rows.jsonl"), path, chunk_bytes="4KB")
     ds = snapshot.load(path)
-    for values in (ds["x"], ds["x"][::-1][::-1], [row["x"] for row in ds]):
-        assert_same(list(values), [1, 0.5, "text"])
+    for got in (ds["x"], ds["x"].take([1, 0, 2])[1:], [row["x"] for row in ds]):
+        assert_same(next(iter(got)), {"a": 1})
