@@ -54,7 +54,9 @@ class _Conformer:
         if kinds.is_record(target):
             return self._record(column, field, target, path)
         if kinds.is_list(target.type) and (pa.types.is_list(target.type) or pa.types.is_large_list(target.type)):
-            items = self.column(column.flatten(), field.type.value_field, target.type.value_field, (*path, kinds.ITEM))
+            items = self.column(
+                kinds.list_items(column), field.type.value_field, target.type.value_field, (*path, kinds.ITEM)
+            )
             return kinds.lists(kinds.list_lengths(column), items, target.type, kinds.null_mask(column))
         if pa.types.is_dictionary(column.type) and column.type != target.type:
             column = column.dictionary_decode()

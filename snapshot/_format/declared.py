@@ -94,7 +94,7 @@ def _cast(column: pa.Array, field: pa.Field, target: pa.Field, path: FieldPath, 
         raise mismatch
     if kinds.is_list(field.type) and kinds.is_list(target.type):
         item = target.type.value_field
-        items = _fit(column.flatten(), field.type.value_field, item, (*path, kinds.ITEM))
+        items = _fit(kinds.list_items(column), field.type.value_field, item, (*path, kinds.ITEM))
         fitted = kinds.lists(kinds.list_lengths(column), items, pa.large_list(item), kinds.null_mask(column))
         return fitted.cast(target.type)
     plain = target.type.value_type if pa.types.is_dictionary(target.type) else target.type

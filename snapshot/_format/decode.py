@@ -113,7 +113,7 @@ def _blanking_nulls(decode: Decoder) -> Decoder:
 
 
 def _lists(decode_items: Decoder, column: pa.Array) -> list[Any]:
-    items, ends = decode_items(column.flatten()), np.cumsum(kinds.list_lengths(column)).tolist()
+    items, ends = decode_items(kinds.list_items(column)), np.cumsum(kinds.list_lengths(column)).tolist()
     return [items[start:end] for start, end in zip([0, *ends], ends, strict=False)]
 
 

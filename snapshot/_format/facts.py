@@ -36,7 +36,7 @@ def facts_of(column: pa.Array, field: pa.Field, path: FieldPath, exact: bool = F
                 yield inner, GIVEN_NONE
             yield from facts_of(child, child_field, inner, exact)
     elif kinds.is_list(type_) and kinds.kind_of(field) is None:
-        yield from facts_of(column.flatten(), type_.value_field, (*path, kinds.ITEM), exact)
+        yield from facts_of(kinds.list_items(column), type_.value_field, (*path, kinds.ITEM), exact)
     elif kinds.kind_of(field) == kinds.ARRAY:
         tensor = TensorType.of(field)
         if tensor and not pa.types.is_struct(type_) and not (tensor.shape and all(tensor.shape) and has_values):

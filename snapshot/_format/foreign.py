@@ -105,7 +105,7 @@ def _conversion(field: pa.Field, path: FieldPath, features: Features) -> _Conver
     if kinds.is_list(type_) and (item := _conversion(type_.value_field, path, features)):
         lists = pa.large_list(item[0])
         return field.with_type(lists), lambda column: kinds.lists(
-            kinds.list_lengths(column), item[1](column.flatten()), lists, kinds.null_mask(column)
+            kinds.list_lengths(column), item[1](kinds.list_items(column)), lists, kinds.null_mask(column)
         )
     return None
 

@@ -84,7 +84,7 @@ def _rows_of_flags(batch: pa.RecordBatch, fact: Fact) -> Flags | None:
             column, field = column.flatten()[index] if column.null_count else column.field(index), field.type[index]
         elif kinds.is_list(field.type) and key == kinds.ITEM and not kinds.kind_of(field):
             rows = np.repeat(rows, kinds.list_lengths(column))
-            column, field = column.flatten(), field.type.value_field
+            column, field = kinds.list_items(column), field.type.value_field
         else:
             return None
     if not (pa.types.is_floating(field.type) if what == GIVEN_INT else kinds.is_sparse(field)):

@@ -196,6 +196,15 @@ def lists(lengths: Any, values: pa.Array, type_: pa.DataType, mask: pa.Array | N
     return (pa.LargeListArray if large else pa.ListArray).from_arrays(numbers(offsets), values, type_, mask=mask)
 
 
+def list_items(array: pa.Array) -> pa.Array:
+    try:
+        return array.flatten()
+    except pa.ArrowNotImplementedError:  # it cannot make an empty array of an extension type, such as UUID
+        if list_lengths(array).any():
+            raise
+        return pa.nulls(0, array.type.value_type)
+
+
 def list_lengths(array: pa.Array) -> np.ndarray[Any, Any]:
     """How many values each list gives to `flatten()`."""
     if isinstance(array, pa.ListArray | pa.LargeListArray) and not array.null_count:

@@ -141,7 +141,8 @@ def _split(columns: Any, size: int, count: int) -> list[Any]:
     if not columns:
         return [type(columns)() for _ in range(0, count, size)]
     if isinstance(columns, tuple):
-        return list(zip(*[_split(column, size, count) for column in columns], strict=True))
+        members = zip(*[_split(column, size, count) for column in columns], strict=True)
+        return list(members) if type(columns) is tuple else [tuple.__new__(type(columns), each) for each in members]
     batches = _split(tuple(columns.values()), size, count)
     return [dict(zip(columns, batch, strict=True)) for batch in batches]
 

@@ -59,7 +59,12 @@ def _spelled(value: Any, object_depth: int, within: tuple[Any, ...], parents: tu
         items = value.items() if isinstance(value, Mapping) else value
         spelled = [_spelled(item, object_depth, within, (*parents, id(value))) for item in items]
         return repr(spelled if isinstance(value, list | tuple) else sorted(spelled))
-    if value is None or isinstance(value, int | float | str | bytes):
+    if isinstance(value, int):
+        try:
+            return repr(value)
+        except ValueError:  # it has more than 4,300 digits
+            return hex(value)
+    if value is None or isinstance(value, float | str | bytes):
         return repr(value)
     return repr(_stand_in(value, object_depth, within))
 

@@ -13,15 +13,15 @@ from tests.format.random_rows import JSON_LEAVES, random_rows, stored
 from tests.sources.reading import json_lines, saved, write
 from tests.support.rows import assert_same, round_trip
 
-JSON_FILE = Rules(lenient=True, stores=True)
 
-
-def test_any_json_rows_come_back_alike_however_they_are_cut():
-    for seed in range(200):
+@pytest.mark.parametrize("format_1", [False, True])
+def test_any_json_rows_come_back_alike_however_they_are_cut(format_1):
+    rules = Rules(lenient=True, stores=True, format_1=format_1)
+    for seed in range(100 * format_1, 100 * format_1 + 100):
         generator = random.Random(seed)
         rows = random_rows(generator, JSON_LEAVES)
-        whole, _ = stored(rows, JSON_FILE)
-        assert_same(stored(rows, JSON_FILE, generator)[0], whole, f"seed {seed}")
+        whole, _ = stored(rows, rules)
+        assert_same(stored(rows, rules, generator)[0], whole, f"seed {seed}")
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -51,7 +51,9 @@ def test_every_way_of_reading_gives_the_rows_as_they_were(tmp_path):
     dataset = snapshot.load(tmp_path / "out")
     assert_same(sorted(dataset.loader(None, shuffle=True), key=lambda row: row["i"]), rows)
     assert_same(list(dataset.take([299, 0, 7])), [rows[299], rows[0], rows[7]])
-    assert_same(list(snapshot.load(tmp_path / "out", columns=["x"])), [{"x": row["x"]} for row in rows])
+    picked = snapshot.load(tmp_path / "out", columns=["x"])
+    assert_same(list(picked), [{"x": row["x"]} for row in rows])
+    assert_same(list(picked.take([299, 0])), [{"x": rows[299]["x"]}, {"x": rows[0]["x"]}])
 
 
 MAPS = [{"a": 1, "b": None}, {"a": 0.5}, {"b": np.int8(3)}] + [{f"k{i}": i} for i in range(300)]

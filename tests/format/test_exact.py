@@ -78,6 +78,15 @@ def test_a_batch_has_uneven_dicts_as_they_are(path):
     assert_same(next(iter(snapshot.load(path).loader(3))), {"args": [call["args"] for call in CALLS]})
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_any_rows_come_back_from_a_snapshot_in_any_order(path, seed):
+    generator = random.Random(seed)
+    rows = random_rows(generator, PYTHON_LEAVES, 30)
+    assert_same(round_trip(iter(rows), path, exact=True, chunk_bytes=generator.choice([600, "1MiB"])), rows)
+    order = generator.sample(range(30), 20)
+    assert_same(list(snapshot.load(path).take(order)), [rows[index] for index in order])
+
+
 def test_a_writer_and_a_batched_map(tmp_path):
     with snapshot.Writer(tmp_path / "written", exact=True) as writer:
         writer.write(CALLS[0])

@@ -58,6 +58,15 @@ def test_how_each_comes_back(tmp_path, value, expected, chunk_bytes):
     assert_same(list(rows), [{"v": expected}, {"v": None}])
 
 
+@CUT
+def test_uuids_in_lists_that_may_be_empty(path, chunk_bytes):
+    rows = [{"ids": ids} for ids in ([], [{"id": ID}], None, [], [None, {"id": None}])]
+    assert round_trip(iter(rows), path, chunk_bytes=chunk_bytes) == rows
+    dataset = snapshot.load(path)
+    assert [dataset[i] for i in range(5)] == rows
+    assert sorted(map(repr, dataset.loader(None, shuffle=True))) == sorted(map(repr, rows))
+
+
 def test_they_cross_from_the_processes_that_map_a_stream(path):
     rows = round_trip(
         iter(range(3)), path, workers=2, map=lambda i: Sample(Box(pathlib.Path("a"), [np.ones(1), i]), ID)
@@ -76,6 +85,7 @@ def test_a_batched_map_still_gets_the_objects_themselves(path, shape):
 def test_a_named_tuple_is_a_tuple_with_its_names(path):
     (row, _) = round_trip([Sample(1.5, 0), Sample(2.5, 1)], path)
     assert (row, row.label, pickle.loads(pickle.dumps(row)).x) == ((1.5, 0), 0, 1.5)
+    assert [batch.label.tolist() for batch in snapshot.load(path).loader(1)] == [[0], [1]]
 
 
 def test_an_array_and_its_label_are_batched_as_columns(path):

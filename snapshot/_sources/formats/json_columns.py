@@ -18,7 +18,7 @@ import pyarrow.json
 from snapshot._format import given, kinds
 from snapshot._format.capture import capture_each
 from snapshot._format.encode import encode_rows
-from snapshot._format.facts import EXACT_IN_FLOAT
+from snapshot._format.facts import EXACT_IN_FLOAT, GIVEN_INT, GIVEN_NONE
 from snapshot._format.rowtype import Conflict, RowType
 from snapshot._sources.formats.json_notes import notes_of
 
@@ -29,6 +29,7 @@ _SAMPLE_BYTES = 8 << 10
 _LONGEST_REST = 64  # blocks
 _MOST_ROWS_LEARNT = 4096
 _FEW_FIELDS, _MOST_CELLS = 32, 8 << 20
+_ENDS_A_VALUE = np.isin(np.arange(256), list(b",]} "))
 _PLAIN = frozenset({pa.null(), pa.bool_(), pa.int64(), pa.uint64(), pa.float64(), pa.string()})
 
 
@@ -111,20 +112,26 @@ def _parse(data: bytes, schema: pa.Schema, as_written: bool) -> pa.RecordBatch |
         return None
     arrays = list(_arrays_in(batches[0].to_struct_array()))
     places = [(path, field, array) for (path, field), array in zip(fields, arrays, strict=True)]
-    with_nulls = [(path, field) for path, field, array in places if _may_lack_keys(array)]
-    if not all(kinds.is_sparse(field) for _, field in with_nulls) and not _has_every_key(raw, arrays):
+    with_nulls = [place for place in places if _may_lack_keys(place[2])]
+    if not all(kinds.is_sparse(field) for _, field, _ in with_nulls) and not _has_every_key(raw, arrays):
         return None
     whole = {path: _whole_floats(array) for path, _, array in places if pa.types.is_floating(array.type)}
     if any(values is None for values in whole.values()):
         return None
     whole = {path: values for path, values in whole.items() if len(values)}
-    if whole and sum(map(len, whole.values())) == _point_zeros(raw) - sum(map(_point_zeros, _texts(arrays))):
-        whole = {}  # each was written like "1.0", so none was an integer
+    if whole and _has_point_zeros(raw, arrays, sum(map(len, whole.values()))):
+        whole = {}
     if whole and (as_written or any(map(_unlike_integers, whole.values()))):
         return None
+    in_doubt = [(path, GIVEN_INT) for path in whole]
+    nulls = [
+        ((*path, key), GIVEN_NONE)
+        for path, field, array in with_nulls
+        for key, child in zip(field.type.names, array.flatten(), strict=True)
+        if kinds.is_sparse(field) and child.null_count > array.null_count
+    ]
+    notes = notes_of(data, schema, in_doubt + nulls if nulls and b"null" in data else in_doubt)
     batch = pa.RecordBatch.from_arrays(batches[0].columns, schema=schema)  # with the marks, which Arrow drops
-    sparse = [path for path, field in with_nulls if kinds.is_sparse(field)]
-    notes = notes_of(data, sparse if sparse and b"null" in data else [], list(whole))
     return None if notes is None else given.attach(batch, notes)
 
 
@@ -167,7 +174,13 @@ def _unlike_integers(whole: np.ndarray[Any, Any]) -> bool:
     return bool((np.abs(whole) >= EXACT_IN_FLOAT).any() or np.signbit(whole[whole == 0]).any())
 
 
+def _has_point_zeros(raw: Bytes, arrays: list[pa.Array], count: int) -> bool:
+    """Whether `count` numbers are written like "1.0"."""
+    found = _point_zeros(raw)
+    return found >= count and count == found - sum(map(_point_zeros, _texts(arrays)))
+
+
 def _point_zeros(text: Bytes) -> int:
     """How often ".0" comes before what can end a value."""
-    points = np.flatnonzero((text[:-2] == ord(".")) & (text[1:-1] == ord("0")))
-    return int(np.count_nonzero(np.isin(text[points + 2], list(b",]} "))))
+    points = np.flatnonzero(text[:-2] == ord("."))
+    return int(np.count_nonzero(_ENDS_A_VALUE[text[points[text[points + 1] == ord("0")] + 2]]))
