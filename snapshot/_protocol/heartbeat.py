@@ -24,6 +24,7 @@ class Pulse(Record, frozen=True):
     chunks: Count = 0
     size: Count = 0
     uptime: float | None = None  # `Clock.now` on its machine
+    worked: dict[int, Count] | None = None  # split number -> the units that it has got through, published or not
 
 
 class Pulses:

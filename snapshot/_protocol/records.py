@@ -80,6 +80,8 @@ class Failure(Record, frozen=True):
     message: str
     item: str | None = None
     traceback: str | None = None
+    at: Position | None = None  # of a skipped item, in its save's input; `rows` are those that it gave before it failed
+    count: Count = 1  # of the items skipped from there: a batch's, if that failed after some of its rows
 
     def error(self) -> SnapshotError:
         """The error for whoever runs the save."""
@@ -138,7 +140,8 @@ class Progress(Record, frozen=True):
     done: list[Range] = field(default_factory=list)  # of split numbers; sorted, and apart
     partly: dict[int, Count] = field(default_factory=dict)  # split number -> its first unpublished record
     splits: Count | None = None  # how many there are, once the last is done
-    units: Count = 0
+    units: Count = 0  # of the splits that are done
+    begun: dict[int, Count] = field(default_factory=dict)  # split number -> its published units, until it is done
 
     @property
     def frontier(self) -> int:
@@ -154,6 +157,10 @@ class Save(Record, frozen=True):
     order: Literal["source", "arrival", "pushed"]
     units: Count = 0
     fingerprint: dict[str, str] = field(default_factory=dict)
+    scheme: Count = 1  # by which the fingerprint was taken
+    listing: str | None = None  # a digest of its files' sizes and dates; while that holds, so does their content
+    whole: bool = False  # its version holds all that the fingerprint describes, and nothing else
+    retries: Id | None = None  # the save whose skipped items it maps again; its units are those items
 
 
 class Head(gate.Gated, frozen=True):
