@@ -151,7 +151,6 @@ class SourceReader:
                 places.append(own)
                 rows.append(self._order.rows_in(window, base, own))
         buffer = self._order.rows.load(np.concatenate(rows), None, reading)
-        buffer.seal()
         self._loaded.append(_Loaded(np.concatenate(places), buffer))
 
     def _own_from(self, place: int) -> int:

@@ -1,6 +1,6 @@
 """Packed rows in memory: the documents' tokens as they are stored, and the pieces that make each row."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -9,12 +9,11 @@ import pyarrow as pa
 from snapshot._format import kinds
 from snapshot._format.rowtype import RowType
 from snapshot._order.randomness import Numbers, running_total, runs
+from snapshot._order.sorting import is_ascending
 from snapshot._packing.documents import Block, Documents
 from snapshot._packing.plan import Pieces
 from snapshot._packing.spec import PackedColumn
 from snapshot._rows.buffer import Buffer
-
-_BLOCK, _OFFSET, _TOKENS, _SIZE = range(4)  # of a piece; its size counts an eos too
 
 
 class Shape(NamedTuple):
@@ -27,9 +26,10 @@ class PackedBuffer(Buffer):
     """Only a draw widens the tokens and makes positions and segments, which take many times their room."""
 
     def __init__(self, shape: Shape, blocks: list[Block], pieces: Numbers, firsts: Numbers, counts: Numbers) -> None:
-        """Row `i` has `counts[i]` pieces from `firsts[i]`."""
+        """Row `i` has `counts[i]` pieces from `firsts[i]`: each a block, an offset, tokens and size with eos."""
         super().__init__(shape.row_type, len(counts), len(counts) * shape.length * 2 * len(shape.columns))
         self.shape, self.blocks, self.pieces, self.firsts, self.counts = shape, blocks, pieces, firsts, counts
+        self._sealed: _Drawing | None = None
 
     @classmethod
     def of(cls, shape: Shape, documents: Documents, pieces: Pieces, order: Numbers) -> Self:
@@ -38,7 +38,7 @@ class PackedBuffer(Buffer):
         table = np.stack([documents.block[own], documents.offset[own] + pieces.starts, tokens, pieces.sizes], 1)
         return cls(shape, documents.blocks, table, running_total(pieces.counts)[order], pieces.counts[order])
 
-    def subset(self, places: Numbers) -> Buffer:
+    def subset(self, places: Numbers) -> "PackedBuffer":
         counts = self.counts[places]
         pieces = self.pieces[runs(self.firsts[places], counts)]
         return PackedBuffer(self.shape, self.blocks, pieces, running_total(counts)[:-1], counts)
@@ -51,7 +51,7 @@ class PackedBuffer(Buffer):
         piece_counts = np.array([len(buffer.pieces) for buffer in buffers])
         blocks_before = running_total(np.array([len(buffer.blocks) for buffer in buffers]))
         pieces = np.concatenate([buffer.pieces for buffer in buffers])
-        pieces[:, _BLOCK] += np.repeat(blocks_before[:-1], piece_counts)
+        pieces[:, 0] += np.repeat(blocks_before[:-1], piece_counts)
         rows = running_total(np.array([buffer.rows for buffer in buffers]))[owners] + places
         firsts = np.concatenate([buffer.firsts for buffer in buffers])[rows] + running_total(piece_counts)[owners]
         counts = np.concatenate([buffer.counts for buffer in buffers])[rows]
@@ -59,46 +59,89 @@ class PackedBuffer(Buffer):
             shape._replace(row_type=row_type), [b for each in buffers for b in each.blocks], pieces, firsts, counts
         )
 
-    def draw(self, places: Numbers) -> pa.RecordBatch:
-        length, counts = self.shape.length, self.counts[places]
-        pieces = self.pieces[runs(self.firsts[places], counts)]
-        before, firsts = running_total(pieces[:, _SIZE]), running_total(counts)
-        starts = before[:-1] - np.repeat(before[firsts[:-1]], counts)  # within its row
-        padding = length - np.diff(before[firsts])
-        # Padding is one more piece at the end of each row.
-        sizes = np.insert(pieces[:, _SIZE], firsts[1:], padding)
-        segments = np.insert(runs(np.ones_like(counts), counts), firsts[1:], 0).astype(np.int32).repeat(sizes)
-        positions = np.insert(starts, firsts[1:], 0).astype(np.int32).repeat(sizes).reshape(-1, length)
-        np.subtract(np.arange(length, dtype=np.int32), positions, out=positions)
-        padded = runs(np.arange(1, len(places) + 1) * length - padding, padding)
-        positions.ravel()[padded] = 0
-        ends = starts + np.repeat(np.arange(len(places)) * length, counts) + pieces[:, _TOKENS]
-        arrays = [*self._tokens(pieces, len(segments), ends[pieces[:, _SIZE] > pieces[:, _TOKENS]], padded)]
-        fields = zip([*arrays, positions.ravel(), segments], self.row_type.schema, strict=True)
-        columns = [pa.FixedSizeListArray.from_arrays(kinds.numbers(a), type=field.type) for a, field in fields]
-        return pa.RecordBatch.from_arrays(columns, schema=self.row_type.schema)
+    def seal(self) -> None:
+        self._sealed = self._sealed or _Drawing(self)
 
-    def _tokens(self, pieces: Numbers, count: int, eos: Numbers, padded: Numbers) -> list[np.ndarray[Any, Any]]:
-        block, start, stop = pieces[:, _BLOCK], pieces[:, _OFFSET], pieces[:, _OFFSET] + pieces[:, _TOKENS]
+    def draw(self, places: Numbers) -> pa.RecordBatch:
+        if self._sealed and places[-1] - places[0] == len(places) - 1 and is_ascending(places):
+            return self._sealed.rows(int(places[0]), int(places[-1]) + 1)
+        return _Drawing(self.subset(places)).rows(0, len(places))
+
+
+class _Ragged(NamedTuple):
+    """Some values for each row."""
+
+    before: Numbers
+    values: Numbers
+
+    @staticmethod
+    def of(rows: Numbers, values: Numbers, count: int) -> "_Ragged":
+        return _Ragged(np.searchsorted(rows, np.arange(count + 1)), values)
+
+    def between(self, start: int, stop: int) -> Numbers:
+        return self.values[..., self.before[start] : self.before[stop]]
+
+
+class _Drawing:
+    """All that can be worked out for a buffer's rows at once, so that a run of them takes few calls."""
+
+    def __init__(self, buffer: PackedBuffer) -> None:
+        self._shape, self._blocks = buffer.shape, buffer.blocks
+        length, counts, count = buffer.shape.length, buffer.counts, buffer.rows
+        block, offset, tokens, size = buffer.pieces[runs(buffer.firsts, counts)].T
+        before, firsts, row = running_total(size), running_total(counts), np.repeat(np.arange(count), counts)
+        start = before[:-1] - before[firsts[row]]  # within its row
+        self._padding = length - np.diff(before[firsts])
+        # They stay narrow until the last copy, unless the blocks differ.
+        stored = [{block[number].dtype for block in buffer.blocks} for number in range(len(buffer.shape.columns))]
+        self._dtypes = [
+            own.pop() if len(own) == 1 else c.dtype for own, c in zip(stored, buffer.shape.columns, strict=True)
+        ]
+        self._ramp = np.arange(length, dtype=np.int32)
+
+        # Padding is one more segment at the end of each row.
+        segments = np.zeros((3, len(size) + count), np.int32)
+        segments[:, np.arange(len(size)) + row] = size, np.arange(1, len(size) + 1) - firsts[row], start
+        segments[0, firsts[1:] + np.arange(count)] = self._padding
+        self._segments = _Ragged(firsts + np.arange(count + 1), segments)
+
+        ended = np.flatnonzero(size > tokens)
+        self._eos = _Ragged.of(row[ended], (row * length + start + tokens)[ended], count)
+
         # Pieces that follow each other in a block are copied at once, however short the documents are.
-        breaks = np.flatnonzero((block[1:] != block[:-1]) | (start[1:] != stop[:-1]))
-        firsts, lasts = np.append(0, breaks + 1), np.append(breaks, -1)
-        copies = list(zip(block[firsts].tolist(), start[firsts].tolist(), stop[lasts].tolist(), strict=True))
-        is_stored = None
+        goes_on = (block[1:] == block[:-1]) & (offset[1:] == (offset + tokens)[:-1]) & (row[1:] == row[:-1])
+        first, last = np.flatnonzero(np.append(True, ~goes_on)), np.flatnonzero(np.append(~goes_on, True))
+        self._copies = _Ragged.of(row[first], np.stack([block[first], offset[first], (offset + tokens)[last]]), count)
+
+    def rows(self, start: int, stop: int) -> pa.RecordBatch:
+        length, schema = self._shape.length, self._shape.row_type.schema
+        sizes, numbers, starts = self._segments.between(start, stop)
+        sizes = sizes.astype(np.intp)
+        positions = starts.repeat(sizes)
+        by_row = positions.reshape(-1, length)
+        np.subtract(self._ramp, by_row, out=by_row)
+        padding = self._padding[start:stop]
+        padded = runs(np.arange(1, stop - start + 1) * length - padding, padding) if padding.any() else padding[:0]
+        positions[padded] = 0
+        fields = zip([*self._tokens(start, stop, padded), positions, numbers.repeat(sizes)], schema.types, strict=True)
+        columns = [pa.FixedSizeListArray.from_arrays(kinds.numbers(array), type=type_) for array, type_ in fields]
+        return pa.RecordBatch.from_arrays(columns, schema=schema)
+
+    def _tokens(self, start: int, stop: int, padded: Numbers) -> Iterator[np.ndarray[Any, Any]]:
+        count, blocks = (stop - start) * self._shape.length, self._blocks
+        eos = self._eos.between(start, stop) - start * self._shape.length
+        copies, is_stored = self._copies.between(start, stop).T.tolist(), None
         if len(eos) or len(padded):
             is_stored = np.ones(count, bool)
             is_stored[eos] = is_stored[padded] = False
-        arrays, blocks = [], self.blocks
-        for number, column in enumerate(self.shape.columns):
-            parts = [blocks[at][number][low:high] for at, low, high in copies]
+        for number, column in enumerate(self._shape.columns):
+            parts = [blocks[block][number][low:high] for block, low, high in copies]
             array = np.empty(count, column.dtype)
             if is_stored is None:
                 np.concatenate(parts, out=array, casting="unsafe")
             else:
-                is_alike = len({part.dtype for part in parts}) == 1
-                array[is_stored] = np.concatenate(parts, dtype=None if is_alike else column.dtype, casting="unsafe")
+                array[is_stored] = np.concatenate(parts, dtype=self._dtypes[number], casting="unsafe")
                 array[padded] = column.pad
                 if len(eos):
                     array[eos] = column.eos
-            arrays.append(array)
-        return arrays
+            yield array
