@@ -2,6 +2,7 @@
 
 import math
 
+from snapshot._format.chunk import BLOCK_BYTES
 from snapshot._load.options import LoaderOptions, auto_bytes
 from snapshot._order.layout import Layout
 from snapshot._order.window import ShuffledWindow, Window
@@ -9,6 +10,9 @@ from snapshot._order.window import ShuffledWindow, Window
 _WASTEFUL = 2  # times a rank's share
 _SMALL_BYTES = 1 << 20  # not worth a word
 _ENOUGH_PLACES = 32
+_CONTIGUOUS = "contiguous=True (--contiguous) gives each rank one run of the rows"
+_AUTO = 'shuffle_bytes="auto" sizes the buffer for the ranks'
+_CACHE = "cache= keeps the blocks on a disk for the ranks of one machine"
 
 
 def advice_on(options: LoaderOptions, layout: Layout, window: Window, is_remote: bool) -> str | None:
@@ -26,29 +30,39 @@ def advice_on(options: LoaderOptions, layout: Layout, window: Window, is_remote:
         cure = "shuffle=True fetches each block once, and cache= keeps them on a disk"
     else:
         times = min(1 + layout.rows / blocks / partition.batch, partition.world_size)
-        cure = "contiguous=True (--contiguous) gives each rank one run of the rows"
+        cure = _CONTIGUOUS
     return _fetching(times, cure) if times > _WASTEFUL else None
 
 
 def _on_a_block_shuffle(options: LoaderOptions, layout: Layout, window: ShuffledWindow, is_remote: bool) -> str | None:
     partition, pieces = options.partition, window.pieces
     can_grow = options.shuffle_bytes < auto_bytes(partition) and window.stop - window.start < layout.rows
-    cure = 'shuffle_bytes="auto" sizes the buffer for the ranks'
-    places = len(pieces) / partition.world_size + 1 if window.has_lanes else len(pieces)
+    # A coarse window's pieces are runs of blocks, which lanes cut apart.
+    count = max(len(pieces), int(pieces["size"].sum()) // BLOCK_BYTES * window.is_coarse)
+    places = count / partition.world_size + 1 if window.has_lanes else count
     if window.has_lanes and 2 * places < min(partition.batch, _ENOUGH_PLACES):
-        cure = cure if can_grow else 'there are few blocks for so many ranks, and shuffle="exact" mixes every row'
+        cure = _AUTO if can_grow else 'there are few blocks for so many ranks, and shuffle="exact" mixes every row'
         return (
             f"a rank's batch of {partition.batch} rows draws on only about {places:.0f} places in the data, which "
             f"mixes sorted data poorly; {cure}"
         )
-    times = (
-        pieces["rows"].sum()
-        / pieces["count"].sum()
-        * min(places * partition.world_size / len(pieces), partition.world_size)
-    )
+    times = pieces["rows"].sum() / pieces["count"].sum() * min(places / count, 1) * partition.world_size
     if not is_remote or times <= _WASTEFUL:
         return None
-    return _fetching(times, cure if can_grow else "cache= keeps the blocks on a disk for the ranks of one machine")
+    return _fetching(times, _AUTO if can_grow else _CACHE)
+
+
+def advice_on_a_mixture(options: LoaderOptions, sources: list[tuple[float, int]]) -> str | None:
+    """Given each remote source's share of the rows, and the bytes of its window."""
+    ranks = options.partition.world_size
+    if options.contiguous or options.shuffle == "exact" or sum(size for _, size in sources) <= _SMALL_BYTES:
+        return None
+    if not options.shuffle:
+        times, cure = float(ranks), _CONTIGUOUS
+    else:
+        times = sum(share * min(1 + ranks * BLOCK_BYTES / max(size, 1), ranks) for share, size in sources)
+        cure = _AUTO if options.shuffle_bytes < auto_bytes(options.partition) else _CACHE
+    return _fetching(times, cure) if times > _WASTEFUL else None
 
 
 def _fetching(times: float, cure: str) -> str:

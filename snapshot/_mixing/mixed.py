@@ -37,6 +37,11 @@ def blend_of(spec: MixSpec, stages: list[Stage], options: LoaderOptions, epoch: 
     return Blend(stages, list(spec.sources), lanes, key_of(options.seed, epoch))
 
 
+def window_bytes(options: LoaderOptions, weight: int) -> int:
+    """A source's part of the buffer."""
+    return max(options.shuffle_bytes * max(weight, _LEAST_SHARE) // SCALE, 1)
+
+
 class Mixed(Rows):
     """Row `p` is the mixture's at position `p`. One thread at a time may use it, and loads go forward."""
 
@@ -60,8 +65,7 @@ class Mixed(Rows):
     def _settings(self, name: str, weight: int, epoch: int) -> SourceSettings:
         """They follow from its name and its first weight, so later stages and other sources change nothing."""
         options, world_size = self._options, self._partition.world_size
-        share = max(options.shuffle_bytes * max(weight, _LEAST_SHARE) // SCALE, 1)
-        key = key_of(options.seed, epoch, "source", name)
+        share, key = window_bytes(options, weight), key_of(options.seed, epoch, "source", name)
         return SourceSettings(options.shuffle, key, share, self._lanes, world_size * options.contiguous, world_size)
 
     def over(self, parents: Sequence[Rows]) -> Rows:

@@ -7,14 +7,16 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
+from snapshot._load.advice import advice_on_a_mixture
 from snapshot._load.options import LoaderOptions
-from snapshot._load.orders import needs_every_row
+from snapshot._load.orders import is_remote, needs_every_row
 from snapshot._load.schedule import Cursor, Restored, Schedule, versions_numbered
 from snapshot._load.steps import Steps, read_steps
 from snapshot._load.windows import Pass, Waiting
-from snapshot._mixing.mixed import Mixed, blend_of
-from snapshot._mixing.spec import MixSpec
+from snapshot._mixing.mixed import Mixed, blend_of, window_bytes
+from snapshot._mixing.spec import SCALE, MixSpec
 from snapshot._mixing.steps import MixtureOrder
+from snapshot._notices import notice
 from snapshot._order.blend import Stage
 from snapshot._order.partition import Partition
 from snapshot._order.randomness import key_of
@@ -51,6 +53,7 @@ class MixtureSchedule(Schedule):
         partition = dataclasses.replace(options.partition, shuffled=True)
         self.spec, self.options = spec, dataclasses.replace(options, partition=partition)
         self._were_growing = {n for n, rows in spec.sources.items() if not all(v.complete for v in rows.versions())}
+        self._has_advised = False
 
     def length(self) -> int:
         if self.spec.stop is None:
@@ -62,11 +65,26 @@ class MixtureSchedule(Schedule):
 
     def steps(self, cursor: Cursor, partition: Partition) -> Generator[Steps | Waiting]:
         rows = Mixed(self.spec, self.options, partition, cursor.epoch, cursor.lanes)
-        for name, _ in self._stages_before(cursor.position + 1)[-1].weights:
+        stage = self._stages_before(cursor.position + 1)[-1]
+        for name, _ in stage.weights:
             self.spec.check_is_not_empty(name)
+        self._advise(stage)
         order = MixtureOrder(partition, cursor.lanes, rows.rows_in_a_window)
         yield from read_steps(Pass(rows, order, partition))
         rows.check()
+
+    def _advise(self, stage: Stage) -> None:
+        """Once, and on one rank."""
+        if self._has_advised or self.options.partition.rank:
+            return
+        self._has_advised = True
+        windows = [
+            (weight / SCALE, min(window_bytes(self.options, weight), int(rows.layout().sizes.sum())))
+            for name, weight in stage.weights
+            if is_remote(rows := self.spec.sources[name])
+        ]
+        if advice := advice_on_a_mixture(self.options, windows):
+            notice(advice)
 
     def counts(self, cursor: Cursor) -> dict[str, int]:
         if not (position := self.position(cursor)):

@@ -249,6 +249,18 @@ def test_ranks_fetch_only_their_own_blocks(path):
     assert reads["bytes"] <= 1.15 * version_of(ds).chunks["size"].sum()
 
 
+def test_a_mixture_says_once_when_ranks_would_fetch_the_same_blocks(s3, capsys):
+    ds = numbered(s3.url, 2000, width=4096, storage_options=s3.options)
+    mixture = snapshot.mix({"a": ds[:1000], "b": ds[1000:]})
+    for options, cure in [({}, "contiguous=True"), ({"shuffle": True, "shuffle_bytes": "1MiB"}, '"auto"')]:
+        loader = mixture.loader(2, rank=0, world_size=8, **options)
+        assert next(iter(loader))["id"].tolist() == next(iter(loader))["id"].tolist()
+        assert capsys.readouterr().err.count(cure) == 1
+    for options in ({"contiguous": True}, {"shuffle": True}):
+        next(iter(mixture.loader(2, rank=0, world_size=8, **options)))
+        assert not capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("arguments", "named"),
     [
