@@ -52,15 +52,16 @@ def _on_a_block_shuffle(options: LoaderOptions, layout: Layout, window: Shuffled
     return _fetching(times, _AUTO if can_grow else _CACHE)
 
 
-def advice_on_a_mixture(options: LoaderOptions, sources: list[tuple[float, int]]) -> str | None:
-    """Given each remote source's share of the rows, and the bytes of its window."""
+def advice_on_a_mixture(options: LoaderOptions, sources: list[tuple[float, int, int]]) -> str | None:
+    """Given each remote source's share of the rows, its bytes, and those of its window."""
     ranks = options.partition.world_size
-    if options.contiguous or options.shuffle == "exact" or sum(size for _, size in sources) <= _SMALL_BYTES:
+    if options.contiguous or options.shuffle == "exact" or sum(size for _, size, _ in sources) <= _SMALL_BYTES:
         return None
     if not options.shuffle:
         times, cure = float(ranks), _CONTIGUOUS
     else:
-        times = sum(share * min(1 + ranks * BLOCK_BYTES / max(size, 1), ranks) for share, size in sources)
+        blocks = [(share, max(min(size, window), 1) / BLOCK_BYTES) for share, size, window in sources]
+        times = sum(share * min(1 + ranks / count, ranks) for share, count in blocks)
         cure = _AUTO if options.shuffle_bytes < auto_bytes(options.partition) else _CACHE
     return _fetching(times, cure) if times > _WASTEFUL else None
 

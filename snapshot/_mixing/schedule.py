@@ -79,7 +79,7 @@ class MixtureSchedule(Schedule):
             return
         self._has_advised = True
         windows = [
-            (weight / SCALE, min(window_bytes(self.options, weight), int(rows.layout().sizes.sum())))
+            (weight / SCALE, int(rows.layout().sizes.sum()), window_bytes(self.options, weight))
             for name, weight in stage.weights
             if is_remote(rows := self.spec.sources[name])
         ]
