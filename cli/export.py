@@ -1,9 +1,8 @@
 """From a dataset, through an encoder, to the output."""
 
 import sys
-from collections.abc import Callable
 
-from snapshot import Dataset
+from snapshot import Dataset, Mixture
 
 from .arrow_encoders import ArrowEncoder, ParquetEncoder
 from .encoder import Encoder
@@ -11,17 +10,19 @@ from .output import Output
 from .pump import Pump
 from .selection import Selection, batches_of
 from .text_encoders import CsvEncoder, JsonLinesEncoder
+from .view import View
 
 
-def export(open_dataset: Callable[[], Dataset], selection: Selection, output: Output, raw_csv: bool) -> None:
+def export(view: View, selection: Selection, output: Output, raw_csv: bool) -> None:
     with output.opened() as write:
-        dataset = open_dataset()
+        dataset, source = view.open()
+        is_a_range = selection.is_a_range and not isinstance(source, Mixture)
         # These have one schema for all rows. Where no one can read them before the end, wait until it is final.
         must_settle = output.format == "parquet" or (output.is_atomic and output.format != "jsonl")
-        bounded = selection.is_a_range and selection.limit is not None
+        bounded = is_a_range and selection.limit is not None
         if must_settle and not bounded and not _has_ended(dataset):
             dataset.head(sys.maxsize)  # waits
-        in_bulk = output.is_binary and selection.is_a_range and (must_settle or _has_ended(dataset))
+        in_bulk = output.is_binary and is_a_range and (must_settle or _has_ended(dataset))
         if in_bulk:
             dataset = selection.range_of(dataset)
         elif must_settle and bounded:
@@ -37,7 +38,7 @@ def export(open_dataset: Callable[[], Dataset], selection: Selection, output: Ou
             for batch in batches_of(dataset):
                 send([batch])
         else:
-            with selection.rows(dataset, "arrow" if output.is_binary else "python") as rows:
+            with selection.rows(source, "arrow" if output.is_binary else "python") as rows:
                 if selection.shared is None:
                     Pump(send, output.check_is_read).run(rows)
                 else:

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from .options import at_most_one, flag, pairs, storage_option, timeout_option
+from .options import at_most_one, flag, json_or_text, pairs, storage_option, timeout_option
 from .output import FORMATS, Output
 
 _COUNT = click.IntRange(min=0)
@@ -19,6 +19,7 @@ _GOES_WITH = {
     "part": "split",
     "split_by": "split",
     "split_seed": "split",
+    **dict.fromkeys(["pack_mode", "eos", "pad", "overflow"], "pack"),
 }
 
 
@@ -33,6 +34,17 @@ def _rank(_: click.Context, __: click.Parameter, text: str | None) -> int | str 
 def _shares(context: click.Context, parameter: click.Parameter, text: str | None) -> dict[str, float] | None:
     number = pairs(click.FLOAT)
     return None if text is None else number(context, parameter, tuple(text.split(",")))
+
+
+def _weights(context: click.Context, parameter: click.Parameter, text: str | None) -> list[float] | None:
+    return None if text is None else [click.FLOAT(weight, parameter, context) for weight in text.split(",")]
+
+
+def _filler(context: click.Context, parameter: click.Parameter, text: str | None) -> Any:
+    """A number, or one for each column."""
+    if text is None or "=" not in text:
+        return None if text is None else json_or_text(text)
+    return pairs(json_or_text)(context, parameter, tuple(text.split(",")))
 
 
 @click.command(short_help="Write a snapshot's rows as JSON Lines, CSV, Arrow or Parquet.")
@@ -57,6 +69,12 @@ def _shares(context: click.Context, parameter: click.Parameter, text: str | None
 @click.option("--with-columns", multiple=True, metavar="PATH", help="Add that snapshot's columns. Repeatable.")
 @click.option("--rename", multiple=True, metavar="OLD=NEW", callback=pairs(), help="Rename a column. Repeatable.")
 @click.option("--zip", is_flag=True, help="Pair the rows of the PATHs, instead of reading one after another.")
+@click.option("--weights", metavar="W,W", callback=_weights, help="Mix the PATHs by these weights, without end.")
+@click.option("--pack", type=int, metavar="LENGTH", help="Pack the documents in --columns into rows of this length.")
+@click.option("--pack-mode", metavar="MODE", help="split (the default) cuts documents anywhere; whole keeps them.")
+@click.option("--eos", metavar="N", callback=_filler, help="With --pack, added after each document. Or A=N,B=N.")
+@click.option("--pad", metavar="N", callback=_filler, help="With --pack, the padding. Or A=N,B=N. [default: 0]")
+@click.option("--overflow", metavar="RULE", help="For a whole document that is too long: split, truncate or error.")
 @click.option("--limit", type=_COUNT, metavar="N", help="Stop after N rows.")
 @click.option("--skip", type=_COUNT, default=0, metavar="N", help="Seek past this rank's first N rows.")
 @click.option("--shuffle", is_flag=True, help="Mix the whole snapshot.")
@@ -79,6 +97,8 @@ def load(format_: str | None, output: str | None, raw_csv: bool, **options: Any)
     """Write the rows of the snapshot at each PATH to standard output, or to a file."""
     _check_combination(options)
     target = Output(output, format_)
+    if options["weights"] and options["limit"] is None and (target.is_atomic or target.format == "parquet"):
+        raise click.UsageError("A mixture has no end, and a file needs one. Give --limit.")
     if raw_csv and target.format != "csv":
         raise click.UsageError("--raw-csv goes with --format csv.")
     if options["shared"] is not None and (target.is_atomic or target.is_binary):
@@ -99,7 +119,7 @@ def load(format_: str | None, output: str | None, raw_csv: bool, **options: Any)
     for kind in ("live", "exact"):
         if options.pop(f"shuffle_{kind}"):
             options["shuffle"] = kind
-    export(view.open, Selection(**options), target, raw_csv)
+    export(view, Selection(**options), target, raw_csv)
 
 
 def _check_combination(options: dict[str, Any]) -> None:
@@ -118,6 +138,11 @@ def _check_combination(options: dict[str, Any]) -> None:
     paths = len(options["paths"])
     if options["zip"] and paths < 2:
         raise click.UsageError("--zip pairs the rows of two paths or more.")
+    if "weights" in used:
+        for name in ("shared", "zip", "with_columns"):
+            at_most_one(weights=True, **{name: options[name]})
+        if not len(options["weights"]) == len(set(options["paths"])) == paths:
+            raise click.UsageError(f"--weights takes one number for each of the {paths} paths, which must differ.")
     if paths == 1:  # the last counts, as for any other option
         options["versions"] = options["versions"][-1:]
     if len(options["versions"]) not in (0, paths):

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from snapshot import Dataset
+from snapshot import Dataset, Mixture
 from snapshot._format.batches import arrow_size
 
 from .options import given
@@ -45,12 +45,13 @@ class Selection:
         return dataset[self.skip :].head(sys.maxsize if self.limit is None else self.limit)
 
     @contextlib.contextmanager
-    def rows(self, dataset: Dataset, format_: str) -> Iterator[Iterator[Any]]:
+    def rows(self, dataset: Dataset | Mixture, format_: str) -> Iterator[Iterator[Any]]:
         """Rows one by one, as the library gives them without a batch size; any other size gives another order."""
         with contextlib.ExitStack() as stack:
             if self.shared is None:
                 rows: Any = stack.enter_context(contextlib.closing(self._from_a_loader(dataset, format_)))
             else:
+                assert isinstance(dataset, Dataset)
                 rows = stack.enter_context(self._from_a_group(dataset, self.shared))
             yield itertools.islice(rows, self.limit)
 
@@ -65,7 +66,7 @@ class Selection:
             storage_options=self.storage_options if "://" in (self.state_path or "") else None,
         )
 
-    def _from_a_loader(self, dataset: Dataset, format_: str) -> Any:
+    def _from_a_loader(self, dataset: Dataset | Mixture, format_: str) -> Any:
         # Commands do not wait for each other at every step, so it does no harm that one has a row more.
         warnings.filterwarnings("ignore", ".* some ranks get one batch more")
         loader = dataset.loader(

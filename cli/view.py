@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import snapshot
-from snapshot import Dataset
+from snapshot import Dataset, Mixture
 
 from .options import given
 from .where import Where
@@ -26,10 +26,25 @@ class View:
     split_seed: int | None
     where: Where | None
     columns: list[str] | None
+    pack: int | None
+    pack_mode: str | None
+    eos: Any
+    pad: Any
+    overflow: str | None
+    weights: list[float] | None
 
-    def open(self) -> Dataset:
+    def open(self) -> tuple[Dataset, Dataset | Mixture]:
+        """A dataset that has the schema of the rows, and what they are read from."""
+        pairs = itertools.zip_longest(self.paths, self.versions)
+        parts = [snapshot.load(path, version=version, **self.opening) for path, version in pairs]
+        if self.weights is None:
+            return (dataset := self._view_of(self._joined(parts))), dataset
+        sources = dict(zip(self.paths, map(self._view_of, parts), strict=True))
+        mixture = snapshot.mix(sources, dict(zip(self.paths, self.weights, strict=True)))
+        return snapshot.concat(sources[path] for path in itertools.compress(self.paths, self.weights)), mixture
+
+    def _view_of(self, dataset: Dataset) -> Dataset:
         """A split comes before the condition, so that another condition moves no row to another part."""
-        dataset = self._joined()
         for path in self.with_columns:
             dataset = dataset.with_columns(snapshot.load(path, **self.opening))
         if self.rename:
@@ -38,11 +53,13 @@ class View:
             dataset = dataset.split(self.split, **given(by=self.split_by, seed=self.split_seed))[self.part]
         if self.where:
             dataset = dataset.filter(self.where.expression(dataset.schema))
+        if self.pack is not None:
+            options = given(mode=self.pack_mode, eos=self.eos, pad=self.pad, overflow=self.overflow)
+            return dataset.pack(self.pack, self.columns, **options)
         return dataset if self.columns is None else dataset.select_columns(self.columns)
 
-    def _joined(self) -> Dataset:
-        pairs = itertools.zip_longest(self.paths, self.versions)
-        first, *others = parts = [snapshot.load(path, version=version, **self.opening) for path, version in pairs]
+    def _joined(self, parts: list[Dataset]) -> Dataset:
+        first, *others = parts
         if not others:
             return first
         if self.zip:

@@ -1,5 +1,6 @@
 """The rows of one version of a snapshot."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -12,9 +13,10 @@ from snapshot._order.sorting import distinct, is_ascending
 from snapshot._rows.block_buffer import BlockBuffer
 from snapshot._rows.buffer import Buffer
 from snapshot._rows.projection import without_others
+from snapshot._rows.resident import Resident
 from snapshot._rows.rows import Extent, Rows
 from snapshot._table.blocks import BlockReader, Columns
-from snapshot._table.picking import Reading, pick
+from snapshot._table.picking import INDEXING, Reading, pick
 from snapshot._table.version import Version
 
 ALL_ROWS = ":"
@@ -23,6 +25,7 @@ ALL_ROWS = ":"
 class Stored(Rows):
     def __init__(self, reader: BlockReader) -> None:
         self.reader, self.version = reader, reader.version
+        self._resident = Resident(reader)
 
     def over(self, parents: Sequence[Rows]) -> Rows:
         return self
@@ -34,6 +37,11 @@ class Stored(Rows):
         return [self.version.id, self.version.head.save.lineage]
 
     def load(self, numbers: Numbers, columns: Columns, reading: Reading) -> Buffer:
+        if reading is INDEXING:
+            return self._resident.load(numbers, columns, functools.partial(self._blocks, reading=reading))
+        return self._blocks(numbers, columns, reading)
+
+    def _blocks(self, numbers: Numbers, columns: Columns, reading: Reading) -> BlockBuffer:
         wanted, order = (numbers, None) if is_ascending(numbers) else distinct(numbers)
         parts = [without_others(part, columns) for part in pick(self.reader, wanted, columns, reading)]
         return BlockBuffer(parts, order, self.loaded_type(wanted[-1:], columns, reading))

@@ -3,9 +3,10 @@
 import collections
 import os
 import threading
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
+from typing import Any
 
-import pyarrow as pa
+Key = tuple[Hashable, ...]
 
 _LEAST_BLOCK_BYTES = 4 << 10  # its Python and Arrow objects
 
@@ -14,28 +15,33 @@ class DecodedBlocks:
     """Thread-safe. The oldest go first, not the least used: blocks that were read together share their memory."""
 
     def __init__(self, limit: int) -> None:
-        self._limit, self._used = limit, 0
-        self._blocks: collections.OrderedDict[tuple[int, Hashable], tuple[pa.RecordBatch, int]]
+        self.limit, self._used = limit, 0
+        self._blocks: collections.OrderedDict[tuple[int, Key], tuple[Any, int]]
         self._blocks = collections.OrderedDict()
         self._lock = threading.RLock()  # the garbage collector may call `forget` at any time
 
-    def get(self, reader: int, key: Hashable) -> pa.RecordBatch | None:
+    def get(self, reader: int, key: Key) -> Any:
         found = self._blocks.get((reader, key))
         return None if found is None else found[0]
 
-    def put(self, reader: int, key: Hashable, block: pa.RecordBatch) -> None:
-        size = max(block.get_total_buffer_size(), _LEAST_BLOCK_BYTES)
+    def put(self, reader: int, key: Key, block: Any, size: int | None = None) -> None:
+        """Anything but an Arrow batch needs a `size`."""
+        size = max(size or block.get_total_buffer_size(), _LEAST_BLOCK_BYTES)
         with self._lock:
             if (reader, key) not in self._blocks:
                 self._blocks[reader, key] = block, size
                 self._used += size
-            while self._used > self._limit and len(self._blocks) > 1:
+            while self._used > self.limit and len(self._blocks) > 1:
                 self._used -= self._blocks.popitem(last=False)[1][1]
 
-    def forget(self, reader: int) -> None:
+    def keys(self, reader: int) -> list[Key]:
         with self._lock:
-            for key in list(self._blocks):
-                if key[0] == reader and (found := self._blocks.pop(key, None)):
+            return [key for owner, key in list(self._blocks) if owner == reader]
+
+    def forget(self, reader: int, keys: Iterable[Key] | None = None) -> None:
+        with self._lock:
+            for key in self.keys(reader) if keys is None else keys:
+                if found := self._blocks.pop((reader, key), None):
                     self._used -= found[1]
 
     def unlock(self) -> None:

@@ -127,6 +127,33 @@ def test_orders(load):
     assert numbers(load(shared)) + numbers(load(shared)) == list(range(70, 80))
 
 
+def test_packing(load):
+    snapshot.save([{"n": n, "ids": [n] * n, "labels": [-n] * n} for n in range(1, 4)], "docs")
+
+    def column(name, flags):
+        return [row[name] for row in load(f"docs {flags}").rows]
+
+    assert column("ids", "--columns ids --pack 4 --eos 9 --where 'n != 2'") == [[1, 9, 3, 3], [3, 9, 0, 0]]
+    whole = "--columns ids,labels --pack 2 --pack-mode whole --overflow truncate --pad labels=-100"
+    assert column("labels", whole) == [[-1, -100], [-2, -2], [-3, -3]]
+    load("docs --columns ids --pack 3 -o packed.parquet")
+    assert pq.read_table("packed.parquet")["position_ids"].to_pylist() == [[0, 0, 1], [0, 1, 2]]
+    assert "'n'" in load("docs --columns n --pack 4", code=2).err
+    assert "eos" in load("docs --columns ids --pack 4 --eos end", code=2).err
+
+
+def test_mixing(load):
+    mixture = snapshot.mix({name: snapshot.load(name) for name in "ab"}, {"a": 3, "b": 1}, stop=100)
+    expected = [row["n"] for row in mixture.loader(shuffle=True, seed=1)]
+    arguments = "a b --weights 3,1 --shuffle --seed 1"
+    assert numbers(load(f"{arguments} --limit 100")) == expected and sum(n < 40 for n in expected) == 75
+    assert numbers(load(f"{arguments} --skip 90 --limit 10")) == expected[90:]
+    load(f"{arguments} --limit 100 -o mixed.parquet")
+    assert pq.read_table("mixed.parquet")["n"].to_pylist() == expected
+    one = load("a b --weights 0,1 --where 'n > 77' --columns n --limit 3 --format csv")
+    assert one.text.split() == ["n", "78", "79", "78"]
+
+
 def test_where_follows_a_running_save(start):
     with snapshot.Writer("live") as writer:
         reader = start("load", "live", "--wait", "--where", "n > 1")
@@ -152,6 +179,13 @@ def test_options_that_do_not_go_together(load):
         "a --split a=half --part a",
         "a --split-by user",
         "a --rename n",
+        "a --eos 0",
+        "a b --weights 1 --limit 1",
+        "a a --weights 1,1 --limit 1",
+        "a b --weights 1,-1 --limit 1",
+        "a b --weights 1,x --limit 1",
+        "a b --weights 1,1 -o endless.jsonl",
+        "a b --weights 1,1 --shared team",
         "a --with-columns b",
     ]:
         assert load(arguments, code=2).out == b""

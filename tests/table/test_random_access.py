@@ -37,6 +37,26 @@ def test_indexing_keeps_blocks_until_the_dataset_is_gone(wide):
     assert pa.total_allocated_bytes() < before + (1 << 20)
 
 
+def test_a_few_rows_read_only_their_blocks_however_often(wide):
+    reads = count_reads(wide)
+    for _ in range(50):
+        assert [row["id"] for row in wide.__getitems__([2999, 5, 1500])] == [2999, 5, 1500]
+    assert reads["bytes"] < 0.1 * version_of(wide).head.size
+
+
+def test_views_of_a_version_that_is_held_whole(wide, path):
+    snapshot.save([{"id": 0.5, "late": "x"}], path, mode="append")
+    dataset, chance = snapshot.load(path), np.random.default_rng(0)
+    for view in (
+        dataset["id"],
+        snapshot.concat([dataset[:1000], dataset[1000:]])["id"],
+        dataset.zip(dataset["id"])["1"],
+    ):
+        for numbers in chance.permutation(3000)[:300].reshape(-1, 50).tolist():
+            assert view.__getitems__([*numbers, -1, numbers[0]]) == [*numbers, 0.5, numbers[0]]
+    assert dataset[-1] == {"id": 0.5, "x": None, "late": "x"}
+
+
 def test_the_kept_blocks_are_bounded():
     kept, block = DecodedBlocks(100_000), pa.record_batch({"x": np.zeros(30_000, np.uint8)})
     for key in range(10):
