@@ -161,6 +161,11 @@ class Save(Record, frozen=True):
     listing: str | None = None  # a digest of its files' sizes and dates; while that holds, so does their content
     whole: bool = False  # its version holds all that the fingerprint describes, and nothing else
     retries: Id | None = None  # the save whose skipped items it maps again; its units are those items
+    rewrites: Id | None = None  # its own lineage, once compact or delete has given it another
+
+    @property
+    def first_lineage(self) -> str:
+        return self.rewrites or self.lineage
 
 
 class Head(gate.Gated, frozen=True):
@@ -184,6 +189,18 @@ class Head(gate.Gated, frozen=True):
     failure: Failure | None = None
     warnings_at: Count | None = None  # the record with the version's warnings
     format: Literal[1, 2] = 1  # the snapshot's, for life
+    rewritten_at: Count = 0  # the record of the last compact or delete, which published `first_chunk`
+    rewritten_from: Count | None = None  # the `first_chunk` before any such record
+
+    @property
+    def family(self) -> int:
+        """Shared by the versions since the last overwrite."""
+        return self.first_chunk if self.rewritten_from is None else self.rewritten_from
+
+    @property
+    def is_rewrite(self) -> bool:
+        """Whether compact or delete made this version. It then keeps the `save` of the one before, in a new lineage."""
+        return self.began_at == self.rewritten_at > 0
 
     @property
     def done_fraction(self) -> float | None:
@@ -211,6 +228,16 @@ class PassEnd(Record, frozen=True):
     by_count: bool = False  # not an end: from here on, this producer's rows and ends go to the open pass
 
 
+class Origin(Record, frozen=True):
+    """How a version was made, in words that are safe to show."""
+
+    mode: str
+    inputs: list[str] = field(default_factory=list)
+    map: str | None = None
+    deleted: Count = 0  # rows
+    first_deleted: Count = 0  # the number that the first of them had
+
+
 class Entry(Record, frozen=True):
     """A record of the manifest."""
 
@@ -222,6 +249,7 @@ class Entry(Record, frozen=True):
     skipped: list[Failure] = field(default_factory=list)
     end: PassEnd | None = None
     warnings: dict[str, str] = field(default_factory=dict)  # all the version's so far, where it has a new one
+    origin: Origin | None = None  # in the record that `began_at` names
 
 
 R = TypeVar("R")
