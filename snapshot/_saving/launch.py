@@ -7,12 +7,12 @@ from typing import Any
 
 from snapshot._arguments import PathLike, StorageOptions
 from snapshot._engines.runner import SaveRunner
+from snapshot._fingerprint.stamps import code_parts, digest
 from snapshot._notices import Warnings, collecting
 from snapshot._protocol.begin import COUNTED_IN_ITEMS, Request, begin
 from snapshot._protocol.manifest import Manifest
 from snapshot._protocol.records import Head, InputPart
 from snapshot._protocol.splits import read_plan
-from snapshot._sources.digest import code_parts, digest
 from snapshot._sources.resolve import source_for
 from snapshot._storage.store import open_store
 from snapshot._write.mapping import Transform

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from snapshot._api.dataset import Dataset, rows_of
+from snapshot._fingerprint.stamps import digest
 from snapshot._load.steps import read_in_order
 from snapshot._rows.rows import Rows
 from snapshot._rows.stored import Stored
-from snapshot._sources.digest import digest
 from snapshot._sources.python import Indexed
 from snapshot._sources.source import Piece
 from snapshot._views.columns import Projected
@@ -45,9 +45,11 @@ class DatasetSource(Indexed):
 def _of_one_snapshot(rows: Rows) -> list[Any] | None:
     """The stamp that format 1 gives some rows and columns of one snapshot. None for other views."""
     selection = columns = None
+    base: Rows = rows
     if isinstance(rows, Picked) and rows.extent().is_complete:
         numbers = rows.selection()[0].numbers
-        rows, selection = rows.base, numbers if rows.is_run else np.asarray(numbers, np.int64)
-    if isinstance(rows, Projected):
-        rows, columns = rows.parents[0], list(rows.names)
-    return [*rows.settings(), columns, selection] if isinstance(rows, Stored) else None
+        base, selection = rows.base, numbers if rows.is_run else np.asarray(numbers, np.int64)
+    if isinstance(base, Projected):
+        columns = list(base.names)
+        base = base.parents[0]
+    return [*base.settings(), columns, selection] if isinstance(base, Stored) else None

@@ -7,6 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from snapshot._fingerprint.stamps import digest, sequence_digest
 from snapshot._format.capture import is_instance
 from snapshot._format.columns import copy_batch, encode_columns, python_values, slice_columns
 from snapshot._format.decode import decode_rows
@@ -15,7 +16,6 @@ from snapshot._format.kinds import size_of
 from snapshot._format.rowtype import Conflict
 from snapshot._format.rules import AS_THEY_ARE, Rules
 from snapshot._protocol.records import InputPart
-from snapshot._sources.digest import digest, sequence_digest
 from snapshot._sources.source import BadItem, Items, Piece, Source
 
 _BATCH_BYTES = 2 << 20

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from snapshot._api.dataset import Dataset
 from snapshot._arguments import StorageOptions
+from snapshot._fingerprint.stamps import code_parts, digest
 from snapshot._format.capture import is_instance
 from snapshot._format.columns import as_arrow, column_count, frame_columns
 from snapshot._format.foreign import hub_features
@@ -16,7 +17,6 @@ from snapshot._format.rowtype import Conflict, check_names
 from snapshot._format.rules import AS_THEY_ARE, Rules
 from snapshot._protocol.records import InputPart
 from snapshot._sources.datasets import DatasetSource
-from snapshot._sources.digest import code_parts, digest
 from snapshot._sources.files import Files, files
 from snapshot._sources.python import (
     ColumnSource,

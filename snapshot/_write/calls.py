@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from snapshot._fingerprint.stamps import digest
 from snapshot._format.capture import capture, is_storable
 from snapshot._format.decode import decode_rows
 from snapshot._format.packed import unpacked
 from snapshot._protocol.records import Position, Span
-from snapshot._sources.digest import digest
 from snapshot._sources.source import At, BadItem, Items, Piece, Source
 from snapshot.errors import SourceChangedError
 

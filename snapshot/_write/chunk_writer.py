@@ -9,6 +9,7 @@ from typing import Any, Literal, Protocol, TypeVar
 import pyarrow as pa
 from msgspec.structs import replace
 
+from snapshot._fingerprint.stamps import digest
 from snapshot._format.admission import warn_of_altered_dicts
 from snapshot._format.capture import ByteBudget, capture_into
 from snapshot._format.encode import encode_rows
@@ -18,7 +19,6 @@ from snapshot._format.rowtype import Conflict, same_schema
 from snapshot._notices import Warnings, collecting
 from snapshot._protocol.gate import require
 from snapshot._protocol.records import Chunk, Failure, Output, Position
-from snapshot._sources.digest import digest
 from snapshot._write.fitting import BATCH_BYTES, FirstRows, Fitted, Fitter
 from snapshot._write.positions import Mark, RowPositions
 from snapshot._write.signals import undisturbed

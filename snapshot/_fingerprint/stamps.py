@@ -1,8 +1,12 @@
-"""Digests of Python values and code that are the same in every process."""
+"""Quick digests of items and of data in memory. They are stored, so what they give must never change.
+
+They see only plain data. The first scheme of fingerprints took `map` this way too.
+"""
 
 import argparse
 import array
 import collections
+import contextlib
 import datetime
 import fractions
 import functools
@@ -15,18 +19,19 @@ import sysconfig
 import types
 import zoneinfo
 from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
 from typing import Any
 
 import msgspec
 import numpy as np
 import pyarrow as pa
-from xxhash import xxh3_64, xxh3_64_hexdigest
+from xxhash import xxh3_64_hexdigest
 
+from snapshot._fingerprint.arrays import array_digest, arrow_digest, inner_dictionaries
 from snapshot._format.capture import is_instance, tensor_as_array
 from snapshot._format.columns import python_values
 
 _DEEPEST = 20
-_ROWS_AT_ONCE = 4096
 _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _GETTERS = (operator.itemgetter, operator.attrgetter, operator.methodcaller)
 _SAID_BY_THEIR_TEXT = (
@@ -35,6 +40,23 @@ _SAID_BY_THEIR_TEXT = (
 )
 _SAID_BY_THEIR_TEXT_TOO = [("pandas", "Period"), ("pandas", "Interval"), ("torch", "dtype")]
 _PANDAS_COLUMNS = [("pandas", "Series"), ("pandas", "Index"), ("pandas.api.extensions", "ExtensionArray")]
+_passed_over: ContextVar[set[type] | None] = ContextVar("passed_over", default=None)
+
+
+@contextlib.contextmanager
+def noting_gaps() -> Iterator[set[type]]:
+    """Gives the types of the objects whose content the digests in this block did not wholly see."""
+    gaps: set[type] = set()
+    token = _passed_over.set(gaps)
+    try:
+        yield gaps
+    finally:
+        _passed_over.reset(token)
+
+
+def _pass_over(value: Any) -> None:
+    if (gaps := _passed_over.get()) is not None:
+        gaps.add(type(value))
 
 
 def digest(value: Any, object_depth: int = 0, within: tuple[Any, ...] = ()) -> str:
@@ -72,10 +94,14 @@ def _spelled(value: Any, object_depth: int, within: tuple[Any, ...], parents: tu
 def _stand_in(value: Any, object_depth: int, within: tuple[Any, ...]) -> Any:
     if is_instance(value, "torch", "Tensor") and not value.is_sparse and not value.is_meta:
         value = tensor_as_array(value)
+    if isinstance(value, np.ma.MaskedArray):
+        _pass_over(value)
     if isinstance(value, np.ndarray | np.generic):
         return _array_digest(np.asarray(value), within)
     if isinstance(value, pa.Table | pa.RecordBatch | pa.Array | pa.ChunkedArray):
-        return _arrow_digest(value)
+        if inner_dictionaries(value):
+            _pass_over(value)
+        return arrow_digest(value)
     if any(is_instance(value, *name) for name in _PANDAS_COLUMNS):
         zone = getattr(value.dtype, "tz", None)  # with one, NumPy would get an object for each value
         if zone is not None:
@@ -110,6 +136,8 @@ def _stand_in(value: Any, object_depth: int, within: tuple[Any, ...]) -> Any:
     if inspect.isroutine(value) or isinstance(value, (type, functools.partial, *_GETTERS)):
         return digest(dict(code_parts(value, within)))
     is_settings = isinstance(value, types.SimpleNamespace | argparse.Namespace)
+    if not is_settings:
+        _pass_over(value)
     attributes = _public(value) if object_depth or is_settings else {}
     return [type(value).__qualname__, digest(attributes, max(object_depth - 1, 0), (*within, value))]
 
@@ -117,23 +145,7 @@ def _stand_in(value: Any, object_depth: int, within: tuple[Any, ...]) -> Any:
 def _array_digest(array: np.ndarray[Any, Any], within: tuple[Any, ...]) -> Any:
     if array.dtype.kind in "OT":
         return digest(array.tolist(), 0, within)
-    state, rows = xxh3_64(), np.atleast_1d(array)
-    step = max((8 << 20) // max(rows[:1].nbytes, 1), 1)
-    for start in range(0, len(rows), step):
-        state.update(np.ascontiguousarray(rows[start : start + step]).reshape(-1).view(np.uint8).data)
-    return [array.dtype.name, array.shape, state.hexdigest()]
-
-
-def _arrow_digest(data: Any) -> str:
-    table = pa.table(data) if isinstance(data, pa.Table | pa.RecordBatch) else pa.table([data], ["value"])
-    state = xxh3_64(str(table.schema.remove_metadata()).encode())
-    for start in range(0, table.num_rows, _ROWS_AT_ONCE):
-        for batch in table.slice(start, _ROWS_AT_ONCE).combine_chunks().to_batches():
-            state.update(batch.serialize())
-            for column in batch.columns:
-                if isinstance(column, pa.DictionaryArray):
-                    state.update(_arrow_digest(column.dictionary_decode()).encode())
-    return state.hexdigest()
+    return [array.dtype.name, array.shape, array_digest(array)]
 
 
 def sequence_digest(items: Any) -> str:
@@ -157,6 +169,7 @@ def code_parts(function: Any, within: tuple[Any, ...] = ()) -> Iterator[tuple[st
     elif isinstance(function, _GETTERS):
         yield "arguments", digest(function.__reduce__(), 0, inner)
     elif not isinstance(function, type) and not inspect.isroutine(function):
+        _pass_over(function)
         yield "code", digest([type(function), getattr(function, "__name__", None)], 0, inner)
         yield "object", digest(_public(function), 0, inner)
     elif hasattr(function, "__wrapped__") and not isinstance(function, types.FunctionType):

@@ -1,0 +1,1 @@
+"""Digests of data and code that are the same in every process."""

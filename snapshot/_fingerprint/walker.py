@@ -1,0 +1,298 @@
+"""Digests of whatever a function holds, following the user's own code and objects."""
+
+import collections
+import functools
+import inspect
+import marshal
+import os
+import sys
+import types
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from xxhash import xxh3_64_hexdigest
+
+from snapshot._fingerprint import attributes, bytecode, modules
+from snapshot._fingerprint.attributes import Attributes
+from snapshot._fingerprint.libraries import Incomparable, content_of, settings_of
+
+_SCALARS = frozenset({type(None), type(...), bool, int, float, complex, str, bytes})
+_WITHOUT_REFERENCES = 2  # a later version of marshal tells equal strings from identical ones
+_DEEPEST = 80
+_BY_TEXT = ("eval", "exec", "globals")
+
+Parts = Iterator[tuple[str, Any]]
+Known = dict[tuple[int, Any], tuple[Any, Any]]  # by id and use; the object is kept so that no other gets its id
+
+
+class Place(NamedTuple):
+    """Where a value was found."""
+
+    name: str
+    is_ordered: bool = False  # the code loops over it, so the order of a dict's keys counts
+    in_library: bool = False  # within an installed class's object, which is compared whole or not at all
+
+
+def hash_of(*values: Any) -> str:
+    return xxh3_64_hexdigest(marshal.dumps(values, _WITHOUT_REFERENCES))
+
+
+class Walker:
+    def __init__(self, known: Known, package: str | None = None, of_path: Callable[[str], Any] = str) -> None:
+        """`known` keeps what is costly, such as an array's digest. `package` is followed even if it is installed."""
+        self._known, self._package, self._of_path = known, package, of_path
+        self._walked: dict[tuple[int, bool], tuple[Any, str]] = {}
+        self._within: dict[int, int] = {}
+        self._installed = functools.cache(modules.is_installed)
+        self.unseen: dict[str, None] = {}  # words for each thing that could not be compared
+
+    def parts(self, function: Any, name: str) -> dict[str, str]:
+        """A named digest for each thing that decides what a callable does."""
+        return {what: hash_of(part) for what, part in self._callable(function, name)}
+
+    def digest(self, value: Any, place: Place) -> Any:
+        """A value that marshal takes."""
+        if type(value) in _SCALARS:
+            return value
+        key = id(value), place.is_ordered
+        if key in self._walked:
+            return (self._walked[key][1],)
+        if id(value) in self._within:
+            return "cycle", len(self._within) - self._within[id(value)]
+        self._within[id(value)] = len(self._within)
+        try:
+            if len(self._within) > _DEEPEST:
+                raise Incomparable
+            found = hash_of(self._content(value, place))
+        except Incomparable:
+            if place.in_library:
+                raise
+            self.unseen[f"{place.name} ({type(value).__name__})"] = None
+            return "unseen", type(value).__name__
+        finally:
+            del self._within[id(value)]
+        self._walked[key] = value, found
+        return (found,)
+
+    def _is_own(self, thing: Any) -> bool:
+        """Of a function, class or module."""
+        if isinstance(thing, types.FunctionType):
+            name = thing.__globals__.get("__name__")  # its `__module__` may be that of a function which it wraps
+        else:
+            name = thing.__name__ if isinstance(thing, types.ModuleType) else thing.__module__
+        return self._is_own_module(name or "")
+
+    def _is_own_module(self, name: str) -> bool:
+        return name.partition(".")[0] == self._package or not self._installed(name)
+
+    def _content(self, value: Any, place: Place) -> Any:
+        if type(value) in (list, tuple, set, frozenset, dict, types.MappingProxyType):
+            return self._container(value, place)
+        if isinstance(value, types.CodeType):
+            return self.digest(bytecode.listing(value), place)
+        if isinstance(value, types.ModuleType):
+            return self._sources([value.__name__]) or value.__name__
+        if isinstance(value, type):
+            return self._class(value)
+        if isinstance(value, functools.partial) or inspect.isroutine(value) or attributes.functions_in(value):
+            return list(self._callable(value, place.name))
+        if isinstance(value, os.PathLike) and not self._is_own(type(value)):
+            return "path", self._of_path(os.fsdecode(value))
+        return self._object(value, place)
+
+    def _container(self, value: Any, place: Place) -> Any:
+        if isinstance(value, list | tuple):
+            items = list(value)
+            is_flat = _SCALARS.issuperset(map(type, items))
+            return isinstance(value, list), items if is_flat else [self.digest(item, place) for item in items]
+        keys = list(value)
+        if len(kinds := set(map(type, keys))) == 1 and kinds <= {str, bytes, int}:
+            names = keys
+        else:
+            names = [hash_of(self.digest(key, place)) for key in keys]
+        if isinstance(value, set | frozenset):
+            return "set", sorted(names)
+        order: Any = range(len(keys))
+        if not (place.is_ordered or isinstance(value, collections.OrderedDict)):
+            order = sorted(order, key=names.__getitem__)
+        values = list(value.values())
+        return "dict", [names[at] for at in order], self._container([values[at] for at in order], place)
+
+    def _class(self, kind: type) -> Any:
+        if not self._is_own(kind):
+            return kind.__module__, kind.__qualname__
+        members = dict(attributes.members_of(kind))
+        found = Attributes(members=members)
+        for name, member in members.items():
+            found.note(name, member)
+        bases = [self.digest(base, Place(kind.__name__)) for base in kind.__bases__]
+        return kind.__name__, bases, list(self._attributes(found, kind.__name__))
+
+    def _object(self, value: Any, place: Place) -> Any:
+        if (content := self._known_content(value)) is not None:
+            own = list(self._whole(value, place.name)) if self._is_own(type(value)) else None
+            return self.digest(content, place._replace(is_ordered=False)), own
+        if (settings := self._known_content(value, settings_of)) is not None:
+            return list(self._attributes(Attributes(settings, {"__class__": type(value)}), place.name))
+        if isinstance(value, list | tuple | set | frozenset | dict):
+            factory = self.digest(getattr(value, "default_factory", None), place)
+            return self._container(value, place), factory, list(self._whole(value, place.name))
+        if _wraps(value) and not self._is_own(type(value)):  # a cache, whose own state is only what it has seen
+            return type(value).__name__, self.digest(value.__wrapped__, place._replace(in_library=False))
+        is_open = self._is_own(type(value)) or type(value).__name__ in ("SimpleNamespace", "Namespace")
+        if is_open and all(self._is_own(kind) or _is_python(kind) for kind in type(value).__mro__[:-1]):
+            return list(self._whole(value, place.name))
+        return self.digest(_pickled(value), place._replace(in_library=place.in_library or not is_open))
+
+    def _known_content(self, value: Any, content: Callable[[Any], Any] = content_of) -> Any:
+        key = id(value), content
+        if key not in self._known:
+            if (found := content(value)) is None:
+                return None
+            self._known[key] = value, found
+        return self._known[key][1]
+
+    def _whole(self, value: Any, name: str) -> Parts:
+        return self._attributes(attributes.all_attributes(value, self._is_own), name)
+
+    def _attributes(self, found: Attributes, owner: str) -> Parts:
+        for name in sorted(found.filled_later):
+            self.unseen[f"{owner}.{name} (set as the code runs)"] = None
+
+        def digests(values: dict[str, Any]) -> Parts:
+            for name in sorted(values.keys() - found.filled_later):
+                yield name, self.digest(values[name], Place(f"{owner}.{name}", name in found.iterated))
+
+        yield "code", list(digests(found.members))
+        yield from ((f"attribute {name!r}", part) for name, part in digests(found.values))
+
+    def _callable(self, function: Any, name: str) -> Parts:
+        if isinstance(function, functools.partial):
+            yield from self._callable(function.func, name)
+            yield f"arguments{_layers(function)}", self._arguments(function.func, function.args, function.keywords)
+        elif isinstance(function, types.MethodType):
+            method = function.__func__
+            yield "method", self.digest(method, Place(name))
+            is_found = inspect.getattr_static(function.__self__, getattr(method, "__name__", ""), None) is method
+            yield from self._object_parts(function.__self__, [method.__name__] if is_found else None, name)
+        elif isinstance(function, types.FunctionType):
+            yield from self._function(function)
+        elif isinstance(function, type):
+            yield "code", self._class(function)
+        elif inner := attributes.functions_in(function):
+            yield "code", self.digest([type(function), inner], Place(name))
+        elif inspect.isroutine(function) and not isinstance(function, functools.partialmethod):
+            names = [getattr(function, each, None) for each in ("__module__", "__qualname__", "__wrapped__")]
+            yield "code", self.digest(names, Place(name))
+            if not isinstance(owner := getattr(function, "__self__", None), types.ModuleType | None):  # `table.get`
+                yield "object", self.digest(owner, Place(name))
+        elif isinstance(function, functools.partialmethod):
+            yield "code", self.digest([function.func, function.args, function.keywords], Place(name))
+        else:
+            yield from self._object_parts(function, ["__call__"], name)
+
+    def _object_parts(self, value: Any, used: list[str] | None, name: str) -> Parts:
+        if found := used and attributes.reachable(value, used, self._is_own):
+            yield from self._attributes(found, name)
+            return
+        yield "object", self.digest(value, Place(name))
+        if f"{name} ({type(value).__name__})" in self.unseen:  # its settings can still be told apart
+            public = {key: item for key, item in getattr(value, "__dict__", {}).items() if not key.startswith("_")}
+            yield from self._attributes(Attributes(public), name)
+
+    def _arguments(self, function: Any, positional: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        code = function.__code__ if isinstance(function, types.FunctionType) and self._is_own(function) else None
+        names = code.co_varnames[: code.co_argcount] if code else ()
+        given = [(names[at] if at < len(names) else f"argument {at}", value) for at, value in enumerate(positional)]
+        reading = bytecode.read(code) if code else bytecode.Reading()
+        return [
+            (name, self._variable(value, name, reading, reading.variables.get(name, bytecode.Use(whole=True))))
+            for name, value in [*given, *sorted(named.items())]
+        ]
+
+    def _function(self, function: types.FunctionType) -> Parts:
+        code, is_own = function.__code__, self._is_own(function)
+        reading = bytecode.read(code) if is_own else bytecode.Reading()
+        cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+        if not is_own:
+            yield "code", (function.__globals__.get("__name__"), code.co_qualname)
+            if _wraps(function) and not self._is_own(inspect.unwrap(function)):
+                yield "wrapped", self.digest(function.__wrapped__, Place(code.co_name))  # type: ignore[attr-defined]
+                return
+        else:
+            yield "code", self.digest(code, Place(code.co_name))
+            last = reversed(code.co_varnames[: code.co_argcount])
+            defaults = dict(zip(last, reversed(function.__defaults__ or ()), strict=False))
+            if defaults := defaults | (function.__kwdefaults__ or {}):
+                yield "defaults", self._arguments(function, (), defaults)
+        for name, cell in cells.items():
+            use = reading.variables.get(name, bytecode.Use(whole=True))
+            try:
+                value = cell.cell_contents
+            except ValueError:  # not bound yet
+                continue
+            yield f"closure variable {name!r}", self._variable(value, name, reading, use)
+        for name, use in sorted(reading.globals.items()):
+            if use.assigned:  # a cache, such as a model that is loaded on first use
+                self.unseen[f"{name} (set as the code runs)"] = None
+            elif name in function.__globals__ and name not in ("__name__", "__file__"):
+                yield f"global {name!r}", self._variable(function.__globals__[name], name, reading, use)
+            elif name in _BY_TEXT:
+                self.unseen[f"what {code.co_name} reaches through {name}()"] = None
+        imported = modules.imported_by(code, function.__globals__.get("__package__")) if is_own else []
+        if sources := self._sources(imported):
+            yield "imports", sources
+
+    def _variable(self, value: Any, name: str, reading: bytecode.Reading, use: bytecode.Use) -> Any:
+        """Settings such as `args` also hold the rank and the number of workers, so only what is read counts."""
+        place = Place(name, name in reading.iterated)
+        if use.whole or type(value) in _SCALARS:
+            return self.digest(value, place)
+        if type(value) is dict and not use.attributes:
+            return self.digest({key: value[key] for key in sorted(use.keys, key=repr) if key in value}, place)
+        is_installed = isinstance(value, types.ModuleType) and not self._is_own(value)
+        found = None if use.keys or is_installed else attributes.reachable(value, use.attributes, self._is_own)
+        if not found:
+            return self.digest(value, place)
+        found.iterated |= reading.iterated
+        found.filled_later |= reading.filled_later & use.attributes
+        return list(self._attributes(found, name))
+
+    def _sources(self, names: list[str]) -> list[Any]:
+        """All the code of the user's modules among these, and of those that they import."""
+        found: dict[str, Any] = {}
+        while names:
+            name = names.pop()
+            if name not in found and self._is_own_module(name):
+                found[name] = None
+                if source := modules.source_of(name):
+                    found[name] = self.digest(source[0], Place(name))
+                    names += modules.imported_by(*source)
+                elif getattr(sys.modules.get(name), "__file__", None) or name == "__main__":
+                    self.unseen[f"the module {name}"] = None
+        return sorted(part for part in found.values() if part)
+
+
+def _layers(partial: functools.partial[Any]) -> str:
+    """Tells apart the arguments of a partial from those of one within it."""
+    return "'" + _layers(partial.func) if isinstance(partial.func, functools.partial) else ""
+
+
+def _wraps(value: Any) -> bool:
+    return "__wrapped__" in getattr(value, "__dict__", ())
+
+
+def _is_python(kind: type) -> bool:
+    """Whether its objects keep all their state in attributes."""
+    return "__dict__" in vars(kind) or "__slots__" in vars(kind) or kind is types.SimpleNamespace
+
+
+def _pickled(value: Any) -> list[Any]:
+    """What pickle would store."""
+    try:
+        reduced = value.__reduce_ex__(4)
+        if isinstance(reduced, str):
+            return [type(value), reduced]
+        return [*reduced[:3], *(items and list(items) for items in reduced[3:5])]
+    except Exception:  # each library refuses in its own way
+        raise Incomparable from None
