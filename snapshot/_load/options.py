@@ -16,8 +16,8 @@ from snapshot._order.partition import Partition
 from snapshot._order.state import Shuffle
 from snapshot.errors import InvalidArgumentError
 
-# With "auto", a rank's part of a window has a block for each row of its batch, and two windows fit in 256 MiB.
-_AUTO_BYTES, _AUTO_BYTES_FOR_LARGE_BATCHES, _LARGE_BATCH = 64 << 20, 96 << 20, 128
+# With "auto", a rank's part of a window has a block for each row of its batch, and two such parts fit in 256 MiB.
+_AUTO_BYTES_FOR_A_ROW, _LEAST_AUTO_BYTES, _MOST_AUTO_BYTES = 256 << 10, 32 << 20, 96 << 20
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,8 @@ def loader_options(
 
 
 def auto_bytes(partition: Partition) -> int:
-    return partition.world_size * (_AUTO_BYTES if partition.batch <= _LARGE_BATCH else _AUTO_BYTES_FOR_LARGE_BATCHES)
+    for_a_rank = min(max(partition.batch * _AUTO_BYTES_FOR_A_ROW, _LEAST_AUTO_BYTES), _MOST_AUTO_BYTES)
+    return max(partition.world_size * for_a_rank, 2 * _LEAST_AUTO_BYTES)
 
 
 def checked_shuffle(shuffle: object) -> Shuffle:

@@ -45,7 +45,7 @@ def weigh(sizes: Numbers, rows: Numbers, blocks: Numbers | int, shuffle_bytes: i
 def whole_blocks(firsts: Numbers, rows: Numbers, sizes: Numbers) -> Numbers:
     pieces = np.zeros(len(firsts), PIECE)
     pieces["first"], pieces["rows"], pieces["size"], pieces["count"] = firsts, rows, sizes, rows
-    return pieces[rows > 0]
+    return pieces if rows.all() else pieces[rows > 0]
 
 
 def in_runs(layout: Layout, shuffle_bytes: int) -> Layout:

@@ -77,12 +77,14 @@ class WholeShuffle:
         windows = max(min(-(-weight // self._bytes), rows // self._lanes), 1)
         parts = self._parts_of_a_block(weights, windows)
 
-        pieces, part = np.repeat(blocks, parts), np.tile(np.arange(parts), len(blocks))
-        pieces["start"] = pieces["rows"] * part // parts
-        pieces["count"] = pieces["rows"] * (part + 1) // parts - pieces["start"]
-        order = _dealt(len(pieces), windows, key_of(self._key, "deal", number))
-        order = order[pieces["count"][order] > 0]
-        pieces = pieces[order]
+        order = _dealt(len(blocks) * parts, windows, key_of(self._key, "deal", number))
+        pieces = blocks[order // parts]
+        del blocks  # with a thousand ranks, these tables rival a rank's windows
+        if parts > 1:
+            part = order % parts
+            pieces["start"] = pieces["rows"] * part // parts
+            pieces["count"] = pieces["rows"] * (part + 1) // parts - pieces["start"]
+            order, pieces = order[pieces["count"] > 0], pieces[pieces["count"] > 0]
 
         before = running_total(pieces["count"])
         weight_before = running_total(share(weights[order // parts], pieces["count"], pieces["rows"]))

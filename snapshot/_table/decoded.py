@@ -25,7 +25,7 @@ class DecodedBlocks:
         return None if found is None else found[0]
 
     def put(self, reader: int, key: Key, block: Any, size: int | None = None) -> None:
-        """Anything but an Arrow batch needs a `size`."""
+        """`size` is the memory that it keeps in use, where that is not just an Arrow batch's own."""
         size = max(size or block.get_total_buffer_size(), _LEAST_BLOCK_BYTES)
         with self._lock:
             if (reader, key) not in self._blocks:

@@ -69,9 +69,11 @@ def pick(reader: BlockReader, wanted: Numbers, columns: Columns, reading: Readin
                 raise Cancelled
             # A request's blocks share their memory, so a few of its rows must not keep it.
             may_share = is_indexing or 2 * sum(needed.share for needed in request) > len(request)
+            kept = sum(needed.share < 1 for needed in request)
+            size = None if is_indexing or not kept else sum(needed.size for needed in request) // kept
             for needed, block in zip(request, fetched(), strict=True):
                 if is_indexing or needed.share < 1:
-                    reading.decoded.put(reader.number, (needed.chunk, needed.block, columns), block)
+                    reading.decoded.put(reader.number, (needed.chunk, needed.block, columns), block, size)
                 parts[needed.place] = _cut(block, needed, may_share)
     return [parts[place] for place in range(len(parts))]
 

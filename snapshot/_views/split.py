@@ -7,7 +7,7 @@ import itertools
 import math
 import numbers
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +18,7 @@ from snapshot._format.decode import decode_column
 from snapshot._order.portions import WHOLE, other_side, place_of, portion, ratio_of
 from snapshot._order.randomness import Numbers, hashes, key_of
 from snapshot._order.sorting import distinct
+from snapshot._rows.buffer import grouped
 from snapshot._rows.projection import column_of
 from snapshot._rows.rows import Rows
 from snapshot._views.condition import Condition
@@ -27,7 +28,6 @@ from snapshot.errors import InvalidArgumentError
 
 _PERIOD = 128  # rows; a part is at most a quarter of this from its share
 _PATTERNS = 2048
-_PERIODS_AT_ONCE = 1 << 15
 
 _Ratio = tuple[int, int]  # and its phase
 
@@ -110,37 +110,48 @@ class _Periodic:
             left = portion(left, *ratio)
         return left, portion(left, *self._own)
 
-    def _masks(self, periods: Numbers) -> tuple[Numbers, Numbers]:
-        """This part's rows before each period, and which of the period's it has."""
+    def _tables(self, periods: Numbers) -> tuple[Numbers, Numbers, list[tuple[Numbers, "_Slots"]]]:
+        """This part's rows before each period, each period's pattern, and the periods that share a table."""
         (left, own), (left_after, own_after) = self._totals(periods), self._totals(periods + 1)
-        slots = _patterns(self._key)[(hashes(periods, self._key) % np.uint64(_PATTERNS)).view(np.int64)]
-        slots -= (_PERIOD - (left_after - left)).astype(np.uint8)[:, None]  # the earlier parts' wrap round
-        return own, slots < (own_after - own).astype(np.uint8)[:, None]
+        patterns = (hashes(periods, self._key) % np.uint64(_PATTERNS)).view(np.int64)
+        groups = grouped((_PERIOD - (left_after - left)) * 256 + own_after - own)
+        return own, patterns, [(places, _slots(self._key, *divmod(run, 256))) for run, places, _ in groups]
 
     def count_before(self, base_rows: Numbers) -> Numbers:
-        counts = [np.empty(0, np.int64)]
-        for start in range(0, len(base_rows), _PERIODS_AT_ONCE):
-            periods, inside = np.divmod(base_rows[start : start + _PERIODS_AT_ONCE], _PERIOD)
-            before, masks = self._masks(periods)
-            masks &= np.arange(_PERIOD, dtype=np.uint8) < inside.astype(np.uint8)[:, None]
-            counts.append(before + masks.view(np.uint8).sum(1, np.uint8))
-        return np.concatenate(counts)
+        periods, inside = np.divmod(base_rows, _PERIOD)
+        counts, patterns, tables = self._tables(periods)
+        for places, slots in tables:
+            counts[places] += slots.count_before[patterns[places], inside[places]]
+        return counts
 
     def pick(self, numbers: Numbers) -> Numbers:
         places = numbers
         for ratio in reversed([*self._earlier, self._own]):
             places = place_of(places, *ratio)
         periods, which = distinct(places // _PERIOD)
-        picked, firsts, count = [], [], 0
-        for start in range(0, len(periods), _PERIODS_AT_ONCE):
-            some = periods[start : start + _PERIODS_AT_ONCE]
-            before, masks = self._masks(some)
-            kept = np.flatnonzero(masks)
-            picked.append(some[kept // _PERIOD] * _PERIOD + kept % _PERIOD)
-            firsts.append(count + np.searchsorted(kept, np.arange(len(some)) * _PERIOD) - before)
-            count += len(kept)
-        rows: Numbers = np.concatenate(picked)[np.concatenate(firsts)[which] + numbers]
+        before, patterns, tables = self._tables(periods)
+        kept, firsts, count = [], np.empty_like(before), 0
+        for some, slots in tables:
+            kept.append(slots.rows[patterns[some]].ravel())
+            firsts[some] = count + np.arange(len(some)) * slots.rows.shape[1]
+            count += len(kept[-1])
+        rows: Numbers = (periods * _PERIOD)[which] + np.concatenate(kept)[(firsts - before)[which] + numbers]
         return rows
+
+
+class _Slots(NamedTuple):
+    """For each pattern: the rows of a period that a part has, and how many of them lie before each row."""
+
+    rows: Numbers
+    count_before: Numbers
+
+
+@functools.lru_cache(32)
+def _slots(key: int, first: int, count: int) -> _Slots:
+    """A pattern gives each row of a period a slot, and each part has a run of the slots."""
+    is_own = (first <= _patterns(key)) & (_patterns(key) < first + count)
+    rows = np.nonzero(is_own)[1].astype(np.uint8).reshape(_PATTERNS, count)
+    return _Slots(rows, np.cumsum(is_own, 1, np.uint8) - is_own)
 
 
 @functools.lru_cache(8)

@@ -69,7 +69,8 @@ def test_a_contiguous_rank_fetches_only_its_share(wide):
 
 
 def test_an_automatic_buffer_is_kept_in_the_state(wide, monkeypatch):
-    monkeypatch.setattr("snapshot._load.options._AUTO_BYTES", 100_000)
+    for name in ("_LEAST_AUTO_BYTES", "_MOST_AUTO_BYTES"):
+        monkeypatch.setattr(f"snapshot._load.options.{name}", 100_000)
 
     def loaders(world, size="auto"):
         options = {"shuffle": True, "shuffle_bytes": size, "world_size": world}

@@ -64,6 +64,14 @@ def test_the_kept_blocks_are_bounded():
     assert [key for key in range(10) if kept.get(0, key) is not None] == [7, 8, 9]
 
 
+def test_a_loop_keeps_few_of_the_blocks_that_it_reads_in_part(path):
+    """Such a block holds on to the memory of its whole request."""
+    dataset = numbered(path, 32_000, width=4096, compression=None)
+    before = pa.total_allocated_bytes()
+    runs = dataset.take(np.flatnonzero(np.arange(32_000) % 1000))
+    assert max(pa.total_allocated_bytes() for _ in runs.loader(500)) - before < 64e6
+
+
 LATE = """
 import sys, pyarrow, snapshot
 ds = snapshot.load(sys.argv[1])
