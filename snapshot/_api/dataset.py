@@ -77,7 +77,7 @@ def rows_of(dataset: object, call: str = "This") -> Rows:
     """For this package's own use."""
     if not isinstance(dataset, Dataset):
         raise InvalidArgumentError(f"{call} takes datasets from snapshot.load, not a {type(dataset).__name__}.")
-    return dataset._rows
+    return dataset._rows  # noqa: SLF001 (an attribute would be public)
 
 
 class Dataset:

@@ -54,4 +54,4 @@ class Loader:
 
 def epochs_of(loader: Loader) -> Epochs:
     """For this package's own adapters."""
-    return loader._epochs
+    return loader._epochs  # noqa: SLF001 (an attribute would be public)

@@ -44,7 +44,7 @@ class FileSource(Source):
         names = [os.fsencode(entry.name) for entry in entries]
         self._names, self._name_spans = b"".join(names), Spans(list(map(len, names)))
         self._roots, self._root_of = _distinct([entry.root for entry in entries])
-        self._readers, self._reader_of = _distinct(readers)
+        self.readers, self._reader_of = _distinct(readers)
         self._sizes = np.array([entry.size for entry in entries], np.int64)
         self._versions = np.array([entry.version for entry in entries], np.uint64)
         self._spans = Spans(np.maximum(self._sizes, 1))
@@ -53,7 +53,7 @@ class FileSource(Source):
         self._recent: dict[int, InputFile] = {}
         self._searches: dict[int, _Search] = {}
         self.units = self._spans.total
-        self.lenient = any(reader.lenient for reader in self._readers)
+        self.lenient = any(reader.lenient for reader in self.readers)
         self.movable = not any(root.remote and root.remote.in_process for root in self._roots)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -71,7 +71,7 @@ class FileSource(Source):
         return file
 
     def _reader(self, index: int) -> Reader:
-        return self._readers[int(self._reader_of[index])]
+        return self.readers[int(self._reader_of[index])]
 
     def read(self, start: int, stop: int) -> Iterator[Piece]:
         for index, low, high in self._spans.overlaps(start, stop):
@@ -137,7 +137,7 @@ class FileSource(Source):
 
     def for_map(self) -> "FileSource":
         source = copy.copy(self)
-        source._readers = [reader.for_map() for reader in self._readers]
+        source.readers = [reader.for_map() for reader in self.readers]
         return source
 
     def parts(self) -> list[InputPart]:
@@ -147,7 +147,7 @@ class FileSource(Source):
             stamps = [_content_hash(self._file(index)) for index in range(count)]
         else:
             stamps = [f"{size}@{version:x}" for size, version in zip(sizes, self._versions.tolist(), strict=True)]
-        if any(reader.reads_other_files for reader in self._readers):
+        if any(reader.reads_other_files for reader in self.readers):
 
             def stamp(entry: Entry) -> str:
                 return _content_hash(entry.file()) if by_content else f"{entry.size}@{entry.version:x}"
@@ -160,7 +160,7 @@ class FileSource(Source):
         return self._settings
 
     def metadata(self) -> dict[str, Any]:
-        return {key: value for reader in self._readers for key, value in reader.metadata().items()}
+        return {key: value for reader in self.readers for key, value in reader.metadata().items()}
 
     def empty_schema(self) -> pa.Schema | None:
         return self._reader(0).empty_schema(self._file(0)) if self.units else None

@@ -2,15 +2,12 @@
 
 import os
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from snapshot._arguments import PathLike, StorageOptions
 from snapshot._sources.input_options import InputOptions, format_named
 from snapshot._storage.urls import without_credentials
 from snapshot.errors import InvalidArgumentError
-
-if TYPE_CHECKING:
-    from snapshot._sources.source import Source
 
 
 @dataclass(frozen=True, repr=False)
@@ -28,12 +25,6 @@ class Files:
 
     def settings(self) -> dict[str, Any]:
         return ({"format": self.format} if self.format else {}) | self.options.given()
-
-    def plan(self, destination: str, storage_options: StorageOptions = None) -> "Source":
-        """List the files for a save to `destination`, an absolute path or a URL. `storage_options` are the save's."""
-        from snapshot._sources.planning import plan_files  # Arrow is slow to import
-
-        return plan_files(self, destination, storage_options)
 
 
 def files(

@@ -29,6 +29,7 @@ _Input = tuple[Entry, str] | SnapshotFolder  # a file comes with its format
 
 
 def plan_files(files: Files, destination: str, storage_options: StorageOptions) -> Source:
+    """List the files for a save to `destination`, an absolute path or a URL. `storage_options` are the save's."""
     if pipe := next(filter(is_pipe, files.patterns), None):
         if len(files.patterns) > 1:
             raise InvalidArgumentError(f"{pipe} is a pipe, so it must be the only input. Join the inputs with cat.")

@@ -71,14 +71,14 @@ class SequenceSource(Indexed):
 class ColumnSource(Indexed):
     """Data that gives Arrow for any range of its rows."""
 
-    _rules = AS_THEY_ARE
+    rules = AS_THEY_ARE
 
     def cut(self, start: int, stop: int) -> list[pa.RecordBatch]:
-        return [encode_columns(slice_columns(self.data, start, stop), self._rules)]
+        return [encode_columns(slice_columns(self.data, start, stop), self.rules)]
 
     def with_rules(self, rules: Rules) -> Source:
         source = copy.copy(self)
-        source._rules = rules
+        source.rules = rules
         return source
 
     def read(self, start: int, stop: int) -> Iterator[Piece]:
@@ -154,7 +154,7 @@ class HuggingFaceSource(ColumnSource):
 
     def __init__(self, data: Any) -> None:
         super().__init__(data.with_format("arrow"), len(data))
-        self._stamp: str = data._fingerprint
+        self._stamp: str = data._fingerprint  # noqa: SLF001 (it has no public name)
         self._schema: pa.Schema = data.features.arrow_schema
 
     def stamp(self) -> str:

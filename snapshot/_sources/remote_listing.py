@@ -39,7 +39,8 @@ class RemoteLister(Lister):
         self._path, self._query = path.rstrip("/"), mark + query
         protocols = [self._fs.protocol] if isinstance(self._fs.protocol, str) else self._fs.protocol
         same_store = scheme_of(destination) in protocols
-        self._destination = self._fs._strip_protocol(destination).rstrip("/") + "/" if same_store else None
+        path_of = self._fs._strip_protocol  # noqa: SLF001 (fsspec documents it)
+        self._destination = path_of(destination).rstrip("/") + "/" if same_store else None
 
     def find(self) -> Iterator[Match]:
         if self._in_destination(self._path):

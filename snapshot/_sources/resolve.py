@@ -36,7 +36,9 @@ def source_for(data: Any, destination: str, storage_options: StorageOptions) -> 
     if isinstance(data, str | os.PathLike):
         data = files(data)
     if isinstance(data, Files):
-        return data.plan(destination, storage_options)
+        from snapshot._sources.planning import plan_files  # only files need its many modules
+
+        return plan_files(data, destination, storage_options)
     return _in_memory(data)
 
 

@@ -13,7 +13,7 @@ def before_exit(call: Callable[[], object]) -> None:
     """Like `atexit.register`, but while thread pools still take work, and after the blocks that delay the exit."""
     with contextlib.suppress(RuntimeError):  # the interpreter is exiting already
         for hook in (call, _wait_for_the_unfinished):  # the last runs first
-            threading._register_atexit(hook)  # type: ignore[attr-defined]
+            threading._register_atexit(hook)  # type: ignore[attr-defined]  # noqa: SLF001 (it has no public name)
 
 
 @contextlib.contextmanager

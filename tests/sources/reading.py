@@ -10,6 +10,7 @@ import pytest
 import snapshot
 from snapshot._format.decode import decode_rows
 from snapshot._notices import collecting
+from snapshot._sources.planning import plan_files
 from snapshot._sources.source import At, BadItem, Items
 
 DATA = Path(__file__).parent / "data"
@@ -34,7 +35,7 @@ def json_lines(rows):
 
 
 def plan(*patterns, **options):
-    return snapshot.files(*patterns, **options).plan("/nowhere/snapshot", None)
+    return plan_files(snapshot.files(*patterns, **options), "/nowhere/snapshot", None)
 
 
 def items(source, start=0, stop=None):

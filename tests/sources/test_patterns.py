@@ -8,6 +8,7 @@ import pytest
 
 import snapshot
 from snapshot._sources import file_source
+from snapshot._sources.planning import plan_files
 from tests.sources.reading import items, items_in_steps, json_lines, plan, read, saved, write
 
 
@@ -53,7 +54,7 @@ def test_the_destination_is_never_input(data, pattern):
 
 def test_the_destination_cannot_be_named_as_input(data):
     with pytest.raises(snapshot.InvalidArgumentError, match="is the destination"):
-        snapshot.files(data / "a.jsonl").plan(str(data), None)
+        plan_files(snapshot.files(data / "a.jsonl"), str(data), None)
 
 
 def test_a_stray_file_is_not_mixed_in(data):

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import snapshot
+from snapshot._sources.planning import plan_files
 from tests.sources.reading import DATA, items, items_in_steps, json_lines, plan, ranges, read, saved
 
 ROWS = [{"id": i} for i in range(50)]
@@ -127,7 +128,7 @@ def test_s3_inputs_use_the_options_of_the_save(monkeypatch):
         s3.mkdir("inputs")
         for name in ("in/1.parquet", "in/2.parquet", "in/out/3.parquet"):
             s3.pipe_file(f"inputs/{name}", CONTENT["a.parquet"])
-        source = snapshot.files("s3://inputs/in").plan("s3://inputs/in/out", options)
+        source = plan_files(snapshot.files("s3://inputs/in"), "s3://inputs/in/out", options)
         assert items_in_steps(source, 700) == ROWS * 2
         assert source.parts() == plan("s3://inputs/in/*.parquet", storage_options=options).parts()
     finally:

@@ -35,18 +35,18 @@ _decode = msgspec.json.Decoder().decode
 
 class JsonLinesReader(LineReader):
     lenient = True
-    _for_map = False
+    is_for_map = False
 
     def for_map(self) -> Self:
         reader = copy.copy(self)
-        reader._for_map = True
+        reader.is_for_map = True
         return reader
 
     def holds_item(self, line: bytes) -> bool:
         return bool(line.removeprefix(codecs.BOM_UTF8).strip())
 
     def read(self, file: InputFile, start: int, stop: int) -> Iterator[Piece]:
-        columns = ColumnParser(_decode, as_written=self._for_map or file.is_pipe)
+        columns = ColumnParser(_decode, as_written=self.is_for_map or file.is_pipe)
         for block in self.blocks(file, start, stop):
             if (batch := columns.parse(block.data)) is not None:
                 yield batch

@@ -19,11 +19,11 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
+from snapshot._sources.formats.mds_shards import ShardFile, refuse_encoding
 from snapshot._sources.formats.mds_values import UNREADABLE, Decoder, decoder_of
 from snapshot._sources.formats.reader import Reader, in_pieces, spread_evenly
 from snapshot._sources.formats.signatures import why_not_read
 from snapshot._sources.input_file import InputFile, read_up_to
-from snapshot._sources.layouts.mds_index import ShardFile, refuse_encoding
 from snapshot._sources.source import BadItem, Piece
 from snapshot.errors import InputError, SnapshotError
 
@@ -44,7 +44,7 @@ class _Header:
 class MdsReader(Reader):
     lenient = True
     usual_item_bytes = 8 << 10
-    _for_map = False
+    is_for_map = False
     _listed: Mapping[str, ShardFile] = {}
 
     def with_indexes(self, indexes: Mapping[str, Any]) -> Self:
@@ -53,7 +53,7 @@ class MdsReader(Reader):
 
     def for_map(self) -> Self:
         reader = copy.copy(self)
-        reader._for_map = True
+        reader.is_for_map = True
         return reader
 
     def can_split(self, file: InputFile) -> bool:
@@ -71,7 +71,7 @@ class MdsReader(Reader):
         is_whole = not start and stop >= file.units
         with _opened(file, stop - start) as content:
             header = _read_header(file, content) if is_whole else _header(file)
-            decode = _SampleDecoder(file, header.columns, self._for_map)
+            decode = _SampleDecoder(file, header.columns, self.is_for_map)
             samples = spread_evenly(len(header.offsets) - 1, file, start, stop)
             offsets = header.offsets[samples.start : samples.stop + 1]
             if not is_whole:

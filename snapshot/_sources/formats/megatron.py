@@ -15,8 +15,8 @@ import numpy as np
 
 from snapshot._notices import warn
 from snapshot._sources.formats.reader import PIECE_BYTES, Reader, Stamp, spread_evenly
+from snapshot._sources.formats.signatures import MEGATRON_INDEX
 from snapshot._sources.input_file import InputFile, read_up_to
-from snapshot._sources.layouts.megatron_pairs import MAGIC
 from snapshot._sources.listing import Entry
 from snapshot._sources.source import Items, Piece
 from snapshot.errors import InputError
@@ -110,7 +110,7 @@ class MegatronReader(Reader):
 
 def _read_header(file: InputFile) -> _Index:
     head = file.stored_head[: _HEADER.size]
-    if len(head) < _HEADER.size or not head.startswith(MAGIC):
+    if len(head) < _HEADER.size or not head.startswith(MEGATRON_INDEX):
         raise _damaged(file, "it does not start with Megatron's header")
     _, version, code, sequences, marks = _HEADER.unpack(head)
     if version != 1 or code not in _DTYPES:

@@ -13,6 +13,7 @@ _MAGIC = re.compile(
     re.DOTALL,
 )
 LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+MEGATRON_INDEX = b"MMIDIDX\0\0"
 _NEVER_TEXT = (LFS_POINTER, b"PAR1\x15", b"ARROW1\0\0", b"\x93NUMPY", b"PK\x03\x04", b"\x04\x22\x4d\x18")
 _NOT_READ = {
     re.escape(LFS_POINTER): "It is a Git LFS pointer, not the data. Fetch that with: git lfs pull",

@@ -1,19 +1,32 @@
 """A row `{"path", "bytes"}` for each file, such as an image or a sound."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Protocol
 
 from snapshot._sources.formats import format_by_name
 from snapshot._sources.formats.reader import Places, Reader, Stamp
 from snapshot._sources.formats.signatures import LFS_POINTER, why_not_read
 from snapshot._sources.input_file import InputFile, printable
 from snapshot._sources.input_options import InputOptions
-from snapshot._sources.layouts.labels import Labels
-from snapshot._sources.layouts.media_metadata import MediaMetadata
 from snapshot._sources.source import BadItem, Items, Piece
 from snapshot.errors import InputError
 
 _LARGEST_FILE = (2 << 30) - (1 << 20)  # Arrow's limit for a value
+
+
+class Labeller(Protocol):
+    @property
+    def numbers(self) -> Mapping[str, int]: ...
+
+    def label(self, path: str) -> int: ...
+
+
+class Describer(Protocol):
+    """More columns for each file."""
+
+    def rows(self, file: InputFile) -> list[dict[str, Any]]: ...
+
+    def stamp(self, file: InputFile) -> str: ...
 
 
 class WholeFileReader(Reader):
@@ -24,8 +37,8 @@ class WholeFileReader(Reader):
         options: InputOptions,
         files: Iterable[InputFile] = (),
         top: str = "",
-        labels: Labels | None = None,
-        described: MediaMetadata | None = None,
+        labels: Labeller | None = None,
+        described: Describer | None = None,
     ) -> None:
         """Each row's path starts below `top`."""
         super().__init__(options)

@@ -6,17 +6,12 @@ import re
 import msgspec
 
 from snapshot._notices import warn
+from snapshot._sources.formats.mds_shards import ShardFile, refuse_encoding
 from snapshot._sources.layouts.selection import Selection, files_like, read_index, refuse_missing, shown
 from snapshot._sources.listing import Entry, Match, folder_of
 from snapshot.errors import InputError
 
 _SHARD = re.compile(r"(.*\.mds)(\.(?:zstd|gz|bz2|br|snappy))?")
-
-
-class ShardFile(msgspec.Struct):
-    basename: str
-    bytes: int
-    hashes: dict[str, str] = {}
 
 
 class _Shard(msgspec.Struct):
@@ -64,14 +59,6 @@ def read_mds_indexes(selection: Selection, format: str | None) -> None:
     selection.remove(shards + indexes)
     selection.matches += [*listed.values(), *(entry for name, entry in others.items() if not name.startswith(indexed))]
     selection.is_dataset, selection.is_ordered = True, bool(indexes)
-
-
-def refuse_encoding(file: str, column: str, encoding: str) -> InputError:
-    why = "is pickled, and loading it could run any code" if encoding == "pkl" else f"has the encoding {encoding!r}"
-    return InputError(
-        f"The column {column!r} of {file} {why}. If you trust the files, read them with streaming.LocalDataset and "
-        "save that."
-    )
 
 
 def _name(index: Entry, file: ShardFile) -> str:

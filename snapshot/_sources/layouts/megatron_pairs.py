@@ -1,10 +1,9 @@
 """Megatron's datasets, each a `.bin` of tokens with an `.idx` of the same stem."""
 
+from snapshot._sources.formats.signatures import MEGATRON_INDEX
 from snapshot._sources.layouts.selection import Selection, shown
 from snapshot._sources.listing import Entry
 from snapshot.errors import InputError, StorageError
-
-MAGIC = b"MMIDIDX\0\0"
 
 
 def pair_with_indexes(selection: Selection, format: str | None) -> None:
@@ -18,7 +17,7 @@ def pair_with_indexes(selection: Selection, format: str | None) -> None:
             if format:
                 raise
             continue  # a signed address opens only its own file
-        if index is None or not (format or index.file().stored_head.startswith(MAGIC)):
+        if index is None or not (format or index.file().stored_head.startswith(MEGATRON_INDEX)):
             continue
         tokens = halves.get(f"{stem}.bin") or selection.lister.entry(root, f"{stem}.bin")
         if tokens is None:
