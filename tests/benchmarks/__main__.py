@@ -1,48 +1,62 @@
-"""Measure snapshot beside its peers and against its targets. Tables go to stdout. See docs/performance.md."""
+"""Measure snapshot beside its peers and against its targets. The table goes to stdout. See docs/performance.md."""
 
 import argparse
-import dataclasses
-import json
 import sys
 from pathlib import Path
 
 from tests.benchmarks import venvs
 from tests.benchmarks.cells import measure_cells
-from tests.benchmarks.chart import chart
 from tests.benchmarks.ratios import judge_cells
+from tests.benchmarks.results import Results
 from tests.benchmarks.run import Run
 from tests.benchmarks.sections import (
+    columns,
     commits,
+    files,
     latency,
     manifest,
     memory,
+    mixing,
+    packing,
     planning,
     queue,
     ranks,
     release,
     s3,
+    sizes,
     views,
+    whole,
+    wide,
     workers,
 )
 from tests.benchmarks.tables import describe_machine, peers_table, targets_table
-from tests.benchmarks.tools import TOOLS
-from tests.benchmarks.workloads import WORKLOADS
+from tests.benchmarks.tools import TOOLS, USUAL_TOOLS
+from tests.benchmarks.workloads import USUAL_WORKLOADS, WORKLOADS
 
 MEASUREMENTS = {
-    "s3": [s3.shuffled_tokens, s3.shuffled_blobs],
+    "sizes": [sizes.real_tokens],
+    "columns": [columns.labels_from_s3, columns.one_of_a_hundred, columns.blobs_against_checksum],
+    "wide": [wide.many_columns, wide.few_keys_of_many],
+    "packing": [packing.shuffled_rows],
+    "whole": [whole.million_documents],
+    "mixing": [mixing.hundred_sources, mixing.bytes_over_ranks],
+    "views": [views.filter_against_scan, views.billion_rows, views.joined_against_plain, views.stock_data_loader],
+    "ranks": [ranks.many_ranks],
     "latency": [latency.smallest_save, latency.first_row, latency.row_to_reader, latency.start_up],
+    "files": [files.clean_files],
+    "release": [release.every_cell],
+    "s3": [s3.shuffled_tokens, s3.shuffled_blobs],
     "workers": [workers.two_against_one],
     "memory": [memory.large_snapshot],
     "growth": [memory.ten_times_the_rows],
     "commits": [commits.late_against_early],
     "manifest": [manifest.million_chunks],
     "planning": [planning.million_files],
-    "views": [views.filter_against_scan, views.billion_rows, views.joined_against_plain, views.stock_data_loader],
-    "ranks": [ranks.many_ranks],
-    "release": [release.every_cell],
     "queue": [queue.between_processes, queue.three_passes],
 }
 SECTIONS = ["peers", *MEASUREMENTS]
+ON_REQUEST = ["s3", "workers", "memory", "growth", "commits", "manifest", "planning", "queue"]
+USUAL_SECTIONS = [name for name in SECTIONS if name not in ON_REQUEST]
 
 
 def _some_of(known):
@@ -61,41 +75,47 @@ def _absolute(text):
 def _parse(arguments):
     parser = argparse.ArgumentParser(prog="python -m tests.benchmarks", description=__doc__)
     add = parser.add_argument
-    add("sections", nargs="*", type=_some_of(SECTIONS), help=f"all by default: {' '.join(SECTIONS)}")
-    add("--tools", type=_some_of(TOOLS), default=list(TOOLS), help=f"for peers: {','.join(TOOLS)}")
-    add("--workloads", type=_some_of(WORKLOADS), default=list(WORKLOADS), help=f"for peers: {','.join(WORKLOADS)}")
+    usual, others = " ".join(USUAL_SECTIONS), " ".join(ON_REQUEST)
+    add("sections", nargs="*", type=_some_of(SECTIONS), help=f"by default: {usual}; only if named: {others}")
+    add("--tools", type=_some_of(TOOLS), default=USUAL_TOOLS, help=f"for peers: {','.join(TOOLS)}")
+    add("--workloads", type=_some_of(WORKLOADS), default=USUAL_WORKLOADS, help=f"for peers: {','.join(WORKLOADS)}")
     add("--scale", type=float, default=1.0, help="multiplies every size; the targets are meant for 1")
-    add("--json", type=Path, metavar="FILE", help="also write every figure here")
-    add("--chart", type=Path, metavar="FILE", help="also write the peers' rates here, as SVG")
+    add("--json", type=Path, metavar="FILE", help="keep the figures here, beside those of other sections that it has")
+    add("--show", action="store_true", help="measure nothing, and print what --json has")
+    add("--rates", action="store_true", help="also print every rate of every peer")
     add("--venvs", type=_absolute, default=venvs.DEFAULT_FOLDER, metavar="FOLDER", help="default: %(default)s")
     add("--scratch", type=_absolute, metavar="FOLDER", help="on the disk to measure; default: the temporary folder")
     options = parser.parse_args(arguments)
-    options.sections = [name for names in options.sections for name in names] or SECTIONS
+    options.sections = [name for names in options.sections for name in names] or USUAL_SECTIONS
     if not options.scale > 0:
         parser.error("--scale must be more than 0")
-    if options.chart and "peers" not in options.sections:
-        parser.error("--chart needs the peers section")
-    return options
+    results = fresh = Results(describe_machine(), options.scale)
+    if options.json and options.json.exists():
+        results = Results.read(options.json)
+    elif options.show:
+        parser.error("--show needs --json and the file of an earlier run")
+    if not options.show and (results.machine, results.scale) != (fresh.machine, fresh.scale):
+        parser.error(f"{options.json} is from {results.machine}, at scale {results.scale:g}: name another file")
+    return options, results
 
 
 def main(arguments=None):
     """Returns 1 if a measurement failed. A missed target is a result, not a failure."""
-    options = _parse(arguments)
+    options, results = _parse(arguments)
     run = Run(options.scale, options.tools, options.workloads, options.venvs, options.scratch)
-    machine, cells = describe_machine(), []
-    print(f"Measured on {machine}, at scale {run.scale:g}.\n")
-    if "peers" in options.sections:
-        cells = measure_cells(run)
-        print(peers_table(cells) + "\n", flush=True)
-    outcomes = judge_cells(cells)
-    outcomes += [each for name in options.sections for measure in MEASUREMENTS.get(name, ()) for each in measure(run)]
-    print(targets_table(outcomes))
-    if options.json:
-        results = {"machine": machine, "scale": run.scale, "cells": cells, "outcomes": outcomes}
-        options.json.write_text(json.dumps(results, default=dataclasses.asdict, indent=1) + "\n")
-    if options.chart:
-        options.chart.write_text(chart(cells))
-    return int(any(cell.failures for cell in cells) or any(each.verdict == "failed" for each in outcomes))
+    for name in [] if options.show else options.sections:
+        if name == "peers":
+            results.replace_cells(measure_cells(run))
+            results.outcomes[name] = judge_cells(results.cells)
+        else:
+            results.outcomes[name] = [each for measure in MEASUREMENTS[name] for each in measure(run)]
+        if options.json:
+            results.write(options.json)
+    print(f"Measured on {results.machine}, at scale {results.scale:g}.\n")
+    print(targets_table({name: results.outcomes[name] for name in SECTIONS if name in results.outcomes}))
+    if options.rates:
+        print("\n" + peers_table(results.cells))
+    return int(results.has_failures())
 
 
 if __name__ == "__main__":

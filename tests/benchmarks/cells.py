@@ -4,17 +4,15 @@ import importlib.metadata
 import shutil
 import tempfile
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from tests.benchmarks.checked_reads import Pass, read_in_order, read_shuffled
 from tests.benchmarks.processes import in_fresh_process
-from tests.benchmarks.run import progress, report_failure, seconds_for
+from tests.benchmarks.run import RUNS, bytes_under, progress, report_failure, seconds_for
 from tests.benchmarks.tools import TOOLS
 from tests.benchmarks.venvs import python_for
 from tests.benchmarks.workloads import make_workload
 
-MOST_RUNS = 3
-SECONDS_ALLOWED = 2.5  # a read stops here, and no further run starts once this much is spent
+SECONDS_ALLOWED = 1.0  # a read stops here
 
 FIGURES = {"write": "Write", "rows": "Rows in order", "shuffled": "Shuffled batches", "size": "Size on disk"}
 
@@ -60,17 +58,17 @@ def measure_here(tool_name, workload_name, scale, folder):
         path = tempfile.mkdtemp(dir=folder)  # a new name, since some tools cache by path
         return Pass(workload.count, seconds_for(adapter.write, path))
 
-    cell.figures["write"] = _best(write).rate
-    cell.figures["size"] = sum(file.stat().st_size for file in Path(path).rglob("*") if file.is_file())
+    cell.figures["write"] = median_pass(write).rate
+    cell.figures["size"] = bytes_under(path)
 
     def record(figure, read, opener):
         try:
-            best = _best(lambda: read(workload, lambda: opener(path), SECONDS_ALLOWED))
+            median = median_pass(lambda: read(workload, lambda: opener(path), SECONDS_ALLOWED))
         except Exception as error:
             cell.failures[figure] = report_failure(error)
         else:
-            cell.figures[figure] = best.rate
-            cell.cut_short += [figure] if best.rows < workload.count else []
+            cell.figures[figure] = median.rate
+            cell.cut_short += [figure] if median.rows < workload.count else []
 
     if adapter.rows:
         record("rows", read_in_order, adapter.rows)
@@ -79,8 +77,5 @@ def measure_here(tool_name, workload_name, scale, folder):
     return vars(cell)
 
 
-def _best(one_pass):
-    passes = []
-    while len(passes) < MOST_RUNS and sum(each.seconds for each in passes) < SECONDS_ALLOWED:
-        passes.append(one_pass())
-    return max(passes, key=lambda each: each.rate)
+def median_pass(one_pass):
+    return sorted((one_pass() for _ in range(RUNS)), key=lambda each: each.rate)[RUNS // 2]

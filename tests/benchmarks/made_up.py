@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 
 import snapshot
 from snapshot._protocol.manifest import Manifest
@@ -9,8 +10,10 @@ from snapshot._protocol.publication import Publication
 from snapshot._protocol.records import Output
 from snapshot._storage.store import open_store
 from tests.benchmarks.run import syncing_only_at_the_end
+from tests.benchmarks.workloads import make_documents
 
 CHUNKS_IN_A_RECORD = 200
+_REAL_TOKENS = 40_000_000
 
 
 @syncing_only_at_the_end()
@@ -26,6 +29,13 @@ def repeat_chunks(workload, path, chunks=0, rows=0):
         manifest.append(functools.partial(_entry, manifest, some))
     snapshot.finish(path)
     return manifest.log.length
+
+
+def repeat_documents(path, scale, tokens=0, rows=0):
+    """Of real tokens, with web-like lengths."""
+    real = min(max(round(_REAL_TOKENS * scale), 100_000), round(tokens) or _REAL_TOKENS)
+    workload = make_documents(real)
+    repeat_chunks(workload, path, rows=max(rows, math.ceil(tokens / real * workload.count)))
 
 
 def _entry(manifest, outputs, head):

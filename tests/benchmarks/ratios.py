@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 from tests.benchmarks.cells import FIGURES
 from tests.benchmarks.run import Target
+from tests.benchmarks.tables import number
 from tests.benchmarks.tools import PEERS, TOOLS
 
 BEST, BEST_COMPRESSING, PAYLOAD = "the best peer", "the best peer that compresses", "the bytes given"
+_NAMES = {"gpt2": "GPT-2 tokens", "xlmr": "XLM-R tokens"}
 _COMPRESSED = 0.9  # a peer compresses a workload if it stores it in less than this share of its bytes
 
 
@@ -22,32 +24,30 @@ class Ratio:
     def target(self):
         against = TOOLS[self.against].label if self.against in TOOLS else self.against
         setting = "" if self.tool == "snapshot" else ", uncompressed"
-        what = f"{FIGURES[self.figure]}, {self.workload}{setting}, against {against}"
+        what = f"{FIGURES[self.figure]}, {_NAMES.get(self.workload, self.workload)}{setting}, against {against}"
         return Target(what, "at most" if self.figure == "size" else "at least", self.limit)
 
 
 RATIOS = [
     Ratio("shuffled", "text", 10, BEST),
-    Ratio("shuffled", "tokens", 1.5, BEST),
-    Ratio("shuffled", "tokens", 4, BEST, tool="snapshot-raw"),
+    Ratio("shuffled", "gpt2", 3, BEST),
+    Ratio("shuffled", "xlmr", 3, BEST),
+    Ratio("shuffled", "gpt2", 4, BEST, tool="snapshot-raw"),
     Ratio("shuffled", "blobs", 1, BEST),
-    Ratio("shuffled", "text", 10, "datasets"),
-    Ratio("shuffled", "tokens", 4, "datasets"),
     Ratio("shuffled", "text", 10, "datasets-usual"),
-    Ratio("shuffled", "tokens", 4, "datasets-usual"),
+    Ratio("shuffled", "gpt2", 4, "datasets-usual"),
+    Ratio("rows", "text", 1, "lance"),
     Ratio("rows", "text", 1.2, "parquet"),
     Ratio("rows", "text", 100, "tfdata"),
-    Ratio("rows", "tokens", 2, BEST_COMPRESSING),
-    Ratio("rows", "tokens", 1, "parquet"),
+    Ratio("rows", "gpt2", 2, BEST_COMPRESSING),
     Ratio("rows", "blobs", 2, "parquet"),
     Ratio("rows", "nested", 1, "parquet"),
     Ratio("write", "text", 1, "parquet"),
-    Ratio("write", "tokens", 1.8, BEST_COMPRESSING),
-    Ratio("write", "tokens", 1, "parquet"),
+    Ratio("write", "gpt2", 1, "parquet"),
+    Ratio("write", "xlmr", 1, "parquet"),
+    Ratio("write", "nested", 1, "parquet"),
     Ratio("write", "blobs", 0.8, "plain"),
-    Ratio("write", "nested", 0.7, "parquet"),
     Ratio("size", "text", 1.1, "parquet"),
-    Ratio("size", "tokens", 1.1, "parquet"),
     Ratio("size", "blobs", 1.01, PAYLOAD),
 ]
 
@@ -70,7 +70,10 @@ def _judge(ratio, cells):
     if ratio.against == PAYLOAD:
         return target.measured(ours.figures[figure] / ours.payload_bytes)
     best = max(rivals, key=lambda cell: cell.figures[figure])
-    detail = "" if ratio.against in TOOLS else f"{TOOLS[best.tool].label}, of {len(rivals)} measured"
+    size, unit = (1e6, "MB") if figure == "size" else (1e3, "thousand rows a second")
+    detail = f"{number(ours.figures[figure] / size)} and {number(best.figures[figure] / size)} {unit}"
+    if ratio.against not in TOOLS:
+        detail += f" ({TOOLS[best.tool].label}, of {len(rivals)})"
     return target.measured(ours.figures[figure] / best.figures[figure], detail)
 
 

@@ -5,6 +5,7 @@ import functools
 import operator
 import os
 import pathlib
+import statistics
 import sys
 import tempfile
 import time
@@ -12,6 +13,7 @@ import traceback
 from dataclasses import dataclass
 from unittest import mock
 
+RUNS = 3
 _RELATIONS = {"at least": operator.ge, "at most": operator.le, "under": operator.lt}
 
 
@@ -52,15 +54,15 @@ class Outcome:
     detail: str
 
 
-def measures(*targets):
+def measures(*targets, runs=RUNS):
     """Decorates a function of a run and an empty folder, which yields a value and a detail for each target in turn.
 
-    The result takes a run and returns outcomes. If the function raises, only the targets not yet reached fail.
+    The result takes a run, calls the function `runs` times, and returns each target's median outcome. One call is
+    enough for a count, and for a function that takes its own medians. If it raises, the targets not yet reached fail.
     """
 
     def decorate(function):
-        @functools.wraps(function)
-        def measure(run):
+        def once(run):
             outcomes = []
             try:
                 with progress(function.__name__), run.folder() as folder:
@@ -71,9 +73,31 @@ def measures(*targets):
                 outcomes += [target.failed(reason) for target in targets[len(outcomes) :]]
             return outcomes
 
+        @functools.wraps(function)
+        def measure(run):
+            rounds = [once(run)]
+            while len(rounds) < runs and rounds[-1][-1].verdict != "failed":
+                rounds.append(once(run))
+            return list(map(_median_outcome, zip(*rounds, strict=True)))
+
         return measure
 
     return decorate
+
+
+def _median_outcome(outcomes):
+    failed = [each for each in outcomes if each.verdict == "failed"]
+    return failed[0] if failed else sorted(outcomes, key=lambda each: each.value)[len(outcomes) // 2]
+
+
+def median_of(function, *arguments, **options):
+    return statistics.median(function(*arguments, **options) for _ in range(RUNS))
+
+
+def medians_in_turn(*functions):
+    """The median of what each returns. They take turns, so that a slow spell of the machine falls on all alike."""
+    rounds = [[function() for function in functions] for _ in range(RUNS)]
+    return list(map(statistics.median, zip(*rounds, strict=True)))
 
 
 @contextlib.contextmanager
@@ -103,3 +127,7 @@ def seconds_for(function, *arguments, **options):
     began = time.perf_counter()
     function(*arguments, **options)
     return time.perf_counter() - began
+
+
+def bytes_under(folder):
+    return sum(file.stat().st_size for file in pathlib.Path(folder).rglob("*") if file.is_file())

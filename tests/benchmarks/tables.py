@@ -54,18 +54,20 @@ def _figure(cell, name):
     return number(cell.figures[name] / (1e6 if name == "size" else 1e3)) + "\\*" * (name in cell.cut_short)
 
 
-def targets_table(outcomes):
-    lines = [
-        [
-            each.target.what,
-            f"{each.target.relation} {each.target.limit:g} {each.target.unit}",
-            "" if each.value is None else number(each.value),
-            each.verdict if each.verdict == "met" else f"**{each.verdict}**",
-            each.detail,
-        ]
-        for each in outcomes
-    ]
-    return _table(["Measurement", "Target", "Measured", "Result", "Notes"], lines)
+def targets_table(sections):
+    """Of the outcomes under each section's name."""
+    lines = []
+    for name, outcomes in sections.items():
+        lines += [[f"**`{name}`**", "", "", ""], *map(_line, outcomes)]
+    return _table(["Measurement", "Target", "Measured", "Notes"], lines)
+
+
+def _line(outcome):
+    target = outcome.target
+    measured = "" if outcome.value is None else number(outcome.value)
+    if outcome.verdict != "met":
+        measured = f"{measured} **{outcome.verdict}**".strip()
+    return [target.what, f"{target.relation} {target.limit:g} {target.unit}", measured, outcome.detail]
 
 
 def _table(header, lines):

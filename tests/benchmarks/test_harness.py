@@ -1,7 +1,6 @@
 """The benchmark's own logic. Nothing here depends on how fast anything is."""
 
 import json
-from xml.etree import ElementTree
 
 import pytest
 
@@ -19,26 +18,42 @@ ROWS = list(WORKLOAD.rows())
 
 
 def test_a_tiny_run_reports_ratios_of_its_own_figures(tmp_path, capsys):
-    results, svg, scratch = tmp_path / "results.json", tmp_path / "chart.svg", tmp_path / "scratch"
+    results, scratch = tmp_path / "results.json", tmp_path / "scratch"
     scratch.mkdir()
-    options = ["peers", "--tools", "snapshot,parquet", "--workloads", "text,nested", "--scale", "0.002"]
-    assert main([*options, f"--json={results}", f"--chart={svg}", f"--scratch={scratch}"]) == 0
+    options = ["--tools", "snapshot,parquet", "--scale", "0.002", f"--json={results}", f"--scratch={scratch}"]
+    for workload in ("text", "nested"):
+        assert main(["peers", "--workloads", workload, *options]) == 0
+    capsys.readouterr()
+    assert main(["--show", "--rates", f"--json={results}"]) == 0
 
     saved, printed = json.loads(results.read_text()), capsys.readouterr().out
     figures = {(cell["tool"], cell["workload"]): cell["figures"] for cell in saved["cells"]}
-    outcomes = {outcome["target"]["what"]: outcome for outcome in saved["outcomes"]}
+    outcomes = {outcome["target"]["what"]: outcome for outcome in saved["outcomes"]["peers"]}
     ratio = figures["snapshot", "text"]["rows"] / figures["parquet", "text"]["rows"]
     outcome = outcomes["Rows in order, text, against Parquet"]
     assert (outcome["value"], outcome["verdict"]) == (ratio, "met" if ratio >= 1.2 else "missed")
     assert "shuffled" in figures["snapshot", "nested"] and "shuffled" not in figures["parquet", "nested"]
     assert not any(what.startswith("Shuffled") or "tf.data" in what for what in outcomes)
     assert "| Tool | text | nested |" in printed and all(f"| {what} |" in printed for what in outcomes)
-    assert "Parquet" in ElementTree.parse(svg).getroot().itertext()
     assert not list(scratch.iterdir())
+    with pytest.raises(SystemExit):
+        main(["peers", *options, "--scale", "0.001"])
+    assert "name another file" in capsys.readouterr().err
+
+
+def test_each_target_gets_the_median_of_three_runs(tmp_path):
+    figures = iter([(9, "high"), (1, "low"), (2, "middle")])
+
+    @measures(Target("only", "under", 3))
+    def measure(run, folder):
+        yield next(figures)
+
+    (outcome,) = measure(Run(1, [], [], tmp_path, tmp_path))
+    assert (outcome.value, outcome.verdict, outcome.detail) == (2, "met", "middle")
 
 
 def _tokens(tool, **figures):
-    return Cell(tool, "tokens", figures, payload_bytes=100)
+    return Cell(tool, "gpt2", figures, payload_bytes=100)
 
 
 def _judged(*cells):
@@ -47,23 +62,22 @@ def _judged(*cells):
 
 def test_ratios_are_to_the_best_peer_that_qualifies():
     judged = _judged(
-        _tokens("snapshot", write=20, shuffled=12, size=60),
-        _tokens("snapshot-raw", write=90, shuffled=50, size=100),
-        _tokens("lance", write=80, shuffled=10, size=100),
-        _tokens("grain", write=10, shuffled=5, size=55),
-        _tokens("parquet", write=8, size=50),
+        _tokens("snapshot", rows=20, shuffled=12, size=60),
+        _tokens("snapshot-raw", rows=90, shuffled=50, size=100),
+        _tokens("lance", rows=80, shuffled=10, size=100),
+        _tokens("grain", rows=10, shuffled=5, size=55),
+        _tokens("parquet", rows=8, size=50),
     )
-    assert judged["Write, tokens, against the best peer that compresses"] == (2, "met")
-    assert judged["Shuffled batches, tokens, against the best peer"] == (1.2, "missed")
-    assert judged["Shuffled batches, tokens, uncompressed, against the best peer"] == (5, "met")
-    assert judged["Size on disk, tokens, against Parquet"] == (1.2, "missed")
+    assert judged["Rows in order, GPT-2 tokens, against the best peer that compresses"] == (2, "met")
+    assert judged["Shuffled batches, GPT-2 tokens, against the best peer"] == (1.2, "missed")
+    assert judged["Shuffled batches, GPT-2 tokens, uncompressed, against the best peer"] == (5, "met")
 
 
 def test_a_peer_that_failed_is_not_taken_as_beaten():
-    broken = Cell("lance", "tokens", {"write": 9, "size": 100}, {"shuffled": "it crashed"}, payload_bytes=100)
+    broken = Cell("lance", "gpt2", {"write": 9, "size": 100}, {"shuffled": "it crashed"}, payload_bytes=100)
     cells = _tokens("snapshot", shuffled=99, size=50), _tokens("grain", shuffled=1, size=50), broken
-    assert _judged(*cells)["Shuffled batches, tokens, against the best peer"] == (None, "failed")
-    assert "Lance failed on tokens: it crashed" in peers_table(cells)
+    assert _judged(*cells)["Shuffled batches, GPT-2 tokens, against the best peer"] == (None, "failed")
+    assert "Lance failed on gpt2: it crashed" in peers_table(cells)
 
 
 def test_a_failing_measurement_keeps_what_it_had_measured(tmp_path):

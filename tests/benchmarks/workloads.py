@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tests.benchmarks import corpus
+
 TEXT_LENGTH, TOKENS_IN_A_ROW, BLOB_BYTES, VOCABULARY, LABELS = 200, 1024, 100_000, 50_000, 1000
 
 
@@ -19,6 +21,10 @@ class Workload:
     count: int
     batch_size: int
     values: list
+
+    @property
+    def is_tokens(self):
+        return isinstance(self.values[0], np.ndarray)
 
     def row(self, number):
         return {"id": number, "label": number % LABELS, "x": self.values[number % len(self.values)]}
@@ -39,9 +45,9 @@ def _size(value):
 def _excerpts(random, lengths):
     """Python's own source is real text that every machine has."""
     sources = sorted(pathlib.Path(sysconfig.get_path("stdlib")).glob("*.py"))
-    corpus = b"".join(source.read_bytes() for source in sources).decode("ascii", "ignore")
-    starts = random.integers(len(corpus) - max(lengths), size=len(lengths)).tolist()
-    return [corpus[start : start + length] for start, length in zip(starts, lengths, strict=True)]
+    text = b"".join(source.read_bytes() for source in sources).decode("ascii", "ignore")
+    starts = random.integers(len(text) - max(lengths), size=len(lengths)).tolist()
+    return [text[start : start + length] for start, length in zip(starts, lengths, strict=True)]
 
 
 def _token_ids(random, count):
@@ -57,6 +63,10 @@ def _text(random, count):
 
 def _tokens(random, count):
     return list(_token_ids(random, count * TOKENS_IN_A_ROW).reshape(count, TOKENS_IN_A_ROW))
+
+
+def _real_tokens(tokenizer, random, count):
+    return list(corpus.token_stream(tokenizer, random, count * TOKENS_IN_A_ROW).reshape(count, TOKENS_IN_A_ROW))
 
 
 def _blobs(random, count):
@@ -79,9 +89,12 @@ def _chats(random, count):
 WORKLOADS = {
     "text": (_text, 200_000, 256),
     "tokens": (_tokens, 50_000, 64),
+    "gpt2": (functools.partial(_real_tokens, "gpt2"), 50_000, 64),
+    "xlmr": (functools.partial(_real_tokens, "xlmr"), 50_000, 64),
     "blobs": (_blobs, 2_000, 32),
     "nested": (_chats, 15_000, 64),
 }
+USUAL_WORKLOADS = [name for name in WORKLOADS if name != "tokens"]  # made-up ids serve where the values do not matter
 
 
 @functools.cache
@@ -91,3 +104,11 @@ def make_workload(name, scale):
     workload = Workload(name, count, batch_size, make_values(np.random.default_rng(0), count))
     gc.freeze()  # or a tool would pay for the collector's walks over the input
     return workload
+
+
+def make_documents(tokens):
+    """GPT-2 tokens, cut to lengths like those of web pages: a median of 400, a mean of 730 and a long tail."""
+    random = np.random.default_rng(0)
+    ends = np.ceil(random.lognormal(np.log(400), 1.1, tokens // 100 + 1)).astype(int).cumsum()
+    values = np.split(corpus.token_stream("gpt2", random, tokens), ends[ends < tokens])
+    return Workload("documents", len(values), 32, values)

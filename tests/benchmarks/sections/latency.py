@@ -13,14 +13,13 @@ from tests.benchmarks.checked_reads import require
 from tests.benchmarks.processes import in_fresh_process
 from tests.benchmarks.run import Target, measures, seconds_for
 
-RUNS, COMMAND_RUNS, PATIENCE = 3, 9, 30
+COMMAND_RUNS, PATIENCE = 3, 30
 EXTRAS = {"adlfs", "aiohttp", "dask", "distributed", "gcsfs", "google_crc32c", "PIL", "ray", "s3fs", "torch"}
 
 
 @measures(Target("`distributed_save(range(1))`, then `load(wait=True)`", "under", 2, "s"))
 def smallest_save(run, folder):
-    times = [in_fresh_process(time_smallest_save, folder / str(number)) for number in range(RUNS)]
-    yield statistics.median(times), f"median of {RUNS}"
+    yield in_fresh_process(time_smallest_save, folder / "data"), ""
 
 
 def time_smallest_save(path):
@@ -38,14 +37,13 @@ def time_smallest_save(path):
 def first_row(run, folder):
     for workers in (None, 2):
         # The save lasts longer than the target, so a row that comes only at its end is too late.
-        paths = [folder / f"{workers}-{number}" for number in range(RUNS)]
-        tails = [in_fresh_process(tail_a_slow_save, path, 24, 0.1, {"workers": workers}) for path in paths]
-        yield statistics.median(rows[0]["read"] - rows[0]["began"] for rows in tails), f"median of {RUNS}"
+        first = in_fresh_process(tail_a_slow_save, folder / str(workers), 24, 0.1, {"workers": workers})[0]
+        yield first["read"] - first["began"], ""
 
 
 @measures(Target("From a row being made to a tailing reader, with `flush_interval=0.05`", "at most", 0.15, "s"))
 def row_to_reader(run, folder):
-    rows = in_fresh_process(tail_a_slow_save, folder / "data", run.scaled(300, 30), 0.01, {"flush_interval": 0.05})
+    rows = in_fresh_process(tail_a_slow_save, folder / "data", run.scaled(100, 30), 0.01, {"flush_interval": 0.05})
     delays = [row["read"] - row["made"] for row in rows]
     yield statistics.median(delays), f"median of {len(delays)} rows; the longest took {max(delays):.2f} s"
 

@@ -13,7 +13,7 @@ from tests.benchmarks.checked_reads import require
 from tests.benchmarks.processes import in_fresh_process
 from tests.benchmarks.run import Target, measures
 
-LARGE_CAPACITY, ROWS_MOVED, RUNS = 100_000, 300_000, 2
+LARGE_CAPACITY, ROWS_MOVED = 100_000, 300_000
 SMALL_CAPACITY, ROWS_CARRIED, PASSES = 1000, 1_000_000, 3
 _SAMPLES_IN_A_PASS = 50
 
@@ -45,8 +45,7 @@ def _checked(rows, count):
 @measures(Target("Small rows between two processes, against `multiprocessing.Queue`", "at least", 1))
 def between_processes(run, folder):
     count = run.scaled(ROWS_MOVED)
-    ours = max(in_fresh_process(move_rows, folder / str(number), count) for number in range(RUNS))
-    theirs = max(in_fresh_process(move_rows, None, count) for _ in range(RUNS))
+    ours, theirs = (in_fresh_process(move_rows, path, count) for path in (folder / "queue", None))
     yield ours / theirs, f"{ours:,.0f} and {theirs:,.0f} rows a second, at a capacity of {LARGE_CAPACITY:,}"
 
 

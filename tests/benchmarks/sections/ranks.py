@@ -15,28 +15,29 @@ WORLDS, BATCH = (8, 64, 1024), 32
 ROWS_OF_A_RANK = 65_536  # 256 MiB, which is several windows
 
 
-def _targets(world):
-    yield Target(f"{world:,} ranks, `contiguous=True`: bytes fetched, less a block, against the share", "at most", 1.15)
-    auto = f'{world:,} ranks, `shuffle_bytes="auto"`'
-    yield Target(f"{auto}: bytes fetched, less a block, against the share", "at most", 1.15)
-    yield Target(f"{auto}: labels in a rank's batch, against a permutation", "at least", 0.8)
-    yield Target(f"{auto}: the loader's peak memory", "at most", 256, "MiB")
+_AUTO = '8 to 1,024 ranks, `shuffle_bytes="auto"`'
 
 
-@measures(*(target for world in WORLDS for target in _targets(world)))
+@measures(
+    Target("8 to 1,024 ranks, `contiguous=True`: bytes fetched, less a block, against the share", "at most", 1.15),
+    Target(f"{_AUTO}: bytes fetched, less a block, against the share", "at most", 1.15),
+    Target(f"{_AUTO}: labels in a rank's batch of sorted data, against a permutation", "at least", 0.8),
+    Target(f"{_AUTO}: the loader's peak memory", "at most", 256, "MiB"),
+    runs=1,
+)
 def many_ranks(run, folder):
-    for world in WORLDS:
-        path, ranks = folder / str(world), (0, world // 2 + 1, world - 1)
-        in_fresh_process(make_up, path, world * run.scaled(ROWS_OF_A_RANK, 4 * BATCH), run.scale)
-        worst = f"the worst of {len(ranks)} ranks"
-        yield max(in_fresh_process(one_epoch, path, rank, world, {"contiguous": True})[0] for rank in ranks), worst
-        options = {"shuffle": True, "shuffle_bytes": "auto"}
-        fetched, memory = zip(*(in_fresh_process(one_epoch, path, rank, world, options) for rank in ranks), strict=True)
-        yield max(fetched), worst
-        labels = min(in_fresh_process(labels_in_a_batch, path, rank, world, options) for rank in ranks)
-        due = LABELS * (1 - (1 - 1 / LABELS) ** BATCH)
-        yield labels / due, f"{labels:.1f} and {due:.1f} of {LABELS:,} sorted labels"
-        yield max(memory), worst
+    worlds = [_worst_of_three_ranks(run, folder / str(world), world) for world in WORLDS]
+    for worst, figures in zip((max, max, min, max), zip(*worlds, strict=True), strict=True):
+        yield worst(figures), ", ".join(f"{each:.3g} at {world:,}" for each, world in zip(figures, WORLDS, strict=True))
+
+
+def _worst_of_three_ranks(run, path, world):
+    ranks, options = (0, world // 2 + 1, world - 1), {"shuffle": True, "shuffle_bytes": "auto"}
+    in_fresh_process(make_up, path, world * run.scaled(ROWS_OF_A_RANK, 4 * BATCH), run.scale)
+    in_order = max(in_fresh_process(one_epoch, path, rank, world, {"contiguous": True})[0] for rank in ranks)
+    fetched, memory = zip(*(in_fresh_process(one_epoch, path, rank, world, options) for rank in ranks), strict=True)
+    labels = min(in_fresh_process(labels_in_a_batch, path, rank, world, options) for rank in ranks)
+    return in_order, max(fetched), labels / (LABELS * (1 - (1 - 1 / LABELS) ** BATCH)), max(memory)
 
 
 def make_up(path, rows, scale):

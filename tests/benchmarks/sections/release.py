@@ -1,32 +1,36 @@
-"""This checkout beside the last release, in each of the release's own cells."""
+"""This checkout beside the last release, cell by cell."""
 
 from tests.benchmarks.cells import FIGURES, measure_here
 from tests.benchmarks.last_release import checkout, import_from
 from tests.benchmarks.processes import ROOT, in_fresh_process
-from tests.benchmarks.run import Target, measures
+from tests.benchmarks.run import Target, measures, progress
+from tests.benchmarks.tools import OURS
 
-TOOLS, WORKLOADS = ("snapshot", "snapshot-raw"), ("text", "tokens", "blobs", "nested")
-RATES = ("write", "rows", "shuffled")
+_RATES = ("write", "rows", "shuffled")
+_WORKLOADS = ("text", "tokens", "blobs", "nested")  # those that the release was measured on
 
 
-@measures(*(Target(f"{FIGURES[rate]}, against the last release: the worst cell", "at least", 0.9) for rate in RATES))
-def every_cell(run, _):
+@measures(
+    *(Target(f"{FIGURES[rate]}, against the last release: the worst of 8 cells", "at least", 0.9) for rate in _RATES),
+    runs=1,
+)
+def every_cell(run, folder):
+    ratios = {}
     with checkout(run) as release:
-        cells = {
-            f"{workload}{' uncompressed' * (tool != 'snapshot')}": [
-                _rates(run, c, tool, workload) for c in (ROOT, release)
-            ]
-            for workload in WORKLOADS
-            for tool in TOOLS
-        }
-    for rate in RATES:
-        ratios = {name: ours[rate] / theirs[rate] for name, (ours, theirs) in cells.items()}
-        yield min(ratios.values()), ", ".join(f"{name} {ratio:.2f}" for name, ratio in ratios.items())
+        for workload in _WORKLOADS:
+            for tool in OURS:
+                name = workload + " raw" * (tool is not OURS[0])
+                with progress(f"{tool.name} on {workload}, beside the release"):
+                    ours, theirs = (_figures(run, code, tool, workload) for code in (ROOT, release))
+                ratios[name] = {rate: ours[rate] / theirs[rate] for rate in _RATES}
+    for rate in _RATES:
+        detail = ", ".join(f"{name} {each[rate]:.2f}" for name, each in ratios.items())
+        yield min(each[rate] for each in ratios.values()), detail
 
 
-def _rates(run, code, tool, workload):
+def _figures(run, code, tool, workload):
     with run.folder() as folder:
-        return in_fresh_process(measure_with, code, tool, workload, run.scale, folder)
+        return in_fresh_process(measure_with, code, tool.name, workload, run.scale, folder)
 
 
 def measure_with(code, *arguments):

@@ -5,34 +5,34 @@ import os
 
 from tests.benchmarks.checked_reads import read_shuffled
 from tests.benchmarks.processes import in_fresh_process
-from tests.benchmarks.run import Target, measures
+from tests.benchmarks.run import Target, measures, median_of
 from tests.benchmarks.slow_link import delayed
 from tests.benchmarks.tools import TOOLS
 from tests.benchmarks.venvs import python_for
 from tests.benchmarks.workloads import make_workload
 from tests.support import servers
 
-DELAY, RUNS = 0.03, 2
+DELAY = 0.03
 CLIENTS = {"snapshot": ["s3fs"], "litdata": ["boto3", "obstore"]}
 
 
-@measures(Target("Shuffled batches from S3, tokens, against LitData's first epoch", "at least", 1))
+@measures(Target("Shuffled batches from S3, GPT-2 tokens, against LitData's first epoch", "at least", 1), runs=1)
 def shuffled_tokens(run, folder):
-    yield _compare(run, folder, "tokens")
+    yield _compare(run, folder, "gpt2")
 
 
-@measures(Target("Shuffled batches from S3, blobs, against LitData's first epoch", "at least", 1))
+@measures(Target("Shuffled batches from S3, blobs, against LitData's first epoch", "at least", 1), runs=1)
 def shuffled_blobs(run, folder):
     yield _compare(run, folder, "blobs")
 
 
 def _compare(run, folder, workload):
     with servers.minio(folder / "minio") as endpoint, delayed(endpoint, DELAY) as far_endpoint:
-        ours, theirs = (_best_rate(run, folder / tool, tool, workload, endpoint, far_endpoint) for tool in CLIENTS)
+        ours, theirs = (_rate(run, folder / tool, tool, workload, endpoint, far_endpoint) for tool in CLIENTS)
     return ours / theirs, f"{ours:,.0f} and {theirs:,.0f} rows a second"
 
 
-def _best_rate(run, folder, tool, workload, endpoint, far_endpoint):
+def _rate(run, folder, tool, workload, endpoint, far_endpoint):
     import s3fs  # LitData's process imports this module too
 
     python, place = python_for(TOOLS[tool], run.venvs), servers.place_at(endpoint)
@@ -41,7 +41,7 @@ def _best_rate(run, folder, tool, workload, endpoint, far_endpoint):
     os.sync()
     env = servers.place_at(far_endpoint).env
     arguments = (first_epoch, tool, workload, run.scale, place.url)
-    return max(in_fresh_process(*arguments, python=python, env=env) for _ in range(RUNS))
+    return median_of(in_fresh_process, *arguments, python=python, env=env)
 
 
 def write(tool, workload, scale, path):

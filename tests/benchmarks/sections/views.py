@@ -11,11 +11,10 @@ import snapshot
 from tests.benchmarks.checked_reads import check_batch, read_shuffled, require
 from tests.benchmarks.made_up import repeat_chunks
 from tests.benchmarks.processes import in_fresh_process
-from tests.benchmarks.run import Target, measures, seconds_for
+from tests.benchmarks.run import Target, measures, median_of, medians_in_turn, seconds_for
 from tests.benchmarks.workloads import WORKLOADS, make_workload
 
 FILTERED_ROWS, MADE_UP_ROWS, INDEXED_ROWS = 10_000_000, 1_000_000_000, 100_000
-RUNS = 3
 SHARES = {"train": 0.98, "test": 0.02}
 FIRST_BATCHES = [(view, shuffle) for view in ("split", "concat") for shuffle in (False, True)]
 
@@ -23,6 +22,7 @@ FIRST_BATCHES = [(view, shuffle) for view in ("split", "concat") for shuffle in 
 @measures(
     Target("A filter on a column of 10 million numbers, against a scan of it", "at most", 2),
     Target("The filter's selection, with its index", "at most", 1.01, "bits a row"),
+    runs=1,
 )
 def filter_against_scan(run, folder):
     scan, chosen, bits = in_fresh_process(time_filter, folder / "data", run.scaled(FILTERED_ROWS, 1000))
@@ -44,25 +44,25 @@ def time_filter(path, count):
     def choose():
         require(len(snapshot.load(path).filter(field("score") > 0.5)) == kept, "the filter kept other rows")
 
-    times = [(seconds_for(scan), seconds_for(choose)) for _ in range(RUNS)]
+    times = medians_in_turn(lambda: seconds_for(scan), lambda: seconds_for(choose))
     view = snapshot.load(path).filter(field("score") > 0.5)
     unread = len(pickle.dumps(view))
     len(view)
-    return *map(min, zip(*times, strict=True)), 8 * (len(pickle.dumps(view)) - unread) / count
+    return *times, 8 * (len(pickle.dumps(view)) - unread) / count
 
 
 @measures(
     *(
         Target(f"A billion rows: from `load` to the first {'shuffled ' * shuffle}batch of a `{view}`", "under", 1, "s")
         for view, shuffle in FIRST_BATCHES
-    )
+    ),
+    runs=1,
 )
 def billion_rows(run, folder):
     path = folder / "data"
     in_fresh_process(make_up, path, run.scaled(MADE_UP_ROWS), run.scale)
     for view, shuffle in FIRST_BATCHES:
-        seconds, rows = min(in_fresh_process(time_first_batch, path, view, shuffle, run.scale) for _ in range(RUNS))
-        yield seconds, f"{rows:,} rows of tokens"
+        yield median_of(in_fresh_process, time_first_batch, path, view, shuffle, run.scale), ""
 
 
 def make_up(path, rows, scale):
@@ -78,7 +78,7 @@ def time_first_batch(path, view, shuffle, scale):
     batch = next(batches)
     seconds = time.perf_counter() - began
     check_batch(make_workload("tokens", scale), batch)
-    return seconds, len(dataset)
+    return seconds
 
 
 @measures(
@@ -86,7 +86,8 @@ def time_first_batch(path, view, shuffle, scale):
         Target(f"Shuffled batches of `{view}`, {workload}, against one snapshot", "at least", 0.8)
         for workload in ("text", "tokens")
         for view in ("concat", "with_columns")
-    )
+    ),
+    runs=1,
 )
 def joined_against_plain(run, folder):
     for workload in ("text", "tokens"):
@@ -114,10 +115,12 @@ def rates_of_joins(path, name, scale):
         lambda: snapshot.concat([part(0), part(1)]),
         lambda: part(2).with_columns(part(3)),
     ]
-    return np.max([list(map(rate, views)) for _ in range(RUNS)], axis=0).tolist()
+    return medians_in_turn(*(functools.partial(rate, view) for view in views))
 
 
-@measures(Target("torch's own shuffling `DataLoader`, 100,000 rows of tokens, against Hugging Face", "at least", 1))
+@measures(
+    Target("torch's own shuffling `DataLoader`, 100,000 rows of tokens, against Hugging Face", "at least", 1), runs=1
+)
 def stock_data_loader(run, folder):
     ours, theirs = in_fresh_process(rates_of_data_loaders, folder, run.scale * INDEXED_ROWS / WORKLOADS["tokens"][1])
     best = max(theirs, key=theirs.get)
@@ -139,7 +142,7 @@ def rates_of_data_loaders(folder, scale):
             loader = DataLoader(open_dataset(), workload.batch_size, shuffle=True)
             return ({name: column.numpy() for name, column in batch.items()} for batch in loader)
 
-        return max(read_shuffled(workload, batches).rate for _ in range(RUNS - 1))
+        return median_of(lambda: read_shuffled(workload, batches).rate)
 
     theirs = datasets.Dataset.from_file(f"{folder}/rows.arrow")
     formats = {name: rate(functools.partial(theirs.with_format, name)) for name in ("numpy", "torch")}

@@ -7,6 +7,8 @@ from tests.benchmarks.workloads import WORKLOADS
 
 _NUMPY, _ARROW = "numpy==2.4.6", "pyarrow==27.0.0"
 _DATASETS = (f"datasets==5.2.0 {_ARROW} {_NUMPY}",)
+_GRAIN = (f"grain==0.2.19 array-record==0.10.0 {_NUMPY}",)
+_ZEPHON = (f"zephon==0.2.0 {_NUMPY}",)
 # LitData asks for torchvision too, which only images need and which would bring another build of torch.
 _LITDATA = (
     f"torch==2.13.0 {_NUMPY}",
@@ -43,12 +45,22 @@ PEERS = (
         "huggingface.UsualCalls",
         "datasets",
         _DATASETS,
-        ("text", "tokens"),
+        ("text", "gpt2"),
     ),
     Tool("litdata", "LitData", "litdata.LitData", "litdata", _LITDATA),
-    Tool("grain", "Grain", "grain.Grain", "grain", (f"grain==0.2.19 array-record==0.10.0 {_NUMPY}",)),
+    Tool("grain", "Grain", "grain.Grain", "grain", _GRAIN),
     Tool("tfdata", "tf.data", "tfdata.TfData", "tensorflow-cpu", (f"tensorflow-cpu==2.22.0 {_NUMPY}",)),
 )
 PLAIN = Tool("plain", "plain write and fsync", "plain.PlainWrite", None, workloads=("blobs",))
 
 TOOLS = {tool.name: tool for tool in (*OURS, *PEERS, PLAIN)}
+USUAL_TOOLS = ["snapshot", "parquet", "lance", "datasets", "litdata", "plain"]  # the other peers are never the best
+
+PACKERS = (
+    Tool("snapshot", "snapshot", "packers.Snapshot", "snapshot-data"),
+    Tool("memmap", "`numpy.memmap`", "packers.Memmap", None),
+    Tool("litdata", "LitData", "packers.LitData", "litdata", _LITDATA),
+    Tool("grain-split", "Grain, concat and split", "packers.GrainSplit", "grain", _GRAIN),
+    Tool("grain-fit", "Grain, first fit", "packers.GrainFirstFit", "grain", _GRAIN),
+    Tool("zephon", "Zephon", "packers.Zephon", "zephon", _ZEPHON),
+)

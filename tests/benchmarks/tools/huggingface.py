@@ -34,4 +34,4 @@ class UsualCalls(HuggingFace):
         return self._open(path).shuffle(seed=0, keep_in_memory=True).iter(self.batch_size)
 
     def _open(self, path):
-        return super()._open(path).with_format("numpy" if self.workload.name == "tokens" else None)
+        return super()._open(path).with_format("numpy" if self.workload.is_tokens else None)
