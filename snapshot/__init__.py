@@ -93,8 +93,8 @@ __all__ = [
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name == "torch":
-            return importlib.import_module("snapshot.torch")
+        if name in ("torch", "transformers"):
+            return importlib.import_module(f"snapshot.{name}")
         for module, names in _HOMES.items():
             if name in names:
                 globals()[name] = getattr(importlib.import_module(f"snapshot.{module}"), name)

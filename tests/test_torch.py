@@ -65,6 +65,21 @@ def test_what_would_break_the_order_is_refused(dataset, options):
         DataLoader(dataset, **options)
 
 
+def augment(row, rng):
+    return {"id": row["id"], "noise": torch.tensor([rng.random()] * (1 + row["id"] % 3))}
+
+
+def test_workers_keep_the_rng_the_padding_and_the_mask(dataset):
+    options = {"map": augment, "pad": {"noise": -1}, "remainder": "mask", "shuffle": True, "rank": 1, "world_size": 2}
+    plain = dataset.loader(8, format="torch", **options)
+    loader = DataLoader(dataset, 8, num_workers=2, **options | {"map": lambda row, rng: augment(row, rng)})
+    loader = pickle.loads(pickle.dumps(loader))
+    for _ in range(2):
+        batches = list(loader)
+        torch.testing.assert_close(batches, list(plain), rtol=0, atol=0)
+    assert batches[0]["noise"].shape == (8, 3) and batches[-1]["valid"].tolist() == [True] * 3 + [False] * 5
+
+
 def noisy(row):
     return {"id": row["id"], "noise": np.array([random.random(), np.random.rand(), torch.rand(()).item()])}
 

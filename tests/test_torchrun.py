@@ -41,11 +41,8 @@ def torchrun(folder, ranks):
 
 def traced(file):
     """Each step's ids, rank after rank."""
-    steps = {}
     whole_lines = file.read_text().split("\n")[:-1]
-    for line in sorted(map(json.loads, whole_lines), key=lambda line: line["rank"]):
-        steps.setdefault(line["step"], []).extend(line["ids"])
-    return steps
+    return {line["step"]: line["ids"] for line in map(json.loads, whole_lines)}
 
 
 @pytest.mark.timeout(400)
@@ -55,7 +52,7 @@ def test_two_ranks_tail_a_save_are_killed_and_go_on_as_one(tmp_path):
         saver.send_signal(signal.SIGSTOP)  # so that it is still unfinished, however slowly torch starts
         with torchrun(tmp_path, 2) as job:
             assert b"step 4 " in job.stdout.readline()
-            while len(traced(tmp_path / "trace-2").get(5, ())) < 32:  # a step past the first checkpoint
+            while 5 not in traced(tmp_path / "trace-2"):  # a step past the first checkpoint
                 assert job.poll() is None
                 time.sleep(0.05)
         assert snapshot.status(tmp_path / "points").state != "finished"
@@ -68,7 +65,6 @@ def test_two_ranks_tail_a_save_are_killed_and_go_on_as_one(tmp_path):
     undisturbed = snapshot.load(tmp_path / "points").loader(32, shuffle="live")
     expected, last = dict(enumerate(ids(undisturbed) + ids(undisturbed), 1)), max(before)
     assert 4 < min(after) <= last + 1
-    # The kill may come when only one of the ranks has traced the last step.
-    assert before[last] in (expected[last], expected[last][:16], expected[last][16:])
-    assert before | {last: expected[last]} | after == expected
+    assert before == {step: expected[step] for step in range(1, last + 1)}
+    assert after == {step: expected[step] for step in range(min(after), len(expected) + 1)}
     assert float(log.split()[-1]) < 0.3

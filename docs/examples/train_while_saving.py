@@ -29,6 +29,17 @@ def save(args):
     snapshot.save(range(ROWS), args.path, map=preprocess, mode="resume", flush_interval=0.5)
 
 
+def trace(file, step, ids):
+    """One rank writes the whole step, so that a kill cannot leave a part of one."""
+    import torch.distributed as dist
+
+    of_each_rank = [None] * dist.get_world_size()
+    dist.all_gather_object(of_each_rank, ids)
+    if dist.get_rank() == 0:
+        with open(file, "a") as lines:
+            lines.write(json.dumps({"step": step, "ids": [each for ids in of_each_rank for each in ids]}) + "\n")
+
+
 def train(args):
     import torch
     import torch.distributed as dist
@@ -55,8 +66,7 @@ def train(args):
             optimizer.step()
             step += 1
             if args.trace:
-                with open(args.trace, "a") as trace:
-                    trace.write(json.dumps({"step": step, "rank": rank, "ids": batch["id"].tolist()}) + "\n")
+                trace(args.trace, step, batch["id"].tolist())
             # The loader's state is the same on every rank, so one of them saves it.
             if rank == 0 and step % STEPS_BETWEEN_CHECKPOINTS == 0:
                 checkpoint = {name: part.state_dict() for name, part in parts.items()}
@@ -71,6 +81,6 @@ if __name__ == "__main__":
     parser.add_argument("command", choices=["save", "train"])
     parser.add_argument("path")
     parser.add_argument("--checkpoint", default="checkpoint.pt")
-    parser.add_argument("--trace", help="a file that gets the ids of each batch")
+    parser.add_argument("--trace", help="a file that gets the ids of each step")
     arguments = parser.parse_args()
     {"save": save, "train": train}[arguments.command](arguments)

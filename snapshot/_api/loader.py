@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from snapshot._arguments import whole_number
+from snapshot._load.callers import refuse_a_state_past_lightnings
 from snapshot._load.epochs import Epochs
 
 
@@ -38,6 +39,7 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch that the caller has received. It is JSON, and the same on every rank."""
+        refuse_a_state_past_lightnings()
         return self._epochs.state()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:

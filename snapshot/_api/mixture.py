@@ -12,6 +12,7 @@ from snapshot._load.options import loader_options
 from snapshot._mixing.schedule import MixtureSchedule
 from snapshot._mixing.spec import MixSpec, checked_stages
 from snapshot._mixing.summary import summary
+from snapshot._rows.rows import Rows
 from snapshot._views.concat import warn_of_unlike_classes
 from snapshot.errors import InvalidArgumentError
 
@@ -55,6 +56,14 @@ class Mixture:
         schedule = MixtureSchedule(self._spec, loader_options(batch_size, **options))
         return MixtureLoader(Epochs(schedule), schedule, f"a mixture of {', '.join(self._spec.sources)}")
 
+    def __len__(self) -> int:
+        if self._spec.stop is None:
+            raise TypeError("This mixture has no end, so it has no length. Give mix a number of rows to stop at.")
+        return self._spec.stop
+
+    def __bool__(self) -> bool:
+        return self._spec.stop != 0
+
     def __repr__(self) -> str:
         return summary(self._spec)
 
@@ -75,3 +84,8 @@ class MixtureLoader(Loader):
     def counts(self) -> dict[str, int]:
         """How many of those came from each source."""
         return self._schedule.counts(self._epochs.cursor)
+
+
+def sources_of(mixture: Mixture) -> list[Rows]:
+    """For this package's own adapters."""
+    return list(mixture._spec.used().values())  # noqa: SLF001 (this module owns the class)

@@ -28,7 +28,7 @@ class Epochs:
         self.cursor = self.start_of(0)
         self._restarted: tuple[int, int] = (0, 0)  # an epoch, and how often it was started again after a break
         self._has_said_it_repeats = False
-        self._was_restored = False
+        self._was_restored = self._has_fixed_ranks = False
 
     @property
     def options(self) -> LoaderOptions:
@@ -40,27 +40,42 @@ class Epochs:
 
     def find_ranks(self) -> None:
         """Some launchers make the process group after the program has made its loaders."""
-        if self.options.finds_rank and (ranks := running_ranks()):
-            self.move_to(*ranks)
+        if self.options.is_auto_ranked and not self._has_fixed_ranks and (ranks := running_ranks()):
+            self._move_to(*ranks)
 
-    def move_to(self, rank: int, world_size: int) -> None:
+    def fix_ranks(self, rank: int, world_size: int, batch: int | None = None) -> None:
+        """To a framework's, which knows better than the process group."""
+        self._has_fixed_ranks = True
+        self._move_to(rank, world_size, batch)
+
+    def _move_to(self, rank: int, world_size: int, batch: int | None = None) -> None:
         """Become another rank, between loops, as if by saving the state and loading it there."""
-        partition = self.options.partition
-        if (rank, world_size) == (partition.rank, partition.world_size):
+        old = self.options.partition
+        partition = dataclasses.replace(old, rank=rank, world_size=world_size, batch=batch or old.batch)
+        if partition == old:
             return
         start = self.next_start()
         state = self.schedule.state(start) if start.resumes or self._was_restored else None
-        self.schedule.options = self.options.on_ranks(rank, world_size)
+        self.schedule.options = self.options.with_partition(partition)
         self.cursor = self.schedule.restore(state).cursor if state else self.start_of(start.epoch)
+
+    def change(self, **options: Any) -> None:
+        """For the options that a state does not depend on."""
+        self.schedule.options = dataclasses.replace(self.options, **options)
 
     def start_of(self, epoch: int) -> Cursor:
         return Cursor(epoch, self.options.partition.step)
 
     def is_over(self, cursor: Cursor) -> bool:
         """Whether its loop has received this rank's last batch. The loop need not ask for another to learn that."""
-        if cursor.resumes or not cursor.position or (rows := self.schedule.known_length()) is None:
-            return False
-        return not dataclasses.replace(self.options.partition, start=cursor.position).batches(rows)
+        return not cursor.resumes and cursor.position > 0 and self.batches_after(cursor) == 0
+
+    def batches_after(self, cursor: Cursor) -> int | None:
+        """How many this rank has yet to get in that epoch, if its length is known."""
+        rows = self.schedule.known_length()
+        return (
+            None if rows is None else dataclasses.replace(self.options.partition, start=cursor.position).batches(rows)
+        )
 
     def set_epoch(self, epoch: int) -> None:
         if epoch != self.cursor.epoch or self.is_over(self.cursor):
@@ -90,7 +105,9 @@ class Epochs:
 
     def next_start(self) -> Cursor:
         """Where a new loop would start."""
-        cursor, after_break = self.cursor, self.options.after_break
+        return self.start_after(self.cursor, self.options.after_break)
+
+    def start_after(self, cursor: Cursor, after_break: str) -> Cursor:
         if cursor.resumes:
             return dataclasses.replace(cursor)
         if self.is_over(cursor) or (cursor.position and after_break == "next"):
@@ -101,6 +118,8 @@ class Epochs:
 
     def begin(self) -> Cursor:
         self.find_ranks()
+        if self.options.is_rank_left_out:
+            _warn_if_one_of_several()
         left, self.cursor = self.cursor, self.next_start()
         if self.cursor.epoch == left.epoch and not self.cursor.resumes and left.position > self.options.partition.step:
             self._note_restart(left.epoch)
@@ -117,7 +136,7 @@ class Epochs:
 
     def loop(self) -> Generator[Any]:
         cursor = self.begin()
-        return self.deliver(cursor, self.items(cursor))
+        return self.deliver(cursor, self.items(self.steps(cursor), cursor.epoch))
 
     def steps(self, cursor: Cursor, stride: int = 1) -> Generator[Steps | Waiting]:
         partition = dataclasses.replace(self.options.partition, start=cursor.position, stride=stride)
@@ -133,15 +152,15 @@ class Epochs:
         if rows is None:
             _warn_if_uneven(partition, self.schedule.known_length())
 
-    def items(self, cursor: Cursor, stride: int = 1) -> Runs:
+    def items(self, read: Generator[Steps | Waiting], epoch: int, stride: int = 1) -> Runs:
         formatter, period = self.options.formatter, self.options.partition.step * stride
-        with contextlib.closing(self.steps(cursor, stride)) as read:
+        with contextlib.closing(read):
             if formatter.map:
-                yield from mapped_on_threads(read, formatter, cursor.epoch, period, self.options.threads)
+                yield from mapped_on_threads(read, formatter, epoch, period, self.options.threads)
                 return
             for steps in read:
                 if isinstance(steps, Steps):
-                    origin = Origin(cursor.epoch, steps.numbers, steps.padding)
+                    origin = Origin(epoch, steps.numbers, steps.padding)
                     items = formatter.items(steps.batch, steps.row_type, steps.private, origin)
                     yield zip(steps.ends(period), items, strict=True)
 
@@ -169,6 +188,15 @@ def _without_first_rows(steps: Steps, rows: int, partition: Partition) -> Iterat
         yield steps.cut(rows, batch, steps.start, edge)
     if batch < count:
         yield steps.cut(batch, count, edge, steps.stop)
+
+
+def _warn_if_one_of_several() -> None:
+    if (ranks := running_ranks()) and ranks[1] > 1:
+        warnings.warn(
+            f"This loader was made before its process became one of {ranks[1]} ranks, and each reads the same rows. "
+            'Pass rank="auto" to split the rows among them, or rank=0, world_size=1 to read them all on each.',
+            stacklevel=5,
+        )
 
 
 def _warn_if_uneven(partition: Partition, rows: int | None) -> None:

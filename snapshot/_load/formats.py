@@ -48,6 +48,7 @@ class Formatter:
     collate: Callable[[Any], Any] | None = None  # takes the place of batching by format
     pad: Padding | None = None
     masks: bool = False
+    finish: Callable[[Any], Any] | None = None  # takes each batch, before it gets its mask
 
     def __reduce__(self) -> tuple[Any, ...]:
         import cloudpickle
@@ -65,6 +66,7 @@ class Formatter:
             rows = self.map.apply(rows, origin.epoch, origin.numbers) if self.map else rows
             return [self.item(rows[at : at + size], origin.valid(at, size)) for at in range(0, count, size)]
         items = self._unmapped(batch, row_type, private)
+        items = list(map(self.finish, items)) if self.finish else items
         if not self.masks:
             return items
         starts = zip(range(0, count, size), items, strict=True)
@@ -91,6 +93,7 @@ class Formatter:
     def item(self, rows: list[Any], valid: int) -> Any:
         """One batch or row, from what `map` returned. The first `valid` rows are no repeats."""
         item = self._collated(rows)
+        item = self.finish(item) if self.finish else item
         return self._masked(item, valid, len(rows)) if self.masks else item
 
     def _collated(self, rows: list[Any]) -> Any:

@@ -31,12 +31,13 @@ class LoaderOptions:
     contiguous: bool
     threads: int
     after_break: str
-    finds_rank: bool  # it is "auto", and a process group may yet be made
+    is_auto_ranked: bool  # a process group that is made later, or a framework, may then change the rank
+    is_rank_left_out: bool
 
-    def on_ranks(self, rank: int, world_size: int) -> "LoaderOptions":
-        partition = dataclasses.replace(self.partition, rank=rank, world_size=world_size)
+    def with_partition(self, partition: Partition) -> "LoaderOptions":
         size = auto_bytes(partition) if self.is_auto_sized else self.shuffle_bytes
-        return dataclasses.replace(self, partition=partition, shuffle_bytes=size)
+        formatter = dataclasses.replace(self.formatter, batch_size=self.formatter.batch_size and partition.batch)
+        return dataclasses.replace(self, partition=partition, formatter=formatter, shuffle_bytes=size)
 
 
 def loader_options(
@@ -84,6 +85,7 @@ def loader_options(
         whole_number("threads", threads),
         one_of("after_break", after_break, ("restart", "next", "continue")),
         isinstance(rank, str) and world_size is None,
+        rank is None and world_size is None,
     )
 
 

@@ -40,6 +40,7 @@ class _Sequences:
 class Padding:
     values: dict[FieldPath, Any]  # for all that lies at or under each path
     multiple: int
+    refusal: str = ""  # with this, sequences are only stacked, and it is the advice if their lengths differ
 
     def decode(self, column: pa.Array, field: pa.Field, path: FieldPath) -> Any:
         """A column as `decode_column` gives it, or ready for `apply` if its type says that it is to be padded."""
@@ -73,6 +74,8 @@ class Padding:
             if value is None or (sequences := _sequences_in(column, by_value, np.result_type(value))) is None:
                 return column
             unused.difference_update(path[:depth] for depth in range(len(path) + 1))
+            if self.refusal and np.ptp(np.diff(sequences.offsets)):
+                raise InvalidArgumentError(f"The rows differ in the length of {kinds.field_name(path)}. {self.refusal}")
             _check_fits(value, sequences.values.dtype, path)
             rows = sequences.stacked(value, self.multiple)
             return rows.tolist() if as_lists else rows

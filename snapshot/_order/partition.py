@@ -21,6 +21,7 @@ class Partition:
     shuffled: bool
     start: int = 0
     stride: int = 1
+    in_turn: bool = False  # a padded last step is dealt rank after rank, so that all its repeats come last
 
     @property
     def step(self) -> int:
@@ -53,9 +54,10 @@ class Partition:
     def padded_rows(self, rows: int) -> int:
         """How many repeats make this rank's last batch as long as every other rank's, or with "mask", full."""
         left, mine = self._left_over(rows), len(self._last_share(rows))
-        if self.remainder == "mask":
-            return self.batch - mine if left else 0
-        return int(self.remainder == "pad" and mine * self.world_size < left)
+        return self._padded_size(left) - mine if left and self.remainder in ("pad", "mask") else 0
+
+    def _padded_size(self, left: int) -> int:
+        return self.batch if self.remainder == "mask" else -(-left // self.world_size)
 
     def padding(self, rows: int) -> int | None:
         """The position that this rank repeats."""
@@ -76,6 +78,8 @@ class Partition:
         left = self._left_over(rows)
 
         def edge(rank: int) -> int:
+            if self.in_turn:
+                return min(rank * self._padded_size(left), left)
             if self.shuffled:  # these are the rows of the rank's own lanes
                 return -(-rank * left // self.world_size)
             return rank * (left // self.world_size) + min(rank, left % self.world_size)

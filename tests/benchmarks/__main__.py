@@ -24,6 +24,7 @@ from tests.benchmarks.sections import (
     release,
     s3,
     sizes,
+    trainer,
     views,
     whole,
     wide,
@@ -53,6 +54,7 @@ MEASUREMENTS = {
     "manifest": [manifest.million_chunks],
     "planning": [planning.million_files],
     "queue": [queue.between_processes, queue.three_passes],
+    "trainer": [trainer.loading, trainer.resuming],
 }
 SECTIONS = ["peers", *MEASUREMENTS]
 ON_REQUEST = ["s3", "workers", "memory", "growth", "commits", "manifest", "planning", "queue"]

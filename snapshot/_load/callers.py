@@ -1,0 +1,65 @@
+"""Which framework is calling.
+
+Lightning and Accelerate hand a loader nothing: not their ranks, their device, or whether it is for training. Reading
+that from the calling frames changes nothing of theirs, as patching them would, and needs no code from the user.
+"""
+
+import sys
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any
+
+from snapshot.errors import FailedPreconditionError, InvalidArgumentError
+
+LIGHTNING = ("lightning", "pytorch_lightning", "lightning_fabric")
+
+
+def frames_in(*packages: str) -> Iterator[FrameType]:
+    """The calls under way in those packages' code, the innermost first."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        if str(frame.f_globals.get("__name__")).partition(".")[0] in packages:
+            yield frame
+        frame = frame.f_back
+
+
+def method_call(class_name: str, *packages: str) -> FrameType | None:
+    """The innermost call of a method on an instance of that class. By name, as Lightning comes in two packages."""
+    return next((frame for frame in frames_in(*packages) if is_a(frame.f_locals.get("self"), class_name)), None)
+
+
+def caller(class_name: str, *packages: str) -> Any:
+    frame = method_call(class_name, *packages)
+    return None if frame is None else frame.f_locals["self"]
+
+
+def is_a(value: object, class_name: str) -> bool:
+    return any(kind.__name__ == class_name for kind in type(value).__mro__)
+
+
+def refuse_a_state_past_lightnings() -> None:
+    """Only `snapshot.torch.DataLoader` can leave out the batch that Lightning fetches ahead when it has no length."""
+    if method_call("CombinedLoader", *LIGHTNING) and (trainer := caller("Trainer", *LIGHTNING)) is not None:
+        fetcher = required(trainer, "fit_loop._data_fetcher", "lightning")
+        if getattr(fetcher, "batches", None):
+            raise InvalidArgumentError(
+                "Lightning has fetched a batch that it has not trained on, which a resume from this state would lose. "
+                "Give it snapshot.torch.DataLoader(ds, batch_size, ...) in place of ds.loader(batch_size, ...)."
+            )
+
+
+def required(owner: object, path: str, framework: str) -> Any:
+    """An attribute that is no promised part of the framework."""
+    value = owner
+    for name in path.split("."):
+        if not hasattr(value, name):
+            raise unsupported(framework, path)
+        value = getattr(value, name)
+    return value
+
+
+def unsupported(framework: str, lacks: str) -> FailedPreconditionError:
+    return FailedPreconditionError(
+        f"This release of {framework} has no {lacks}, which snapshot needs to give it the right rows. Upgrade "
+        f"snapshot-data, or install the release of {framework} that its training guide names."
+    )

@@ -1,0 +1,1 @@
+"""Loaders and batches for transformers."""

@@ -1,0 +1,99 @@
+"""The loader that a Trainer's arguments ask for."""
+
+import dataclasses
+from typing import Any
+
+import transformers
+
+from snapshot._api.dataset import Dataset, rows_of
+from snapshot._api.mixture import Mixture, sources_of
+from snapshot._load.callers import required
+from snapshot._load.padding import Padding
+from snapshot._notices import notice
+from snapshot._rows.projection import column_names
+from snapshot._rows.rows import Rows
+from snapshot._torch.dataloader import DataLoader, loops_of
+from snapshot._transformers.collate import PACKED_COLUMNS, ModelInputs, collate_packed
+from snapshot.errors import InvalidArgumentError
+
+_STACKING = Padding(
+    {(): 0},
+    1,
+    'Give the Trainer a data_collator that pads, or loader_options={"pad": {"input_ids": 0, "attention_mask": 0, '
+    '"labels": -100}}, or pack the rows with ds.pack(length).',
+)
+
+
+def is_ours(source: object) -> bool:
+    return isinstance(source, Dataset | Mixture)
+
+
+def training_loader(trainer: Any, source: Any, batch_size: int, options: dict[str, Any]) -> DataLoader:
+    args = trainer.args
+    if args.train_sampling_strategy not in ("random", "sequential"):
+        raise InvalidArgumentError(
+            f"train_sampling_strategy={args.train_sampling_strategy!r} needs a sampler, and a snapshot's loader has "
+            "an order of its own. Use transformers.Trainer for it, or pack the rows with ds.pack(length)."
+        )
+    # By how it was loaded, not by whether it has finished: the order must not depend on when each rank starts.
+    follows = any(version.follows for rows in _rows_in(source) for version in rows.versions())
+    shuffle = args.train_sampling_strategy == "random" and ("live" if follows else True)
+    defaults = {"shuffle": shuffle, "drop_last": args.dataloader_drop_last}
+    return _loader(trainer, source, batch_size, defaults | options, "Training")
+
+
+def evaluation_loader(trainer: Any, source: Any, options: dict[str, Any]) -> DataLoader:
+    remainder = "mask" if trainer.args.world_size > 1 else "keep"
+    defaults = {"remainder": "drop" if trainer.args.dataloader_drop_last else remainder}
+    return _loader(trainer, source, trainer.args.eval_batch_size, defaults | options, "Evaluation")
+
+
+def uses_flash_attention(trainer: Any) -> bool:
+    return "flash" in str(getattr(getattr(trainer.model, "config", None), "_attn_implementation", ""))
+
+
+def _loader(trainer: Any, source: Any, batch_size: int, options: dict[str, Any], purpose: str) -> DataLoader:
+    args = trainer.args
+    without_unused = required(trainer, "_get_collator_with_removed_columns", "transformers")
+    collator = without_unused(trainer.data_collator, description=purpose)
+    accepted = getattr(collator, "signature_columns", None)
+    columns = {name for rows in _rows_in(source) for name in column_names(rows.row_type())}
+    by_column = _collates_by_column(trainer.data_collator, columns >= PACKED_COLUMNS, purpose)
+    defaults = {
+        "seed": args.seed if args.data_seed is None else args.data_seed,
+        "num_workers": args.dataloader_num_workers,
+        "pin_memory": args.dataloader_pin_memory and args.device.type != "cpu",
+        "persistent_workers": args.dataloader_persistent_workers,
+        "multiprocessing_context": args.dataloader_multiprocessing_context,
+        "prefetch_factor": args.dataloader_prefetch_factor,
+        **({} if by_column else {"collate_fn": collator, "format": "numpy"}),
+    }
+    if accepted and isinstance(source, Dataset) and not options.get("map") and not columns >= PACKED_COLUMNS:
+        used = [name for name in source.column_names if name in accepted]
+        source = source.select_columns(used) if used else source
+    loader = DataLoader(source, batch_size, **defaults | options)
+    if by_column and not options.get("collate_fn"):
+        epochs = loops_of(loader).epochs
+        formatter = epochs.options.formatter
+        finish = ModelInputs(accepted, purpose == "Training" and uses_flash_attention(trainer))
+        epochs.change(formatter=dataclasses.replace(formatter, pad=formatter.pad or _STACKING, finish=finish))
+    prepared: DataLoader = trainer.accelerator.prepare(loader)
+    return prepared
+
+
+def _collates_by_column(collator: Any, is_packed: bool, purpose: str) -> bool:
+    """The Trainer pads by default if it has a tokenizer, which packed rows have no use for."""
+    if collator is transformers.default_data_collator or collator is collate_packed:
+        return True
+    if is_packed and isinstance(collator, transformers.DataCollatorWithPadding):
+        return True
+    if is_packed and purpose == "Training":
+        notice(
+            "warning: these rows are packed, and the Trainer has a data_collator of its own, so documents may attend "
+            "to each other; to keep them apart, pass data_collator=snapshot.transformers.collate_packed"
+        )
+    return False
+
+
+def _rows_in(source: Any) -> list[Rows]:
+    return sources_of(source) if isinstance(source, Mixture) else [rows_of(source)]
