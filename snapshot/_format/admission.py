@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from snapshot._format import given, kinds
+from snapshot._format import given, kinds, narrowing
 from snapshot._format.conflict import Conflict, check_names
 from snapshot._format.conform import conform_with_notes
 from snapshot._format.declared import fit_batch
@@ -18,7 +18,7 @@ from snapshot._notices import warn
 
 def admit(batch: pa.RecordBatch, so_far: RowType | None, rules: Rules) -> tuple[pa.RecordBatch, RowType]:
     """The batch as a chunk holds it, which may be with a column of notes, and the type of all the rows."""
-    batch, column = given.detach(batch)
+    batch, column = given.detach(narrowing.restore(batch))  # a chunk's file may be given as an Arrow input
     notes = given.read(batch, column)
     if so_far is None or not same_schema(batch.schema, so_far.schema):
         check_names(pa.struct(list(batch.schema)))

@@ -1,191 +1,266 @@
-"""The bytes of a chunk: a schema frame, a frame for each block, and a last frame with the index."""
+"""A chunk's index: which frames hold some blocks and columns, and what they decode to. It does no I/O.
 
+A chunk of format 1 is one of format 2 with no tail, groups of columns or narrow integers, and with a larger table.
+"""
+
+import bisect
 import functools
-import itertools
-import math
 import struct
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, NamedTuple, TypeAlias
 
+import msgspec
 import numpy as np
 import pyarrow as pa
-from xxhash import xxh3_64, xxh3_64_intdigest
 
+from snapshot._format import given, kinds
 from snapshot._format.codecs import Buffer, Codec
-from snapshot._format.kinds import size_of
+from snapshot._format.frames import Damaged, Frame
+from snapshot._format.messages import END_OF_STREAM, Messages, header_size
 
-BLOCK_BYTES = 256 << 10
 MAX_BLOCK_BYTES = 1 << 30
 MAX_INDEX_BYTES = 64 << 20
-_MOST_BLOCK_ROWS = 16_384
-_HASHED_AT_ONCE = 64 << 10
+_WORTH_PICKING = 0.75  # of a block's bytes; past this, one read of it all is quicker
 
-FRAME = np.dtype([(name, "<u8") for name in ("offset", "size", "raw_size", "rows", "checksum")])
-_END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
+BLOCK = np.dtype([(name, "<u8") for name in ("offset", "size", "raw_size", "rows", "checksum")])
+GROUP_FRAME = np.dtype([(name, "<u8") for name in (*Frame._fields, "header_size")])
+_TABLE_2 = {"size": "<u4", "raw_size": "<u4", "rows": "<u4", "checksum": "<u8"}  # one whole column after another
 _COUNT = struct.Struct("<Q")
 
-
-class Damaged(Exception):
-    """Bytes that are not what was written. Whoever knows the file turns it into a `CorruptError`."""
-
-
-class Frame(NamedTuple):
-    data: Buffer
-    raw_size: int
-    rows: int
-    checksum: int
+Columns: TypeAlias = tuple[str, ...] | None  # None for all
+_Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
 
-def serialize_blocks(batch: pa.RecordBatch) -> Iterator[tuple[pa.Buffer, int]]:
-    """Cut a batch into blocks of about `BLOCK_BYTES`: the Arrow messages of each, and its row count."""
-    count = max(round(size_of(batch) / BLOCK_BYTES), math.ceil(batch.num_rows / _MOST_BLOCK_ROWS), 1)
-    step = math.ceil(batch.num_rows / count)
-    has_dictionaries = _has_dictionaries(batch.schema)
-    for start in range(0, batch.num_rows, step):
-        block = _compacted(batch.slice(start, step))
-        data = _with_dictionaries(block) if has_dictionaries else block.serialize()
-        if len(data) > 8 * BLOCK_BYTES and block.num_rows > 1 and count > 1:  # a few rows hold most of the bytes
-            yield from serialize_blocks(block)
-        else:
-            yield data, block.num_rows
+class Group(msgspec.Struct, frozen=True, array_like=True):
+    """Neighbouring columns that share a frame in each block."""
+
+    stop: _Count  # the number of the column after its last
+    raw_size: _Count  # in all the blocks
+    directory: Frame | None  # a GROUP_FRAME for each block, then the header that makes each one a message
 
 
-def _has_dictionaries(fields: Any) -> bool:
-    for field in fields:
-        type_ = getattr(field.type, "storage_type", field.type)
-        if pa.types.is_dictionary(type_) or _has_dictionaries(map(type_.field, range(type_.num_fields))):
-            return True
-    return False
+class Lengths(msgspec.Struct, frozen=True, array_like=True):
+    frame: Frame  # each row's length, as unsigned integers of one width
+    totals: list[tuple[_Count, _Count]]  # each block's elements, and its non-empty lists
 
 
-def _compacted(block: pa.RecordBatch) -> pa.RecordBatch:
-    """A slice of views or of a dictionary would carry the whole batch's values into every block."""
-    for index, field in enumerate(block.schema):
-        type_ = field.type
-        if pa.types.is_string_view(type_) or pa.types.is_binary_view(type_):
-            plain = pa.large_string() if pa.types.is_string_view(type_) else pa.large_binary()
-            block = block.set_column(index, field, block.column(index).cast(plain).cast(type_))
-        elif pa.types.is_dictionary(type_) and block.column(index).dictionary.nbytes > BLOCK_BYTES // 4:
-            column = block.column(index)
-            used = column.indices.drop_null().unique().sort()
-            indices = np.searchsorted(np.asarray(used), np.asarray(column.indices.fill_null(0)))
-            indices = pa.array(indices, type_.index_type, mask=np.asarray(column.indices.is_null()))
-            column = pa.DictionaryArray.from_arrays(indices, column.dictionary.take(used), ordered=type_.ordered)
-            block = block.set_column(index, field, column)
-    return block
+class Tail(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What lies between the end of the Arrow stream and the index."""
+
+    end: Frame | None = None  # the end-of-stream mark
+    groups: list[Group] = []
+    columns: dict[str, Frame] = {}  # a copy of each small column, as one batch
+    lengths: dict[str, Lengths] = {}
+
+    def frames(self) -> list[Frame]:
+        directories, lengths = (g.directory for g in self.groups), (each.frame for each in self.lengths.values())
+        return sorted(filter(None, [self.end, *directories, *self.columns.values(), *lengths]))
 
 
-def _with_dictionaries(block: pa.RecordBatch) -> pa.Buffer:
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, block.schema) as stream:
-        stream.write_batch(block)
-    data = sink.getvalue()
-    schema_size = 8 + int.from_bytes(data[4:8].to_pybytes(), "little")
-    return data[schema_size : len(data) - len(_END_OF_STREAM)]
+class Read(NamedTuple):
+    """Frames to fetch, in the order of the file, and what to make of them once checked and decompressed."""
+
+    frames: list[Frame]
+    decode: Callable[[list[pa.Buffer]], list[pa.RecordBatch]]
 
 
-def _checksum_keeping_the_gil(data: Buffer) -> int:
-    """xxhash gives up the GIL for more than 64 KiB, and winning it back takes hundreds of times as long as the hash."""
-    hasher, view = xxh3_64(), memoryview(data)
-    for start in range(0, len(view), _HASHED_AT_ONCE):
-        hasher.update(view[start : start + _HASHED_AT_ONCE])
-    return hasher.intdigest()
+class Selection(NamedTuple):
+    """Those of some columns that a chunk has."""
 
-
-def compress_blocks(codec: Codec, blocks: list[tuple[Buffer, int]]) -> list[Frame]:
-    stored = codec.compress([data for data, _ in blocks])
-    return [
-        Frame(frame, len(data), rows, _checksum_keeping_the_gil(frame))
-        for frame, (data, rows) in zip(stored, blocks, strict=True)
-    ]
-
-
-def first_frame(codec: Codec, schema: pa.Schema) -> list[Frame]:
-    return compress_blocks(codec, [(schema.serialize(), 0)])
-
-
-def last_frame(codec: Codec, schema: pa.Schema, frames: list[tuple[int, int, int, int]]) -> Frame:
-    """The index of frames, given without their offsets. It repeats the schema, so that one read opens the chunk."""
-    index = np.array([(0, *frame) for frame in frames], FRAME)
-    index["offset"][1:] = np.cumsum(index["size"][:-1])
-    last = _END_OF_STREAM + _COUNT.pack(len(index)) + index.tobytes() + schema.serialize().to_pybytes()
-    return compress_blocks(codec, [(last, 0)])[0]
-
-
-def open_frame(codec: Codec, data: Buffer, raw_size: int, checksum: int, what: str, raw: Buffer = None) -> pa.Buffer:
-    """`raw` is what it decompresses to, if that is known."""
-    if xxh3_64_intdigest(data) != checksum:
-        raise Damaged(f"{what} does not match its checksum")
-    try:
-        raw = codec.decompress(data, raw_size) if raw is None else raw
-    except Exception as error:  # each codec has errors of its own
-        raise Damaged(f"{what} does not decompress: {error}") from error
-    if len(raw) != raw_size:
-        raise Damaged(f"{what} holds {len(raw)} bytes, not {raw_size}")
-    return raw if isinstance(raw, pa.Buffer) else pa.py_buffer(raw)
-
-
-@functools.lru_cache(maxsize=64)
-def _parse_schema(serialized: bytes) -> tuple[pa.Schema, bytes | None]:
-    """The schema, and its message again if blocks cannot be read without it."""
-    schema = pa.ipc.read_schema(pa.py_buffer(serialized))
-    return schema, serialized if _has_dictionaries(schema) else None
-
-
-def _cut(data: pa.Buffer, sizes: list[int]) -> list[pa.Buffer]:
-    return list(map(data.slice, itertools.accumulate([0, *sizes]), sizes))
-
-
-@dataclass(frozen=True)
-class ChunkIndex:
-    codec: Codec
+    numbers: list[int]  # ascending
     schema: pa.Schema
-    schema_frame: np.void
-    blocks: np.ndarray[Any, Any]  # of FRAME
-    _schema_message: bytes | None
+    groups: list[int] | None  # None where whole blocks are read
+    share: float  # of a block's bytes, that is read
+    tail_size: int | None  # decompressed; None unless the tail has them all
 
-    @staticmethod
-    def parse(codec: Codec, last_frame: pa.Buffer, offset: int, rows: int) -> "ChunkIndex":
+
+def last_frame(format_: int, blocks: list[tuple[int, ...]], schema: pa.Schema, tail: Tail) -> bytes:
+    """`blocks` are rows of BLOCK, after the schema's. It repeats the schema, so that one read opens the chunk."""
+    table, listing = np.array(blocks, BLOCK), msgspec.json.encode(tail) if tail.end else b""
+    arrays = [table] if format_ == 1 else [table[name].astype(dtype) for name, dtype in _TABLE_2.items()]
+    stored = [array.tobytes() for array in arrays]
+    return b"".join([END_OF_STREAM, _COUNT.pack(len(blocks)), *stored, schema.serialize(), listing])
+
+
+def _read_table(format_: int, data: bytes) -> tuple[np.ndarray[Any, Any], int]:
+    """Rows of BLOCK from a last frame, and where they end in it."""
+    (count,), at = _COUNT.unpack_from(data, len(END_OF_STREAM)), len(END_OF_STREAM) + _COUNT.size
+    if format_ == 1:
+        return np.frombuffer(data, BLOCK, count, at).copy(), at + count * BLOCK.itemsize
+    table = np.zeros(min(count, len(data)), BLOCK)
+    for name, dtype in _TABLE_2.items():
+        table[name] = column = np.frombuffer(data, dtype, count, at)
+        at += column.nbytes
+    table["offset"][1:] = np.cumsum(table["size"][:-1])
+    return table, at
+
+
+@functools.lru_cache(maxsize=1024)
+def _messages(schema_message: bytes) -> Messages:
+    return Messages(pa.ipc.read_schema(pa.py_buffer(schema_message)))
+
+
+class ChunkIndex:
+    """Thread-safe."""
+
+    def __init__(self, format_: int, codec: Codec, last_frame: pa.Buffer, offset: int, rows: int) -> None:
         """`last_frame` is decompressed. It began at `offset` of a chunk that the manifest gives `rows` rows."""
         data = last_frame.to_pybytes()
-        start = len(_END_OF_STREAM) + _COUNT.size
         try:
-            (count,) = _COUNT.unpack_from(data, len(_END_OF_STREAM))
-            frames = np.frombuffer(data, FRAME, count, start)
-            schema, message = _parse_schema(data[start + frames.nbytes :])
+            table, start = _read_table(format_, data)
+            stop = start + header_size(data[start : start + 8])
+            self._messages, self._listing = _messages(data[start:stop]), data[stop:]
         except (struct.error, ValueError, OverflowError, OSError) as error:
             raise Damaged(f"its index is unreadable: {error}") from error
-        if not count or frames["raw_size"].max() > MAX_BLOCK_BYTES or frames["size"].max() > offset:
+        if not len(table) or table["raw_size"].max() > MAX_BLOCK_BYTES or table["size"].max() > offset:
             raise Damaged(f"its index names a block past the end, or past the limit of {MAX_BLOCK_BYTES >> 20} MiB")
-        ends = np.cumsum(frames["size"])
-        if ends[-1] != offset or (frames["offset"] != ends - frames["size"]).any() or frames["rows"].sum() != rows:
+        ends = np.cumsum(table["size"])
+        fills_the_file = ends[-1] < offset if self._listing else ends[-1] == offset
+        if not fills_the_file or (table["offset"] != ends - table["size"]).any() or table["rows"].sum() != rows:
             raise Damaged("its index does not agree with the manifest")
-        return ChunkIndex(codec, schema, frames[0], frames[1:], message)
+        self.codec, self.schema, self.blocks, self.rows = codec, self._messages.schema, table[1:], rows
+        self._table, self._tail_start, self._tail_stop = table, int(ends[-1]), offset
+        self._tail: Tail | None = None
+        self._selections: dict[Columns, Selection] = {}
+        self._group_messages: dict[tuple[int, int], Messages] = {}
 
-    def decompress(self, first: int, stop: int, data: pa.Buffer) -> list[Buffer]:
-        """The blocks that `data` holds end to end, unchecked. If that fails they are None, and `decode` says why."""
-        frames, codec = self.blocks[first:stop], self.codec
-        sizes, raw_sizes = frames["size"].tolist(), frames["raw_size"].tolist()
-        try:
-            if codec.decompress_run:
-                return _cut(codec.decompress_run(data, sum(raw_sizes)), raw_sizes)
-            return list(map(codec.decompress, _cut(data, sizes), raw_sizes))
-        except Exception:  # each codec has errors of its own
-            return [None] * len(frames)
+    @property
+    def tail(self) -> Tail:
+        """Parsed at first need, as reads of whole rows have none."""
+        if self._tail is None:
+            self._tail = self._parse_tail()
+        return self._tail
 
-    def decode(self, block: int, data: Buffer, raw: Buffer = None) -> pa.RecordBatch:
-        """Check and open the stored bytes of one block."""
-        _, _, raw_size, rows, checksum = self.blocks[block].item()
-        raw = open_frame(self.codec, data, raw_size, checksum, f"block {block}", raw)
+    def _parse_tail(self) -> Tail:
         try:
-            if self._schema_message is None:
-                batch = pa.ipc.read_record_batch(raw, self.schema)
-            else:
-                batch = pa.ipc.open_stream(self._schema_message + raw.to_pybytes()).read_next_batch()
-            batch.validate()
-        except (pa.ArrowException, OSError, EOFError, StopIteration) as error:
-            raise Damaged(f"block {block} is not an Arrow batch: {error}") from error
-        if batch.num_rows != rows:
-            raise Damaged(f"block {block} has {batch.num_rows} rows, not {rows}")
-        return batch
+            tail = msgspec.json.decode(self._listing or b"{}", type=Tail)
+        except msgspec.MsgspecError as error:
+            raise Damaged(f"the index of its tail is unreadable: {error}") from error
+        frames, stops = tail.frames(), [0, *(group.stop for group in tail.groups)]
+        if (
+            [self._tail_start, *(frame.stop for frame in frames)] != [*(f.offset for f in frames), self._tail_stop]
+            or not all(0 <= frame.raw_size <= MAX_BLOCK_BYTES for frame in frames)
+            or stops != sorted(set(stops))
+            or stops[-1] not in (0, len(self.schema))
+            or any(len(each.totals) != len(self.blocks) for each in tail.lengths.values())
+        ):
+            raise Damaged("the index of its tail does not agree with its blocks")
+        return tail
+
+    def select(self, columns: Columns) -> Selection:
+        found = self._selections.get(columns)
+        if found is None:
+            found = self._select(columns)
+            self._selections = {**(self._selections if len(self._selections) < 8 else {}), columns: found}
+        return found
+
+    def _select(self, columns: Columns) -> Selection:
+        schema = self.schema
+        if columns is None or kinds.kind_of(schema) == kinds.VALUE:
+            return Selection([], schema, None, 1, None)
+        numbers, tail = sorted(set(given.numbers_of(schema, columns))), self.tail
+        picked = pa.schema(map(schema.field, numbers), metadata=schema.metadata)
+        copies = [tail.columns.get(name) for name in picked.names]
+        tail_size = sum(copy.raw_size for copy in copies if copy) if all(copies) else None
+        if not numbers:
+            return Selection(numbers, picked, [], 0, 0)
+        stops = [group.stop for group in tail.groups]
+        groups = sorted({bisect.bisect_right(stops, number) for number in numbers}) if stops else []
+        share = sum(tail.groups[group].raw_size for group in groups) / max(int(self.blocks["raw_size"].sum()), 1)
+        if groups and share <= _WORTH_PICKING and all(tail.groups[group].directory for group in groups):
+            return Selection(numbers, picked, groups, share, tail_size)
+        return Selection(numbers, picked, None, 1, tail_size)
+
+    def read_blocks(self, first: int, stop: int) -> Read:
+        """The blocks [first, stop), with all their columns."""
+        # Other tools need the schema's frame, so damage there counts too.
+        table = self._table[first + bool(first) : stop + 1].tolist()
+        frames = [Frame(offset, size, raw_size, checksum) for offset, size, raw_size, _, checksum in table]
+        counts = [row[3] for row in table[not first :]]
+
+        def decode(raws: list[pa.Buffer]) -> list[pa.RecordBatch]:
+            return [_batch(self._messages, raw, rows) for raw, rows in zip(raws[not first :], counts, strict=True)]
+
+        return Read(frames, decode)
+
+    def read_tail(self, selection: Selection) -> Read:
+        """All the rows, as one batch."""
+
+        def decode(raws: list[pa.Buffer]) -> list[pa.RecordBatch]:
+            pieces = zip(selection.numbers, raws, strict=True)
+            columns = [_batch(self._of_columns(n, n + 1), raw, self.rows).column(0) for n, raw in pieces]
+            return [_from_columns(columns, selection.schema, self.rows)]
+
+        return Read([self.tail.columns[name] for name in selection.schema.names], decode)
+
+    def directories(self, selection: Selection) -> list[Frame]:
+        """What `read_groups` needs first."""
+        return [frame for group in selection.groups or () if (frame := self.tail.groups[group].directory)]
+
+    def read_groups(self, first: int, stop: int, selection: Selection, directories: Sequence[pa.Buffer]) -> Read:
+        """The blocks [first, stop), with only the selected columns."""
+        assert selection.groups is not None
+        readers, entries = [], []
+        for group, directory in zip(selection.groups, directories, strict=True):
+            start, end = self.tail.groups[group - 1].stop if group else 0, self.tail.groups[group].stop
+            wanted = selection.numbers[bisect.bisect_left(selection.numbers, start) :]
+            readers.append((self._of_columns(start, end), [n - start for n in wanted[: end - start] if n < end]))
+            entries.append(self._entries(directory, first, stop))
+        by_block = [entry for block in zip(*entries, strict=True) for entry in block]
+
+        def decode(raws: list[pa.Buffer]) -> list[pa.RecordBatch]:
+            messages = (b"".join([header, raw]) for (_, header), raw in zip(by_block, raws, strict=True))
+            blocks = []
+            for rows in self.blocks["rows"][first:stop].tolist():
+                parts = [(_batch(reader, next(messages), rows), wanted) for reader, wanted in readers]
+                columns = [part.column(number) for part, wanted in parts for number in wanted]
+                blocks.append(_from_columns(columns, selection.schema, rows))
+            return blocks
+
+        return Read([frame for frame, _ in by_block], decode)
+
+    def _entries(self, directory: pa.Buffer, first: int, stop: int) -> list[tuple[Frame, Buffer]]:
+        """Each block's frame of a group, and its header."""
+        if len(directory) < len(self.blocks) * GROUP_FRAME.itemsize:
+            raise Damaged("a directory in its tail is cut short")
+        table, headers = np.frombuffer(directory, GROUP_FRAME, len(self.blocks)), memoryview(directory)
+        at, entries = table.nbytes + int(table["header_size"][:first].sum()), []
+        for offset, size, raw_size, checksum, header in table[first:stop].tolist():
+            if raw_size > MAX_BLOCK_BYTES or offset + size > self._tail_start:
+                raise Damaged("a directory in its tail names a frame outside its blocks")
+            entries.append((Frame(offset, size, raw_size, checksum), headers[at : at + header]))
+            at += header
+        return entries
+
+    def _of_columns(self, start: int, stop: int) -> Messages:
+        if (start, stop) not in self._group_messages:
+            schema = pa.schema(map(self.schema.field, range(start, stop)))
+            self._group_messages[start, stop] = _messages(schema.serialize().to_pybytes())
+        return self._group_messages[start, stop]
+
+    def lengths(self, column: str, raw: pa.Buffer) -> np.ndarray[Any, Any]:
+        """From the frame that the tail names."""
+        width, rest = divmod(len(raw), max(self.rows, 1))
+        if rest or width not in (1, 2, 4, 8):
+            raise Damaged(f"its lengths of {column!r} are not one for each row")
+        lengths = np.frombuffer(raw, f"<u{width}")
+        if lengths.sum() != sum(elements for elements, _ in self.tail.lengths[column].totals):
+            raise Damaged(f"its lengths of {column!r} do not add up to its totals")
+        return lengths
+
+
+def _from_columns(columns: list[pa.Array], schema: pa.Schema, rows: int) -> pa.RecordBatch:
+    if not columns:
+        return kinds.batch_of(kinds.empty_structs(rows), schema)
+    return pa.RecordBatch.from_arrays(columns, schema=schema)
+
+
+def _batch(messages: Messages, raw: Buffer, rows: int) -> pa.RecordBatch:
+    try:
+        batch = messages.read(raw if isinstance(raw, pa.Buffer) else pa.py_buffer(raw))
+        batch.validate()
+    except (pa.ArrowException, OSError, EOFError, StopIteration) as error:
+        raise Damaged(f"a block is not an Arrow batch: {error}") from error
+    if batch.num_rows != rows:
+        raise Damaged(f"a block has {batch.num_rows} rows, not {rows}")
+    return batch

@@ -28,7 +28,7 @@ class Codec:
     suffix: str
     compress: Callable[[list[Buffer]], list[Buffer]]
     decompress: Callable[[Buffer, int], Buffer]  # the second argument is the size that must come out
-    decompress_run: Callable[[Buffer, int], pa.Buffer] | None = None  # the same for frames end to end
+    decompresses_runs: bool = False  # whether one call for many frames is quicker than a call for each
 
 
 def _zstd_compress(frames: list[Buffer], **search: int) -> list[Buffer]:
@@ -39,22 +39,14 @@ def _zstd_compress(frames: list[Buffer], **search: int) -> list[Buffer]:
         )
         compressors[bool(search)] = zstandard.ZstdCompressor(compression_params=settings)
     compressor = compressors[bool(search)]
-    if len(frames) > 1 and "multi_compress_to_buffer" in zstandard.backend_features:
+    if len(frames) > 1 and all(map(len, frames)) and "multi_compress_to_buffer" in zstandard.backend_features:
         # One call gives up the GIL once; winning it back from a busy producer takes 5 ms each time.
         packed = compressor.multi_compress_to_buffer(frames)
         return [packed[i].tobytes() for i in range(len(frames))]
     return [compressor.compress(frame) for frame in frames]
 
 
-def _zstd_decompress(frame: Buffer, size: int) -> Buffer:
-    if zstandard.frame_content_size(frame) != size:
-        raise ValueError("its size is not the one in the index")
-    if not hasattr(_per_thread, "decompressor"):
-        _per_thread.decompressor = zstandard.ZstdDecompressor()
-    return _per_thread.decompressor.decompress(frame)
-
-
-def _zstd_decompress_run(frames: Buffer, size: int) -> pa.Buffer:
+def _zstd_decompress(frames: Buffer, size: int) -> pa.Buffer:
     """Arrow's pool has huge pages. In `bytes`, the page faults of a shuffle's window cost more than decompressing."""
     return pa.decompress(frames, size, "zstd")
 
@@ -63,8 +55,8 @@ def _gzip_compress(frames: list[Buffer]) -> list[Buffer]:
     return [zlib.compress(frame, _GZIP_LEVEL, _GZIP_WINDOW) for frame in frames]
 
 
-def _gzip_decompress(frame: Buffer, size: int) -> Buffer:
-    return zlib.decompressobj(_GZIP_WINDOW).decompress(frame, size + 1)
+def _gzip_decompress(frames: Buffer, size: int) -> Buffer:
+    return pa.CompressedInputStream(pa.BufferReader(frames), "gzip").read_buffer(size + 1)
 
 
 def _snappy_compress(frames: list[Buffer]) -> list[Buffer]:
@@ -79,7 +71,7 @@ def _snappy_decompress(frame: Buffer, size: int) -> Buffer:
     return snappy.StreamDecompressor().decompress(bytes(frame))
 
 
-ZSTD = Codec("zstd", ".arrows.zst", _zstd_compress, _zstd_decompress, _zstd_decompress_run)
+ZSTD = Codec("zstd", ".arrows.zst", _zstd_compress, _zstd_decompress, decompresses_runs=True)
 NONE = Codec("none", ".arrows", lambda frames: frames, lambda frame, size: frame)
 CODECS = {
     codec.name: codec
@@ -104,8 +96,10 @@ def compression_named(name: object) -> str:
     return spelled
 
 
-def choose_codec(compression: str, sample: Buffer) -> Codec:
-    sample = memoryview(sample)[:_MOST_SAMPLE]
+def choose_codec(compression: str, pieces: list[Buffer]) -> Codec:
+    """By a sample of a block, to which each of its pieces gives its share."""
+    share = _MOST_SAMPLE / max(sum(map(len, pieces)), _MOST_SAMPLE)
+    sample = b"".join(memoryview(piece)[: int(len(piece) * share)] for piece in pieces)
     if compression not in (AUTO, ZSTD.name) or len(sample) < _LEAST_SAMPLE:
         return CODECS.get(compression, ZSTD)
     sizes = {codec: len(codec.compress([sample])[0]) for codec in (_ZSTD_HASTY, ZSTD)}

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from snapshot._format import given, kinds, serialized, surrogates, tensors
+from snapshot._format import given, kinds, narrowing, serialized, surrogates, tensors
 from snapshot._format.decode import decode_column
 from snapshot._format.facts import GIVEN_INT, GIVEN_NONE
 from snapshot._format.kinds import FieldPath
@@ -18,7 +18,7 @@ from snapshot._format.tensors import TensorType
 def conform_batch(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
     if same_schema(batch.schema, schema):
         return batch
-    batch, column = given.detach(batch)
+    batch, column = given.detach(narrowing.restore(batch))
     return _Conformer(lambda: given.read(batch, column)).batch(batch, schema)
 
 

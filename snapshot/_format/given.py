@@ -29,6 +29,15 @@ def index_in(schema: pa.Schema) -> int | None:
     return index if index >= 0 and kinds.kind_of(schema.field(index)) == kinds.GIVEN else None
 
 
+def numbers_of(schema: pa.Schema, columns: Iterable[str]) -> list[int]:
+    """Of those columns that a chunk has, and of its notes if they say anything of them."""
+    numbers = [number for number in map(schema.get_field_index, columns) if number >= 0]
+    if (notes := index_in(schema)) is not None:
+        noted = {json.loads(name)[0][0] for name in schema.field(notes).type.names}
+        numbers += [notes] * any(schema.field(number).name in noted for number in numbers)
+    return numbers
+
+
 def detach(batch: pa.RecordBatch) -> tuple[pa.RecordBatch, pa.Array | None]:
     """The rows, and their column of notes."""
     index = index_in(batch.schema)

@@ -174,6 +174,11 @@ def numbers(values: np.ndarray[Any, Any]) -> pa.Array:
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(values)])
 
 
+def dtype_of(type_: pa.DataType) -> np.dtype[Any]:
+    """Of integers or floats."""
+    return _DTYPES[type_.id]
+
+
 def as_numpy(column: pa.Array) -> np.ndarray[Any, Any]:
     """Numbers or bools without nulls. Arrow's own `to_numpy` imports pandas, which delays the first row by 0.4 s."""
     start, stop, data = column.offset, column.offset + len(column), column.buffers()[1] or b""
@@ -231,13 +236,13 @@ def strings(values: list[Any], type_: pa.DataType) -> pa.Array:
 
 def size_of(batch: pa.RecordBatch) -> int:
     """About how many bytes its own rows take. `nbytes` counts all that a slice of views or of a dictionary shares."""
-    return sum(map(_column_size, batch.columns))
+    return sum(map(column_size, batch.columns))
 
 
-def _column_size(column: pa.Array) -> int:
+def column_size(column: pa.Array) -> int:
     if isinstance(column, pa.DictionaryArray):
         share = min(len(column) / max(len(column.dictionary), 1), 1)
-        return int(column.indices.nbytes + share * _column_size(column.dictionary))
+        return int(column.indices.nbytes + share * column_size(column.dictionary))
     if isinstance(column, pa.StringViewArray | pa.BinaryViewArray):
         lengths = np.frombuffer(column.buffers()[1] or b"", np.int32)[4 * column.offset :: 4][: len(column)]
         return int(16 * len(column) + lengths.clip(0).sum())

@@ -44,6 +44,11 @@ class Catalog:
     def all_totals(self) -> Totals:
         return Totals.joined(self._totals)
 
+    def has_the_chunks_of(self, other: "Catalog") -> bool:
+        ours, theirs = self.all_totals(), other.all_totals()
+        same_totals = ours.columns == theirs.columns and np.array_equal(ours.table, theirs.table)
+        return same_totals and np.array_equal(self.chunks, other.chunks)
+
     def finished(self) -> dict[int, Head]:
         return {head.version: head for head in self.heads.values() if head.state == "finished"}
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 from snapshot._format import kinds
 from snapshot._format.batches import from_columns, join, take
 from snapshot._format.conform import conform_batch
+from snapshot._format.narrowing import restore, written_schema
 from snapshot._format.rowtype import RowType, same_schema
 from snapshot._order.randomness import Numbers, running_total, runs
 from snapshot._rows.buffer import Buffer, Interleaved, widened
@@ -96,6 +97,7 @@ class _Alike(Buffer):
         self.schema = schema
         self._parts: list[pa.RecordBatch] = []
         self._gatherers: list[Gather] | None = None
+        self._is_final = False  # whether only its integers are narrower than the row type's
 
     def add(self, part: pa.RecordBatch) -> None:
         self._parts.append(part)
@@ -103,7 +105,7 @@ class _Alike(Buffer):
 
     def seal(self) -> None:
         if self._gatherers is None:
-            is_final = same_schema(self.schema, self.row_type.schema)
+            is_final = self._is_final = same_schema(written_schema(self.schema), self.row_type.schema)
             self._gatherers = [
                 column_gatherer([part.column(n) for part in self._parts], is_final and kinds.kind_of(field) is None)
                 for n, field in enumerate(self.schema)
@@ -117,4 +119,4 @@ class _Alike(Buffer):
         self.seal()
         assert self._gatherers is not None
         drawn = from_columns([gather(places) for gather in self._gatherers], self.schema, len(places))
-        return drawn if same_schema(self.schema, self.row_type.schema) else conform_batch(drawn, self.row_type.schema)
+        return restore(drawn) if self._is_final else conform_batch(drawn, self.row_type.schema)

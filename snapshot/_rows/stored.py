@@ -11,10 +11,10 @@ from snapshot._order.layout import Layout, whole_blocks
 from snapshot._order.randomness import Numbers
 from snapshot._order.sorting import distinct, is_ascending
 from snapshot._rows.block_buffer import BlockBuffer
-from snapshot._rows.buffer import Buffer
+from snapshot._rows.buffer import Buffer, grouped
 from snapshot._rows.projection import without_others
 from snapshot._rows.resident import Resident
-from snapshot._rows.rows import Extent, Rows
+from snapshot._rows.rows import Extent, ListTotals, Rows
 from snapshot._table.blocks import BlockReader, Columns
 from snapshot._table.picking import INDEXING, Reading, pick
 from snapshot._table.version import Version
@@ -61,6 +61,30 @@ class Stored(Rows):
             return whole_blocks(found.firsts, found.rows, found.sizes)
 
         return Layout(np.append(starts[chunks], starts[-1]), sizes, blocks, is_complete, blocks_of)
+
+    def list_totals(self, column: str) -> ListTotals | None:
+        totals = self.reader.chunk_totals(column)
+        if totals is None:
+            return None
+        chunks = np.flatnonzero(np.diff(self.version.starts[: len(totals) + 1]))
+
+        def of_blocks(some: Numbers) -> Numbers:
+            found = self.version.store.each(lambda c: self.reader.block_totals(c, column), chunks[some].tolist())
+            return np.concatenate([totals[:0], *(each for each in found if each is not None)])
+
+        return ListTotals(totals if len(chunks) == len(totals) else totals[chunks], of_blocks)
+
+    def lengths(self, column: str, numbers: Numbers) -> Numbers | None:
+        if self.version.head.format == 1:
+            return None
+        starts, lengths = self.version.starts, np.empty(len(numbers), np.int64)
+
+        def fill(group: tuple[int, Numbers, int]) -> None:
+            chunk, places, _ = group
+            lengths[places] = self.reader.lengths(chunk, column, numbers[places] - starts[chunk])
+
+        self.version.store.each(fill, list(grouped(np.searchsorted(starts, numbers, "right") - 1)))
+        return lengths
 
     def row_type(self, as_of: int | None = None) -> RowType:
         if as_of is None:

@@ -1,29 +1,34 @@
 """Checked reads of a version's blocks."""
 
-import contextlib
 import functools
 import itertools
 import weakref
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from snapshot._format.chunk import MAX_BLOCK_BYTES, MAX_INDEX_BYTES, ChunkIndex, Damaged, open_frame
-from snapshot._format.codecs import codec_of
+from snapshot._format.chunk import MAX_BLOCK_BYTES, MAX_INDEX_BYTES, ChunkIndex, Columns, Read
+from snapshot._format.frames import Damaged, Frame
 from snapshot._order.randomness import Numbers, running_total, runs
-from snapshot._protocol.records import CHUNK_FILE, corrupt
 from snapshot._table.cache import BlockCache
 from snapshot._table.decoded import FOR_INDEXING
+from snapshot._table.frames import ChunkFile
 from snapshot._table.version import Version
 
-T = TypeVar("T")
+__all__ = ["REQUEST_BYTES", "TAIL", "BlockReader", "Blocks", "Columns", "Fetched"]
+
 Fetched = Callable[[], list[pa.RecordBatch]]  # gives the blocks, checked, in their chunk's own schema
-Columns = tuple[str, ...] | None  # None for all
+
+TAIL = -1  # the number of the block that has all of a chunk's rows, and only columns that its tail has
+REQUEST_BYTES = 4 << 20  # decompressed; neighbouring blocks share a request up to this
 
 _THREADS_ON_DISK, _THREADS_REMOTE = 2, 16
 _INDEXES_KEPT = 2048  # those of two groups of a shuffle
+_DIRECTORIES_KEPT = _LENGTHS_KEPT = 256
+_BYTES_LIKE_A_READ, _BYTES_LIKE_A_REQUEST = 128 << 10, 1 << 20  # that take about as long
+_FEW_RANGES, _GAP = 4, 64 << 10  # where a block would take more requests than this, they run on through small gaps
 
 _numbers = itertools.count()
 
@@ -45,6 +50,8 @@ class BlockReader:
         self.version, self.cache = version, cache
         self.threads = _THREADS_REMOTE if version.store.remote else _THREADS_ON_DISK
         self.index = functools.lru_cache(_INDEXES_KEPT)(self._read_index)
+        self._directories = functools.lru_cache(_DIRECTORIES_KEPT)(self._read_directories)
+        self._lengths = functools.lru_cache(_LENGTHS_KEPT)(self._read_lengths)
         self.number = next(_numbers)  # names its blocks in memory
         weakref.finalize(self, FOR_INDEXING.forget, self.number)
 
@@ -66,91 +73,123 @@ class BlockReader:
         firsts = before[:-1] + np.repeat(self.version.starts[chunks] - before[running_total(counts)[:-1]], counts)
         return Blocks(np.repeat(chunks, counts), runs(np.zeros_like(counts), counts), firsts, rows, sizes)
 
+    def blocks_to_read(self, chunks: Numbers, counts: Numbers, columns: Columns) -> Blocks:
+        """As `blocks_of`, for about `counts` rows of each chunk. Sizes are what reading only `columns` costs."""
+        if columns is None or self.version.head.format == 1:
+            return self.blocks_of(chunks)
+        several = np.flatnonzero(self.version.chunks["blocks"][chunks] != 1)
+        wanted = list(zip(chunks[several].tolist(), counts[several].tolist(), strict=True))
+        plans = self.version.store.each(lambda each: self._plan(*each, columns), wanted)
+        tails, shares = np.full(len(chunks), -1), np.ones(len(chunks))
+        tails[several], shares[several] = [tail for tail, _ in plans], [share for _, share in plans]
+        blocks = self.blocks_of(chunks)
+        places = np.searchsorted(chunks, blocks.chunks)
+        sizes = (blocks.sizes * shares[places]).astype(np.int64)
+        if self.version.store.remote:  # a part of a block is a request of its own
+            sizes[shares[places] < 1] = REQUEST_BYTES
+        in_tail = tails[places] >= 0
+        numbers, sizes = np.where(in_tail, TAIL, blocks.numbers), np.where(in_tail, tails[places], sizes)
+        rows = np.where(in_tail, self.version.chunks["rows"][blocks.chunks].astype(np.int64), blocks.rows)
+        kept = ~in_tail | (blocks.numbers == 0)
+        return Blocks(*(column[kept] for column in (blocks.chunks, numbers, blocks.firsts, rows, sizes)))
+
+    def _plan(self, chunk: int, count: int, columns: Columns) -> tuple[int, float]:
+        """The bytes to read from the tail, or -1 if blocks cost less; and the share of a block to read."""
+        index = self.index(chunk)
+        with self._file(chunk).blamed():
+            selection = index.select(columns)
+        reads = -(-count * len(index.blocks) // index.rows)
+        affordable = reads * (_BYTES_LIKE_A_REQUEST if self.version.store.remote else _BYTES_LIKE_A_READ)
+        if selection.tail_size is not None and selection.tail_size <= affordable:
+            return selection.tail_size, 0
+        if selection.groups:
+            self._directories(chunk, columns)  # once, before several threads want them
+        return -1, selection.share
+
+    def fetch(self, chunk: int, first: int, stop: int, columns: Columns = None) -> Fetched:
+        """Read and decompress the blocks [first, stop) of a chunk, as `ChunkFile.fetch` does.
+
+        They have at least those of `columns` that the chunk has, and maybe narrow integers: see `conform_batch`.
+        """
+        index, file = self.index(chunk), self._file(chunk)
+        with file.blamed():
+            read, gap = self._read(chunk, index, first, stop, columns)
+        check = file.fetch(read.frames, gap)
+
+        def check_and_open() -> list[pa.RecordBatch]:
+            with file.blamed():
+                return read.decode(check())
+
+        return check_and_open
+
+    def _read(self, chunk: int, index: ChunkIndex, first: int, stop: int, columns: Columns) -> tuple[Read, int]:
+        selection = index.select(columns)
+        if first == TAIL or (len(index.blocks) == 1 and selection.tail_size is not None):
+            return index.read_tail(selection), _GAP
+        if selection.groups is None:
+            return index.read_blocks(first, stop), 0
+        read = index.read_groups(first, stop, selection, self._directories(chunk, columns))
+        return read, _GAP if len(selection.groups) > _FEW_RANGES else 0
+
+    def chunk_totals(self, column: str) -> Numbers | None:
+        """A row for each chunk: the elements of a column of lists or arrays, and its non-empty lists.
+
+        It reads nothing. This and the next two are None in format 1, and zeros for a chunk that lacks the column.
+        """
+        head = self.version.head
+        return None if head.format == 1 else self.version.catalog.totals_of(head, column)
+
+    def block_totals(self, chunk: int, column: str) -> Numbers | None:
+        """The same for each block of a chunk, from its index."""
+        if self.version.head.format == 1:
+            return None
+        index = self.index(chunk)
+        with self._file(chunk).blamed():
+            found = index.tail.lengths.get(column)
+            totals = np.array(found.totals, np.int64) if found else np.zeros((len(index.blocks), 2), np.int64)
+            if (totals.sum(0) != self.version.catalog.totals_of(self.version.head, column)[chunk]).any():
+                raise Damaged(f"its totals of {column!r} do not agree with the manifest")
+        return totals
+
+    def lengths(self, chunk: int, column: str, rows: Numbers | slice = slice(None)) -> Numbers | None:
+        """How many elements these rows of a chunk have, in one request. None counts as empty."""
+        return None if self.version.head.format == 1 else self._lengths(chunk, column)[rows].astype(np.int64)
+
+    def check_tail(self, chunk: int) -> None:
+        """Read the bytes of a chunk that whole rows do not need."""
+        index, file = self.index(chunk), self._file(chunk)
+        with file.blamed():
+            file.read(index.tail.frames())
+        for column in index.tail.lengths:
+            self.block_totals(chunk, column)
+
+    def _file(self, chunk: int) -> ChunkFile:
+        return ChunkFile(self.version, chunk, self.cache)
+
     def _read_index(self, chunk: int) -> ChunkIndex:
-        with self._chunk(chunk) as file:
-            _, rows, blocks, size, _, offset, raw_size, checksum, _ = self.version.chunks[chunk].item()
+        file = self._file(chunk)
+        _, rows, blocks, size, blocks_size, offset, raw_size, checksum, _ = self.version.chunks[chunk].item()
+        with file.blamed():
             if not 0 < size - offset <= MAX_INDEX_BYTES or raw_size > MAX_INDEX_BYTES:
                 raise Damaged(
                     f"the manifest puts its index past its end, or past the limit of {MAX_INDEX_BYTES >> 20} MiB"
                 )
-            if self.version.chunks[chunk]["raw_size"] > blocks * MAX_BLOCK_BYTES:
+            if blocks_size > blocks * MAX_BLOCK_BYTES:
                 raise Damaged(f"the manifest gives it blocks past the limit of {MAX_BLOCK_BYTES >> 20} MiB")
-            codec = codec_of(file)
-            last_frame = self._cached(checksum, lambda data: open_frame(codec, data, raw_size, checksum, "its index"))
-            if last_frame is None:
-                data = self._fetch(file, offset, size)
-                last_frame = open_frame(codec, data, raw_size, checksum, "its index")
-                self._keep([(checksum, data)])
-            index = ChunkIndex.parse(codec, last_frame, offset, rows)
+            (last_frame,) = file.read([Frame(offset, size - offset, raw_size, checksum)])
+            index = ChunkIndex(self.version.head.format, file.codec, last_frame, offset, rows)
             if len(index.blocks) != blocks:
                 raise Damaged("its index does not agree with the manifest")
             return index
 
-    def fetch(self, chunk: int, first: int, stop: int, columns: Columns = None) -> Fetched:
-        """Read and decompress the blocks [first, stop) of a chunk. Each uncached run of them is one request.
+    def _read_lengths(self, chunk: int, column: str) -> np.ndarray[Any, Any]:
+        self.block_totals(chunk, column)  # which checks them
+        index, file = self.index(chunk), self._file(chunk)
+        if column not in index.tail.lengths:
+            return np.zeros(index.rows, np.uint8)
+        with file.blamed():
+            return index.lengths(column, *file.read([index.tail.lengths[column].frame]))
 
-        They have at least those of `columns` that the chunk has.
-
-        This is the part for a thread: a few long calls that give up the GIL. Checking and parsing take many short
-        ones, and passing the GIL back and forth costs more than they do, so they are left to whoever uses the blocks.
-        """
+    def _read_directories(self, chunk: int, columns: Columns) -> list[pa.Buffer]:
         index = self.index(chunk)
-        if self.cache is None:
-            return self._fetch_blocks(chunk, index, first, stop)
-        found = [
-            self._cached(checksum, functools.partial(index.decode, block))
-            for block, checksum in enumerate(index.blocks["checksum"][first:stop].tolist(), first)
-        ]
-        blocks: list[pa.RecordBatch] = []
-        for missing, run in itertools.groupby(found, lambda block: block is None):
-            held, at = list(run), first + len(blocks)
-            blocks += self._fetch_blocks(chunk, index, at, at + len(held))() if missing else held
-        return lambda: blocks
-
-    def _fetch_blocks(self, chunk: int, index: ChunkIndex, first: int, stop: int) -> Fetched:
-        frames = index.blocks[first:stop].tolist()
-        start = frames[0][0] if first else 0
-        with self._chunk(chunk) as file:
-            data = pa.py_buffer(self._fetch(file, start, frames[-1][0] + frames[-1][1]))
-        raws = index.decompress(first, stop, data.slice(frames[0][0] - start))
-
-        def check_and_open() -> list[pa.RecordBatch]:
-            stored = [(checksum, data.slice(offset - start, size)) for offset, size, _, _, checksum in frames]
-            with self._chunk(chunk):
-                if not first:  # readers of other tools need the schema frame, so damage there counts too
-                    _, size, raw_size, _, checksum = index.schema_frame.item()
-                    open_frame(index.codec, data[:size], raw_size, checksum, "its schema")
-                blocks = list(map(index.decode, range(first, stop), [frame for _, frame in stored], raws))
-            self._keep(stored)
-            return blocks
-
-        return check_and_open
-
-    def _cached(self, checksum: int, check_and_open: Callable[[Any], T]) -> T | None:
-        """A copy that is damaged, or still being written, counts as none."""
-        data = self.cache.get(self.version.id, checksum) if self.cache else None
-        with contextlib.suppress(Damaged):
-            return None if data is None else check_and_open(data)
-        return None
-
-    def _keep(self, frames: list[tuple[int, Any]]) -> None:
-        if self.cache:
-            self.cache.put(self.version.id, frames)
-
-    def _fetch(self, file: str, start: int, stop: int) -> Any:
-        data = self.version.store.read_range(file, start, stop)
-        if data is None:
-            raise Damaged("it is missing")
-        if len(data) < stop - start:
-            raise Damaged("it is cut short")
-        return data
-
-    @contextlib.contextmanager
-    def _chunk(self, chunk: int) -> Iterator[str]:
-        file = self.version.chunks[chunk]["file"].decode(errors="replace")
-        if not CHUNK_FILE.match(file):
-            raise corrupt(self.version.store, "manifest", f"it names {file!r}, which is outside the snapshot's streams")
-        try:
-            yield file
-        except Damaged as damage:
-            raise corrupt(self.version.store, file, str(damage)) from damage
+        return self._file(chunk).read(index.directories(index.select(columns)), _GAP)

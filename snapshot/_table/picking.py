@@ -14,10 +14,9 @@ from snapshot._format.batches import take
 from snapshot._format.columns import copy_batch
 from snapshot._order.randomness import Numbers
 from snapshot._prefetch import ahead
-from snapshot._table.blocks import BlockReader, Columns, Fetched
+from snapshot._table.blocks import REQUEST_BYTES, BlockReader, Columns, Fetched
 from snapshot._table.decoded import FOR_INDEXING, DecodedBlocks
 
-_REQUEST_BYTES = 4 << 20  # decompressed; neighbouring blocks share a request up to this
 _KEPT_BY_A_LOOP = 16 << 20
 
 
@@ -57,7 +56,7 @@ def pick(reader: BlockReader, wanted: Numbers, columns: Columns, reading: Readin
     is_indexing = reading is INDEXING
     parts: dict[int, pa.RecordBatch] = {}
     missing = []
-    for needed in _blocks_with(reader, wanted):
+    for needed in _blocks_with(reader, wanted, columns):
         block = reading.decoded.get(reader.number, (needed.chunk, needed.block, columns))
         if block is None:
             missing.append(needed)
@@ -78,14 +77,15 @@ def pick(reader: BlockReader, wanted: Numbers, columns: Columns, reading: Readin
     return [parts[place] for place in range(len(parts))]
 
 
-def _blocks_with(reader: BlockReader, wanted: Numbers) -> Iterator[_BlockRows]:
+def _blocks_with(reader: BlockReader, wanted: Numbers, columns: Columns) -> Iterator[_BlockRows]:
     starts = reader.version.starts
     low, high = np.searchsorted(starts, wanted[[0, -1]], "right") - 1
     if high - low < len(wanted):
         chunks = low + np.flatnonzero(np.diff(np.searchsorted(wanted, starts[low : high + 2])))
     else:
         chunks = np.unique(np.searchsorted(starts, wanted, "right") - 1)
-    blocks = reader.blocks_of(chunks)
+    counts = np.searchsorted(wanted, starts[chunks + 1]) - np.searchsorted(wanted, starts[chunks])
+    blocks = reader.blocks_to_read(chunks, counts, columns)
     edges = np.append(np.searchsorted(wanted, blocks.firsts), len(wanted))
     needed = np.flatnonzero(edges[1:] > edges[:-1])
     begins, ends = edges[needed], edges[needed + 1]
@@ -123,7 +123,7 @@ def _coalesced(blocks: list[_BlockRows], is_remote: bool) -> list[list[_Request]
         follows = (needed.chunk, needed.block) == expected
         if needed.size > room or (is_remote and not follows):
             tasks.append([])
-            room = _REQUEST_BYTES
+            room = REQUEST_BYTES
         if not (follows and tasks[-1]):
             tasks[-1].append([])
         tasks[-1][-1].append(needed)

@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from snapshot._arguments import PathLike, StorageOptions
 from snapshot._load.steps import read_in_order
 from snapshot._protocol import summaries
@@ -25,13 +23,16 @@ def verify(path: PathLike, *, storage_options: StorageOptions = None) -> Status:
     refuse_a_queue(manifest)
     catalog = Catalog(manifest, use_summaries=False)
     summaries.check_all(manifest.log)
-    if not np.array_equal(Catalog(manifest).chunks, catalog.chunks):
+    if not Catalog(manifest).has_the_chunks_of(catalog):
         raise corrupt(store, f"{manifest.log.folder}/summaries", "they do not agree with the records")
     # A version that appends holds all the chunks of the one before, so only the last of each run is read.
     for head in {head.first_chunk: head for head in catalog.heads.values()}.values():
         view = Version(catalog, head, follows=False, timeout=math.inf)
-        for _ in read_in_order(Stored(BlockReader(view))):
+        reader = BlockReader(view)
+        for _ in read_in_order(Stored(reader)):
             pass
+        if head.format > 1:
+            store.each(reader.check_tail, range(len(view.chunks)))
         files = [file.decode() for file in view.chunks["file"].tolist()]
         for file, size, stored in zip(files, view.chunks["size"].tolist(), store.each(store.size, files), strict=True):
             if stored != size:

@@ -15,10 +15,11 @@ from snapshot._format.capture import ByteBudget, capture_into
 from snapshot._format.encode import encode_rows
 from snapshot._format.features import features_of
 from snapshot._format.kinds import size_of
-from snapshot._format.rowtype import Conflict, same_schema
+from snapshot._format.rowtype import Conflict
 from snapshot._notices import Warnings, collecting
 from snapshot._protocol.gate import require
 from snapshot._protocol.records import Chunk, Failure, Output, Position
+from snapshot._write.encoder import bytes_to_cut
 from snapshot._write.fitting import BATCH_BYTES, FirstRows, Fitted, Fitter
 from snapshot._write.positions import Mark, RowPositions
 from snapshot._write.signals import undisturbed
@@ -108,7 +109,7 @@ class ChunkWriter:
             self._make_room()
 
     def add_batch(self, batch: pa.RecordBatch) -> None:
-        step = max(batch.num_rows * self._budget.limit // max(size_of(batch), 1), 1)
+        step = max(batch.num_rows * self._batch_bytes(batch.schema) // max(size_of(batch), 1), 1)
         for start in range(0, batch.num_rows, step):
             piece = batch.slice(start, step)
             with self._lock, undisturbed():
@@ -158,6 +159,10 @@ class ChunkWriter:
             self._state, self._fault = "broken", error
             raise
 
+    def _batch_bytes(self, schema: pa.Schema) -> int:
+        wide = min(bytes_to_cut(len(schema)), self._stream.options.chunk_bytes)
+        return max(self._budget.limit, wide)
+
     def _make_room(self) -> None:
         with self._lock, undisturbed():
             self._take_rows(self._whole_items() or len(self._rows))
@@ -187,7 +192,7 @@ class ChunkWriter:
         self._budget.used = count = 0
         if fitted:
             schema, count = fitted.batch.schema, fitted.batch.num_rows
-            if self._chunk and not same_schema(self._chunk.schema, schema):
+            if self._chunk and not self._chunk.holds(fitted.batch):
                 self._seal()
             if fitted.row_type != self._stream.row_type:
                 self._rules = self._rules.after(fitted.row_type)
@@ -199,7 +204,7 @@ class ChunkWriter:
             self._batches_size += size_of(fitted.batch)
             self._taken += count
         self._advance(rows[count - 1 : count])
-        if self._batches_size >= self._budget.limit // 2:
+        if self._chunk and self._batches_size >= self._batch_bytes(self._chunk.schema) // 2:
             self._cut_blocks()
         full = self._chunk and self._chunk.raw_size >= self._stream.options.chunk_bytes
         if full or conflict or len(self._skipped) >= _MOST_SKIPPED_IN_A_COMMIT:

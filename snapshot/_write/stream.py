@@ -10,7 +10,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from snapshot._format.rowtype import RowType
+from snapshot._format.narrowing import Narrower
+from snapshot._format.rowtype import RowType, same_schema
 from snapshot._protocol.records import Chunk
 from snapshot._storage.store import Store, Upload
 from snapshot._write.encoder import ChunkEncoder
@@ -25,7 +26,10 @@ _MOST_UNCOMMITTED = 64  # timers flush without waiting for room
 class OpenChunk:
     schema: pa.Schema
     file: "_ChunkFile | None" = None  # from its first block on
-    raw_size: int = 0
+    raw_size: int = 0  # with its integers as they were written
+
+    def holds(self, batch: pa.RecordBatch) -> bool:
+        return same_schema(self.schema, batch.schema) and (self.file is None or self.file.encoder.holds(batch))
 
 
 class _ChunkFile:
@@ -53,6 +57,7 @@ class Stream:
         self.row_type: RowType | None = None  # of all its rows so far
         self.totals = {"rows": 0, "chunks": 0, "size": 0}
         self.error: BaseException | None = None
+        self._narrower = Narrower() if format_ > 1 else None
         self._numbers = itertools.count()
         self._uploads: set[Upload] = set()
         self._compressors = ThreadPoolExecutor(_COMPRESSORS, "snapshot-compress")
@@ -72,15 +77,16 @@ class Stream:
         _shorten(self._committing, _UPLOADS)
 
     def add_batches(self, chunk: OpenChunk, batches: list[pa.RecordBatch]) -> None:
-        blocks = ChunkEncoder.cut(batches)
-        if chunk.file is None:
-            encoder = ChunkEncoder(chunk.schema, self.options, blocks)
+        if chunk.file:
+            blocks = chunk.file.encoder.cut(batches)
+        else:
+            encoder, blocks = ChunkEncoder.begin(batches, self.options.compression, self._narrower)
             upload = Upload(self.store, f"streams/{self.name}/{next(self._numbers)}{encoder.suffix}")
             chunk.file = _ChunkFile(upload, encoder)
             self._uploads.add(upload)
         compressing = self._compressors.submit(chunk.file.encoder.compress, blocks)
         chunk.file.appends.append(self._appender.submit(chunk.file.append, compressing))
-        chunk.raw_size += blocks.raw_size
+        chunk.raw_size += blocks.written_size
         self._compressing.append(chunk.file.appends[-1])
 
     def seal(self, chunk: OpenChunk | None, commit: Callable[[Chunk | None], object]) -> None:

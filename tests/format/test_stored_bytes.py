@@ -11,9 +11,15 @@ import snappy
 from xxhash import xxh3_64_hexdigest
 
 import snapshot
+from tests.support.formats import FORMATS, with_format
 
 ROWS = [{"id": i, "text": f"row {i}"} for i in range(60)]
 CODECS = ["zstd", "snappy", "gzip", "none"]
+
+
+@pytest.fixture(params=FORMATS)
+def path(request, tmp_path):
+    return with_format(request.param, tmp_path / "snapshot")
 
 
 def write(path, rows=ROWS, each=20, **options):
@@ -60,7 +66,7 @@ def test_pyarrow_alone_reads_the_chunks(path, codec):
     for file in chunks(path):
         stream = io.BytesIO(snappy.StreamDecompressor().decompress(file.read_bytes())) if codec == "snappy" else file
         tables.append(pa.ipc.open_stream(pa.input_stream(stream)).read_all())
-    assert pa.concat_tables(tables).equals(table)
+    assert pa.concat_tables(each.cast(table.schema) for each in tables).equals(table)
 
 
 def test_auto_compresses_only_what_shrinks(tmp_path):

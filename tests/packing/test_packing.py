@@ -218,7 +218,7 @@ def test_ranks_that_follow_a_save_get_what_later_readers_get(path, small_groups,
     assert firsts(resumed) == got[0][early:]
 
 
-@pytest.mark.parametrize("format_", [1])
+@pytest.mark.parametrize("format_", [1, 2])
 def test_only_format_1_is_scanned_and_says_so(path, format_, capsys):
     rng = random.Random(3)
     ds = saved(path, documents(rng, 30, 8), rng, format_)

@@ -6,7 +6,7 @@ import io
 import math
 import random
 
-from snapshot._protocol import pushing, ranges
+from snapshot._protocol import identity, pushing, ranges
 from snapshot._protocol.begin import Request, begin
 from snapshot._protocol.catalog import Catalog
 from snapshot._protocol.group import GroupMember, GroupState, group_log
@@ -268,6 +268,8 @@ def play(seed):
     scenario = [Saves, Saves, Saves, Writers, SharedReaders][seed % 5](seed)
     try:
         with contextlib.redirect_stderr(io.StringIO()):
+            if seed % 3 == 0:  # an older release made the path, and stopped
+                scenario.world.files[identity.NAME] = identity.Identity(1, f"{seed:016x}").contents()
             scenario.play()
     except Exception as error:
         error.add_note(f"Seed {seed}. Repeat it with: python -m tests.simulation --first {seed} --count 1")

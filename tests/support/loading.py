@@ -28,7 +28,7 @@ def numbered(path, count, width=0, rows_in_a_chunk=None, **options):
             some = ids[start : start + step]
             columns = {"id": some}
             if width:
-                columns["x"] = np.repeat(some.astype(np.int32)[:, None], width // 4, 1)
+                columns["x"] = np.repeat(some.astype(np.float32)[:, None], width // 4, 1)  # never narrowed
             writer.write_batch(columns)
             writer.flush()
     return snapshot.load(path, storage_options=options.get("storage_options"))

@@ -1,0 +1,89 @@
+"""Blocks as Arrow IPC messages."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from snapshot._format.codecs import Buffer
+from snapshot._format.kinds import size_of
+
+BLOCK_BYTES = 256 << 10
+END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
+_MOST_BLOCK_ROWS = 16_384
+
+
+class Messages:
+    """Writes and reads batches of one schema: each is a record batch message, after any dictionaries that it needs."""
+
+    def __init__(self, schema: pa.Schema) -> None:
+        self.schema = schema
+        self._schema_message = schema.serialize().to_pybytes() if has_dictionaries(schema) else None
+
+    def write(self, batch: pa.RecordBatch) -> pa.Buffer:
+        if self._schema_message is None:
+            return batch.serialize()
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, batch.schema) as stream:
+            stream.write_batch(batch)
+        data = sink.getvalue()
+        return data[header_size(data) : len(data) - len(END_OF_STREAM)]
+
+    def body_start(self, data: pa.Buffer) -> int:
+        """Where the buffers of the batch's columns begin, in what `write` gave."""
+        if self._schema_message is None:
+            return header_size(data)
+        *_, last = pa.ipc.MessageReader.open_stream(data)
+        return len(data) - len(last.body or b"")
+
+    def read(self, data: Buffer) -> pa.RecordBatch:
+        if self._schema_message is None:
+            return pa.ipc.read_record_batch(data, self.schema)
+        return pa.ipc.open_stream(b"".join([self._schema_message, data])).read_next_batch()
+
+    def blocks(self, batch: pa.RecordBatch, size: int) -> Iterator[tuple[pa.RecordBatch, pa.Buffer]]:
+        """Cut a batch into blocks of about `size` bytes, each with its messages."""
+        count = max(round(size_of(batch) / size), math.ceil(batch.num_rows / _MOST_BLOCK_ROWS), 1)
+        step = math.ceil(batch.num_rows / count)
+        for start in range(0, batch.num_rows, step):
+            block = compacted(batch.slice(start, step))
+            data = self.write(block)
+            if len(data) > 8 * size and block.num_rows > 1 and count > 1:  # a few rows hold most of the bytes
+                yield from self.blocks(block, size)
+            else:
+                yield block, data
+
+
+def header_size(message: Buffer) -> int:
+    return 8 + int.from_bytes(memoryview(message)[4:8], "little")
+
+
+def has_dictionaries(fields: Any) -> bool:
+    for field in fields:
+        type_ = getattr(field.type, "storage_type", field.type)
+        if pa.types.is_dictionary(type_) or has_dictionaries(map(type_.field, range(type_.num_fields))):
+            return True
+    return False
+
+
+_SHARING = {pa.string_view().id, pa.binary_view().id, pa.dictionary(pa.int8(), pa.int8()).id}
+
+
+def compacted(block: pa.RecordBatch) -> pa.RecordBatch:
+    """A slice of views or of a dictionary would carry the whole batch's values into every block."""
+    for index, type_ in enumerate(block.schema.types):
+        if type_.id not in _SHARING:
+            continue
+        field, column = block.schema.field(index), block.column(index)
+        if not pa.types.is_dictionary(type_):
+            plain = pa.large_string() if pa.types.is_string_view(type_) else pa.large_binary()
+            block = block.set_column(index, field, column.cast(plain).cast(type_))
+        elif column.dictionary.nbytes > BLOCK_BYTES // 4:
+            used = column.indices.drop_null().unique().sort()
+            indices = np.searchsorted(np.asarray(used), np.asarray(column.indices.fill_null(0)))
+            indices = pa.array(indices, type_.index_type, mask=np.asarray(column.indices.is_null()))
+            column = pa.DictionaryArray.from_arrays(indices, column.dictionary.take(used), ordered=type_.ordered)
+            block = block.set_column(index, field, column)
+    return block
