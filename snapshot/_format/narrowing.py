@@ -76,7 +76,7 @@ class Narrower:
                     types[leaf], savings[leaf] = type_, count * (width - type_.byte_width)
         # An id beside tokens saves nothing worth a cut chunk, or a cast in every read.
         rest = size - sum(savings.values())
-        worthwhile = rest / 8 if self._overflows >= _MOST_OVERFLOWS else rest / (4 * max(len(schema), 1))
+        worthwhile = size / 8 if self._overflows >= _MOST_OVERFLOWS else rest / (4 * max(len(schema), 1))
         least = max(worthwhile, _LEAST_SAVING)
         return Narrowing(schema, {leaf: type_ for leaf, type_ in types.items() if savings[leaf] >= least})
 

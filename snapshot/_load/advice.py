@@ -2,7 +2,7 @@
 
 import math
 
-from snapshot._format.chunk import BLOCK_BYTES
+from snapshot._format.messages import BLOCK_BYTES
 from snapshot._load.options import LoaderOptions, auto_bytes
 from snapshot._order.layout import Layout
 from snapshot._order.window import ShuffledWindow, Window

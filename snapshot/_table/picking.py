@@ -118,7 +118,7 @@ def _fetched(
 def _coalesced(blocks: list[_BlockRows], is_remote: bool) -> list[list[_Request]]:
     """Neighbouring blocks share a request. On a disk, where there is no latency to hide, requests share a task."""
     tasks: list[list[_Request]] = []
-    room, expected = 0, None
+    room, expected = -1, None
     for needed in blocks:
         follows = (needed.chunk, needed.block) == expected
         if needed.size > room or (is_remote and not follows):

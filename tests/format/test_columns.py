@@ -10,7 +10,7 @@ import pytest
 
 import snapshot
 from snapshot._table.blocks import BlockReader
-from tests.format.test_stored_bytes import CODECS, chunks, write
+from tests.format.test_stored_bytes import CODECS, chunks, write, write_at_once
 from tests.support.formats import with_format
 from tests.support.loading import count_reads, version_of
 
@@ -75,7 +75,7 @@ def of_many_types(count):
 @pytest.mark.parametrize("codec", CODECS)
 def test_any_columns_of_any_types_are_those_of_whole_rows(path, codec):
     table, rng = of_many_types(4000), random.Random(codec)
-    snapshot.save(table, path, compression=codec)
+    write_at_once(path, table, compression=codec)
     ds = snapshot.load(path)
     index = BlockReader(version_of(ds)).index(0)
     assert len(index.blocks) > 2
@@ -94,7 +94,7 @@ def test_a_column_that_some_chunks_lack_or_that_grows(path):
     rows = [{"x": bytes(3000)} for _ in range(200)]
     rows += [{"x": bytes(3000), "note": "n" * (1 if i < 800 else 5000)} for i in range(1600)]
     write(path, rows[:200], 200)
-    snapshot.save(rows[200:], path, mode="append", workers=1)
+    write_at_once(path, pa.Table.from_pylist(rows[200:]), mode="append")
     ds = snapshot.load(path)
     assert list(ds["note"]) == [row.get("note") for row in rows]
     assert "note" not in BlockReader(version_of(ds)).index(1).tail.columns

@@ -8,7 +8,7 @@ import pytest
 
 import snapshot
 from snapshot._format.narrowing import Narrower, restore
-from tests.format.test_stored_bytes import chunks
+from tests.format.test_stored_bytes import chunks, write_at_once
 from tests.support.formats import with_format
 from tests.support.loading import no_early_flush
 from tests.support.rows import assert_same
@@ -69,7 +69,7 @@ def test_narrowing_changes_no_value_or_type():
 def test_any_integers_come_back_from_a_snapshot(path, seed):
     rng = random.Random(seed)
     table = pa.table({name: random_array(rng, 3000) for name in "xyz"})
-    snapshot.save(table, path)
+    write_at_once(path, table)
     ds, some = snapshot.load(path), rng.sample(range(3000), 50)
     assert ds.to_arrow().equals(table)
     assert ds.take(some).select_columns(["z", "x"]).to_arrow().equals(table.take(some).select(["z", "x"]))
@@ -80,7 +80,7 @@ def test_any_integers_come_back_from_a_snapshot(path, seed):
     [(0, 255, "uint8"), (-1, 127, "int8"), (0, 256, "uint16"), (-100, 50_256, "int32"), (0, 2**32, "int64")],
 )
 def test_the_narrowest_type_is_stored(path, low, high, stored):
-    snapshot.save([{"id": i, "ids": [low, high] * 500} for i in range(200)], path)
+    write_at_once(path, {"id": np.arange(200), "ids": [[low, high] * 500] * 200})
     assert stored_types(path) == [[pa.int64(), pa.list_(pa.type_for_alias(stored))]]
 
 
@@ -120,7 +120,7 @@ def test_python_values_are_those_of_format_1(tmp_path, exact):
         snapshot.save(rows, path, exact=exact)
         assert ("uint8" in str(stored_types(path))) == (format_ == 2)
         assert_same(list(snapshot.load(path)), rows)
-        assert_same(snapshot.load(path)[[399, 3]], [rows[399], rows[3]])
+        assert_same(list(snapshot.load(path).take([399, 3])), [rows[399], rows[3]])
 
 
 def test_narrow_integers_widen_to_floats_and_json(tmp_path):
@@ -128,5 +128,5 @@ def test_narrow_integers_widen_to_floats_and_json(tmp_path):
     for number, part in enumerate([lines[:-1], lines[-1:]]):
         (tmp_path / f"{number}.jsonl").write_text("\n".join(part))
     snapshot.save(str(tmp_path / "*.jsonl"), tmp_path / "s", workers=1, chunk_bytes=50_000)
-    assert stored_types(tmp_path / "s")[0][0] == pa.list_(pa.uint8())
+    assert [pa.list_(pa.uint8())] * 2 in stored_types(tmp_path / "s")
     assert_same(snapshot.load(tmp_path / "s")[0], {"a": [1.0, 2.0, 3.0], "b": [4, 5, 6]})

@@ -12,6 +12,7 @@ from xxhash import xxh3_64_hexdigest
 
 import snapshot
 from tests.support.formats import FORMATS, with_format
+from tests.support.loading import no_early_flush
 
 ROWS = [{"id": i, "text": f"row {i}"} for i in range(60)]
 CODECS = ["zstd", "snappy", "gzip", "none"]
@@ -28,6 +29,12 @@ def write(path, rows=ROWS, each=20, **options):
             for row in rows[start : start + each]:
                 writer.write(row)
             writer.flush()
+
+
+def write_at_once(path, table, **options):
+    """In full chunks. A `save` begins with small ones."""
+    with no_early_flush(), snapshot.Writer(path, flush_interval=600, **options) as writer:
+        writer.write_batch(table)
 
 
 def records(path):
