@@ -63,7 +63,7 @@ def convert(code, folder, name, count):
     snapshot, output = import_from(code), f"{folder}/output"
     files = sorted(map(str, pathlib.Path(folder, name).iterdir()))
     snapshot.save(snapshot.files(files[0]), f"{output}/warm-up", progress=False)  # imports what the format needs
-    source = snapshot.files(files if name == "listed" else f"{folder}/{name}")
+    source = snapshot.files(*files) if name == "listed" else snapshot.files(f"{folder}/{name}")
     seconds = seconds_for(snapshot.save, source, f"{output}/data", progress=False)
     require(len(snapshot.load(f"{output}/data")) == count, "the wrong number of rows was saved")
     shutil.rmtree(output)

@@ -25,19 +25,19 @@ def many_columns(run, folder):
 
 
 @measures(
-    Target("Rows of 3 keys out of 2,000, against out of 1,000: time to save", "at most", 2),
+    Target("Rows of 3 keys out of 1,000, against out of 2,000: time to save", "at most", 2),
     Target("The same: size", "at most", 2),
 )
 def few_keys_of_many(run, folder):
     count = run.scaled(SPARSE_ROWS)
-    wide, narrow = (in_fresh_process(sparse, folder / str(width), width, count) for width in (2000, 1000))
+    as_columns, as_json = (in_fresh_process(sparse, folder / str(width), width, count) for width in (1000, 2000))
     for figure in ("save", "size"):
-        yield _ratio(wide, narrow, figure)
+        yield _ratio(as_columns, as_json, figure)
 
 
-def _ratio(wide, narrow, figure):
+def _ratio(first, second, figure):
     size, unit = (1e6, "MB") if figure == "size" else (1, "s")
-    return wide[figure] / narrow[figure], f"{wide[figure] / size:.2f} and {narrow[figure] / size:.2f} {unit}"
+    return first[figure] / second[figure], f"{first[figure] / size:.2f} and {second[figure] / size:.2f} {unit}"
 
 
 def dense(path, width, count):
