@@ -16,7 +16,7 @@ LIGHTNING = ("lightning", "pytorch_lightning", "lightning_fabric")
 
 def frames_in(*packages: str) -> Iterator[FrameType]:
     """The calls under way in those packages' code, the innermost first."""
-    frame: FrameType | None = sys._getframe(1)
+    frame: FrameType | None = sys._getframe(1)  # noqa: SLF001 (documented)
     while frame is not None:
         if str(frame.f_globals.get("__name__")).partition(".")[0] in packages:
             yield frame

@@ -199,7 +199,7 @@ class DataLoader(data.DataLoader[Any]):
 
 def loops_of(loader: DataLoader) -> Loops:
     """For this package's own adapters."""
-    return loader._loops
+    return loader._loops  # noqa: SLF001 (this module owns the class)
 
 
 def _check(dataset: object, has_another_order: bool) -> None:

@@ -62,7 +62,7 @@ class Workers:
         finally:
             serializer.close()
             if not is_persistent:  # a traceback may keep `results` alive, and with it the workers
-                results._shutdown_workers()  # type: ignore[attr-defined]
+                results._shutdown_workers()  # type: ignore[attr-defined]  # noqa: SLF001 (no public way)
         if serializer.due:  # torch raises a worker's error again here, where this one passes for the end
             raise RuntimeError("map or collate_fn raised StopIteration in a worker.")
         if serializer.error:
