@@ -36,6 +36,8 @@ def plain(value):
         return {key: plain(item) for key, item in sorted(value.items()) if item is not None}
     if isinstance(value, list | tuple):
         return type(value)(map(plain, value))
+    if isinstance(value, str) and len(value) > 100:
+        return f"{len(value)} characters"
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
@@ -45,13 +47,14 @@ def keys(rows):
 
 def save_sources(chance, folder):
     """Snapshots in a few chunks, with a column that comes late, one that widens, and in some, rows that are None."""
-    lists = []
+    lists, width = [], chance.choice([0, 0, 70_000])  # a few such rows fill a block
     for number in range(3):
         count = chance.choice([0, 1, 30, 45, 60]) if number else chance.randrange(20, 60)
         late, has_none = chance.randrange(count + 1), chance.random() < 0.2
         rows = []
         for i in range(count):
             row = {"id": 1000 * number + i, "group": f"g{chance.randrange(9)}", "x": [i] * (i % 3)}
+            row |= {"text": "w" * (width + i)} if width else {}
             row["score"] = chance.randrange(8) / 4 if i >= late else chance.randrange(2)
             row |= {f"late{number % 2}": {"n": i}} if i >= late else {}
             rows.append(None if has_none and i % 11 == 10 else row)

@@ -64,7 +64,7 @@ def steps_of(loaders):
 
 
 def some_shuffle(chance, *shuffles):
-    return {"shuffle": chance.choice(shuffles), "shuffle_bytes": chance.choice([500, 2000, "1MiB"]), "seed": 5}
+    return {"shuffle": chance.choice(shuffles), "shuffle_bytes": chance.choice([500, 2000, "1MiB", "1GiB"]), "seed": 5}
 
 
 def check_loops_and_indexing(chance, dataset, expected):
