@@ -14,7 +14,7 @@ A = TypeVar("A")
 B = TypeVar("B")
 
 
-class _ThreadPool(ThreadPoolExecutor):
+class ThreadPool(ThreadPoolExecutor):
     """Once it is stopping, its calls give up on a store that keeps them waiting."""
 
     def __init__(self, threads: int) -> None:
@@ -27,8 +27,8 @@ class _ThreadPool(ThreadPoolExecutor):
 
 
 @contextlib.contextmanager
-def thread_pool(threads: int) -> Iterator[_ThreadPool]:
-    pool, is_finalizing = _ThreadPool(threads), sys.is_finalizing
+def thread_pool(threads: int) -> Iterator[ThreadPool]:
+    pool, is_finalizing = ThreadPool(threads), sys.is_finalizing
     try:
         yield pool
     finally:
@@ -38,7 +38,7 @@ def thread_pool(threads: int) -> Iterator[_ThreadPool]:
             pool.shutdown(cancel_futures=True)
 
 
-def ahead(call: Callable[[A], B], tasks: Iterable[A | None], threads: int, depth: int) -> Generator[B]:
+def ahead(call: Callable[[A], B], tasks: Iterable[A | None], threads: int | ThreadPool, depth: int) -> Generator[B]:
     """`call(task)` for each task, in order, with up to `depth` under way.
 
     `tasks` is read in the caller's thread. It yields None before it blocks, and then every result so far is
@@ -46,7 +46,7 @@ def ahead(call: Callable[[A], B], tasks: Iterable[A | None], threads: int, depth
     """
     pending: collections.deque[Future[B]] = collections.deque()
     tasks = iter(tasks)
-    with thread_pool(threads) as pool:
+    with thread_pool(threads) if isinstance(threads, int) else contextlib.nullcontext(threads) as pool:
         while True:
             try:
                 task = next(tasks)

@@ -11,7 +11,7 @@ from snapshot._order.whole import WholeShuffle
 from snapshot._order.window import Order
 from snapshot._rows.rows import Rows
 
-_READ_AHEAD_ON_DISK, _READ_AHEAD_REMOTE = 8 << 20, 64 << 20  # for each rank
+_READ_AHEAD_ON_DISK, _READ_AHEAD_REMOTE = 16 << 20, 64 << 20  # for each rank
 _SCATTERED_BYTES = 256 << 20  # rows that are not in stored order: each window may read every block
 
 

@@ -13,6 +13,7 @@ from snapshot._order.window import Order, ShuffledWindow, Window
 from snapshot._prefetch import thread_pool
 from snapshot._rows.buffer import Buffer
 from snapshot._rows.rows import Rows
+from snapshot._table.blocks import THREADS_ON_DISK
 from snapshot._table.picking import Reading
 from snapshot.errors import CorruptError
 
@@ -48,9 +49,9 @@ class _Wanted(NamedTuple):
 def read_windows(pass_: Pass) -> Generator[LoadedWindow | Waiting]:
     """While one window's rows are drawn, a thread reads the next."""
     rows = pass_.rows
-    reading = Reading(rows.extent().is_complete)
-    reads = _reads(pass_, reading)
-    with thread_pool(1) as thread:
+    with thread_pool(THREADS_ON_DISK) as disk_threads, thread_pool(1) as thread:
+        reading = Reading(rows.extent().is_complete, disk_threads=disk_threads)
+        reads = _reads(pass_, reading)
         try:
             coming = thread.start(_next, reads)
             while (read := coming.result()) is not None:

@@ -22,6 +22,8 @@ _WORTH_GIVING_BACK = 4 << 20
 class BlockBuffer(Buffer):
     """Row `i` is row `order[i]` of the parts laid end to end. Without an order, it is row `i`."""
 
+    is_one_of_many = True  # of the windows of a snapshot
+
     def __init__(self, parts: list[pa.RecordBatch], order: Numbers | None, row_type: RowType) -> None:
         rows = sum(map(len, parts)) if order is None else len(order)
         super().__init__(row_type, rows, sum(part.get_total_buffer_size() for part in parts))
@@ -37,7 +39,7 @@ class BlockBuffer(Buffer):
 
     def _give_back_memory(self) -> None:
         """Allocators keep what the last window freed, in places where the next one's threads do not look."""
-        if self.size > _WORTH_GIVING_BACK:
+        if self.is_one_of_many and self.size > _WORTH_GIVING_BACK:
             pa.default_memory_pool().release_unused()
             if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # only glibc has it, or needs it
                 trim(ctypes.c_size_t(0))
@@ -60,7 +62,9 @@ class BlockBuffer(Buffer):
         ]
         asked = running_total(np.array([buffer.rows for buffer in buffers]))
         parts = [part for buffer in buffers for part in buffer.parts]
-        return cls(parts, np.concatenate(orders)[asked[owners] + places], row_type)
+        merged = cls(parts, np.concatenate(orders)[asked[owners] + places], row_type)
+        merged.is_one_of_many = any(buffer.is_one_of_many for buffer in buffers)
+        return merged
 
     def _grouped(self) -> Buffer:
         """The parts end to end, kept apart by schema."""

@@ -44,7 +44,9 @@ class Stored(Rows):
     def _blocks(self, numbers: Numbers, columns: Columns, reading: Reading) -> BlockBuffer:
         wanted, order = (numbers, None) if is_ascending(numbers) else distinct(numbers)
         parts = [without_others(part, columns) for part in pick(self.reader, wanted, columns, reading)]
-        return BlockBuffer(parts, order, self.loaded_type(wanted[-1:], columns, reading))
+        buffer = BlockBuffer(parts, order, self.loaded_type(wanted[-1:], columns, reading))
+        buffer.is_one_of_many = len(wanted) < self.version.rows
+        return buffer
 
     def extent(self) -> Extent:
         is_complete = self.version.complete  # asked first, as another thread may poll

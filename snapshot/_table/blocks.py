@@ -24,7 +24,7 @@ Fetched = Callable[[], list[pa.RecordBatch]]  # gives the blocks, checked, in th
 TAIL = -1  # the number of the block that has all of a chunk's rows, and only columns that its tail has
 REQUEST_BYTES = 4 << 20  # decompressed; neighbouring blocks share a request up to this
 
-_THREADS_ON_DISK, _THREADS_REMOTE = 2, 16
+THREADS_ON_DISK, _THREADS_REMOTE = 2, 16
 _INDEXES_KEPT = 2048  # those of two groups of a shuffle
 _DIRECTORIES_KEPT = _LENGTHS_KEPT = 256
 _BYTES_LIKE_A_READ, _BYTES_LIKE_A_REQUEST = 128 << 10, 1 << 20  # that take about as long
@@ -48,7 +48,7 @@ class BlockReader:
 
     def __init__(self, version: Version, cache: BlockCache | None = None) -> None:
         self.version, self.cache = version, cache
-        self.threads = _THREADS_REMOTE if version.store.remote else _THREADS_ON_DISK
+        self.threads = _THREADS_REMOTE if version.store.remote else THREADS_ON_DISK
         self.index = functools.lru_cache(_INDEXES_KEPT)(self._read_index)
         self._directories = functools.lru_cache(_DIRECTORIES_KEPT)(self._read_directories)
         self._lengths = functools.lru_cache(_LENGTHS_KEPT)(self._read_lengths)

@@ -13,7 +13,7 @@ import pyarrow as pa
 from snapshot._format.batches import take
 from snapshot._format.columns import copy_batch
 from snapshot._order.randomness import Numbers
-from snapshot._prefetch import ahead
+from snapshot._prefetch import ThreadPool, ahead
 from snapshot._table.blocks import REQUEST_BYTES, BlockReader, Columns, Fetched
 from snapshot._table.decoded import FOR_INDEXING, DecodedBlocks
 
@@ -32,6 +32,7 @@ class Reading:
     cancel: threading.Event = field(default_factory=threading.Event)
     # Blocks of which only a part was wanted: the rest is often wanted next.
     decoded: DecodedBlocks = field(default_factory=lambda: DecodedBlocks(_KEPT_BY_A_LOOP))
+    disk_threads: ThreadPool | None = None  # windows on a disk are small, and new threads for each would be slow
 
 
 INDEXING = Reading(is_final=True, decoded=FOR_INDEXING)
@@ -62,7 +63,7 @@ def pick(reader: BlockReader, wanted: Numbers, columns: Columns, reading: Readin
             missing.append(needed)
         else:
             parts[needed.place] = _cut(block, needed, may_share=is_indexing or needed.share >= 0.5)
-    with contextlib.closing(_fetched(reader, missing, columns)) as results:
+    with contextlib.closing(_fetched(reader, missing, columns, reading)) as results:
         for request, fetched in itertools.chain.from_iterable(results):
             if reading.cancel.is_set():
                 raise Cancelled
@@ -106,13 +107,14 @@ def _cut(block: pa.RecordBatch, needed: _BlockRows, may_share: bool) -> pa.Recor
 
 
 def _fetched(
-    reader: BlockReader, blocks: list[_BlockRows], columns: Columns
+    reader: BlockReader, blocks: list[_BlockRows], columns: Columns, reading: Reading
 ) -> Generator[list[tuple[_Request, Fetched]]]:
     def fetch(task: list[_Request]) -> list[tuple[_Request, Fetched]]:
         return [(run, reader.fetch(run[0].chunk, run[0].block, run[-1].block + 1, columns)) for run in task]
 
-    tasks, threads = _coalesced(blocks, reader.version.store.remote), reader.threads
-    return ahead(fetch, tasks, threads, threads + 2) if len(tasks) > 1 else (fetch(task) for task in tasks)
+    tasks = _coalesced(blocks, is_remote := reader.version.store.remote)
+    threads = reader.threads if is_remote else reading.disk_threads or reader.threads
+    return ahead(fetch, tasks, threads, reader.threads + 2) if len(tasks) > 1 else (fetch(task) for task in tasks)
 
 
 def _coalesced(blocks: list[_BlockRows], is_remote: bool) -> list[list[_Request]]:

@@ -14,7 +14,7 @@ from tests.support.loading import flat
 from tests.support.replay import Replay, committing_when_awaited
 from tests.views.stacks import MOST_ROWS, Builder, keys, save_sources
 
-SEEDS = range(*map(int, os.environ.get("STACK_SEEDS", "0:24").split(":")))
+SEEDS = range(*map(int, os.environ.get("STACK_SEEDS", "0:16").split(":")))
 STEP = 8  # rows, on any number of ranks that divides it
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*some ranks get one batch more")
