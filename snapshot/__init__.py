@@ -29,10 +29,14 @@ if TYPE_CHECKING:
     from snapshot._api.loader import Loader
     from snapshot._api.mixture import Mixture, mix
     from snapshot._queue.queue import Queue
+    from snapshot._rewriting.compact import compact
+    from snapshot._rewriting.delete import delete
     from snapshot._saving.job import Job
     from snapshot._saving.save import distributed_save, save
     from snapshot._sources.files import files
     from snapshot._upkeep.actions import cancel, clean, finish, wait
+    from snapshot._upkeep.history import tag, untag, versions
+    from snapshot._upkeep.prune import prune
     from snapshot._upkeep.status import Status, status
     from snapshot._upkeep.verify import verify
     from snapshot._write.writer import Writer
@@ -45,10 +49,14 @@ _HOMES = {
     "_api.dataset": ["Dataset", "concat", "load"],
     "_api.loader": ["Loader"],
     "_api.mixture": ["Mixture", "mix"],
+    "_rewriting.compact": ["compact"],
+    "_rewriting.delete": ["delete"],
     "_saving.job": ["Job"],
     "_saving.save": ["distributed_save", "save"],
     "_sources.files": ["files"],
     "_upkeep.actions": ["cancel", "clean", "finish", "wait"],
+    "_upkeep.history": ["tag", "untag", "versions"],
+    "_upkeep.prune": ["prune"],
     "_upkeep.status": ["Status", "status"],
     "_upkeep.verify": ["verify"],
     "_write.writer": ["Writer"],
@@ -78,15 +86,21 @@ __all__ = [
     "Writer",
     "cancel",
     "clean",
+    "compact",
     "concat",
+    "delete",
     "distributed_save",
     "files",
     "finish",
     "load",
     "mix",
+    "prune",
     "save",
     "status",
+    "tag",
+    "untag",
     "verify",
+    "versions",
     "wait",
 ]
 

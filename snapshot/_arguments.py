@@ -1,5 +1,6 @@
 """Checks on the arguments that many public calls share."""
 
+import datetime
 import importlib
 import math
 import numbers
@@ -15,6 +16,9 @@ PathLike: TypeAlias = str | os.PathLike[str]
 StorageOptions: TypeAlias = Mapping[str, Any] | None
 
 _SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
+
+_SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+_TAG = re.compile(r"(?!\d+\Z)[^\W_][\w.+/-]{0,99}")
 
 
 def byte_count(name: str, value: object) -> int:
@@ -48,6 +52,33 @@ def timeout_seconds(value: object) -> float:
     if value is None or value == math.inf:
         return math.inf
     return 0.0 if value == 0 else seconds("timeout", value)
+
+
+def duration(name: str, value: object) -> float:
+    """In seconds. It may be 0."""
+    number = value.total_seconds() if isinstance(value, datetime.timedelta) else value
+    if isinstance(value, str) and (match := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw]?)", value.strip())):
+        number = float(match[1]) * _SECONDS_IN[match[2] or "s"]
+    if isinstance(number, bool) or not isinstance(number, numbers.Real) or not float(number) >= 0:
+        raise InvalidArgumentError(
+            f"{name} must be seconds, a timedelta, or text such as '30m', '12h', '7d' or '2w', not {value!r}."
+        )
+    return float(number)
+
+
+def tag_name(name: object) -> str:
+    if not isinstance(name, str) or not _TAG.fullmatch(name):
+        raise InvalidArgumentError(
+            f"A tag's name is up to 100 letters, digits and '_.-+/', starts with a letter or a digit, and is not a "
+            f"whole number, which would be a version's. {name!r:.120} is not one."
+        )
+    return name
+
+
+def version_or_tag(version: object) -> int | str | None:
+    if isinstance(version, str) and not version.isdecimal():
+        return tag_name(version)
+    return None if version is None else whole_number("version", version, 1)
 
 
 def one_of(name: str, value: object, choices: Collection[str]) -> str:

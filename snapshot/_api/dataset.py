@@ -12,7 +12,7 @@ from snapshot._api.frames import as_array, as_pandas, as_polars, import_library
 from snapshot._api.loader import Loader
 from snapshot._api.notebook import rows_html
 from snapshot._api.parquet import write_parquet
-from snapshot._arguments import PathLike, StorageOptions, timeout_seconds, whole_number
+from snapshot._arguments import PathLike, StorageOptions, timeout_seconds, version_or_tag, whole_number
 from snapshot._format.conform import conform_batch
 from snapshot._format.decode import decode_rows
 from snapshot._load.dataset_schedule import DatasetSchedule
@@ -47,15 +47,14 @@ def load(
     wait: bool = False,
     timeout: float | None = None,
     columns: Sequence[str] | None = None,
-    version: int | None = None,
+    version: int | str | None = None,
     partial: bool = False,
     cache: PathLike | None = None,
     cache_bytes: int | str | None = None,
     storage_options: StorageOptions = None,
 ) -> "Dataset":
     """Open a snapshot's newest finished version, or with `wait`, follow the save that is running."""
-    if version is not None:
-        version = whole_number("version", version, 1)
+    version = version_or_tag(version)
     names = None if columns is None else checked_names(columns)
     store = open_store(path, storage_options, seconds := timeout_seconds(timeout))
     block_cache = open_cache(store, cache, cache_bytes)

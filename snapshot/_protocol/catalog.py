@@ -1,5 +1,6 @@
 """The manifest as its readers see it: every version, and every chunk."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,14 +8,15 @@ import numpy as np
 from snapshot._protocol import summaries
 from snapshot._protocol.log import paged_name
 from snapshot._protocol.manifest import Manifest
-from snapshot._protocol.records import Failure, Head, Save, corrupt
+from snapshot._protocol.records import Chunk, Failure, Head, Save, corrupt
 from snapshot._protocol.summaries import CHUNK, ChunkTable, Event
 from snapshot._protocol.totals import ColumnTotals, Totals
 from snapshot.errors import SaveFailedError
 
 
 class Catalog:
-    def __init__(self, manifest: Manifest, use_summaries: bool = True) -> None:
+    def __init__(self, manifest: Manifest, use_summaries: bool = True, since: Head | None = None) -> None:
+        """With `since`, it may leave out whatever came before that version's chunks."""
         self.manifest = manifest
         self.heads: dict[str, Head] = {}  # the newest of each lineage, oldest lineage first
         self.events: list[Event] = []
@@ -22,7 +24,8 @@ class Catalog:
         self._table = np.empty(0, CHUNK)
         self._totals: list[tuple[int, Totals]] = []  # each with the number of its first chunk
         self._totals_by_column: dict[str, ColumnTotals] = {}
-        self._count = self._records = 0
+        self._count = 0
+        self._records, self._first = (since.rewritten_at, since.first_chunk) if since and since.rewritten_at else (0, 0)
         self.catch_up()
 
     @property
@@ -31,15 +34,36 @@ class Catalog:
         return self._table[: self._count]
 
     def chunks_of(self, head: Head) -> ChunkTable:
-        return self._table[head.first_chunk : head.chunks]
+        return self._table[head.first_chunk - self._first : head.chunks - self._first]
+
+    def files_of(self, head: Head) -> list[str]:
+        return [file.decode(errors="replace") for file in self.chunks_of(head)["file"].tolist()]
+
+    def records_of(self, head: Head) -> list[Chunk]:
+        """A version's chunks as they were published."""
+        chunks = [
+            Chunk(file.decode(), rows, blocks, size, raw_size, offset, index_size, f"{checksum:016x}")
+            for file, rows, blocks, size, raw_size, offset, index_size, checksum, _ in self.chunks_of(head).tolist()
+        ]
+        columns, table = Totals.joined(self._totals)
+        places = table["chunk"].astype(np.int64) + self._first - head.first_chunk
+        own = (places >= 0) & (places < len(chunks))
+        for place, (_, column, elements, lists) in zip(places[own].tolist(), table[own].tolist(), strict=True):
+            chunks[place].totals[columns[column]] = elements, lists
+        return chunks
+
+    def longest(self, is_pruned: Callable[[Head], bool]) -> list[Head]:
+        """The few heads that have all the chunks of those not pruned, as an append has those of the one before."""
+        kept = (head for head in self.heads.values() if not is_pruned(head))
+        return list({head.first_chunk: head for head in kept}.values())
 
     def totals_of(self, head: Head, column: str) -> np.ndarray[Any, Any]:
         """For each chunk of a version of format 2, the column's elements and its non-empty lists."""
         # It is taken out while in use, so another thread makes its own.
         totals = self._totals_by_column.pop(column, None) or ColumnTotals(column)
-        found = totals.catch_up(self._totals, head.chunks)
+        found = totals.catch_up(self._totals, head.chunks - self._first)
         self._totals_by_column[column] = totals
-        return found[head.first_chunk :]
+        return found[head.first_chunk - self._first :]
 
     def all_totals(self) -> Totals:
         return Totals.joined(self._totals)
@@ -68,18 +92,20 @@ class Catalog:
                 totals.append((count, run_totals))
             if count + len(chunks) > len(self._table):
                 # Untouched pages cost nothing, so leave room; the head's own count is not trusted with an allocation.
-                grown = np.empty(min(max(self.manifest.head.chunks, 2 * count), 1 << 22) + count + len(chunks), CHUNK)
+                room = min(max(self.manifest.head.chunks - self._first, 2 * count), 1 << 22)
+                grown = np.empty(room + count + len(chunks), CHUNK)
                 grown[:count] = self._table[:count]
                 self._table = grown
             self._table[count : count + len(chunks)] = chunks
             count += len(chunks)
             heads.update((head.save.lineage, head) for head in run_heads)
             events += run_events
-        if count != self.manifest.head.chunks:
+        if self._first + count != self.manifest.head.chunks:
             raise corrupt(log.store, paged_name(log.folder, log.length - 1), "it miscounts the chunks before it")
         self._totals += totals
         self._count, self._records = count, log.length
         self.heads.update(heads)
+        self.heads[self.manifest.head.save.lineage] = self.manifest.head  # a summary's lacks the text of its failure
         self.events += events
         return True
 
@@ -89,7 +115,7 @@ class Catalog:
         for event in self.events if head.skipped else ():
             if event.type == "skipped" and len(found) < most:
                 entry = self.manifest.log.require(event.number)
-                found += entry.skipped if entry.head.save.lineage == head.save.lineage else []
+                found += entry.skipped if entry.head.save.lineage == head.save.first_lineage else []
         return found[:most]
 
     def stopped_short(self, lineage: str) -> SaveFailedError | None:
@@ -105,7 +131,7 @@ class Catalog:
 def outcome(manifest: Manifest, save: Save) -> Head:
     """The finished head of a save that is no longer open. Otherwise, raises what ended it."""
     manifest.check_still_there()
-    head = manifest.head if manifest.head.save.id == save.id else Catalog(manifest).heads[save.lineage]
+    head = manifest.head if manifest.head.save.lineage == save.lineage else Catalog(manifest).heads[save.lineage]
     if head.save.id == save.id and head.state == "finished":
         return head
     if head.save.id == save.id and head.failure:

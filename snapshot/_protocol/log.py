@@ -3,7 +3,7 @@
 import functools
 from typing import Any, Generic, TypeVar
 
-from snapshot._protocol.records import Record, corrupt, read_record, seal, unseal
+from snapshot._protocol.records import Record, corrupt, read_record, seal, token_of, unseal
 from snapshot._storage.store import Store
 
 R = TypeVar("R", bound=Record)
@@ -27,8 +27,10 @@ def _names_on_page(page: int) -> dict[str, int]:
 
 def create_record(store: Store, name: str, record: R) -> R | None:
     """Create a record and return None, or return the one that was there first."""
-    winner = store.create(name, seal(name, store.clock.token(), record))
-    return None if winner is None else unseal(store, name, winner, type(record))
+    token = store.clock.token()
+    winner = store.create(name, seal(name, token, record))
+    # After a lost reply, our own record may come back with its errors erased.
+    return None if winner is None or token_of(winner) == token else unseal(store, name, winner, type(record))
 
 
 def require_record(store: Store, name: str, type_: type[R]) -> R:

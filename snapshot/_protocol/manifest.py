@@ -1,6 +1,7 @@
 """The manifest as its writers see it: the newest record, and a way to add the next."""
 
 import contextlib
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -14,7 +15,18 @@ from snapshot._protocol.records import Entry, Failure, Head, Save, corrupt
 from snapshot._storage.store import Store
 from snapshot.errors import CorruptError, NotFoundError, SaveFailedError, StorageError
 
+STAGED = "/rewrites/"  # in the id of a staging's manifest, between the snapshot's id and its own name
+
 _TYPES_KEPT = 16
+
+
+def staged_name(base: int, rest: str) -> str:
+    """Of a staging, or of its save. Any file of either then shows whether it can still be published."""
+    return f"r{base:07x}{rest}"
+
+
+def base_of(name: str) -> int | None:
+    return int(name[1:8], 16) if re.match("r[0-9a-f]{7}", name) else None
 
 
 class Manifest:
@@ -61,8 +73,11 @@ class Manifest:
         return self.log.refresh(thorough)
 
     def check_still_there(self) -> None:
-        if identity.read_id(self.store) != self.id:
+        snapshot, _, staging = self.id.partition(STAGED)
+        if identity.read_id(self.store) != snapshot:
             raise SaveFailedError(f"The snapshot at {self.store.url} was removed while in use. Start again.")
+        if staging and Manifest.open(self.store).head.first_chunk != base_of(staging):
+            raise SaveFailedError(f"The version of {self.store.url} that was being rewritten has been replaced.")
 
     @contextlib.contextmanager
     def blaming_removal(self) -> Iterator[None]:

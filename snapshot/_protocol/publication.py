@@ -11,6 +11,7 @@ from snapshot._notices import collecting
 from snapshot._protocol import gate
 from snapshot._protocol.manifest import Manifest
 from snapshot._protocol.records import Chunk, Entry, Failure, Head, Output
+from snapshot._storage.urls import without_credentials
 
 
 class Publication:
@@ -76,7 +77,7 @@ class Publication:
 def merged_warnings(manifest: Manifest, head: Head, found: dict[str, str]) -> dict[str, str]:
     """The version's warnings with those `found`, of which it keeps the first of each kind. Empty if none is new."""
     stored = manifest.warnings(head) if found else {}
-    new = {kind: message for kind, message in found.items() if kind not in stored}
+    new = {kind: without_credentials(message) for kind, message in found.items() if kind not in stored}
     return stored | new if new else {}
 
 

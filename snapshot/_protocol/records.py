@@ -5,11 +5,13 @@ from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct, field
+from msgspec.structs import force_setattr, replace
 from xxhash import xxh3_64_hexdigest
 
 from snapshot import errors
 from snapshot._protocol import gate, ranges
 from snapshot._storage.store import Store
+from snapshot._storage.urls import without_credentials
 from snapshot.errors import CorruptError, SaveFailedError, SnapshotError
 
 QUEUE_PRODUCERS = "the queue's producers"  # in the fingerprint of a queue, and of nothing else
@@ -82,6 +84,15 @@ class Failure(Record, frozen=True):
     traceback: str | None = None
     at: Position | None = None  # of a skipped item, in its save's input; `rows` are those that it gave before it failed
     count: Count = 1  # of the items skipped from there: a batch's, if that failed after some of its rows
+
+    def __post_init__(self) -> None:
+        """An item may be a signed URL, and an HTTP client's errors repeat theirs."""
+        for name in ("message", "item", "traceback"):
+            if text := getattr(self, name):
+                force_setattr(self, name, without_credentials(text))
+
+    def without_text(self) -> "Failure":
+        return replace(self, message="Its error was erased by prune.", item=None, traceback=None)
 
     def error(self) -> SnapshotError:
         """The error for whoever runs the save."""
@@ -209,6 +220,9 @@ class Head(gate.Gated, frozen=True):
             return 1.0
         return self.progress.units / self.save.units if self.save.units > 1 else None
 
+    def without_text(self) -> "Head":
+        return replace(self, failure=self.failure.without_text()) if self.failure else self
+
     def is_open(self, save: Save) -> bool:
         """The fence: a writer adds to the manifest only while its save is the open one."""
         return self.state == "open" and self.save.id == save.id
@@ -262,6 +276,10 @@ def seal(name: str, token: str, record: Struct) -> bytes:
     """The stored bytes. The checksum covers the name too, so a record copied to another slot is refused."""
     rest = token.encode() + _BETWEEN + msgspec.json.encode(record) + _CLOSING
     return _OPENING % xxh3_64_hexdigest(name.encode() + rest).encode() + rest
+
+
+def token_of(data: bytes) -> str:
+    return data[_CHECKED_FROM:].partition(_BETWEEN)[0].decode(errors="replace")
 
 
 def unseal(store: Store, name: str, data: bytes, type_: type[R]) -> R:

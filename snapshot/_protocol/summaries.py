@@ -153,7 +153,10 @@ def write_newest(log: Log[Entry]) -> None:
             count, total_count = count + len(run.chunks), total_count + len(run.totals.table)
             if count > _MOST_CHUNKS or total_count > _MOST_TOTALS:
                 return
-        heads = {head.save.lineage: head for run in runs for head in run.heads}
+        # A summary is never written again, so it must hold no text that prune would have to erase.
+        heads = {
+            head.save.lineage: head.without_text() if head.format > 1 else head for run in runs for head in run.heads
+        }
         events = [event for run in runs for event in run.events]
         packed = zstandard.compress(b"".join(run.chunks.tobytes() for run in runs), 1)
         columns, totals = Totals.joined(placed)

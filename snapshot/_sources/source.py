@@ -49,6 +49,7 @@ class Source(ABC):
     units: int
     first_split: int = 1  # units in a split until their cost is known
     units_are_items = False  # then going on after n items needs no reading
+    units_are_chunks = False  # each is stored as one, however long it takes, and is announced by an `At`
     is_stream = False  # its content is unknown until it is read, so a resume checks the last item passed over
     movable = True  # another process can read it
     lenient = False  # its values are JSON, so a field of unlike values is kept as JSON rather than refused

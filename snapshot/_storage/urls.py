@@ -21,6 +21,8 @@ _SCHEME = re.compile(r"([A-Za-z][\w+.-]*)(?:://|::)")
 # In Azure's container@account there is no secret, so only HTTP loses a user name that has no password.
 _USER = re.compile(r"(https?://(?=[^/\s]*@)|://(?=[^/\s]*:[^/\s]*@))[^/\s]*@")
 _QUERY = re.compile(r"(https?://[^\s?]*)\?[^\s'\"]*")
+# Elsewhere `?` may be a glob's, so it takes a `key=` to make a query. HTTP clients also quote paths without a host.
+_PARAMETERS = re.compile(r"(?<=\S)\?[\w.%~-]+=[^\s'\"]*")
 _SECRET_NAME = re.compile("key|secret|token|password|credential|auth|sig|connection_string|cookie", re.IGNORECASE)
 
 
@@ -31,7 +33,7 @@ def scheme_of(url: str) -> str | None:
 
 def without_credentials(text: str) -> str:
     """Any text with the user information and the queries cut from its URLs."""
-    return _QUERY.sub(r"\1", _USER.sub(r"\1", text))
+    return _PARAMETERS.sub("", _QUERY.sub(r"\1", _USER.sub(r"\1", text)))
 
 
 def redact(text: str, url: str, options: StorageOptions) -> str:

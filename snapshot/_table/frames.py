@@ -16,6 +16,7 @@ from snapshot._table.version import Version
 class ChunkFile:
     def __init__(self, version: Version, chunk: int, cache: BlockCache | None) -> None:
         self._store, self._snapshot, self._cache = version.store, version.id, cache
+        self._version = version
         self._name = name = version.chunks[chunk]["file"].decode(errors="replace")
         if not CHUNK_FILE.match(name):
             raise corrupt(self._store, "manifest", f"it names {name!r}, which is outside the snapshot's streams")
@@ -59,6 +60,8 @@ class ChunkFile:
     def _fetch_run(self, frames: list[Frame]) -> Iterator[tuple[Frame, pa.Buffer, Any]]:
         start, stop = frames[0].offset, frames[-1].stop
         data = self._store.read_range(self._name, start, stop) if stop > start else b""
+        if data is None:
+            self._version.check_not_pruned()
         if data is None or len(data) < stop - start:
             raise corrupt(self._store, self._name, "it is missing" if data is None else "it is cut short")
         run = pa.py_buffer(data).slice(0, stop - start)

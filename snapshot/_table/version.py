@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from snapshot._format.rowtype import RowType
+from snapshot._protocol import retention
 from snapshot._protocol.catalog import Catalog
 from snapshot._protocol.log import paged_name
 from snapshot._protocol.manifest import Manifest
@@ -132,6 +133,10 @@ class Version:
             if self.catalog.catch_up() and self._catch_up():
                 waiter.progressed()
 
+    def check_not_pruned(self) -> None:
+        """For a reader that misses a chunk."""
+        retention.check_not_pruned(self.catalog.manifest, self.catalog.heads[self.head.save.lineage])
+
     def waited_for(self) -> str:
         return f"version {self.head.version} of {self.store.url}, which has {self.rows:,} rows"
 
@@ -140,7 +145,7 @@ def _reopen(store: Store, id_: str, head: Head, follows: bool, timeout: float) -
     manifest = Manifest(store, id_)
     if not manifest.refresh():
         raise NotFoundError(f"The snapshot at {store.url} is gone, or this process cannot see it.")
-    return Version(Catalog(manifest), head, follows, timeout)
+    return Version(Catalog(manifest, since=head), head, follows, timeout)
 
 
 def refuse_a_queue(manifest: Manifest) -> None:
@@ -158,13 +163,26 @@ def _wait_for_manifest(store: Store, timeout: float) -> Manifest:
     return manifest
 
 
-def open_version(store: Store, version: int | None, wait: bool, partial: bool, timeout: float) -> Version:
+def _tagged(manifest: Manifest, name: str, waiter: Waiter | None) -> int:
+    state = retention.read(manifest)
+    while waiter and name not in state.tags:
+        waiter.pause(f"the tag {name!r} of {manifest.store.url}", say_after=0)
+        state = retention.read(manifest)
+    manifest.refresh()  # the tag may be newer than our look at the manifest
+    return retention.version_tagged(manifest, name, state)
+
+
+def open_version(store: Store, version: int | str | None, wait: bool, partial: bool, timeout: float) -> Version:
     """From here on, `timeout` also limits each request to the store."""
     store = store.with_timeout(timeout)
     manifest = _wait_for_manifest(store, timeout) if wait else Manifest.open(store)
     refuse_a_queue(manifest)
-    catalog = Catalog(manifest)
     waiter = Waiter(store, timeout)
+    if isinstance(version, str):
+        with waiter.limiting():
+            version = _tagged(manifest, version, waiter if wait else None)
+    head = manifest.head
+    catalog = Catalog(manifest, since=head if version is None or version >= head.version else None)
     with waiter.limiting():
         while wait and version and version > manifest.head.version:
             waiter.pause(f"version {version} of {store.url} to begin", say_after=0)
@@ -172,6 +190,8 @@ def open_version(store: Store, version: int | None, wait: bool, partial: bool, t
                 waiter.progressed()
     newest, finished = manifest.head, catalog.finished()
     if version in finished:
+        if version != max(finished):
+            retention.check_not_pruned(manifest, finished[version])
         return Version(catalog, finished[version], False, timeout)
     if version not in (None, newest.version):
         raise NotFoundError(f"{store.url} has no version {version}. Its newest is version {newest.version}.")

@@ -1,1 +1,1 @@
-"""Looking after a snapshot: status, wait, verify, cancel, finish and clean."""
+"""Looking after a snapshot: its status, history and tags, and removing what it no longer needs."""

@@ -4,15 +4,18 @@ import math
 
 from snapshot._arguments import PathLike, StorageOptions, timeout_seconds
 from snapshot._protocol import pushing
+from snapshot._protocol.catalog import Catalog
 from snapshot._protocol.leftovers import leftovers
 from snapshot._protocol.manifest import Manifest
 from snapshot._protocol.records import Failure
+from snapshot._protocol.staging import stagings
 from snapshot._storage.store import open_store
 from snapshot._table.version import open_version
 from snapshot._upkeep.status import Status, status_of
 from snapshot.errors import FailedPreconditionError
 
 CANCELLED = Failure("SaveFailedError", "It was cancelled. Its rows are kept: go on with mode='resume' (--resume).")
+_REWRITE_CANCELLED = Failure("SaveFailedError", "It was cancelled. Its work is kept: run it again to go on.")
 
 
 def wait(path: PathLike, *, timeout: float | None = None, storage_options: StorageOptions = None) -> Status:
@@ -24,9 +27,11 @@ def wait(path: PathLike, *, timeout: float | None = None, storage_options: Stora
 
 
 def cancel(path: PathLike, *, storage_options: StorageOptions = None) -> Status:
-    """Fail the running save, if there is one. Its workers commit what they have and stop."""
+    """Fail the running save, compact or delete, if there is one. Its workers commit what they have and stop."""
     manifest = Manifest.open(open_store(path, storage_options))
     manifest.fail(manifest.head.save, CANCELLED)
+    for staging in stagings(manifest, manifest.head.first_chunk):
+        staging.fail(staging.head.save, _REWRITE_CANCELLED)
     return status_of(manifest)
 
 
@@ -45,7 +50,7 @@ def finish(path: PathLike, *, storage_options: StorageOptions = None) -> Status:
 def clean(path: PathLike, *, dry_run: bool = False, storage_options: StorageOptions = None) -> list[str]:
     """Remove what ended saves left behind, and return the names. It is safe beside a running save and its readers."""
     manifest = Manifest.open(open_store(path, storage_options))
-    names = leftovers(manifest)
+    names = leftovers(Catalog(manifest))
     if not dry_run:
         manifest.store.each(manifest.store.delete, names)
     return names

@@ -13,9 +13,11 @@ from snapshot._protocol.heartbeat import SUPERVISOR_PREFIX, Pulse, Pulses
 from snapshot._protocol.manifest import Manifest
 from snapshot._protocol.records import QUEUE_PRODUCERS, Head
 from snapshot._protocol.splits import SplitLogs
+from snapshot._protocol.staging import stagings
 from snapshot._storage.store import Store, open_store
 
 _SKIPPED_SHOWN = 100
+_SMALL_CHUNK, _WORTH_COMPACTING = 4 << 20, 16
 _TIME_TO_START = 2.0  # between a save's first record and its first heartbeat
 
 
@@ -67,11 +69,16 @@ class Status:
     groups: list[GroupStatus]
     is_queue: bool = False
     warnings: list[str] = field(default_factory=list)  # about the version's input
+    advice: list[str] = field(default_factory=list)  # upkeep that is due
 
 
 def status(path: PathLike, *, storage_options: StorageOptions = None) -> Status:
     """The newest version, finished or not."""
-    return status_of(Manifest.open(open_store(path, storage_options)))
+    manifest = Manifest.open(open_store(path, storage_options))
+    found = status_of(manifest)
+    if manifest.store.backend.can_list and any(stagings(manifest, manifest.head.first_chunk)):
+        found.advice.append("A compact or delete is unfinished. If it no longer runs, run it again to go on.")
+    return found
 
 
 def status_of(manifest: Manifest, head: Head | None = None) -> Status:
@@ -105,7 +112,16 @@ def status_of(manifest: Manifest, head: Head | None = None) -> Status:
         groups=_groups(store),
         is_queue=QUEUE_PRODUCERS in head.save.fingerprint,
         warnings=list(manifest.warnings(head).values()),
+        advice=_advice(catalog, head),
     )
+
+
+def _advice(catalog: Catalog, head: Head) -> list[str]:
+    is_small = catalog.chunks_of(head)["raw_size"] < _SMALL_CHUNK
+    saved = int((is_small[1:] & is_small[:-1]).sum())  # only neighbours can be joined
+    if head.state != "finished" or saved < max(_WORTH_COMPACTING, len(is_small) / 2):
+        return []
+    return [f"{int(is_small.sum()):,} of its chunks are small, which slows reading. Join them with `snapshot compact`."]
 
 
 def _frontier_holder(manifest: Manifest, head: Head) -> str | None:

@@ -1,10 +1,10 @@
-"""`verify`: read and check every stored byte that any version needs."""
+"""`verify`: read and check every stored byte that a kept version needs."""
 
 import math
 
 from snapshot._arguments import PathLike, StorageOptions
 from snapshot._load.steps import read_in_order
-from snapshot._protocol import summaries
+from snapshot._protocol import retention, summaries
 from snapshot._protocol.catalog import Catalog
 from snapshot._protocol.manifest import Manifest
 from snapshot._protocol.records import corrupt
@@ -25,8 +25,7 @@ def verify(path: PathLike, *, storage_options: StorageOptions = None) -> Status:
     summaries.check_all(manifest.log)
     if not Catalog(manifest).has_the_chunks_of(catalog):
         raise corrupt(store, f"{manifest.log.folder}/summaries", "they do not agree with the records")
-    # A version that appends holds all the chunks of the one before, so only the last of each run is read.
-    for head in {head.first_chunk: head for head in catalog.heads.values()}.values():
+    for head in catalog.longest(retention.read(manifest).is_pruned):
         view = Version(catalog, head, follows=False, timeout=math.inf)
         reader = BlockReader(view)
         for _ in read_in_order(Stored(reader)):

@@ -65,6 +65,8 @@ class SpanCopier:
             elif isinstance(piece, At):
                 if piece.unit != span.start.unit:
                     self.chunk_writer.mark(Position(piece.unit))
+                    if self.source.units_are_chunks:
+                        self.chunk_writer.flush()
             elif isinstance(piece, BadItem):
                 at = self.chunk_writer.position()
                 skipped = self._skip(Raised.by("the source", piece.error), self._locate(at))

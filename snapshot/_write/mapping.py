@@ -19,10 +19,26 @@ from snapshot._format.encode import encode_rows
 from snapshot._format.rowtype import Conflict, RowType, same_schema
 from snapshot._format.rules import Rules
 from snapshot._protocol.records import Failure
+from snapshot._storage.urls import without_credentials
 from snapshot.errors import SnapshotError
 
 _LONGEST_MESSAGE, _LONGEST_TRACEBACK = 2_000, 20_000
-_preview = reprlib.Repr()
+
+
+class _Preview(reprlib.Repr):
+    """Credentials go first: shortening a URL may keep its end, and lose what shows that to be a query."""
+
+    def repr_str(self, x: str, level: int) -> str:
+        return super().repr_str(without_credentials(x), level)
+
+    def repr_instance(self, x: Any, level: int) -> str:
+        try:
+            return without_credentials(repr(x))[: self.maxother]
+        except Exception:
+            return f"<{type(x).__name__}>"
+
+
+_preview = _Preview()
 _preview.maxstring = _preview.maxother = 80
 
 

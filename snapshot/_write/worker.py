@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from snapshot._protocol import identity, streams
 from snapshot._protocol.config import ClaimedSplit, WorkerConfig
 from snapshot._protocol.heartbeat import Heartbeat, Pulses
-from snapshot._protocol.manifest import Manifest
+from snapshot._protocol.manifest import STAGED, Manifest
 from snapshot._protocol.member import SaveMember
 from snapshot._protocol.records import Failure, Output, Position, Save, Span
 from snapshot._sources.source import Source
@@ -57,7 +57,7 @@ class Assignment:
 
 
 def check_visible(work: Work, snapshot: str) -> None:
-    if identity.read_id(work.store) != snapshot:
+    if identity.read_id(work.store) != snapshot.partition(STAGED)[0]:
         raise FailedPreconditionError(
             f"A worker cannot see {work.store.url}. Save to a bucket, or to a folder that every machine mounts at "
             "the same path."
@@ -113,12 +113,15 @@ class _Worker:
         background.callback(stream.close)
         try:
             background.enter_context(beating(heartbeat, stream))
-            with flushing(stream, lambda: self._chunk_writer), Ticker(self._look, self._look_every, self._stop):
+            with flushing(stream, self._flushable), Ticker(self._look, self._look_every, self._stop):
                 while not failure and not self._stopping.is_set() and self._claim():
                     failure = self._run_split()
         finally:
             with undisturbed(), background:
                 self._release(failure)
+
+    def _flushable(self) -> ChunkWriter | None:
+        return None if self._work.source.units_are_chunks else self._chunk_writer
 
     def _claim(self) -> bool:
         self._claimed = None
@@ -178,8 +181,8 @@ class _Worker:
     def _release(self, failure: Failure | None) -> None:
         """Commit what is buffered, and hand back the split."""
         chunk_writer, claimed = self._chunk_writer, self._claimed
-        if chunk_writer:
-            chunk_writer.flush()
+        if flushable := self._flushable():
+            flushable.flush()
         self._stream.drain()
         if chunk_writer:
             failure = _refusal(chunk_writer) or failure  # it is the earlier of the two

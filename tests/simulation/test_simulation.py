@@ -1,17 +1,34 @@
+import itertools
+
 import pytest
 
-from snapshot._protocol import streams
+from snapshot._protocol import log, pruning, retention, rewrite, streams
+from snapshot._protocol.catalog import Catalog
+from snapshot._protocol.leftovers import leftovers
 from snapshot._protocol.records import Head
 from snapshot._protocol.splits import SplitLogs
 from snapshot._storage.store import Store
 from snapshot.errors import CorruptError
 from tests.simulation.scenarios import crowd, play
+from tests.simulation.upkeep import Upkeep
 
 
-@pytest.mark.parametrize("first", range(0, 500, 100))
+@pytest.mark.parametrize("first", range(0, 700, 100))
 def test_schedules(first):
     for seed in range(first, first + 100):
         play(seed)
+
+
+@pytest.mark.parametrize("program", ["compactor", "deleter", "pruner", "tagger"])
+def test_a_crash_at_each_step_in_turn(program):
+    for steps in itertools.count():
+        scenario = Upkeep(1)
+        try:
+            if not scenario.crash(program, steps):
+                break
+        finally:
+            scenario.world.end()
+    assert steps >= 2
 
 
 def test_a_seed_repeats_and_seeds_differ():
@@ -29,13 +46,13 @@ def assert_caught(seeds, kind):
 
 def test_it_catches_a_removed_manifest_fence(monkeypatch):
     monkeypatch.setattr(Head, "is_open", lambda head, save: head.state == "open")
-    assert_caught(range(3, 2000, 5), "a stray row|a flushed row is lost")
+    assert_caught(range(3, 2800, 7), "a stray row|a flushed row is lost")
 
 
 def test_it_catches_a_removed_split_fence(monkeypatch):
     create = SplitLogs.create
     monkeypatch.setattr(SplitLogs, "create", lambda *arguments: create(*arguments) or True)  # losers carry on
-    assert_caught(range(0, 2000, 5), "repeated|misplaced|lost")
+    assert_caught(range(0, 2800, 7), "repeated|misplaced|lost")
 
 
 def test_it_catches_a_removed_read_back(monkeypatch):
@@ -50,12 +67,52 @@ def test_it_catches_a_removed_read_back(monkeypatch):
         return store.request("write", name, attempt)
 
     monkeypatch.setattr(Store, "create", believe_the_refusal)
-    assert_caught(range(3, 2000, 5), "repeated")
+    monkeypatch.setattr(log, "token_of", lambda data: None)
+    assert_caught(range(3, 2800, 7), "repeated")
 
 
 def test_it_catches_a_task_that_keeps_its_stream_when_it_runs_twice(monkeypatch):
     monkeypatch.setattr(streams, "new_stream", lambda store, save, task: task or streams.new_task(store, save))
-    assert_caught(range(0, 2000, 5), "repeated|lost|prefix")
+    assert_caught(range(0, 2800, 7), "repeated|lost|prefix")
+
+
+def test_it_catches_a_swap_that_overlooks_an_append(monkeypatch):
+    publish, plan, planned = rewrite._publish, rewrite._staged, {}
+
+    def remember(manifest, head, *rest):
+        planned[manifest] = head
+        return plan(manifest, head, *rest)
+
+    def publish_as_planned(catalog, head, staged, origin):
+        old, new = catalog.records_of(planned[catalog.manifest]), catalog.records_of
+        catalog.records_of = lambda _: old
+        try:
+            return publish(catalog, head, staged, origin)
+        finally:
+            catalog.records_of = new
+
+    monkeypatch.setattr(rewrite, "_staged", remember)
+    monkeypatch.setattr(rewrite, "_publish", publish_as_planned)
+    assert_caught(range(5, 2800, 7), "compaction lost|delete lost")
+
+
+def test_it_catches_a_tag_that_is_granted_too_late(monkeypatch):
+    check = retention.check_not_pruned
+    monkeypatch.setattr(
+        retention, "check_not_pruned", lambda manifest, head, state=None: state or check(manifest, head)
+    )
+    assert_caught(range(5, 2800, 7), "a tagged version is pruned")
+
+
+def test_it_catches_a_prune_that_trusts_an_old_look_at_the_manifest(monkeypatch):
+    def without_looking(catalog, state):
+        catalog.poll = lambda thorough: False
+        files = leftovers(catalog, state)
+        Catalog.poll(catalog)
+        return files
+
+    monkeypatch.setattr(pruning, "leftovers", without_looking)
+    assert_caught(range(5, 14000, 7), "a chunk of a kept version is lost")
 
 
 def test_a_crowd_scales():

@@ -3,6 +3,7 @@
 import collections
 import heapq
 import itertools
+import math
 import random
 from dataclasses import dataclass
 
@@ -37,7 +38,7 @@ class World:
     def __init__(self, seed, faults, latency=0.03, remote=True):
         self.rng, self.faults, self.latency, self.remote = random.Random(seed), faults, latency, remote
         self.now = 0.0
-        self.files = {}
+        self.files, self.ever_written = {}, {}
         self.folders = collections.defaultdict(dict)  # dicts, as sets would list in a different order each run
         self.requests = collections.Counter()
         self.served = collections.Counter()  # by second and kind
@@ -87,7 +88,7 @@ class World:
         return (probability := getattr(self.faults, fault)) and self.rng.random() < probability
 
     def write(self, name, data):
-        self.files[name] = data
+        self.files[name] = self.ever_written[name] = data
         while name:
             folder, _, child = name.rpartition("/")
             if child in self.folders[folder]:
@@ -107,6 +108,7 @@ class Process(Clock):
     def __init__(self, world, name):
         self.world, self.name, self.alive = world, name, True
         self._offset, self._frozen_until = world.rng.uniform(-1e4, 1e4), 0
+        self.steps_to_live = math.inf  # each half of a write is one; the store cannot tell a death elsewhere from these
         self._skew = world.rng.uniform(-60, 60) * bool(world.faults.jitter)
         self.store = Store(FaultyBackend(self), "sim://snapshot", self)
 
@@ -171,10 +173,11 @@ class Process(Clock):
             raise errors[0]
         return results
 
-    def travel(self):
+    def travel(self, is_step=False):
         """Half of a request, during which the process may die or freeze."""
         world = self.world
-        if world.chance("crash"):
+        self.steps_to_live -= is_step
+        if world.chance("crash") or self.steps_to_live < 0:
             self.alive = False
         if world.chance("pause"):
             self._frozen_until = world.now + world.rng.uniform(0, world.faults.longest_pause)
@@ -187,7 +190,7 @@ class FaultyBackend(Backend):
 
     def _request(self, kind, name, effect):
         process, world = self._process, self._world
-        process.travel()
+        process.travel(kind == "write")
         world.requests[kind] += 1
         world.trace = hash((world.trace, world.now, len(name)))
         if world.chance("throttle") or world.served[int(world.now), kind] >= S3_LIMITS[kind]:
@@ -201,7 +204,7 @@ class FaultyBackend(Backend):
         try:
             result = effect()
         finally:
-            process.travel()
+            process.travel(kind == "write")
         if world.chance("lost_reply"):
             # A client that retries by itself finds its own write there.
             raise FileExistsError(name) if kind == "write" and process.random() < 0.5 else ConnectionError("reset")

@@ -1,0 +1,1 @@
+"""`compact` and `delete`: new versions that write some chunks anew."""
