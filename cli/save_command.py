@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+from pathlib import Path
 from typing import Any
 
 import click
@@ -14,6 +15,7 @@ from .options import at_most_one, flag, given, json_or_text, pairs, storage_opti
 from .status_text import report
 
 _PYTHON_OBJECT = re.compile(r".+\.py:[\w.]+")
+_LIKE_A_PATH = re.compile(r"/|\.[A-Za-z]\w*\Z")
 _INPUT_FLAGS = (
     "split",
     "sort",
@@ -54,6 +56,14 @@ def _number_or_text(text: str) -> float | str:
 @click.option("--resume", is_flag=True, help="Create, continue or join the save; do nothing if it is finished.")
 @click.option("--append", is_flag=True, help="Add a version with these rows after the others.")
 @click.option("--overwrite", is_flag=True, help="Add a version with only these rows.")
+@click.option("--cache-mode", is_flag=True, help="Make DEST hold this input and map, saving only if they have changed.")
+@click.option(
+    "--depends-on",
+    multiple=True,
+    metavar="PATH|TEXT",
+    help="A file or folder whose content, or else a text, counts as part of the map. Repeatable.",
+)
+@click.option("--retry-skipped", is_flag=True, help="With --resume, map a finished save's skipped items again.")
 @click.option("--force", is_flag=True, help="With --resume, go on though the input or the map has changed.")
 @click.option("--detach", is_flag=True, help="Start the save and return; it goes on by itself.")
 @click.option("--no-finish", is_flag=True, help="Leave the version open until `snapshot finish`.")
@@ -109,10 +119,13 @@ def save(
     """
     from . import user_code
 
-    mode = at_most_one(**{name: options.pop(name) for name in ("resume", "append", "overwrite")})
+    mode = at_most_one(**{name: options.pop(name) for name in ("resume", "append", "overwrite", "cache_mode")})
+    mode = "cache" if mode == "cache_mode" else mode
     at_most_one(detach=detach, no_finish=no_finish)
     if options["force"] and mode != "resume":
         raise click.UsageError("--force goes with --resume. To replace a snapshot's rows, use --overwrite.")
+    if options["retry_skipped"] and mode != "resume":
+        raise click.UsageError("--retry-skipped goes with --resume.")
     if detach and "-" in sources:
         raise click.UsageError("A save from standard input cannot --detach, since its input ends with this command.")
     if dest == "-":
@@ -124,6 +137,7 @@ def save(
     data = _data(sources, flags | input_options, options["storage_options"])
     options["map"] = None if map_ is None else user_code.load_map(map_)
     options["schema"] = None if schema is None else user_code.find(schema)
+    options["depends_on"] = list(map(_dependency, options["depends_on"])) or None
     options = given(mode=mode, **options)
     try:
         if detach:
@@ -133,6 +147,14 @@ def save(
             report("added to" if no_finish else "saved", snapshot.save(data, dest, finish=not no_finish, **options))
     except BrokenPipeError as error:  # it must not pass for a reader that has had enough, which is success
         raise snapshot.StorageError("A pipe or a connection broke during the save. Go on with --resume.") from error
+
+
+def _dependency(text: str) -> Path | str:
+    if os.path.lexists(text):
+        return Path(text)
+    if _LIKE_A_PATH.search(text):  # perhaps a slip, after which no change to the file would be noticed
+        say(f"--depends-on {shlex.quote(text)} names no file or folder, so it counts as text.")
+    return text
 
 
 def _data(sources: tuple[str, ...], input_options: dict[str, Any], storage_options: dict[str, Any] | None) -> Any:

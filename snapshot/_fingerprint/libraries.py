@@ -25,6 +25,7 @@ _INCIDENTAL = frozenset(
     | {"deprecation_warnings", "warnings_issued", "verbose", "cache", "tokens_trie", "_in_target_context_manager"}
     | {"files_loaded", "_original_object_hash"}
 )
+_OF_AN_ENCODING = ("_pat_str", "_mergeable_ranks", "_special_tokens")
 _LARGEST_CHOSEN_SEED = 2**64  # NumPy draws 128 bits where it is given none
 
 
@@ -129,7 +130,10 @@ def _seed(generator: Any) -> Any:
 
 def _snapshot(dataset: Any) -> Any:
     rows = rows_of(dataset)
-    return [rows.recipe(), [version.complete and version.rows for version in rows.versions()]]
+    return [
+        rows.recipe(),
+        [not version.follows and version.head.state != "finished" and version.rows for version in rows.versions()],
+    ]
 
 
 def _incomparable(_: Any) -> Any:
@@ -151,7 +155,7 @@ _KNOWN: list[tuple[str, str, Callable[[Any], Any]]] = [
     (
         "tiktoken",
         "Encoding",
-        lambda it: [vars(it)[name] for name in ("_pat_str", "_mergeable_ranks", "_special_tokens")],
+        lambda encoding: [vars(encoding)[name] for name in _OF_AN_ENCODING],
     ),
     *((pa.__name__, name, _arrow) for name in ("Table", "RecordBatch", "Array", "ChunkedArray")),
     ("pandas", "DataFrame", lambda frame: [frame.index, [(name, _pandas_column(it)) for name, it in frame.items()]]),

@@ -1,36 +1,22 @@
 """Open a save: decide from the mode and the newest record whether to create, join, reopen or refuse."""
 
-import itertools
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 from msgspec.structs import replace
 
+from snapshot._notices import notice
 from snapshot._protocol import identity
+from snapshot._protocol.caching import is_whole, judge
 from snapshot._protocol.catalog import Catalog
 from snapshot._protocol.log import create_record
 from snapshot._protocol.manifest import Manifest
 from snapshot._protocol.publication import merged_warnings
-from snapshot._protocol.records import Entry, Head, InputPart, Plan, Position, Progress, Save, Span, read_record
-from snapshot._protocol.replan import Boundary, changed_parts, have_only_gained_versions, remaining_work
+from snapshot._protocol.records import Entry, Head, InputPart, Origin, Plan, Progress, Save
+from snapshot._protocol.replan import everything, remaining_work, unpublished, was_appended
+from snapshot._protocol.request import COUNTED_IN_ITEMS, SCHEME, THE_INPUT, Changes, Request, Retry
 from snapshot._protocol.splits import plan_name, read_plan
 from snapshot._storage.store import Store
-from snapshot.errors import AlreadyExistsError, SourceChangedError
-
-MODES = ("create", "resume", "append", "overwrite")
-COUNTED_IN_ITEMS = " items"  # in the fingerprint of an input whose units are its items
-
-
-@dataclass(frozen=True)
-class Request:
-    mode: str
-    order: Literal["source", "arrival", "pushed"]
-    force: bool = False
-    metadata: dict[str, Any] = field(default_factory=dict)
-    parts: list[InputPart] = field(default_factory=list)
-    fingerprint: dict[str, str] = field(default_factory=dict)
-    boundary: Boundary = int
-    warnings: dict[str, str] = field(default_factory=dict)
+from snapshot.errors import AlreadyExistsError, SaveFailedError, SourceChangedError
 
 
 def begin(store: Store, request: Request) -> tuple[Manifest, Head]:
@@ -40,12 +26,13 @@ def begin(store: Store, request: Request) -> tuple[Manifest, Head]:
     manifest.refresh()
     opener = _SaveOpener(manifest, request, found.format)
     manifest.append(opener.decide)
+    if opener.remark:
+        notice(opener.remark)
     return manifest, manifest.head
 
 
-def _everything(parts: list[InputPart]) -> Plan:
-    units = sum(part.units for part in parts)
-    return Plan(parts, [Span(Position(0), units)] if units else [])
+def _reopened(head: Head) -> Entry | None:
+    return Entry("begin", replace(head, state="open", failure=None)) if head.state == "failed" else None
 
 
 class _SaveOpener:
@@ -53,24 +40,85 @@ class _SaveOpener:
         self._format = format_
         self._manifest, self._request, self._store = manifest, request, manifest.store
         self._unused_plan: str | None = None
+        self.remark: str | None = None  # on the last decision
 
     def decide(self, head: Head | None) -> Entry | None:
         request, url = self._request, self._store.url
+        self.remark = None
         if self._unused_plan:
             self._store.delete(self._unused_plan)
             self._unused_plan = None
         if head is None or request.mode == "overwrite":
-            version = 1 if head is None else head.version + (head.state == "finished")
-            chunks = 0 if head is None else head.chunks
-            save = self._new_save(_everything(request.parts))
-            fresh = Head("open", version, save, 0, 0, first_chunk=chunks, chunks=chunks, format=self._format)
-            return self._entry(fresh, {})
+            return self._afresh(head)
         if request.mode == "create":
             raise AlreadyExistsError(
                 f"{url} already holds a {'finished' if head.state == 'finished' else 'started'} snapshot. Choose "
-                "another path, or pass mode='resume', 'append' or 'overwrite' (--resume, --append, --overwrite)."
+                "another path, or pass mode='resume', 'append' or 'overwrite' (--resume, --append, --overwrite). To "
+                "save again only what has changed, pass mode='cache' (--cache-mode)."
             )
-        return self._append(head) if request.mode == "append" else self._resume(head)
+        if request.mode == "append":
+            return self._append(head)
+        if request.retry:
+            return self._retry(head, request.retry)
+        return self._cache(head) if request.mode == "cache" else self._resume(head)
+
+    def _afresh(self, head: Head | None) -> Entry:
+        version = 1 if head is None else head.version + (head.state == "finished")
+        chunks = 0 if head is None else head.chunks
+        save = self._new_save(everything(self._request.parts), whole=True)
+        return self._entry(
+            Head("open", version, save, 0, 0, first_chunk=chunks, chunks=chunks, format=self._format), {}
+        )
+
+    def _cache(self, head: Head) -> Entry | None:
+        request, url = self._request, self._store.url
+        action, reason = judge(self._store, head, request)
+        if action == "keep":
+            return self._go_on(head)
+        if action == "extend":
+            self.remark = f"updating {url}: {reason}. What is saved already is not read again."
+            alike = Changes(self._store, head.save, request).now.parts
+            return self._change_plan(
+                head, remaining_work(self._store, head, request.parts, alike, request.boundary), True
+            )
+        self.remark = f"saving {url} again: {reason}."
+        if head.rewritten_from is not None and self._has_deletions(head):
+            self.remark += " Rows that were deleted from it come back, unless they have left the input too."
+        return self._afresh(head)
+
+    def _has_deletions(self, head: Head) -> bool:
+        heads = Catalog(self._manifest).finished().values()
+        numbers = [each.began_at for each in heads if each.is_rewrite and each.family == head.family]
+        return any(entry.origin and entry.origin.deleted for entry in map(self._manifest.log.require, numbers))
+
+    def _retry(self, head: Head, retry: Retry) -> Entry | None:
+        request, changes = self._request, Changes(self._store, head.save, self._request)
+        whole = is_whole(head) and not changes.names and not changes.now.has_gaps
+        if head.state == "finished" and head.save.id == retry.of:
+            return self._change_plan(head, Plan(request.parts, retry.spans), whole)
+        if head.save.retries != retry.of:
+            raise self._changed_meanwhile()
+        if head.state == "finished":  # another process was quicker
+            return None
+        if not changes.names:
+            return _reopened(head)
+        spans = unpublished(self._store, head, read_plan(self._store, head.save.id))
+        return self._change_plan(head, Plan(request.parts, spans), False)
+
+    def _go_on(self, head: Head) -> Entry | None:
+        if head.save.retries and head.state != "finished":
+            raise self._changed_meanwhile()
+        return _reopened(head)
+
+    def _changed_meanwhile(self) -> SaveFailedError:
+        return SaveFailedError(f"Another save to {self._store.url} began while this one was starting. Run it again.")
+
+    def _change_plan(self, head: Head, plan: Plan, whole: bool) -> Entry:
+        """Keep the published rows, and add those of the plan."""
+        if head.state == "finished":
+            return self._next_version(head, plan, whole)
+        save = replace(self._new_save(plan, whole), lineage=head.save.lineage)
+        return self._entry(replace(head, save=save, progress=Progress()), self._manifest.metadata(head))
 
     def _append(self, head: Head) -> Entry | None:
         if head.state == "open" and head.save.order == "pushed" and self._is_the_same(head.save):
@@ -82,13 +130,13 @@ class _SaveOpener:
                 f"Cannot append to {self._store.url}: version {head.version} is unfinished. {ways}, or replace it "
                 "with mode='overwrite' (--overwrite)."
             )
-        return self._next_version(head, _everything(self._request.parts))
+        return self._next_version(head, everything(self._request.parts), whole=False)
 
-    def _next_version(self, head: Head, plan: Plan) -> Entry:
+    def _next_version(self, head: Head, plan: Plan, whole: bool) -> Entry:
         appended = replace(
             head,
             version=head.version + (head.state == "finished"),
-            save=self._new_save(plan),
+            save=self._new_save(plan, whole),
             prior_type_at=head.type_at,
             prior_rows=head.rows,
             progress=Progress(),
@@ -99,25 +147,33 @@ class _SaveOpener:
         return self._entry(appended, self._manifest.metadata(head))
 
     def _resume(self, head: Head) -> Entry | None:
-        request = self._request
-        if self._is_the_same(head.save) or self._has_only_gained_versions(head.save):
-            return Entry("begin", replace(head, state="open", failure=None)) if head.state == "failed" else None
+        request, changes = self._request, Changes(self._store, head.save, self._request)
+        if not changes.names or (head.save.retries and head.state != "finished"):
+            return self._go_on(head)
         if not request.force:
-            raise SourceChangedError(
-                f"Cannot resume {self._store.url}: {'; '.join(self._differences(head.save))}. Pass force=True "
-                "(--force) to keep the published rows and go on with the change, or mode='overwrite' to start again."
-            )
-        plan = remaining_work(self._store, head, request.parts, request.boundary)
+            raise self._refusal(changes)
+        plan = remaining_work(self._store, head, request.parts, changes.now.parts, request.boundary)
         self._check_force_is_exact(head, plan)
-        if head.state == "finished":
-            return self._next_version(head, plan) if plan.spans else None
-        save = replace(self._new_save(plan), lineage=head.save.lineage)
-        return self._entry(replace(head, save=save, progress=Progress()), self._manifest.metadata(head))
+        if head.state != "finished":
+            return self._change_plan(head, plan, False)
+        if not plan.spans or changes.names != [THE_INPUT]:
+            self.remark = (
+                f"{self._store.url} is finished, and force=True (--force) leaves its rows as they are, though "
+                f"{changes.in_words(with_digests=False)}. To save them again, use mode='cache' (--cache-mode)."
+            )
+        return self._change_plan(head, plan, is_whole(head) and bool(changes.added_parts())) if plan.spans else None
+
+    def _refusal(self, changes: Changes) -> SourceChangedError:
+        return SourceChangedError(
+            f"Cannot resume {self._store.url}: {changes.in_words()}. Pass force=True (--force) to keep the published "
+            "rows and go on with the change, or mode='cache' or mode='overwrite' (--cache-mode, --overwrite) to save "
+            "them again."
+        )
 
     def _check_force_is_exact(self, head: Head, plan: Plan) -> None:
         """Refuses the changes after which even a forced resume could not tell what is saved already."""
         request, refusal = self._request, f"Cannot resume {self._store.url}, even by force"
-        if plan.spans != _everything(plan.parts).spans and self._counts_otherwise(head.save):
+        if plan.spans != everything(plan.parts).spans and self._counts_otherwise(head.save):
             raise SourceChangedError(
                 f"{refusal}: the input has changed between a sequence and an iterator, whose positions do not compare. "
                 "Pass the same kind as before (list() or iter()), or start again with mode='overwrite' (--overwrite)."
@@ -130,7 +186,7 @@ class _SaveOpener:
             )
         if not head.prior_rows or not plan.spans:
             return
-        if head.state == "finished" and self._was_appended(head.save):
+        if head.state == "finished" and was_appended(self._store, head.save):
             raise SourceChangedError(
                 f"{refusal}: version {head.version} was appended to the rows of another input, which could be saved "
                 "twice. Add only what is new with mode='append' (--append), or use mode='overwrite' (--overwrite)."
@@ -143,15 +199,10 @@ class _SaveOpener:
 
     def _counts_otherwise(self, save: Save) -> bool:
         """An iterator is one unit, and a sequence has one for each item."""
-        inputs = [fingerprint.get("the input", "") for fingerprint in (save.fingerprint, self._request.fingerprint)]
+        inputs = [fingerprint.get(THE_INPUT, "") for fingerprint in (save.fingerprint, self._request.fingerprint)]
         if save.order == "pushed" or (COUNTED_IN_ITEMS in inputs[0]) == (COUNTED_IN_ITEMS in inputs[1]):
             return False
         return [part.name for part in read_plan(self._store, save.id).parts + self._request.parts] == ["", ""]
-
-    def _was_appended(self, save: Save) -> bool:
-        """A version that a forced resume added has a first plan that leaves out what the one before it holds."""
-        plan = read_record(self._store, plan_name(save.lineage), Plan)  # a Writer has none
-        return plan is None or plan == _everything(plan.parts)
 
     def _read_by_an_earlier_version(self, head: Head) -> str | None:
         def parts_of(save: Save) -> list[InputPart]:
@@ -161,7 +212,7 @@ class _SaveOpener:
         own = {part.name: part for part in parts_of(head.save)}
         others = [part for part in self._request.parts if own.get(part.name) != part]
         for earlier in Catalog(self._manifest).finished().values() if others else ():
-            if earlier.first_chunk == head.first_chunk and earlier.version < head.version:
+            if earlier.family == head.family and not earlier.is_rewrite and earlier.version < head.version:
                 held = {part.name: part for part in parts_of(earlier.save)}
                 for part in others:
                     if held.get(part.name) == part or (part.name in held and part.name not in own):
@@ -171,36 +222,19 @@ class _SaveOpener:
     def _is_the_same(self, save: Save) -> bool:
         return (save.fingerprint, save.order) == (self._request.fingerprint, self._request.order)
 
-    def _has_only_gained_versions(self, save: Save) -> bool:
-        request = self._request
-        old, new = ({**each.fingerprint, "the input": each.order} for each in (save, request))
-        if old != new or save.order == "pushed":
-            return False
-        return have_only_gained_versions(read_plan(self._store, save.id).parts, request.parts)
-
-    def _differences(self, save: Save) -> list[str]:
-        request = self._request
-        if "pushed" in (save.order, request.order):
-            return [f"it was written by {'a Writer' if save.order == 'pushed' else 'save'}, and this is not"]
-        old, new = {"order": save.order, **save.fingerprint}, {"order": request.order, **request.fingerprint}
-        found = [
-            f"{name} changed (was {old.get(name, 'not used')}, now {new.get(name, 'not used')})"
-            for name in old | new
-            if old.get(name) != new.get(name)
-        ]
-        if old.get("the input") != new.get("the input"):
-            found += itertools.islice(changed_parts(read_plan(self._store, save.id).parts, request.parts), 5)
-        return found
-
-    def _new_save(self, plan: Plan) -> Save:
+    def _new_save(self, plan: Plan, whole: bool) -> Save:
         request, id_ = self._request, self._store.clock.token()[:12]
-        if request.order != "pushed":
-            self._unused_plan = plan_name(id_)
-            create_record(self._store, self._unused_plan, plan)
-        return Save(id_, id_, request.order, sum(span.units for span in plan.spans), request.fingerprint)
+        save = Save(id_, id_, request.order, sum(span.units for span in plan.spans), request.fingerprint)
+        if request.order == "pushed":
+            return save
+        self._unused_plan = plan_name(id_)
+        create_record(self._store, self._unused_plan, plan)
+        retries = request.retry.of if request.retry else None
+        return replace(save, scheme=SCHEME, listing=request.listing, whole=whole, retries=retries)
 
     def _entry(self, head: Head, inherited: dict[str, Any]) -> Entry:
         number, warnings = self._manifest.log.length, merged_warnings(self._manifest, head, self._request.warnings)
         warnings_at = number if warnings else head.warnings_at
         head = replace(head, state="open", failure=None, began_at=number, warnings_at=warnings_at)
-        return Entry("begin", head, metadata=inherited | self._request.metadata, warnings=warnings)
+        origin = self._request.origin or Origin(self._request.mode)
+        return Entry("begin", head, metadata=inherited | self._request.metadata, warnings=warnings, origin=origin)

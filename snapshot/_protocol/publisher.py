@@ -4,18 +4,25 @@ import functools
 import itertools
 from collections.abc import Iterator
 
+import pyarrow as pa
 from msgspec.structs import replace
 
+from snapshot._format.kinds import root_field
 from snapshot._protocol import ranges
 from snapshot._protocol.config import WorkerConfig
 from snapshot._protocol.manifest import Manifest
-from snapshot._protocol.publication import Publication, finish_entry
+from snapshot._protocol.publication import Publication, finish_entry, merged_warnings
 from snapshot._protocol.records import Entry, Head, Progress, SplitRecord
 from snapshot._protocol.splits import SplitLogs
 
 _SPLITS_IN_A_FIRST_RECORD, _MOST_SPLITS_IN_A_RECORD = 8, 1000
 _WIDEST_LOOK = 128
 _ATTEMPTS_OUT_OF_TURN = 4
+NO_RETURN = (
+    "map returns None",
+    "map returned None for every one of the first items, and each is saved as a row of None. Is a `return` missing? "
+    "To leave an item out, make map a generator that yields nothing for it.",
+)
 
 
 class Publisher:
@@ -47,7 +54,7 @@ class Publisher:
             return None
         progress = head.progress
         if not self._config.spans or progress.frontier == progress.splits:
-            return finish_entry(self._manifest, head, self._config.empty_type() if head.type_at is None else None)
+            return self._finish(head)
         publication = Publication(self._manifest, head, self._config.max_errors)
         moved = False
         for split, number, record in self._unpublished(head.progress, only, most):
@@ -58,6 +65,16 @@ class Publisher:
             progress = _after(progress, split, number, record)
             moved |= record.type in ("commit", "done")
         return publication.entry(progress=progress) if moved else None
+
+    def _finish(self, head: Head) -> Entry:
+        manifest = self._manifest
+        entry = finish_entry(manifest, head, self._config.empty_type() if head.type_at is None else None)
+        has_a_map = any(name.startswith("map's ") for name in head.save.fingerprint)
+        # There may have been too few rows for any one worker to say so.
+        all_none = has_a_map and head.rows and root_field(manifest.row_type(head.type_at).schema).type == pa.null()
+        if all_none and (warnings := merged_warnings(manifest, head, dict([NO_RETURN]))):
+            return replace(entry, head=replace(entry.head, warnings_at=manifest.log.length), warnings=warnings)
+        return entry
 
     def _unpublished(self, progress: Progress, only: int | None, most: int) -> Iterator[tuple[int, int, SplitRecord]]:
         """The records of one split, or of those from the frontier up to the first that is not done."""
@@ -77,7 +94,10 @@ class Publisher:
 
 def _after(progress: Progress, split: int, number: int, record: SplitRecord) -> Progress:
     if record.type != "done":
-        return replace(progress, partly=progress.partly | {split: number + 1})
+        units = record.units - record.span.units
+        begun = progress.begun | {split: units} if units else progress.begun
+        return replace(progress, partly=progress.partly | {split: number + 1}, begun=begun)
     done = ranges.merged([*progress.done, (split, split + 1)])
     partly = {other: number for other, number in progress.partly.items() if other != split}
-    return Progress(done, partly, split + 1 if record.final else progress.splits, progress.units + record.units)
+    begun = {other: units for other, units in progress.begun.items() if other != split}
+    return Progress(done, partly, split + 1 if record.final else progress.splits, progress.units + record.units, begun)

@@ -218,7 +218,8 @@ class Head(gate.Gated, frozen=True):
         """How much of the source is published, where its size is known."""
         if self.state == "finished":
             return 1.0
-        return self.progress.units / self.save.units if self.save.units > 1 else None
+        units = self.progress.units + sum(self.progress.begun.values())
+        return units / self.save.units if self.save.units > 1 else None
 
     def without_text(self) -> "Head":
         return replace(self, failure=self.failure.without_text()) if self.failure else self

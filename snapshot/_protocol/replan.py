@@ -7,13 +7,24 @@ from collections.abc import Callable, Iterator
 from msgspec.structs import replace
 
 from snapshot._notices import notice
-from snapshot._protocol.records import Head, InputPart, Plan, Position, Span
-from snapshot._protocol.splits import SplitLogs, read_plan, rounds_log, span_of
+from snapshot._protocol.records import Head, InputPart, Plan, Position, Save, Span, read_record
+from snapshot._protocol.splits import SplitLogs, plan_name, read_plan, rounds_log, span_of
 from snapshot._storage.store import Store
 
 Boundary = Callable[[int], int]
 
 _NO_VERSION = "@2d06800538d394c2"  # the hash of nothing
+
+
+def everything(parts: list[InputPart]) -> Plan:
+    units = sum(part.units for part in parts)
+    return Plan(parts, [Span(Position(0), units)] if units else [])
+
+
+def was_appended(store: Store, save: Save) -> bool:
+    """A version that goes on with the same input has a first plan that leaves out what the one before it holds."""
+    plan = read_record(store, plan_name(save.first_lineage), Plan)  # a Writer has none
+    return plan is None or (plan == everything(plan.parts) and not save.retries)
 
 
 def changed_parts(old: list[InputPart], new: list[InputPart]) -> Iterator[str]:
@@ -32,17 +43,21 @@ def have_only_gained_versions(old: list[InputPart], new: list[InputPart]) -> boo
     return old != new and old == list(map(without_version, new))
 
 
-def remaining_work(store: Store, head: Head, parts: list[InputPart], boundary: Boundary) -> Plan:
+def remaining_work(
+    store: Store, head: Head, parts: list[InputPart], alike: list[InputPart], boundary: Boundary
+) -> Plan:
+    """`alike` are the same parts, with stamps that compare with those of the head's save."""
     plan = Plan([], []) if head.save.order == "pushed" else read_plan(store, head.save.id)
-    left = _by_part(plan.parts, [] if head.state == "finished" else _unpublished(store, head, plan))
+    left = _by_part(plan.parts, [] if head.state == "finished" else unpublished(store, head, plan))
     left |= {part.name: spans for part, spans in plan.left_out}
     old_parts = {part.name: part for part in [*plan.parts, *(part for part, _ in plan.left_out)]}
+    changed = {part.name for part in alike if part.name and old_parts.get(part.name, part).stamp != part.stamp}
     spans: list[Span] = []
     offset = 0
     for part in parts:
         old = old_parts.pop(part.name, None)
         pieces = left.get(part.name, [])
-        if old and old.stamp != part.stamp and part.name and pieces[:1] != [Span(Position(0), old.units)]:
+        if old and part.name in changed and pieces[:1] != [Span(Position(0), old.units)]:
             notice(f"{part.name} has changed. The rows already published from it stay as they are.")
         for piece in [*pieces, Span(Position(old.units if old else 0), part.units)]:
             start, stop = (boundary(offset + min(unit, part.units)) for unit in (piece.start.unit, piece.stop))
@@ -58,7 +73,7 @@ def _extend(spans: list[Span], span: Span) -> None:
     spans.append(span)
 
 
-def _unpublished(store: Store, head: Head, plan: Plan) -> list[Span]:
+def unpublished(store: Store, head: Head, plan: Plan) -> list[Span]:
     log, logs, progress = rounds_log(store, head.save.id), SplitLogs(store, head.save.id), head.progress
     log.refresh()
     spans: list[Span] = []

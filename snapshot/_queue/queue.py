@@ -15,9 +15,10 @@ from typing import Any, Self
 
 from snapshot._arguments import PathLike, StorageOptions, timeout_seconds, whole_number
 from snapshot._protocol import identity, ranges
-from snapshot._protocol.begin import Request, begin
+from snapshot._protocol.begin import begin
 from snapshot._protocol.manifest import Manifest
 from snapshot._protocol.records import QUEUE_PRODUCERS
+from snapshot._protocol.request import Request
 from snapshot._queue.consumer import Consumer, Pass
 from snapshot._queue.loops import Loops
 from snapshot._queue.producer import Producer, closed_error

@@ -4,10 +4,14 @@ import contextlib
 from collections.abc import Iterator
 
 from snapshot._bars import is_watched, new_bar
+from snapshot._protocol.completion import done_fraction
+from snapshot._protocol.heartbeat import Pulses
 from snapshot._protocol.manifest import Manifest
 from snapshot._storage.store import Store
 from snapshot._ticker import Ticker
 from snapshot.errors import SnapshotError
+
+_MOST_WORKERS_ASKED = 64  # among more, what is published follows the work closely enough
 
 
 @contextlib.contextmanager
@@ -26,7 +30,10 @@ def progress_bar(store: Store, snapshot: str, wanted: bool | None) -> Iterator[N
     def draw() -> float:
         manifest.refresh()
         head, elapsed = manifest.head, max(store.clock.now() - began, 1e-3)
-        fraction = head.done_fraction
+        pulses = Pulses.of_save(store, head.save.id)
+        is_worth_asking = head.state == "open" and head.save.units > 1 and len(pulses.members()) <= _MOST_WORKERS_ASKED
+        fraction = done_fraction(head, pulses, pulses.all().values() if is_worth_asking else ())
+        fraction = fraction and max(fraction, bar.n)  # an estimate may fall back
         words = [
             f"{head.rows:,} rows",
             tqdm.format_sizeof(head.size, "B"),

@@ -1,23 +1,24 @@
 """`save` and `distributed_save`."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from snapshot._arguments import PathLike, StorageOptions
 from snapshot._protocol.records import Position, Span
 from snapshot._saving.job import Job
-from snapshot._saving.launch import Launch, launch
+from snapshot._saving.launch import Launch, UpToDate, launch
 from snapshot._saving.progress import progress_bar
 from snapshot._saving.warnings import WarningPrinter
 from snapshot._upkeep.status import Status, status_of
 from snapshot._write.chunk_writer import Stopped
-from snapshot._write.copier import SpanCopier
+from snapshot._write.copier import ReturnCheck, SpanCopier
 from snapshot._write.exiting import delaying_exit
 from snapshot._write.options import SaveOptions
 from snapshot._write.session import Session
 from snapshot._write.signals import stopping_on_signals
-from snapshot.errors import InvalidArgumentError
+from snapshot.errors import InvalidArgumentError, SchemaError
 
 
 def save(
@@ -31,6 +32,8 @@ def save(
     compression: str | None = "auto",
     mode: str = "create",
     force: bool = False,
+    depends_on: Any = None,
+    retry_skipped: bool = False,
     order: str = "source",
     schema: Any = None,
     exact: bool = False,
@@ -51,6 +54,7 @@ def save(
         compression=compression,
         mode=mode,
         force=force,
+        retry_skipped=retry_skipped,
         order=order,
         schema=schema,
         exact=exact,
@@ -63,13 +67,31 @@ def save(
         finish=finish,
         resources=resources,
     )
+    start = functools.partial(
+        launch, data, path, options, function=map, depends_on=depends_on, engine=engine, storage_options=storage_options
+    )
     with delaying_exit():
-        started = launch(data, path, options, function=map, engine=engine, storage_options=storage_options)
-        with stopping_on_signals():
+        started = start()
+        try:
             return _run(started)
+        except SchemaError:
+            if mode != "cache" or started.head.prior_rows is None:  # see `could_not_extend`
+                raise
+        return _run(start())
 
 
-def _run(started: Launch) -> Status:
+def _run(started: Launch | UpToDate) -> Status:
+    if isinstance(started, UpToDate):
+        return status_of(started.manifest, started.head)
+    try:
+        with stopping_on_signals():
+            return _work_on(started)
+    finally:
+        if started.head.state == "open":
+            started.comparison.note_use()
+
+
+def _work_on(started: Launch) -> Status:
     options = started.work.options
     manifest, head = started.manifest, started.head
     progress = progress_bar(manifest.store, manifest.id, head.state == "open" and options.progress)
@@ -94,6 +116,7 @@ def _push(started: Launch) -> None:
         copier = SpanCopier(
             work.source, work.transform, session.chunk_writer, False, work.options.max_errors, 0, map_runner
         )
+        copier.return_check = ReturnCheck()
         with contextlib.suppress(Stopped):  # closing says why
             failure = copier.run(Span(Position(0), work.source.units))
     if failure:
@@ -108,11 +131,19 @@ def distributed_save(
     if address not in ("local", engine):
         raise InvalidArgumentError(f"address={address!r} and engine={engine!r} name two engines. Give one.")
     function, storage_options = save_options.pop("map", None), save_options.pop("storage_options", None)
+    depends_on = save_options.pop("depends_on", None)
     options = SaveOptions.checked(compression=compression, **save_options)
     started = launch(
-        data, path, options, function=function, engine=engine, storage_options=storage_options, detached=True
+        data,
+        path,
+        options,
+        function=function,
+        depends_on=depends_on,
+        engine=engine,
+        storage_options=storage_options,
+        detached=True,
     )
     printer = WarningPrinter(started.manifest, started.head, started.warnings)
-    if started.head.state == "open":
+    if isinstance(started, Launch) and started.head.state == "open":
         started.runner.detach(started.assignment())
     return Job(started.manifest.store, started.manifest.id, started.head.save, options.progress, printer)

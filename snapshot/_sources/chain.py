@@ -34,6 +34,9 @@ class ChainSource(Source):
     def parts(self) -> list[InputPart]:
         return with_unique_names(part for source in self._sources for part in source.parts())
 
+    def interpretation(self) -> dict[str, Any]:
+        return {key: value for source in self._sources for key, value in source.interpretation().items()}
+
     def boundary(self, unit: int) -> int:
         for index, offset, _ in self._spans.overlaps(unit, unit + 1):
             return unit - offset + self._sources[index].boundary(offset)

@@ -31,6 +31,9 @@ class DatasetSource(Indexed):
         rows = rows_of(self.data)
         return digest(_of_one_snapshot(rows) or [rows.recipe(), self.units_are_items and rows.describe()])
 
+    def held(self) -> Any:
+        return [self.data, self.units_are_items and rows_of(self.data).describe()]
+
     def read(self, start: int, stop: int) -> Iterator[Piece]:
         rows = rows_of(self.data)
         return read_in_order(rows, start, stop) if self.units_are_items else read_in_order(rows)

@@ -10,11 +10,13 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 import xxhash
+from msgspec.structs import replace
 
 from snapshot._protocol.records import InputPart
 from snapshot._sources.formats import format_of_reader
 from snapshot._sources.formats.reader import Places, Reader
 from snapshot._sources.input_file import InputFile, naming_read_faults, printable
+from snapshot._sources.item_size import item_bytes
 from snapshot._sources.listing import Entry
 from snapshot._sources.path_columns import PathColumns
 from snapshot._sources.source import At, Piece, Source
@@ -26,6 +28,7 @@ _MOST_BYTES_HASHED, _MOST_FILES_HASHED = 256 << 20, 10_000
 _SMALLEST_CELL = 1 << 20
 _TINY_FILE = 16 << 10
 _FILES_REMEMBERED = 8
+_NO_VERSION = xxhash.xxh3_64_intdigest(b"")
 
 
 class FileSource(Source):
@@ -55,6 +58,10 @@ class FileSource(Source):
         self.units = self._spans.total
         self.lenient = any(reader.lenient for reader in self.readers)
         self.movable = not any(root.remote and root.remote.in_process for root in self._roots)
+        self.has_only_sizes = self.movable and bool((self._versions == np.uint64(_NO_VERSION)).any())
+        self.is_told_by_listing = not self.has_only_sizes and not any(r.reads_other_files for r in self._readers)
+        has_paths = any(reader.one_item_per_file for reader in self._readers)
+        self._folders = columns.folders(self._roots, has_paths) if columns else []
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_recent": {}, "_searches": {}}
@@ -155,6 +162,26 @@ class FileSource(Source):
             stamps = [own + self._reader(at).stamp_of_others(self._file(at), stamp) for at, own in enumerate(stamps)]
         names = (printable(self._name(index)) for index in range(count))
         return with_unique_names(map(InputPart, names, (max(1, size) for size in sizes), stamps))
+
+    def parts_like(self, parts: list[InputPart], earlier: list[InputPart]) -> list[InputPart]:
+        """More files may have taken it past the size that is stamped by content."""
+        hashed = {(part.name, part.units) for part in earlier if "@" not in part.stamp}
+        if not hashed or "@" not in parts[0].stamp or any(reader.reads_other_files for reader in self._readers):
+            return parts
+        return [
+            replace(part, stamp=_content_hash(self._file(index))) if (part.name, part.units) in hashed else part
+            for index, part in enumerate(parts)
+        ]
+
+    def interpretation(self) -> dict[str, Any]:
+        found = {key: value for reader in self._readers for key, value in reader.interpretation().items()}
+        return found | ({"folders": self._folders} if self._folders else {})
+
+    def units_per_item(self, start: int, stop: int) -> float:
+        index, low, high = next(self._spans.overlaps(start, stop), (0, 0, 0))
+        shared = self._file(index)
+        file = InputFile(shared.root, shared.name, shared.size)  # the thread that reads it keeps its own
+        return item_bytes(self._reader(index), file, low, high) if high else 0
 
     def settings(self) -> dict[str, Any]:
         return self._settings

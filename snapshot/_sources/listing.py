@@ -4,10 +4,14 @@ import glob
 import itertools
 import os
 import re
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
+
+import msgspec
+import xxhash
 
 from snapshot._sources.input_file import InputFile, Root
 from snapshot.errors import InputError, InvalidArgumentError
@@ -20,6 +24,7 @@ _LITTER = frozenset({"thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r"})
 # Folders in which Spark and others keep files that look like data.
 _WORK_FOLDERS = frozenset({"_temporary", "_logs", "_spark_metadata", "__MACOSX", "__pycache__"})
 _MOST_LEFT_OUT_IN_A_FOLDER = 100_000
+_FINE_TICK, _COARSE_TICK = 0.01, 2.0  # seconds between the dates that a disk can give
 _FIXED_START = re.compile(r"(?:[^*?\[/]*/)*")
 
 
@@ -30,6 +35,7 @@ class Entry(NamedTuple):
     name: str
     size: int
     version: int
+    touched: int = 0  # on a local disk: the last change of any kind, which no program can set back
 
     def file(self) -> InputFile:
         return InputFile(self.root, self.name, self.size)
@@ -94,6 +100,27 @@ class Lister(ABC):
 
     def refuse_destination(self) -> InvalidArgumentError:
         return InvalidArgumentError(f"The input {self.shown} is the destination, or is in it. Save to another path.")
+
+
+def listing_stamp(listings: Iterable[list[Match]]) -> str | None:
+    """Changes whenever any of the files does. None where that cannot be promised."""
+    state, newest = xxhash.xxh3_64(), 0
+    for matches in listings:
+        entries = [match for match in matches if isinstance(match, Entry)]
+        root = matches[0].root
+        if len(entries) < len(matches) or (root.remote and root.remote.in_process):
+            return None
+        names = "\0".join([root.shown if root.remote else "", root.path, *(entry.name for entry in entries)])
+        state.update(msgspec.msgpack.encode([os.fsencode(names), [entry[2:] for entry in entries]]))
+        newest = max(newest, max(entry.touched for entry in entries))
+    # A file could be written again within the same tick of its disk's clock, so wait until that is over.
+    tick = _FINE_TICK if newest % 10**9 else _COARSE_TICK
+    age = time.time() - newest / 1e9
+    if 0 <= age < tick:
+        if tick == _COARSE_TICK:
+            return None
+        time.sleep(tick - age)
+    return state.hexdigest()
 
 
 def is_left_out(name: str) -> bool:
@@ -216,4 +243,4 @@ def _local_root(folder: str) -> Root:
 
 
 def _local_entry(root: Root, name: str, stat: os.stat_result) -> Entry:
-    return Entry(root, name, stat.st_size, stat.st_mtime_ns % 2**64)
+    return Entry(root, name, stat.st_size, stat.st_mtime_ns % 2**64, stat.st_ctime_ns)

@@ -33,6 +33,12 @@ class PathColumns:
         # A folder that all the patterns are in, such as `lr=0.1`, tells no rows apart.
         self._telling = {key for key in self.keys_in_patterns if len({start.get(key) for start in starts}) > 1}
 
+    def folders(self, roots: Iterable[Root], has_paths: bool) -> list[Any]:
+        """What the rows take from where their patterns start. `has_paths` if they have their paths anyway."""
+        below = {root.path.removeprefix(self._top) for root in roots if has_paths or self._path_column}
+        values = {repr(partition_of(root.shown)) for root in roots if self._partitions}
+        return sorted(map(printable, (below | values) - {"", "{}"}))
+
     def may_apply(self, names: bytes) -> bool:
         """`names` are those of all the files, joined."""
         return bool(self._path_column or self.keys_in_patterns or b"=" in names)

@@ -1,11 +1,13 @@
 """From patterns to the source that reads their matches."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any
 
 from snapshot._arguments import StorageOptions
+from snapshot._fingerprint.stamps import digest
 from snapshot._sources import formats
 from snapshot._sources.chain import ChainSource
 from snapshot._sources.file_source import FileSource
@@ -17,7 +19,7 @@ from snapshot._sources.layouts import media_metadata, numbering, splits
 from snapshot._sources.layouts.labels import find_labels
 from snapshot._sources.layouts.recognise import check_left_out, recognise_layout, without_companions
 from snapshot._sources.layouts.selection import Selection, shown
-from snapshot._sources.listing import SNAPSHOT_MARKER, Entry, SnapshotFolder, folder_of, shared_folder
+from snapshot._sources.listing import SNAPSHOT_MARKER, Entry, SnapshotFolder, folder_of, listing_stamp, shared_folder
 from snapshot._sources.path_columns import PathColumns
 from snapshot._sources.patterns import list_patterns
 from snapshot._sources.pipe import PipeSource, is_pipe
@@ -30,13 +32,38 @@ _Input = tuple[Entry, str] | SnapshotFolder  # a file comes with its format
 
 def plan_files(files: Files, destination: str, storage_options: StorageOptions) -> Source:
     """List the files for a save to `destination`, an absolute path or a URL. `storage_options` are the save's."""
-    if pipe := next(filter(is_pipe, files.patterns), None):
-        if len(files.patterns) > 1:
-            raise InvalidArgumentError(f"{pipe} is a pipe, so it must be the only input. Join the inputs with cat.")
-        files.options.check_need_no_paths()
-        return PipeSource(pipe, files.format, files.options, files.settings())
+    return pipe_source(files) or ListedFiles(files, destination, storage_options).source
 
-    selections, any_braces = list_patterns(files, destination, storage_options)
+
+def pipe_source(files: Files) -> Source | None:
+    pipe = next(filter(is_pipe, files.patterns), None)
+    if pipe is None:
+        return None
+    if len(files.patterns) > 1:
+        raise InvalidArgumentError(f"{pipe} is a pipe, so it must be the only input. Join the inputs with cat.")
+    files.options.check_need_no_paths()
+    return PipeSource(pipe, files.format, files.options, files.settings())
+
+
+class ListedFiles:
+    """Planning may read every file, so it waits until the source is asked for."""
+
+    def __init__(self, files: Files, destination: str, storage_options: StorageOptions) -> None:
+        self._files = files
+        self._selections, self._any_braces = list_patterns(files, destination, storage_options)
+        self._listing = listing_stamp([selection.matches for selection in self._selections])
+
+    @functools.cached_property
+    def source(self) -> Source:
+        return _plan(self._files, self._selections, self._any_braces)
+
+    def stamp(self) -> str | None:
+        # An empty folder is in no listing, and bears on the classes.
+        classes = self.source.metadata() if self._files.options.has_labels else None
+        return self._listing and digest([self._listing, self._files.settings(), self._any_braces, classes])
+
+
+def _plan(files: Files, selections: list[Selection], any_braces: bool) -> Source:
     selections, other_splits = _chosen(selections, files)
     inputs = [found for selection in selections for found in _inputs_of(selection, files.format)]
     entries_of: dict[str, list[Entry]] = {}

@@ -5,6 +5,7 @@ import copy
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from snapshot._fingerprint.stamps import digest, sequence_digest
@@ -20,6 +21,7 @@ from snapshot._sources.source import BadItem, Items, Piece, Source
 
 _BATCH_BYTES = 2 << 20
 _ITEMS_AT_ONCE = 64
+_OF_PLAIN_SEQUENCES = ("builtins", "collections", "array", "numpy")
 
 
 class Indexed(Source):
@@ -36,10 +38,15 @@ class Indexed(Source):
     def stamp(self) -> str:
         return digest(self.data, object_depth=2)
 
+    def held(self) -> Any:
+        return self.data
+
 
 class SequenceSource(Indexed):
     def __init__(self, data: Any) -> None:
         super().__init__(data, len(data))
+        is_plain = isinstance(data, Sequence | np.ndarray) and type(data).__module__ in _OF_PLAIN_SEQUENCES
+        self.runs_code = not is_plain and not is_instance(data, "datasets", "Dataset")
 
     def stamp(self) -> str:
         if type(self.data) in (list, tuple):

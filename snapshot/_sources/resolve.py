@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -32,18 +33,39 @@ from snapshot.errors import InvalidArgumentError
 _ARROW_FEATURES = frozenset({"Value", "ClassLabel", "Json"})
 
 
-def source_for(data: Any, destination: str, storage_options: StorageOptions) -> Source:
+class Input(Protocol):
+    """It has been found, and perhaps not yet planned."""
+
+    @property
+    def source(self) -> Source: ...
+
+    def stamp(self) -> str | None:
+        """Of the listing, if it is files."""
+
+
+@dataclass
+class _Planned:
+    source: Source
+
+    def stamp(self) -> None:
+        return None
+
+
+def find_input(data: Any, destination: str, storage_options: StorageOptions) -> Input:
     if isinstance(data, str | os.PathLike):
         data = files(data)
-    if isinstance(data, Files):
-        from snapshot._sources.planning import plan_files  # only files need its many modules
+    if not isinstance(data, Files):
+        return _Planned(_in_memory(data))
+    from snapshot._sources.planning import ListedFiles, pipe_source  # only files need its many modules
 
-        return plan_files(data, destination, storage_options)
-    return _in_memory(data)
+    pipe = pipe_source(data)
+    return _Planned(pipe) if pipe else ListedFiles(data, destination, storage_options)
 
 
 class _Factory(StreamSource):
     """A function that returns the data, which is called wherever it is read."""
+
+    runs_code = True
 
     def __init__(self, function: Any, itemwise: bool = False, rules: Rules = AS_THEY_ARE) -> None:
         super().__init__(function)
@@ -51,6 +73,9 @@ class _Factory(StreamSource):
 
     def parts(self) -> Sequence[InputPart]:
         return [InputPart("", 1, digest(dict(code_parts(self._data))))]
+
+    def held(self) -> Any:
+        return self._data
 
     def for_item_map(self) -> Source:
         return _Factory(self._data, itemwise=True)

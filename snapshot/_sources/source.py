@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import pyarrow as pa
 
 from snapshot._format.rules import Rules
-from snapshot._protocol.records import InputPart
+from snapshot._protocol.records import InputPart, Position
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,9 @@ class Source(ABC):
     is_stream = False  # its content is unknown until it is read, so a resume checks the last item passed over
     movable = True  # another process can read it
     lenient = False  # its values are JSON, so a field of unlike values is kept as JSON rather than refused
+    runs_code = False  # the user's code makes its items, perhaps from files that we know nothing of
+    is_told_by_listing = False  # while its files' sizes and dates stay as they are, so do its items
+    has_only_sizes = False  # nothing else tells whether some of its files have changed
 
     @abstractmethod
     def read(self, start: int, stop: int) -> Iterator[Piece]:
@@ -61,6 +64,26 @@ class Source(ABC):
     @abstractmethod
     def parts(self) -> Sequence[InputPart]:
         """What the units come from, in order. The same input gives the same parts on any machine."""
+
+    def parts_like(self, parts: list[InputPart], earlier: list[InputPart]) -> list[InputPart]:
+        """Its `parts`, stamped in the way of an earlier save's where there are several ways."""
+        return parts
+
+    def held(self) -> Any:
+        """The Python objects that its items come from, for when its stamp cannot see into them all."""
+        return None
+
+    def interpretation(self) -> dict[str, Any]:
+        """What was decided from all the parts together, so that adding one may change the items of the others."""
+        return {}
+
+    def units_per_item(self, start: int, stop: int) -> float:
+        """A quick estimate for a range, or 0."""
+        return 0
+
+    def in_input(self, position: Position) -> Position:
+        """Where one of its items is in the save's input."""
+        return position
 
     def boundary(self, unit: int) -> int:
         """The first unit at or after `unit` at which a range may start; `units` if there is none."""

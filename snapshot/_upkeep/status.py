@@ -8,6 +8,7 @@ import numpy as np
 from snapshot._arguments import PathLike, StorageOptions
 from snapshot._protocol import ranges
 from snapshot._protocol.catalog import Catalog
+from snapshot._protocol.completion import done_fraction
 from snapshot._protocol.group import group_log, group_pulses
 from snapshot._protocol.heartbeat import SUPERVISOR_PREFIX, Pulse, Pulses
 from snapshot._protocol.manifest import Manifest
@@ -106,7 +107,7 @@ def status_of(manifest: Manifest, head: Head | None = None) -> Status:
         skipped=head.skipped,
         error=str(head.failure.as_save_failed()) if head.failure else None,
         skipped_items=[SkippedItem(f.item, f.message) for f in catalog.skipped(head, _SKIPPED_SHOWN)],
-        done_fraction=head.done_fraction,
+        done_fraction=done_fraction(head, pulses, beats.values()),
         held_up_by=holder,
         held_up_for=quiet_for if holder else None,
         groups=_groups(store),

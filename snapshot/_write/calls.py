@@ -24,6 +24,15 @@ class Call(NamedTuple):
     end: Position
     payload: Any
     unreadable: tuple[tuple[Position, Exception], ...] = ()
+    runs: tuple[tuple[Position, int], ...] = ()  # of a batch's readable items: where each starts, and its length
+
+    def position_of(self, offset: int) -> Position:
+        """Of one of its readable items."""
+        for start, length in self.runs:
+            if offset < length:
+                return Position(start.unit, start.items + offset)
+            offset -= length
+        return Position(self.start.unit, self.start.items, 0, self.end.witness)
 
 
 NOTHING = object()  # the payload of a call that has only unreadable items
@@ -47,7 +56,7 @@ def pieces_of(source: Source, span: Span, force: bool) -> Iterator[Piece]:
                     left = 0
                     yield piece
                 continue
-            passed, last, rest = _pass_over(piece, left, start.witness is not None)
+            passed, last, rest = pass_over(piece, left, start.witness is not None)
             left -= passed
             if not left:
                 _check_repeats(start, last, force)
@@ -56,7 +65,7 @@ def pieces_of(source: Source, span: Span, force: bool) -> Iterator[Piece]:
         raise _changed(f"it ended after {start.items - left:,} items, and {start.items:,} are saved already")
 
 
-def _pass_over(
+def pass_over(
     piece: Items | BadItem | pa.RecordBatch, count: int, witnessed: bool
 ) -> tuple[int, str | None, list[Piece]]:
     """How many items were passed, the witness of the last if that was all of them, and what is left of the piece."""
@@ -111,6 +120,7 @@ def _batches(source: Source, span: Span, force: bool, size: int) -> Iterator[Cal
     start, unit, items, count = span.start, span.start.unit, span.start.items, 0
     held: list[Any] = []
     unreadable: list[tuple[Position, Exception]] = []
+    runs: list[tuple[Position, int]] = []
     for piece in pieces_of(source, span, force):
         if isinstance(piece, At):
             unit, items = piece.unit, items if piece.unit == unit else 0
@@ -127,17 +137,18 @@ def _batches(source: Source, span: Span, force: bool, size: int) -> Iterator[Cal
                     more = list(map(_own_copy, itertools.islice(values, size - count)))
                 taken = len(more)
                 held += [more] if taken else []
+                runs += [(Position(unit, items), taken)] if taken else []
             items, count = items + taken, count + taken
             if count < size:
                 break
             seen = source.is_stream and values is not None
             end = Position(unit, items, 0, witness(held[-1][-1]) if seen else None)
-            yield Call(start, end, held or NOTHING, tuple(unreadable))
-            start, held, unreadable, count = end, [], [], 0
+            yield Call(start, end, held or NOTHING, tuple(unreadable), tuple(runs))
+            start, held, unreadable, runs, count = end, [], [], [], 0
             if isinstance(piece, BadItem):
                 break
     if count:
-        yield Call(start, Position(unit, items), held or NOTHING, tuple(unreadable))
+        yield Call(start, Position(unit, items), held or NOTHING, tuple(unreadable), tuple(runs))
 
 
 def _own_copy(item: Any) -> Any:

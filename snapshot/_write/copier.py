@@ -4,9 +4,12 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from snapshot._format.images import UnreadableImage
-from snapshot._notices import collecting
+from snapshot._notices import Warnings, collecting
 from snapshot._protocol.publication import past_max_errors
+from snapshot._protocol.publisher import NO_RETURN
 from snapshot._protocol.records import Failure, Position, Span
 from snapshot._sources.source import At, BadItem, Items, Source
 from snapshot._write.calls import NOTHING, Call, batch_calls, item_calls, pieces_of
@@ -14,6 +17,7 @@ from snapshot._write.chunk_writer import ChunkWriter, Stopped
 from snapshot._write.mapping import INTERRUPTIONS, Outcome, Raised, Row, Transform
 
 T = TypeVar("T")
+_NONES_BEFORE_A_WARNING = 20
 
 # Runs the calls somewhere else, and hands over their outcomes in order. Its last argument raises to stop it.
 MapRunner = Callable[[Iterator[Call], Callable[[Call, Outcome], None], Callable[[], None]], None]
@@ -31,6 +35,21 @@ def locate_call(source: Source, transform: Transform | None, start: Position) ->
     return f"the batch that starts at {item}" if transform and transform.batch_size else item
 
 
+class ReturnCheck:
+    """Watches the first results of `map` for a forgotten `return`. It is false once it has seen enough."""
+
+    def __init__(self) -> None:
+        self._left = _NONES_BEFORE_A_WARNING
+
+    def __bool__(self) -> bool:
+        return self._left > 0
+
+    def see(self, result: object, warnings: Warnings) -> None:
+        self._left = self._left - 1 if result is None else -1
+        if not self._left:
+            warnings.setdefault(*NO_RETURN)
+
+
 @dataclass
 class SpanCopier:
     source: Source
@@ -41,6 +60,7 @@ class SpanCopier:
     errors: int  # items skipped so far, by anyone, as far as we know
     map_runner: MapRunner | None = None
     careful: bool = False
+    return_check: "ReturnCheck | None" = None
 
     def run(self, span: Span) -> Failure | None:
         """Returns why it could not reach the end. Raises `Stopped` if the chunk writer does."""
@@ -69,7 +89,7 @@ class SpanCopier:
                         self.chunk_writer.flush()
             elif isinstance(piece, BadItem):
                 at = self.chunk_writer.position()
-                skipped = self._skip(Raised.by("the source", piece.error), self._locate(at))
+                skipped = self._skip(Raised.by("the source", piece.error), at)
                 self.chunk_writer.mark(Position(at.unit, at.items + 1), skipped=(skipped,))
             else:
                 self.chunk_writer.add_batch(piece)
@@ -87,6 +107,8 @@ class SpanCopier:
 
     def _emit(self, call: Call, outcome: Outcome) -> None:
         chunk_writer = self.chunk_writer
+        if self.return_check and type(outcome) is Row:
+            self.return_check.see(outcome.value, chunk_writer.warnings)
         if type(outcome) is Row and not call.start.rows:
             chunk_writer.mark(call.end, after_next_row=True)
             try:
@@ -94,39 +116,41 @@ class SpanCopier:
                 return
             except UnreadableImage as error:  # the marks that follow take the place of that one
                 outcome = iter([Raised.by("map", error)])
-        skipped = [self._skip(Raised.by("the source", error), self._locate(at)) for at, error in call.unreadable]
+        skipped = [self._skip(Raised.by("the source", error), at) for at, error in call.unreadable]
         chunk_writer.mark(call.start, within_item=True)
         saved = call.start.rows
-        for result in [outcome] if isinstance(outcome, Row) else outcome:
+        for given, result in enumerate([outcome] if isinstance(outcome, Row) else outcome):
             if isinstance(result, Raised):
-                skipped.append(self._skip(result, self._where(call, result)))
+                skipped.append(self._skip_in(call, result))
             elif saved >= len(result):
                 saved -= len(result)
             elif isinstance(result, Row):
                 try:
                     chunk_writer.add_rows(result)
                 except UnreadableImage as error:
-                    skipped.append(self._skip(Raised.by("map", error), self._locate(call.start)))
+                    skipped.append(self._skip_in(call, Raised.by("map", error, rows=given)))
                     break
             else:
                 chunk_writer.add_batch(result.slice(saved))
                 saved = 0
         chunk_writer.mark(call.end, skipped=tuple(skipped))
 
-    def _where(self, call: Call, raised: Raised) -> str:
-        start = call.start
-        if raised.offset is not None and not call.unreadable:
-            return self.source.locate(start.unit, start.items + raised.offset)
-        return locate_call(self.source, self.transform, start)
+    def _skip_in(self, call: Call, raised: Raised) -> Failure:
+        at = call.position_of(raised.offset or 0)
+        if raised.offset is not None:
+            return self._skip(raised, replace(at, rows=raised.rows))
+        # A retry may fail again before it is past the rows that are saved.
+        at, count = replace(at, rows=max(raised.rows, call.start.rows)), sum(length for _, length in call.runs)
+        return self._skip(raised, at, count or 1, locate_call(self.source, self.transform, call.start))
 
-    def _skip(self, raised: Raised, where: str) -> Failure:
-        failure = raised.failure(where)
+    def _skip(self, raised: Raised, at: Position, count: int = 1, where: str | None = None) -> Failure:
+        failure = raised.failure(where or self._locate(at))
         if raised.fatal:
             raise Failed(failure)
         self.errors += 1
         if self.errors > self.max_errors:
             raise Failed(past_max_errors(failure, self.max_errors))
-        return failure
+        return replace(failure, at=self.source.in_input(at), count=count)
 
     def _locate(self, position: Position) -> str:
         return self.source.locate(position.unit, position.items)

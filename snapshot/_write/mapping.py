@@ -55,6 +55,7 @@ class Raised(NamedTuple):
     offset: int | None = None
     preview: str | None = None
     fatal: bool = False  # `max_errors` does not cover it
+    rows: int = 0  # that the call gave first
 
     @staticmethod
     def by(culprit: str, error: BaseException, **details: Any) -> "Raised":
@@ -131,21 +132,26 @@ class Transform:
         return self._generated(result, payload) if type(result) is types.GeneratorType else Row(result)
 
     def _generated(self, rows: Iterator[Any], item: Any) -> Iterator[Row | Raised]:
+        given = 0
         try:
-            yield from map(Row, rows)
+            for row in rows:
+                yield Row(row)
+                given += 1
         except INTERRUPTIONS:
             raise
         except BaseException as error:
-            yield Raised.by("map", error, preview=_shown(item))
+            yield Raised.by("map", error, preview=_shown(item), rows=given)
 
     def _of_batch(self, pieces: list[Any], offset: int | None = None) -> Iterator[pa.RecordBatch | Raised]:
         """`pieces` are Arrow batches and lists of items."""
-        began = False
+        began, given = False, 0
         try:
             result = self._callable()(self._columns(pieces))
+            if result is None:
+                raise Conflict((), "is None", "Is a `return` missing? For no rows, return empty columns")
             for columns in result if type(result) is types.GeneratorType else [result]:
                 for batch in batches_of(columns, self.rules):
-                    began = True
+                    began, given = True, given + batch.num_rows
                     yield batch
         except Conflict as conflict:
             yield Raised(
@@ -160,7 +166,7 @@ class Transform:
         except BaseException as error:
             singles = [piece[i : i + 1] for piece in pieces for i in range(len(piece))]
             if began or not self.isolate_errors or len(singles) == 1 or isinstance(error, SystemExit):
-                yield Raised.by("map", error, offset=offset)
+                yield Raised.by("map", error, offset=offset, rows=given)
                 return
             for index, single in enumerate(singles):
                 yield from self._of_batch([single], index)

@@ -14,7 +14,7 @@ from snapshot._arguments import byte_count, one_of, seconds, whole_number
 from snapshot._format.codecs import compression_named
 from snapshot._format.rowtype import RowType
 from snapshot._format.rules import Rules
-from snapshot._protocol.begin import MODES
+from snapshot._protocol.request import MODES
 from snapshot.errors import InvalidArgumentError
 
 
@@ -27,6 +27,7 @@ class SaveOptions:
     compression: str = "auto"
     mode: str = "create"
     force: bool = False
+    retry_skipped: bool = False
     order: Literal["source", "arrival"] = "source"
     schema: pa.Schema | None = None
     exact: bool = False
@@ -109,6 +110,7 @@ _CHECKS: dict[str, _Check] = {
     "compression": lambda _, value: compression_named(value),
     "mode": functools.partial(one_of, choices=MODES),
     "force": _flag,
+    "retry_skipped": _flag,
     "order": functools.partial(one_of, choices=("source", "arrival")),
     "schema": _optional(_schema),
     "exact": _flag,

@@ -17,8 +17,9 @@ from snapshot._storage.store import Store
 from snapshot._ticker import Ticker
 from snapshot._write.background import beating, flushing
 from snapshot._write.chunk_writer import ChunkWriter, Stopped
-from snapshot._write.copier import MapRunner, SpanCopier, locate_call
+from snapshot._write.copier import MapRunner, ReturnCheck, SpanCopier, locate_call
 from snapshot._write.deaths import are_too_many, blame
+from snapshot._write.gauge import WorkGauge
 from snapshot._write.host import closing_check
 from snapshot._write.mapping import Raised, Transform
 from snapshot._write.options import SaveOptions
@@ -104,15 +105,17 @@ class _Worker:
         self._member = SaveMember(manifest, config)
         self._stream = Stream(work.store, name, options, manifest.head.format)
         self._stopping, self._host_is_closing = threading.Event(), closing_check()
+        self._heartbeat = Heartbeat(pulses, name, options.lease, assignment.parent)
+        self._gauge, self._worked = WorkGauge(source), dict[int, int]()
+        self._return_check: ReturnCheck | None = None
         self._claimed: ClaimedSplit | None = None
         self._chunk_writer: ChunkWriter | None = None
 
     def run(self) -> None:
         stream, failure, background = self._stream, None, contextlib.ExitStack()
-        heartbeat = Heartbeat(self._pulses, stream.name, self._work.options.lease, self._assignment.parent)
         background.callback(stream.close)
         try:
-            background.enter_context(beating(heartbeat, stream))
+            background.enter_context(beating(self._heartbeat, stream))
             with flushing(stream, self._flushable), Ticker(self._look, self._look_every, self._stop):
                 while not failure and not self._stopping.is_set() and self._claim():
                     failure = self._run_split()
@@ -149,7 +152,10 @@ class _Worker:
             skipped,
             self._map_runner,
         )
-        copier.careful = record.crashes >= 2
+        if claimed.split == 0:  # only then are this worker's first items the save's
+            self._return_check = ReturnCheck()
+        copier.careful, copier.return_check = record.crashes >= 2, self._return_check
+        self._gauge.begin(claimed, chunk_writer)
         try:
             if self._stopping.is_set():
                 return None
@@ -163,6 +169,7 @@ class _Worker:
         if (failure := _refusal(chunk_writer)) and not claimed.lost:
             return failure
         self._chunk_writer = None
+        self._gauge.end()
         if not record.span.start.inside_unit:
             self._member.assigner.observe(record.span.units, time.monotonic() - began, chunk_writer.raw_size)
         # The commit overlaps the next split, unless a crash there could be blamed on this one.
@@ -208,6 +215,10 @@ class _Worker:
         dismissed = self._host_is_closing() or (supervisor and not self._pulses.read(supervisor))
         if not self._member.is_open or self._stream.error or dismissed:
             self._stop()
+        elif (worked := self._gauge.read(self._member.manifest.head.progress)) != self._worked:
+            with contextlib.suppress(StorageError):  # it is only for show
+                self._heartbeat.beat(worked=worked)
+                self._worked = worked
         return self._look_every
 
     def _stop(self, error: Exception | None = None) -> None:

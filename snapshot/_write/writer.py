@@ -10,13 +10,14 @@ from snapshot._format.columns import batches_of
 from snapshot._format.rowtype import Conflict
 from snapshot._notices import collecting
 from snapshot._protocol import pushing
-from snapshot._protocol.begin import Request, begin
+from snapshot._protocol.begin import begin
 from snapshot._protocol.manifest import Manifest
+from snapshot._protocol.request import Request
 from snapshot._storage.store import open_store
 from snapshot._write.mapping import Raised
 from snapshot._write.options import SaveOptions
 from snapshot._write.session import Session
-from snapshot.errors import SchemaError, SnapshotError
+from snapshot.errors import InvalidArgumentError, SchemaError, SnapshotError
 
 
 class Writer:
@@ -46,6 +47,8 @@ class Writer:
             chunk_bytes=chunk_bytes,
             metadata=metadata,
         )
+        if mode == "cache":
+            raise InvalidArgumentError("A Writer has no input to compare, so mode='cache' is only for save.")
         request = Request(options.mode, "pushed", metadata=options.metadata)
         manifest, head = begin(open_store(path, storage_options), request)
         self._session = Session(manifest, head.save, options)

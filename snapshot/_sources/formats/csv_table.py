@@ -4,6 +4,7 @@ import bisect
 import collections
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -91,6 +92,9 @@ class CsvReader(Reader):
             for records in blocks_from_the_top(file, self.options, header.dialect, header.skipped):
                 if len(good := _good_rows_in(records, header)):
                     yield dict(zip(_column_names(header), records.parse(good, len(header.names)), strict=True))
+
+    def interpretation(self) -> dict[str, Any]:
+        return {"types": {name: str(type_) for name, type_ in self._types.items()}}
 
     def can_split(self, file: InputFile) -> bool:
         return decoding.is_plain_utf8(file, self.options)

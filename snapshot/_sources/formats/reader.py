@@ -80,6 +80,10 @@ class Reader(ABC):
         """See `Source`."""
         return self
 
+    def interpretation(self) -> dict[str, Any]:
+        """See `Source`."""
+        return self.metadata()
+
     def metadata(self) -> dict[str, Any]:
         return {}
 
