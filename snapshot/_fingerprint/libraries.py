@@ -23,7 +23,7 @@ _OF_A_PROCESS = frozenset(
 _INCIDENTAL = frozenset(
     {"name_or_path", "_name_or_path", "_commit_hash", "transformers_version", "init_inputs", "init_kwargs"}
     | {"deprecation_warnings", "warnings_issued", "verbose", "cache", "tokens_trie", "_in_target_context_manager"}
-    | {"files_loaded", "_original_object_hash"}
+    | {"files_loaded", "_original_object_hash", "_processor_class"}
 )
 _OF_AN_ENCODING = ("_pat_str", "_mergeable_ranks", "_special_tokens")
 _LARGEST_CHOSEN_SEED = 2**64  # NumPy draws 128 bits where it is given none

@@ -1,0 +1,141 @@
+"""No false hit, and no false miss."""
+
+import argparse
+import json
+import logging
+import pathlib
+import random
+import sys
+import threading
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import snapshot
+from tests.fingerprint.cases import Private, defined, fingerprints, holding, take
+from tests.support import tokenizers
+from tests.support.processes import output_of
+
+
+def test_each_change_is_seen_and_a_new_process_is_none():
+    first, second = fingerprints(1), fingerprints(2)
+    assert [name for name in first if first[name][0] == second[name][0]] == []
+    assert {name: unseen for name, (_, unseen) in first.items() if unseen} == {}
+    code = "import json; from tests.fingerprint.cases import fingerprints; print(json.dumps(fingerprints(1)))"
+    root = str(pathlib.Path(__file__).parents[2])
+    elsewhere = json.loads(output_of(code, env={"PYTHONHASHSEED": "7", "PYTHONPATH": root}))
+    assert [name for name in first if first[name][0] != elsewhere[name][0]] == []
+
+
+def test_a_tokenizer_may_be_called_and_moved(tmp_path):
+    import transformers
+
+    for name in "ab":
+        tokenizers.hugging_face().save_pretrained(tmp_path / name)
+    one, other = (transformers.AutoTokenizer.from_pretrained(tmp_path / name) for name in "ab")
+    in_python, encoding = transformers.ByT5Tokenizer(), tokenizers.tiktoken()
+    before = take(holding([one, in_python, encoding]))
+    for tokenizer in (one, in_python):
+        tokenizer(tokenizers.TEXTS, padding="max_length", truncation=True, max_length=3)
+    encoding.encode("fish")
+    assert one.backend_tokenizer.truncation and one.backend_tokenizer.padding
+    assert take(holding([one, in_python, encoding])) == take(holding([other, in_python, encoding])) == before
+
+
+def test_comments_docstrings_and_layout_do_not_count():
+    plain = "def f(x):\n if x: return json.dumps({'a': x, 'b': None})"
+    dressed = '''
+        import json
+
+        def f(x):
+            """Wraps it."""
+            if x:  # not the empty ones
+                pass
+                return json.dumps(
+                    {"a": x,
+                     "b": None}
+                )
+    '''
+    assert take(defined(plain, json=json, __name__="old")) == take(defined(dressed, __name__="__main__"))
+
+
+def test_only_the_settings_that_are_read_count():
+    def made(rank):
+        step = Private(1)
+        step.rank = rank
+        source = "def f(x): return args.size, config['size'], step.apply(x)"
+        return defined(source, args=argparse.Namespace(size=1, rank=rank), config={"size": 1, "rank": rank}, step=step)
+
+    assert take(made(0)) == take(made(1))
+    assert take(made(0))[1] == []
+
+
+@pytest.mark.parametrize("use", ["import helper\ndef f(x): return helper.g(x)", "def f(x):\n import helper"])
+def test_your_own_modules_are_followed(tmp_path, monkeypatch, use):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    (tmp_path / "helper.py").write_text("import deeper\ndef g(x): return x + deeper.K")
+
+    def with_source(source):
+        (tmp_path / "deeper.py").write_text(source)
+        try:
+            function = defined(use)
+            before = take(function)
+            function(0)
+            assert take(function) == before
+            return before
+        finally:
+            del sys.modules["helper"], sys.modules["deeper"]
+
+    assert with_source("K = 1") == with_source("# one\nK = 1") != with_source("K = 2")
+
+
+def test_what_cannot_be_compared_is_named_once(path, capsys):
+    source = """
+        class Lazy:
+            model = None
+            def get(self):
+                if self.model is None:
+                    self.model = object()
+        lazy = Lazy()
+        def f(x):
+            with lock:
+                log.debug(x), dice.random(), noise.random(), lazy.get()
+            return x
+    """
+    for _ in range(2):
+        held = {"lock": threading.Lock(), "dice": random.Random(), "noise": np.random.default_rng()}
+        function = defined(source, log=logging.getLogger("map"), **held)
+        assert snapshot.save(range(3), path, map=function, mode="cache").version == 1
+    (said,) = capsys.readouterr().err.splitlines()
+    assert all(
+        name in said for name in ("lock (lock)", "dice (Random)", "noise (Generator)", "lazy.model", "depends_on")
+    )
+    assert "log" not in said.replace(str(path), "")
+
+
+def test_what_a_save_does_to_its_map_is_no_change(path):
+    seen = {}
+
+    class Counting:
+        def __init__(self, start):
+            self.count = start
+
+        def __call__(self, item):
+            self.count += 1
+            return seen.setdefault(item, self.count)
+
+    counting = Counting(0)
+    assert [snapshot.save(range(3), path, map=counting, mode="cache").version for _ in range(3)] == [1, 1, 1]
+    seen.clear()
+    assert snapshot.save(range(3), path, map=Counting(0), mode="cache").version == 1
+    assert snapshot.save(range(3), path, map=Counting(3), mode="cache").version == 2
+
+
+def test_a_dictionary_of_string_views_is_stamped(path):
+    def table(word):
+        return pa.table({"a": pa.DictionaryArray.from_arrays([0, None], pa.array([word], pa.string_view()))})
+
+    assert [snapshot.save(table(word), path, mode="cache").version for word in "xxy"] == [1, 1, 2]
+    assert list(snapshot.load(path)) == [{"a": "y"}, {"a": None}]
