@@ -78,6 +78,8 @@ class Walker:
         """Of a function, class or module."""
         if isinstance(thing, types.FunctionType):
             name = thing.__globals__.get("__name__")  # its `__module__` may be that of a function which it wraps
+        elif isinstance(thing, type) and thing.__module__ == "builtins":  # as is a class that `exec` made
+            return any(map(attributes.functions_in, vars(thing).values()))
         else:
             name = thing.__name__ if isinstance(thing, types.ModuleType) else thing.__module__
         return self._is_own_module(name or "")

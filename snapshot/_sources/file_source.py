@@ -59,8 +59,8 @@ class FileSource(Source):
         self.lenient = any(reader.lenient for reader in self.readers)
         self.movable = not any(root.remote and root.remote.in_process for root in self._roots)
         self.has_only_sizes = self.movable and bool((self._versions == np.uint64(_NO_VERSION)).any())
-        self.is_told_by_listing = not self.has_only_sizes and not any(r.reads_other_files for r in self._readers)
-        has_paths = any(reader.one_item_per_file for reader in self._readers)
+        self.is_told_by_listing = not self.has_only_sizes and not any(r.reads_other_files for r in self.readers)
+        has_paths = any(reader.one_item_per_file for reader in self.readers)
         self._folders = columns.folders(self._roots, has_paths) if columns else []
 
     def __getstate__(self) -> dict[str, Any]:
@@ -166,7 +166,7 @@ class FileSource(Source):
     def parts_like(self, parts: list[InputPart], earlier: list[InputPart]) -> list[InputPart]:
         """More files may have taken it past the size that is stamped by content."""
         hashed = {(part.name, part.units) for part in earlier if "@" not in part.stamp}
-        if not hashed or "@" not in parts[0].stamp or any(reader.reads_other_files for reader in self._readers):
+        if not hashed or "@" not in parts[0].stamp or any(reader.reads_other_files for reader in self.readers):
             return parts
         return [
             replace(part, stamp=_content_hash(self._file(index))) if (part.name, part.units) in hashed else part
@@ -174,7 +174,7 @@ class FileSource(Source):
         ]
 
     def interpretation(self) -> dict[str, Any]:
-        found = {key: value for reader in self._readers for key, value in reader.interpretation().items()}
+        found = {key: value for reader in self.readers for key, value in reader.interpretation().items()}
         return found | ({"folders": self._folders} if self._folders else {})
 
     def units_per_item(self, start: int, stop: int) -> float:

@@ -167,7 +167,8 @@ MAPS = {
     "helper's global": lambda k: defined("def g(): return K\ndef f(x): return [g() for _ in x]", K=k),
     "class attribute": lambda k: defined(f"class B: k = {k}\nclass f(B):\n def __call__(self, x): return self.k"),
     "inherited": lambda k: defined(
-        f"class B:\n def __call__(s, x): return {k}\nclass C(B):\n def __call__(s, x): return super().__call__(x)\nf = C()"
+        f"class B:\n def __call__(s, x): return {k}\n"
+        "class C(B):\n def __call__(s, x): return super().__call__(x)\nf = C()"
     ),
     "setting": lambda k: defined("def f(x): return args.size", args=argparse.Namespace(size=k)),
     "order of a loop": lambda k: defined(

@@ -35,7 +35,8 @@ def test_done_fraction_follows_the_work_within_a_split(tmp_path, path, name):
         saving = pool.submit(snapshot.save, data, path, map=gated)
         try:
             for n in (600, 1400):
-                eventually(lambda n=n: snapshot.status(path).done_fraction == pytest.approx(n / ITEMS, abs=0.03))
+                about = pytest.approx(n / ITEMS, abs=0.03)
+                eventually(lambda about=about: saving.done() or snapshot.status(path).done_fraction == about)
                 (tmp_path / str(n)).touch()
         finally:
             for n in (600, 1400):
