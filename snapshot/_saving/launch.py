@@ -27,7 +27,7 @@ from snapshot._write.mapping import Transform
 from snapshot._write.options import SaveOptions
 from snapshot._write.retry import RetrySource
 from snapshot._write.worker import Assignment, Work
-from snapshot.errors import InvalidArgumentError
+from snapshot.errors import CorruptError, InvalidArgumentError
 
 
 @dataclass
@@ -66,7 +66,7 @@ def launch(
     _check(options, function, detached)
     store, mode = open_store(path, storage_options), options.mode
     fingerprint = Fingerprint(function if options.finish else None, options, depends_on, store.url)
-    found = Manifest.find(store) if mode in ("cache", "resume") else None
+    found = _find(store) if mode in ("cache", "resume") else None
     finished = found if found and found.head.state == "finished" else None
     with collecting({}) as warnings:
         listed = find_input(data, store.url, storage_options)
@@ -116,6 +116,13 @@ def _check(options: SaveOptions, function: Any, detached: bool) -> None:
         raise InvalidArgumentError(
             "mode='cache' takes no force. To save again though nothing has changed, use mode='overwrite'."
         )
+
+
+def _find(store: Store) -> Manifest | None:
+    try:
+        return Manifest.find(store)
+    except CorruptError:  # `begin` tells damage from somebody else's files
+        return None
 
 
 def _work(source: Source, function: Any, options: SaveOptions, store: Store) -> Work:
