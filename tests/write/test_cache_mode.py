@@ -277,3 +277,31 @@ def test_force_on_a_finished_save_says_that_nothing_is_mapped_again(path, capsys
     assert snapshot.save(range(3), path, map=lambda n: -n, mode="resume", force=True).version == 1
     (said,) = capsys.readouterr().err.splitlines()
     assert "map's code changed" in said and "mode='cache'" in said
+
+
+def test_a_delete_or_a_compaction_is_not_undone(tmp_path, path, capsys):
+    def picky(row):
+        return noted(row) if row != 3 or (tmp_path / "mended").exists() else 1 / 0
+
+    def save(**options):
+        return cached(tmp_path / "in", path, **{"map": picky, "max_errors": 1, **options})[1:]
+
+    for name, text in {"a": "1\n2\n3\n", "b": "4\n"}.items():
+        write(tmp_path / "in" / f"{name}.jsonl", text)
+        save()
+    snapshot.compact(path)
+    snapshot.delete(path, lambda n: n == 2)
+    snapshot.prune(path, older_than=0)
+    snapshot.clean(path)
+    assert save() == save(mode="resume") == ([1, 4], [])
+    write(tmp_path / "in" / "c.jsonl", "5\n")
+    assert save() == ([1, 4, 5], [5])
+    snapshot.compact(path)
+    (tmp_path / "mended").touch()
+    assert save(mode="resume", retry_skipped=True) == ([1, 4, 5, 3], [3])
+    assert save() == ([1, 4, 5, 3], [])
+    assert "deleted" not in capsys.readouterr().err
+    assert save(map=noted)[0] == [1, 2, 3, 4, 5]
+    assert "Rows that were deleted from it come back" in capsys.readouterr().err
+    modes = ["cache", "cache", "compact", "delete", "cache", "compact", "retry_skipped", "cache"]
+    assert [version.mode for version in snapshot.versions(path)] == modes
