@@ -16,7 +16,9 @@ FEATURES = frozenset(_HOLDS)
 
 def features_of(schema: pa.Schema) -> set[str]:
     """The marks in use that a reader of format 1 would pass over, and so give other values without a word."""
-    found = set()
+    found = set[str]()
+    if b"snapshot:" not in schema.serialize().to_pybytes():  # much quicker than a walk over thousands of columns
+        return found
     for _, field in kinds.walk(kinds.root_field(schema)):
         uses = {
             "exact": kinds.is_exact(field),

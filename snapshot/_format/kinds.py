@@ -240,6 +240,8 @@ def size_of(batch: pa.RecordBatch) -> int:
 
 
 def column_size(column: pa.Array) -> int:
+    if isinstance(column, pa.lib.NumericArray):  # `nbytes` takes many times as long, which wide tables feel
+        return int(len(column) * column.type.byte_width)
     if isinstance(column, pa.DictionaryArray):
         share = min(len(column) / max(len(column.dictionary), 1), 1)
         return int(column.indices.nbytes + share * column_size(column.dictionary))

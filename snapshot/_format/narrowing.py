@@ -34,6 +34,12 @@ class Narrowing:
                 fields[number] = self._field(fields[number], (number,))
             self.schema = pa.schema(fields, metadata={**(written.metadata or {}), NARROWED: b"1"})
 
+    @staticmethod
+    def of(stored: pa.Schema) -> "Narrowing":
+        """The one that gave a chunk this schema."""
+        types = dict(found for number, field in enumerate(stored) for found in _narrowed(field, (number,)))
+        return Narrowing(written_schema(stored), types)
+
     def _field(self, field: pa.Field, leaf: Leaf) -> pa.Field:
         if leaf in self._types:
             return kinds.with_mark(field.with_type(self._types[leaf]), WRITTEN, str(field.type).encode())
@@ -128,6 +134,13 @@ def _written_field(field: pa.Field) -> pa.Field:
     if kinds.has(field, WRITTEN):
         return kinds.without(field, WRITTEN).with_type(pa.type_for_alias(field.metadata[WRITTEN].decode()))
     return _with_children(field, list(map(_written_field, _children(field.type))))
+
+
+def _narrowed(field: pa.Field, leaf: Leaf) -> Iterator[tuple[Leaf, pa.DataType]]:
+    if kinds.has(field, WRITTEN):
+        yield leaf, field.type
+    for number, child in enumerate(_children(field.type)):
+        yield from _narrowed(child, (*leaf, number))
 
 
 def _children(type_: pa.DataType) -> list[pa.Field]:

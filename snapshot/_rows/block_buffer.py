@@ -10,7 +10,7 @@ import pyarrow as pa
 from snapshot._format import kinds
 from snapshot._format.batches import from_columns, join, take
 from snapshot._format.conform import conform_batch
-from snapshot._format.narrowing import restore, written_schema
+from snapshot._format.narrowing import Narrowing, restore, written_schema
 from snapshot._format.rowtype import RowType, same_schema
 from snapshot._order.randomness import Numbers, running_total, runs
 from snapshot._rows.buffer import Buffer, Interleaved, widened
@@ -76,21 +76,49 @@ class BlockBuffer(Buffer):
 
 
 def _by_schema(parts: list[pa.RecordBatch], row_type: RowType) -> Buffer:
-    groups: list[_Alike] = []
-    owners, firsts, owner = [], [], 0
-    for part in parts:
-        schema = part.schema
-        if not groups or not same_schema(groups[owner].schema, schema):
-            owner = next((n for n, group in enumerate(groups) if same_schema(group.schema, schema)), len(groups))
-            if owner == len(groups):
-                groups.append(_Alike(schema, row_type))
-        owners.append(owner)
+    schemas, owners = _distinct_schemas(parts)
+    if len(schemas) > 1:
+        parts = _in_the_usual_types(parts, schemas, owners)
+        schemas, owners = _distinct_schemas(parts)
+    groups, firsts = [_Alike(schema, row_type) for schema in schemas], []
+    for part, owner in zip(parts, owners, strict=True):
         firsts.append(groups[owner].rows)
         groups[owner].add(part)
     if len(groups) == 1:
         return groups[0]
     counts = np.array(list(map(len, parts)))
     return Interleaved(groups, np.repeat(owners, counts), runs(np.array(firsts), counts), row_type)
+
+
+def _distinct_schemas(parts: list[pa.RecordBatch]) -> tuple[list[pa.Schema], list[int]]:
+    """And the number of each part's."""
+    schemas: list[pa.Schema] = []
+    owners, owner = [], 0
+    for part in parts:
+        schema = part.schema
+        if not schemas or not same_schema(schemas[owner], schema):
+            owner = next((n for n, other in enumerate(schemas) if same_schema(other, schema)), len(schemas))
+            schemas += [schema] * (owner == len(schemas))
+        owners.append(owner)
+    return schemas, owners
+
+
+def _in_the_usual_types(
+    parts: list[pa.RecordBatch], schemas: list[pa.Schema], owners: list[int]
+) -> list[pa.RecordBatch]:
+    """Each schema costs every draw two more copies. So parts take the integer types of most rows, where they fit."""
+    usual = int(np.bincount(owners, list(map(len, parts))).argmax())
+    narrowing, written = Narrowing.of(schemas[usual]), written_schema(schemas[usual])
+    alike = [n != usual and same_schema(written_schema(schema), written) for n, schema in enumerate(schemas)]
+
+    def converted(part: pa.RecordBatch) -> pa.RecordBatch:
+        restored = restore(part)
+        if narrowing.overflowing(restored):
+            return part
+        batch = narrowing.apply(restored)
+        return batch if batch.nbytes <= 2 * part.nbytes else part  # or the window would outgrow its limit
+
+    return [converted(part) if alike[owner] else part for part, owner in zip(parts, owners, strict=True)]
 
 
 class _Alike(Buffer):

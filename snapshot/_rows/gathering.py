@@ -1,6 +1,7 @@
 """Ways to gather the values of a column that lies in many blocks in another order, copying each as seldom as can be."""
 
 import contextlib
+import itertools
 from collections.abc import Callable
 
 import numpy as np
@@ -51,8 +52,10 @@ def _view_gatherer(column: pa.ChunkedArray, view_type: pa.DataType) -> Gather:
         taken = table.take(rows).view(np.int32).reshape(-1, 4)
         # An array costs time for each buffer that it lists, so it lists only those that these rows lie in.
         is_apart = taken[:, 0] > _INLINE_BYTES
-        used, taken[is_apart, 2] = np.unique(taken[is_apart, 2], return_inverse=True)
-        buffers = [None, pa.py_buffer(taken), *map(data.__getitem__, used.tolist())]
+        numbers, is_used = taken[:, 2] * is_apart, np.zeros(len(data) + 1, bool)
+        is_used[numbers] = True
+        np.copyto(taken[:, 2], (np.cumsum(is_used, dtype=np.int32) - 1)[numbers], where=is_apart)
+        buffers = [None, pa.py_buffer(taken), *itertools.compress(data, is_used.tolist())]
         return pa.Array.from_buffers(view_type, len(rows), buffers)
 
     return gather
