@@ -86,6 +86,12 @@ class InputFile:
         return decompression.codec_of(self.stored_head) is not None
 
     @property
+    def is_all_in_head(self) -> bool:
+        """Then it need not be opened a second time."""
+        is_small = not self.is_pipe and 0 < self.size < HEAD_BYTES
+        return is_small and len(self.stored_head) == self.size and not self.is_compressed
+
+    @property
     def is_seekable(self) -> bool:
         """Whether reading can start at any byte of the content."""
         return self.root.seekable and not self.is_compressed

@@ -113,7 +113,8 @@ class ChunkWriter:
         for start in range(0, batch.num_rows, step):
             piece = batch.slice(start, step)
             with self._lock, undisturbed():
-                self._take_rows(len(self._rows))
+                if self._rows:
+                    self._take_rows(len(self._rows))
                 self._take(piece.num_rows, lambda count, piece=piece: piece.slice(0, count), [])  # type: ignore[misc]
             self._wait_for_room()
 

@@ -42,7 +42,9 @@ def ends_lines_with_cr(file: InputFile, options: InputOptions) -> bool:
     """Whether CR is the only line end at the top of the file. Among other line ends, a lone CR is text."""
     if file.is_pipe or b"\r" not in file.head:
         return False
-    text = io.TextIOWrapper(io.BytesIO(file.head), encoding_of(file.head, options), "replace", newline="")
+    if (encoding := encoding_of(file.head, options)) == "utf-8":  # no other character has these bytes
+        return b"\n" not in file.head
+    text = io.TextIOWrapper(io.BytesIO(file.head), encoding, "replace", newline="")
     with contextlib.suppress(UnicodeError):  # reading the file says so, with the line
         while text.newlines in (None, "\r") and text.readline():
             pass
@@ -75,8 +77,7 @@ def utf8_chunks(file: InputFile, options: InputOptions, start: int = 0, wanted: 
     Only a plain UTF-8 file has a `start`. Whether text that is taken for UTF-8 is valid is left to the caller.
     """
     wanted = 1 << 62 if wanted is None else wanted
-    with file.open(start, wanted + _SMALLEST_READ) as content:
-        chunks = _chunks(content, wanted, file.is_pipe)
+    with _opened(file, start, wanted) as chunks:
         if start:
             yield from chunks
             return
@@ -94,6 +95,15 @@ def utf8_chunks(file: InputFile, options: InputOptions, start: int = 0, wanted: 
             yield from itertools.chain(filter(None, [first.removeprefix(codecs.BOM_UTF8)]), chunks)
         else:
             yield from _transcode(itertools.chain([first], chunks), encoding, file.shown)
+
+
+@contextlib.contextmanager
+def _opened(file: InputFile, start: int, wanted: int) -> Iterator[Iterator[bytes]]:
+    if file.is_all_in_head:
+        yield filter(None, [file.head[start:]])
+    else:
+        with file.open(start, wanted + _SMALLEST_READ) as content:
+            yield _chunks(content, wanted, file.is_pipe)
 
 
 def _chunks(content: io.BufferedReader, wanted: int, as_they_arrive: bool) -> Iterator[bytes]:

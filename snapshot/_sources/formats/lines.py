@@ -85,9 +85,9 @@ class LineReader(Reader):
                     data = b"".join([*unfinished, memoryview(chunk)[:cut]])
                     unfinished, held = [], 0
                     yield LineBlock(file, data, origin, lines)
+                    if last:
+                        return
                     lines += _count_lines(data)
-                if last:
-                    return
                 unfinished.append(chunk[cut:])
                 held += len(chunk) - cut
                 left -= len(chunk)
@@ -101,7 +101,9 @@ class LineReader(Reader):
 
 
 def _count_lines(data: bytes) -> int:
-    """Several times as fast as `bytes.count`."""
+    """NumPy is several times as fast as `bytes.count`, once it has started."""
+    if len(data) < 4096:
+        return data.count(b"\n")
     return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
 
 
