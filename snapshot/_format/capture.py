@@ -7,7 +7,7 @@ import enum
 import pathlib
 import sys
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -22,10 +22,13 @@ _TIMES = (datetime.datetime, datetime.date, datetime.time, datetime.timedelta)
 _SMALL = frozenset({int, float, bool, type(None), decimal.Decimal, *_TIMES})
 _PLAIN_DTYPES = frozenset(map(np.dtype, "?bhilBHILefd"))
 _SMALL_BYTES = 8
+_DICT = frozenset({dict})
 _ARRAYS = frozenset({np.ndarray, EncodedImage})
 NO_SUBSTITUTE = ...  # it is itself after pickling
 _ROW_BYTES = 32  # so that rows of next to nothing still fill a budget
 _FLAT_VALUE_BYTES = 24  # a value and its share of the row
+# A column costs as much in each batch as a hundred of its values do, so wide rows get larger batches.
+_WIDE_KEYS, _WIDE_DISCOUNT = 256, 16
 
 
 @dataclasses.dataclass(slots=True)
@@ -47,48 +50,61 @@ class Unstorable:
 
 
 def capture(value: Any, depth: int = 0) -> tuple[Any, int]:
-    """A private copy made of plain types, and about how many bytes it takes to store.
-
-    It runs for every dict and list of every row, so the usual items are handled in line, without a call.
-    """
+    """A private copy made of plain types, and about how many bytes it takes to store."""
     kind = type(value)
+    copy: Any
     if depth > MAX_DEPTH:
         raise _TooDeep
     if kind is dict:
-        copy, items = value.copy(), value.items()
-    elif kind is list or kind is tuple:
-        if not value or type(value[0]) is not dict:
-            if kind is list and (packed := pack(value)):
-                return packed, _SMALL_BYTES * len(value)
-            if _SMALL.issuperset(map(type, value)):
-                return kind(value), _SMALL_BYTES * len(value)
-        copy, items = list(value), enumerate(value)
-    else:
+        copy = value.copy()
+        return copy, _capture_members((copy,), dict.items, depth)
+    if kind is not list and kind is not tuple:
         return _capture_leaf(value, depth)
-    size = _SMALL_BYTES * len(copy)
-    for key, item in items:
-        item_kind = type(item)
-        if item_kind is str or item_kind is bytes:
-            size += len(item)
-        elif item_kind in _SMALL:
-            continue
-        elif item_kind is list and (packed := pack(item)):
-            copy[key] = packed
-            size += _SMALL_BYTES * len(item)
-        elif item_kind is np.ndarray and item.dtype in _PLAIN_DTYPES:
-            copy[key] = item.copy()
-            size += item.nbytes
-        else:
-            try:
-                copy[key], item_size = capture(item, depth + 1)
-            except _TooDeep:
-                if depth:
-                    raise
-                copy[key], item_size = Unstorable(f"values nested more than {MAX_DEPTH} deep"), 0
-            size += item_size
+    if not value or type(value[0]) is not dict:
+        if kind is list and (packed := pack(value)):
+            return packed, _SMALL_BYTES * len(value)
+        if _SMALL.issuperset(map(type, value)):
+            return kind(value), _SMALL_BYTES * len(value)
+    copy = list(value)
+    size = _capture_members((copy,), enumerate, depth)
     if kind is list and not _ARRAYS.isdisjoint(map(type, copy)) and _are_unlike(copy):
         return ListRecord(copy), size
     return tuple(copy) if kind is tuple else copy, size
+
+
+def _capture_members(copies: Iterable[Any], members_of: Callable[[Any], Iterable[tuple[Any, Any]]], depth: int) -> int:
+    """Deepen shallow copies of dicts or lists, and return their size.
+
+    It runs for every member of every row, so the usual ones are handled in line, and a list's dicts in one call.
+    """
+    size = 0
+    for copy in copies:
+        size += _SMALL_BYTES * len(copy)
+        for key, item in members_of(copy):
+            kind = type(item)
+            if kind is str or kind is bytes:
+                size += len(item)
+            elif kind in _SMALL:
+                continue
+            elif kind is np.ndarray and item.dtype in _PLAIN_DTYPES:
+                copy[key] = item.copy()
+                size += item.nbytes
+            elif kind is list and (packed := pack(item)):
+                copy[key] = packed
+                size += _SMALL_BYTES * len(item)
+            else:
+                try:
+                    if kind is list and depth + 2 <= MAX_DEPTH and _DICT.issuperset(map(type, item)):
+                        copy[key] = dicts = list(map(dict.copy, item))
+                        size += _SMALL_BYTES * len(dicts) + _capture_members(dicts, dict.items, depth + 2)
+                    else:
+                        copy[key], item_size = capture(item, depth + 1)
+                        size += item_size
+                except _TooDeep:
+                    if depth:
+                        raise
+                    copy[key] = Unstorable(f"values nested more than {MAX_DEPTH} deep")
+    return size
 
 
 def _are_unlike(items: list[Any]) -> bool:
@@ -115,23 +131,22 @@ def capture_into(captured: list[Any], rows: Iterator[Any], budget: ByteBudget) -
     small, value_bytes, size = _SMALL, _FLAT_VALUE_BYTES, budget.used
     for row in rows:
         if type(row) is dict and row:
+            row = row.copy()
             for item in row.values():
                 if type(item) is int:
-                    size += value_bytes
-                elif type(item) is str or type(item) is bytes:
-                    size += len(item) + value_bytes
-                elif type(item) in small:
-                    size += value_bytes
-                else:
+                    continue
+                if type(item) is str or type(item) is bytes:
+                    size += len(item)
+                elif type(item) not in small:
+                    size += _ROW_BYTES + _capture_members((row,), dict.items, 0)
                     break
             else:
-                captured.append(row.copy())
-                if size >= budget.limit:
-                    return True
-                continue
-        row, row_size = capture(row)
+                keys = len(row)
+                size += value_bytes * (keys if keys <= _WIDE_KEYS else max(_WIDE_KEYS, keys // _WIDE_DISCOUNT))
+        else:
+            row, row_size = capture(row)
+            size += _ROW_BYTES + row_size
         captured.append(row)
-        size += _ROW_BYTES + row_size
         if size >= budget.limit:
             return True
     budget.used = size

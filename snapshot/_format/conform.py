@@ -14,6 +14,8 @@ from snapshot._format.kinds import FieldPath
 from snapshot._format.rowtype import same_schema
 from snapshot._format.tensors import TensorType
 
+_NUMBERS = (pa.Int64Array, pa.DoubleArray)
+
 
 def conform_batch(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
     if same_schema(batch.schema, schema):
@@ -104,5 +106,9 @@ def with_nulls(column: pa.Array, present: np.ndarray[Any, Any]) -> pa.Array:
     """Spread a column over the places where `present` is true."""
     if present.all():
         return column
-    buffers = [kinds.numbers(present).buffers()[1], pa.py_buffer(np.cumsum(present) - 1)]
-    return column.take(pa.Array.from_buffers(pa.int64(), len(present), buffers))
+    valid, is_number = kinds.numbers(present).buffers()[1], isinstance(column, _NUMBERS) and not column.null_count
+    values = kinds.as_numpy(column) if is_number else np.arange(len(column))
+    spread = np.zeros(len(present), values.dtype)
+    spread[present] = values
+    array = pa.Array.from_buffers(pa.from_numpy_dtype(spread.dtype), len(present), [valid, pa.py_buffer(spread)])
+    return array if is_number else column.take(array)

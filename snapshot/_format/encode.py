@@ -4,7 +4,6 @@ Arrow's own inference drops late keys and coerces unlike values, so each column'
 """
 
 import array
-import collections
 import contextlib
 import datetime
 import decimal
@@ -13,7 +12,7 @@ import itertools
 import operator
 import pathlib
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -60,8 +59,8 @@ class Encoder:
     def column(self, values: list[Any], path: FieldPath) -> Column:
         rules = self._rules
         serialize = path in rules.serialized
-        if not serialize and (packed_values := packed.pack(values)) and (found := packed.joined([packed_values])):
-            return _plain(kinds.numbers(found[0]), path)
+        if not serialize and (packed_values := packed.pack(values)):
+            return _plain(kinds.numbers(packed.values_of(packed_values)), path)
         types = _types_of(values)
         if Unstorable in types and rules.stores:
             values = [serialized.substitute(value, rules.exact) for value in values]
@@ -160,24 +159,23 @@ class Encoder:
         if columns is not None:
             encoded = [self.column(column, (*path, key)) for key, column in zip(keys, columns, strict=True)]
             return _record(keys, encoded, len(values), path)
-        counts = collections.Counter(itertools.chain.from_iterable(values))
-        encoded = [self._key(values, key, counts[key], (*path, key)) for key in keys]
+        encoded = [self._key(*members, (*path, key)) for key, members in zip(keys, _members(values, keys), strict=True)]
         column, field = _record(keys, encoded, len(values), path)
         return column, field if self._rules.exact else kinds.with_mark(field, kinds.SPARSE)
 
-    def _key(self, dicts: list[dict[str, Any]], key: str, count: int, path: FieldPath) -> Column:
-        """One key of dicts that differ in their keys; `count` of them have it."""
-        values = [each.get(key) for each in dicts]
+    def _key(self, values: list[Any], present: np.ndarray[Any, Any], path: FieldPath) -> Column:
+        """One key of dicts that differ in their keys: its values, and which of the dicts have it."""
         column, field = self.column(values, path)
-        has_none = len(column) - column.null_count < count
-        if self._rules.exact and count < len(dicts):
+        has_none = column.null_count > 0
+        if self._rules.exact and len(values) < len(present):
             if has_none:  # null is for the dicts that lack it
-                whole = self._serialized([each[key] for each in dicts if key in each], path)
+                whole = self._serialized(values, path)
                 assert whole
-                column, field = with_nulls(whole[0], _mask(key in each for each in dicts)), whole[1]
-            return column, kinds.with_mark(field, kinds.ABSENT)
+                column, field = whole
+            return with_nulls(column, present), kinds.with_mark(field, kinds.ABSENT)
+        column = with_nulls(column, present)
         if has_none and self._rules.keeps_notes:
-            self._notes[path, GIVEN_NONE] = _mask(key in each for each in dicts) & kinds.as_numpy(column.is_null())
+            self._notes[path, GIVEN_NONE] = present & kinds.as_numpy(column.is_null())
         return column, field
 
     def _tuples(self, values: list[Any], path: FieldPath) -> Column:
@@ -250,6 +248,20 @@ class Encoder:
             self._notes[path, GIVEN_INT] = _mask(isinstance(value, int | np.integer) for value in values)
         column = pa.concat_arrays([conform(column, field, joined) for column, field in parts])
         return column.take(kinds.numbers(np.argsort(np.concatenate(list(groups.values()))))), joined
+
+
+def _members(dicts: list[dict[str, Any]], keys: list[str]) -> Iterator[tuple[list[Any], np.ndarray[Any, Any]]]:
+    """Each key's values, and which dicts have it. A key that a dict lacks costs no step in Python."""
+    found: dict[str, tuple[list[Any], list[int]]] = {key: ([], []) for key in keys}
+    for number, each in enumerate(dicts):
+        for key, value in each.items():
+            values, numbers = found[key]
+            values.append(value)
+            numbers.append(number)
+    for values, numbers in found.values():
+        present = np.zeros(len(dicts), bool)
+        present[numbers] = True
+        yield values, present
 
 
 def _mask(flags: Iterable[bool]) -> np.ndarray[Any, Any]:

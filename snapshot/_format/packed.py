@@ -29,20 +29,27 @@ class _Floats(Packed):
     tag, layout, width = b"g", np.dtype([("tag", "u1"), ("value", "<f8")]), 9
 
 
-_PACKED_AS: dict[type, type[Packed]] = {int: _Ints, float: _Floats}
-PACKED = frozenset(_PACKED_AS.values())
+_PACKED_AS: dict[type, tuple[type[Packed], bytes, slice]] = {
+    plain: (kind, kind.tag, slice(_HEADER, None, kind.width)) for plain, kind in [(int, _Ints), (float, _Floats)]
+}
+PACKED = frozenset({_Ints, _Floats})
 
 
 def pack(values: list[Any]) -> Packed | None:
     """None unless the list holds only floats, or only ints of 32 bits."""
-    kind = _PACKED_AS.get(type(values[0])) if values else None
-    if kind is None or type(values[-1]) is not type(values[0]):
+    if not values or (first := type(values[0])) not in _PACKED_AS or type(values[-1]) is not first:
         return None
+    kind, tag, tags = _PACKED_AS[first]
     try:
         data = marshal.dumps(values, _VERSION)
     except ValueError:
         return None
-    return kind(data) if data[_HEADER :: kind.width] == kind.tag * len(values) else None
+    return kind(data) if data[tags] == tag * len(values) else None
+
+
+def values_of(packed: Packed) -> np.ndarray[Any, Any]:
+    values = np.frombuffer(packed, packed.layout, offset=_HEADER)["value"]
+    return values.astype(f"{values.dtype.kind}8")
 
 
 def joined(lists: list[Any]) -> tuple[np.ndarray[Any, Any], np.ndarray[Any, Any]] | None:
