@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from .options import at_most_one, flag, json_or_text, pairs, storage_option, timeout_option
+from .options import at_most_one, flag, json_or_text, pairs, storage_option, timeout_option, version_or_tag
 from .output import FORMATS, Output
 
 _COUNT = click.IntRange(min=0)
@@ -53,7 +53,12 @@ def _filler(context: click.Context, parameter: click.Parameter, text: str | None
 @timeout_option
 @click.option("--partial", is_flag=True, help="Read the rows committed so far.")
 @click.option(
-    "--version", "versions", type=int, multiple=True, metavar="N", help="Once for each PATH. [default: newest finished]"
+    "--version",
+    "versions",
+    type=version_or_tag,
+    multiple=True,
+    metavar="N|TAG",
+    help="Once for each PATH. [default: newest finished]",
 )
 @click.option(
     "--format", "format_", type=click.Choice(FORMATS, case_sensitive=False), help="[default: by FILE's name, or jsonl]"

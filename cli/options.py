@@ -42,6 +42,13 @@ def json_or_text(text: str) -> Any:
     return text if isinstance(value, int | float) and spelled != text else value
 
 
+def version_or_tag(text: str) -> int | str:
+    try:
+        return int(text)
+    except ValueError:
+        return text
+
+
 def given(**options: Any) -> dict[str, Any]:
     """Leave out what the user did, so that the library's defaults are the only ones."""
     return {name: value for name, value in options.items() if value is not None}

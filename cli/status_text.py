@@ -36,6 +36,9 @@ def as_text(status: "Status") -> str:
         lines.append(f"The next rows to publish are those of {status.held_up_by}, for {status.held_up_for:.0f} s now.")
     lines += _skipped(status, _SKIPPED_IN_A_STATUS)
     lines += [f"warning: {warning}" for warning in status.warnings]
+    if status.unfinished_rewrite:
+        lines.append("A compact or delete is unfinished. If it no longer runs, run it again to go on.")
+    lines += status.advice
     if status.streams:
         # Those at work come first, where a short terminal still shows them.
         streams = sorted(status.streams, key=lambda stream: stream.state == "closed")
@@ -43,10 +46,10 @@ def as_text(status: "Status") -> str:
             [s.name, s.state, f"{s.host}:{s.pid}" if s.host else "", f"{s.rows:,}", f"{s.chunks:,}", size(s.bytes)]
             for s in streams
         ]
-        lines += _table(["stream", "state", "process", "rows", "chunks", "size"], rows, words=3)
+        lines += table(["stream", "state", "process", "rows", "chunks", "size"], rows, words=3)
     if status.groups:
         rows = [[g.name, str(g.version), str(g.epoch), f"{g.rows_done:,}", f"{g.readers:,}"] for g in status.groups]
-        lines += _table(["shared group", "version", "epoch", "rows done", "readers"], rows, words=1)
+        lines += table(["shared group", "version", "epoch", "rows done", "readers"], rows, words=1)
     if status.error:
         lines += ["", status.error]
     return printable("\n".join(lines))
@@ -82,7 +85,7 @@ def _skipped(status: "Status", most: int) -> list[str]:
     return lines
 
 
-def _table(header: Sequence[str], rows: Sequence[Sequence[str]], words: int) -> list[str]:
+def table(header: Sequence[str], rows: Sequence[Sequence[str]], words: int) -> list[str]:
     """The first `words` columns are set to the left, and the numbers after them to the right."""
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
     layout = "  ".join(f"{{:{'<' if index < words else '>'}{width}}}" for index, width in enumerate(widths))

@@ -74,7 +74,7 @@ def verify(path: str, **options: Any) -> None:
 def cancel(path: str, **options: Any) -> None:
     """Stop the save that is running at PATH. Its rows are kept, and `save --resume` goes on from them."""
     after = snapshot.cancel(path, **options)
-    report("nothing to cancel at" if after.state == "finished" else "cancelled", after)
+    report("nothing to cancel at" if after.state == "finished" and not after.unfinished_rewrite else "cancelled", after)
 
 
 @click.command(short_help="Remove what ended saves left behind.")

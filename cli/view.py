@@ -15,7 +15,7 @@ from .where import Where
 @dataclass(frozen=True)
 class View:
     paths: Sequence[str]
-    versions: Sequence[int]  # none, or one for each path
+    versions: Sequence[int | str]  # none, or one for each path
     opening: dict[str, Any]  # more arguments of `snapshot.load`
     zip: bool
     with_columns: Sequence[str]

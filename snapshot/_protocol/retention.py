@@ -51,6 +51,11 @@ def read(manifest: Manifest) -> Retention:
     return _log_of(manifest).last or Retention()
 
 
+def check_all(manifest: Manifest) -> None:
+    log = _log_of(manifest)
+    manifest.store.each(log.require, range(log.length))
+
+
 def change(manifest: Manifest, decide: Callable[[Retention], Retention]) -> tuple[Retention, Retention]:
     """Record what `decide` makes of the newest state, and return the state before and after."""
     log, losses = _log_of(manifest), 0

@@ -59,6 +59,9 @@ class Backend(ABC):
     @abstractmethod
     def delete(self, name: str) -> None: ...
 
+    def remove_empty_folders(self, folder: str) -> None:  # noqa: B027
+        """Those below a folder, on a store that has any. A writer that loses its own makes it again."""
+
     @abstractmethod
     def may_pass(self, error: Exception) -> bool:
         """Whether trying again could help."""

@@ -112,6 +112,12 @@ class LocalBackend(Backend):
     def delete(self, name: str) -> None:
         os.unlink(self._path(name))
 
+    def remove_empty_folders(self, folder: str) -> None:
+        for parent, folders, _ in os.walk(self._path(folder), topdown=False):
+            for name in folders:
+                with contextlib.suppress(OSError):  # it is not empty
+                    os.rmdir(os.path.join(parent, name))
+
     def may_pass(self, error: Exception) -> bool:
         return isinstance(error, OSError) and error.errno in _PASSING
 

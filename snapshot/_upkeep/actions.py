@@ -1,5 +1,6 @@
 """`wait`, `cancel`, `finish` and `clean`."""
 
+import dataclasses
 import math
 
 from snapshot._arguments import PathLike, StorageOptions, timeout_seconds
@@ -30,9 +31,10 @@ def cancel(path: PathLike, *, storage_options: StorageOptions = None) -> Status:
     """Fail the running save, compact or delete, if there is one. Its workers commit what they have and stop."""
     manifest = Manifest.open(open_store(path, storage_options))
     manifest.fail(manifest.head.save, CANCELLED)
-    for staging in stagings(manifest, manifest.head.first_chunk):
+    staged = list(stagings(manifest, manifest.head.first_chunk))
+    for staging in staged:
         staging.fail(staging.head.save, _REWRITE_CANCELLED)
-    return status_of(manifest)
+    return dataclasses.replace(status_of(manifest), unfinished_rewrite=bool(staged))
 
 
 def finish(path: PathLike, *, storage_options: StorageOptions = None) -> Status:

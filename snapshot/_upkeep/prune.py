@@ -8,6 +8,7 @@ from snapshot._bars import is_watched, new_bar
 from snapshot._notices import notice
 from snapshot._protocol.catalog import Catalog
 from snapshot._protocol.erasure import erase_errors
+from snapshot._protocol.manifest import STAGED
 from snapshot._protocol.pruning import mark_pruned
 from snapshot._upkeep.history import origin_of, tags_with_deleted_rows
 from snapshot._upkeep.opening import open_to_change
@@ -46,6 +47,8 @@ def prune(
             for start in range(0, len(files), _FILES_AT_ONCE):
                 bar.update(len(store.each(store.delete, files[start : start + _FILES_AT_ONCE])))
         erase_errors(catalog, after)
+        for folder in ("streams", "splits", catalog.manifest.log.folder + STAGED):
+            store.backend.remove_empty_folders(folder)
     heads = catalog.finished().values()
     gone = [head.version for head in heads if after.is_pruned(head) and not before.is_pruned(head)]
     kept = [head.version for head in heads if not after.is_pruned(head)]

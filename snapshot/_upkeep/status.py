@@ -1,6 +1,6 @@
 """`status`: what a snapshot holds, and who is writing to it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from urllib.parse import unquote
 
 import numpy as np
@@ -71,15 +71,14 @@ class Status:
     is_queue: bool = False
     warnings: list[str] = field(default_factory=list)  # about the version's input
     advice: list[str] = field(default_factory=list)  # upkeep that is due
+    unfinished_rewrite: bool = False  # a compact or delete is running, or was stopped
 
 
 def status(path: PathLike, *, storage_options: StorageOptions = None) -> Status:
     """The newest version, finished or not."""
     manifest = Manifest.open(open_store(path, storage_options))
-    found = status_of(manifest)
-    if manifest.store.backend.can_list and any(stagings(manifest, manifest.head.first_chunk)):
-        found.advice.append("A compact or delete is unfinished. If it no longer runs, run it again to go on.")
-    return found
+    is_staged = manifest.store.backend.can_list and any(stagings(manifest, manifest.head.first_chunk))
+    return replace(status_of(manifest), unfinished_rewrite=is_staged)
 
 
 def status_of(manifest: Manifest, head: Head | None = None) -> Status:

@@ -4,7 +4,7 @@ import math
 
 from snapshot._arguments import PathLike, StorageOptions
 from snapshot._load.steps import read_in_order
-from snapshot._protocol import retention, summaries
+from snapshot._protocol import ranges, retention, summaries
 from snapshot._protocol.catalog import Catalog
 from snapshot._protocol.manifest import Manifest
 from snapshot._protocol.records import corrupt
@@ -25,17 +25,26 @@ def verify(path: PathLike, *, storage_options: StorageOptions = None) -> Status:
     summaries.check_all(manifest.log)
     if not Catalog(manifest).has_the_chunks_of(catalog):
         raise corrupt(store, f"{manifest.log.folder}/summaries", "they do not agree with the records")
+    retention.check_all(manifest)
+    checked = set[str]()  # a compaction or a delete lists most chunks again
     for head in catalog.longest(retention.read(manifest).is_pruned):
-        view = Version(catalog, head, follows=False, timeout=math.inf)
-        reader = BlockReader(view)
-        for _ in read_in_order(Stored(reader)):
-            pass
-        if head.format > 1:
-            store.each(reader.check_tail, range(len(view.chunks)))
-        files = [file.decode() for file in view.chunks["file"].tolist()]
-        for file, size, stored in zip(files, view.chunks["size"].tolist(), store.each(store.size, files), strict=True):
-            if stored != size:
-                raise corrupt(store, file, f"it has {stored} bytes, not {size}")
+        files = catalog.files_of(head)
+        reader = BlockReader(Version(catalog, head, follows=False, timeout=math.inf))
+        for start, stop in ranges.merged((n, n + 1) for n, file in enumerate(files) if file not in checked):
+            _check_chunks(reader, start, files[start:stop])
+        checked.update(files)
     if manifest.head.save.order != "pushed":
         read_plan(store, manifest.head.save.id)
     return status_of(manifest)
+
+
+def _check_chunks(reader: BlockReader, start: int, files: list[str]) -> None:
+    version, store, stop = reader.version, reader.version.store, start + len(files)
+    for _ in read_in_order(Stored(reader), int(version.starts[start]), int(version.starts[stop])):
+        pass
+    if version.head.format > 1:
+        store.each(reader.check_tail, range(start, stop))
+    sizes = version.chunks["size"][start:stop].tolist()
+    for file, size, stored in zip(files, sizes, store.each(store.size, files), strict=True):
+        if stored != size:
+            raise corrupt(store, file, f"it has {stored} bytes, not {size}")

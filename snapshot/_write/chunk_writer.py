@@ -28,6 +28,7 @@ from snapshot._write.stream import OpenChunk, Stream
 T = TypeVar("T")
 
 _MARK_BYTES = 64
+_MOST_BYTES_HELD = 128 << 20
 _MOST_SKIPPED_IN_A_COMMIT = 1000
 
 Commit = Callable[[Output, Position, bool], object]  # the flag says that it is the last
@@ -38,6 +39,7 @@ class Origin(Protocol):
     """What the chunk writer needs to know of where its rows come from."""
 
     units_are_items: bool
+    units_are_chunks: bool
     is_stream: bool
     lenient: bool
 
@@ -205,13 +207,18 @@ class ChunkWriter:
             self._batches_size += size_of(fitted.batch)
             self._taken += count
         self._advance(rows[count - 1 : count])
-        if self._chunk and self._batches_size >= self._batch_bytes(self._chunk.schema) // 2:
+        if self._chunk and self._batches_size >= self._bytes_to_cut(self._chunk):
             self._cut_blocks()
         full = self._chunk and self._chunk.raw_size >= self._stream.options.chunk_bytes
         if full or conflict or len(self._skipped) >= _MOST_SKIPPED_IN_A_COMMIT:
             self._seal()
         if conflict:
             self._refuse_next_row(conflict)
+
+    def _bytes_to_cut(self, chunk: OpenChunk) -> int:
+        """The first cut settles a chunk's types, so one that must stay whole waits to see all its rows."""
+        waits = self._origin.units_are_chunks and chunk.file is None
+        return _MOST_BYTES_HELD if waits else self._batch_bytes(chunk.schema) // 2
 
     def _advance(self, last_row: list[Any]) -> None:
         position, skipped = self._positions.advance(self._taken)

@@ -24,7 +24,7 @@ from snapshot.errors import FailedPreconditionError, InvalidArgumentError, SaveF
 
 
 class _Caller:
-    units_are_items = is_stream = lenient = False
+    units_are_items = units_are_chunks = is_stream = lenient = False
 
     def locate(self, start: int, item: int) -> str:
         return f"this writer's row {item}"

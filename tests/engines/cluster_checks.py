@@ -22,9 +22,18 @@ def check(folder, engine, address, connect, lose_a_machine):
     with pytest.raises(snapshot.SaveFailedError, match=r"item 0.*ZeroDivisionError"):
         snapshot.save(range(9), folder / "failing", map=lambda i: 1 / i, engine=engine)
     check_a_workers_warning_reaches_the_caller(folder, engine)
+    check_compact_and_delete(folder / "plain", engine)
     check_an_unseen_path_is_refused(folder, engine)
     check_it_outlives_its_caller(folder, address, connect)
     check_a_lost_machine_costs_no_row(folder, engine, lose_a_machine)
+
+
+def check_compact_and_delete(path, engine):
+    snapshot.save([(200, 0)], path, mode="append")
+    here = os.getpid()
+    snapshot.delete(path, lambda row: row[0] % 2 and os.getpid() != here, workers=2, engine=engine)
+    assert snapshot.compact(path, engine=engine).chunks == 1
+    assert [i for i, _ in snapshot.load(path)] == list(range(0, 201, 2))
 
 
 def check_a_workers_warning_reaches_the_caller(folder, engine):
