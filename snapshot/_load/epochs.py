@@ -175,7 +175,8 @@ class Epochs:
         if self.cursor is cursor:
             length = self.schedule.known_length()
             if self.schedule.stays_at_the_end and length:
-                cursor.position, cursor.resumes, cursor.skipped = length, False, 0
+                is_dropped = self.options.partition.remainder == "drop" and cursor.position  # a longer run gives them
+                cursor.position, cursor.resumes, cursor.skipped = cursor.position if is_dropped else length, False, 0
             else:
                 self.cursor = self.start_of(cursor.epoch + 1)
 

@@ -1,5 +1,6 @@
 """A mixture's rows, for one pass of one rank."""
 
+import bisect
 import math
 from collections.abc import Sequence
 
@@ -29,7 +30,7 @@ from snapshot._table.picking import Reading
 from snapshot._table.version import Version
 
 ENDLESS = 2**60
-_LEAST_SHARE = SCALE // 64  # of the buffer: a few blocks for each rank
+_LEAST_SHARE = SCALE // 64  # of the buffer: a few blocks for each rank, unless there are hundreds of sources
 _LEAST_WINDOW_BYTES, _MOST_WINDOW_BYTES = 1 << 20, 32 << 20  # what a rank takes from its sources at a time
 
 
@@ -37,9 +38,14 @@ def blend_of(spec: MixSpec, stages: list[Stage], options: LoaderOptions, epoch: 
     return Blend(stages, list(spec.sources), lanes, key_of(options.seed, epoch))
 
 
-def window_bytes(options: LoaderOptions, weight: int) -> int:
-    """A source's part of the buffer."""
-    return max(options.shuffle_bytes * max(weight, _LEAST_SHARE) // SCALE, 1)
+def window_bytes(options: LoaderOptions, stages: list[Stage]) -> dict[str, int]:
+    """Each source's part of the buffer. Its first stage decides, so later ones change no order."""
+    shares = {
+        name: max(weight, min(_LEAST_SHARE, 2 * SCALE // len(stage.weights)))
+        for stage in reversed(stages)
+        for name, weight in stage.weights
+    }
+    return {name: max(options.shuffle_bytes * share // SCALE, 1) for name, share in shares.items()}
 
 
 class Mixed(Rows):
@@ -50,8 +56,8 @@ class Mixed(Rows):
         self._stages, self._names = spec.stages(), list(spec.sources)
         self._blend = blend_of(spec, self._stages, options, epoch, lanes)
         self._orders = {
-            self._names.index(name): SourceOrder(spec.sources[name], self._settings(name, weight, epoch))
-            for name, weight in {n: w for stage in reversed(self._stages) for n, w in stage.weights}.items()
+            self._names.index(name): SourceOrder(spec.sources[name], self._settings(name, size, epoch))
+            for name, size in window_bytes(options, self._stages).items()
         }
         self.parents = [order.rows for order in self._orders.values()]
         self._end = ENDLESS if spec.stop is None else spec.stop
@@ -60,13 +66,12 @@ class Mixed(Rows):
         self._growing = {s for s, order in self._orders.items() if not all(v.complete for v in order.rows.versions())}
         self._known, self._holding_up, self._said = partition.start, min(self._orders), set[int]()
         self._type: RowType | None = None
-        self._row_bytes = 1.0
+        self.check()  # now and as each save ends, since a mixture may have no end to do it at
 
-    def _settings(self, name: str, weight: int, epoch: int) -> SourceSettings:
-        """They follow from its name and its first weight, so later stages and other sources change nothing."""
+    def _settings(self, name: str, size: int, epoch: int) -> SourceSettings:
         options, world_size = self._options, self._partition.world_size
-        share, key = window_bytes(options, weight), key_of(options.seed, epoch, "source", name)
-        return SourceSettings(options.shuffle, key, share, self._lanes, world_size * options.contiguous, world_size)
+        key = key_of(options.seed, epoch, "source", name)
+        return SourceSettings(options.shuffle, key, size, self._lanes, world_size * options.contiguous, world_size)
 
     def over(self, parents: Sequence[Rows]) -> Rows:
         raise TypeError("A mixture's state restores its sources.")
@@ -79,6 +84,8 @@ class Mixed(Rows):
         end = self._end
         available = {source: self._orders[source].available() for source in self._growing}
         growing = [source for source, count in available.items() if count < math.inf]
+        for source in self._growing.difference(growing):
+            self._orders[source].rows.check()
         self._growing = set(growing)
         if not growing:
             return Extent(end, True)
@@ -116,32 +123,37 @@ class Mixed(Rows):
     def row_type(self, as_of: int | None = None) -> RowType:
         if self._type is not None:
             return self._type
-        is_final, row_type = not self._growing, self._spec.row_type()
+        is_final, row_type = all(version.complete for version in self.versions()), self._spec.row_type()
         self._type = row_type if is_final else None
         return row_type
 
-    def rows_in_a_window(self) -> int:
-        size = self._options.shuffle_bytes // 8 // self._partition.world_size
-        return int(min(max(size, _LEAST_WINDOW_BYTES), _MOST_WINDOW_BYTES) / self._row_bytes)
+    def fullness(self, start: int, stop: int) -> float:
+        """About how much of a window this rank's rows between two positions take."""
+        room = self._options.shuffle_bytes // 8 // self._partition.world_size
+        before, after = (self._blend.taken(position).sum(1).tolist() for position in (start, stop))
+        size = sum(
+            order.bytes_between(before[source], after[source], self._partition.rank)
+            for source, order in self._orders.items()
+            if before[source] < after[source]
+        )
+        return size / min(max(room, _LEAST_WINDOW_BYTES), _MOST_WINDOW_BYTES)
 
     def load(self, numbers: Numbers, columns: Columns, reading: Reading) -> Buffer:
         self._release_before(int(numbers.min()))
         sources, places = self._blend.pick(numbers)
         buffers: list[Buffer] = []
-        owners, inner, size = np.empty_like(numbers), np.empty_like(numbers), 0.0
+        owners, inner = np.empty_like(numbers), np.empty_like(numbers)
         for source, mine, _ in grouped(sources):
             self._spec.check_is_not_empty(self._names[source])
             for buffer, some, at in self._readers[source].find(places[mine], reading):
                 owners[mine[some]], inner[mine[some]] = len(buffers), np.arange(len(some))
                 buffers.append(buffer.subset(at) or _copied(buffer, at))
-                size += buffer.size * len(at) / buffer.rows
-        self._row_bytes = max(size / len(numbers), 1)
         mixed = merged(buffers, owners, inner, self.row_type())
         return mixed if self._spec.source_column is None else self._with_names(mixed, sources)
 
     def _release_before(self, position: int) -> None:
         taken = self._blend.taken(position)
-        stage = max(number for number, stage in enumerate(self._stages) if stage.first_row <= position)
+        stage = bisect.bisect_right(self._stages, position, key=lambda stage: stage.first_row) - 1
         current = dict(self._stages[stage].weights)
         for source, reader in self._readers.items():
             if self._names[source] not in current:

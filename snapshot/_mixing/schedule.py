@@ -13,11 +13,11 @@ from snapshot._load.orders import is_remote, needs_every_row
 from snapshot._load.schedule import Cursor, Restored, Schedule, versions_numbered
 from snapshot._load.steps import Steps, read_steps
 from snapshot._load.windows import Pass, Waiting
-from snapshot._mixing.mixed import Mixed, blend_of, window_bytes
+from snapshot._mixing.mixed import ENDLESS, Mixed, blend_of, window_bytes
 from snapshot._mixing.spec import SCALE, MixSpec
 from snapshot._mixing.steps import MixtureOrder
 from snapshot._notices import notice
-from snapshot._order.blend import Stage
+from snapshot._order.blend import Blend, Stage
 from snapshot._order.partition import Partition
 from snapshot._order.randomness import key_of
 from snapshot._order.state import FORMAT, Count, Positive, Shuffle, check_settings, parse_state
@@ -54,6 +54,7 @@ class MixtureSchedule(Schedule):
         self.spec, self.options = spec, dataclasses.replace(options, partition=partition)
         self._were_growing = {n for n, rows in spec.sources.items() if not all(v.complete for v in rows.versions())}
         self._has_advised = False
+        self._counting: tuple[object, Blend] | None = None  # with many stages, a new one is slow to count
 
     def length(self) -> int:
         if self.spec.stop is None:
@@ -69,7 +70,7 @@ class MixtureSchedule(Schedule):
         for name, _ in stage.weights:
             self.spec.check_is_not_empty(name)
         self._advise(stage)
-        order = MixtureOrder(partition, cursor.lanes, rows.rows_in_a_window)
+        order = MixtureOrder(partition, cursor.lanes, rows.fullness)
         yield from read_steps(Pass(rows, order, partition))
         rows.check()
 
@@ -78,8 +79,9 @@ class MixtureSchedule(Schedule):
         if self._has_advised or self.options.partition.rank:
             return
         self._has_advised = True
+        sizes = window_bytes(self.options, self.spec.stages())
         windows = [
-            (weight / SCALE, int(rows.layout().sizes.sum()), window_bytes(self.options, weight))
+            (weight / SCALE, int(rows.layout().sizes.sum()), sizes[name])
             for name, weight in stage.weights
             if is_remote(rows := self.spec.sources[name])
         ]
@@ -89,11 +91,14 @@ class MixtureSchedule(Schedule):
     def counts(self, cursor: Cursor) -> dict[str, int]:
         if not (position := self.position(cursor)):
             return dict.fromkeys(self.spec.sources, 0)
-        blend = blend_of(self.spec, self.spec.stages(), self.options, cursor.epoch, cursor.lanes)
-        return dict(zip(self.spec.sources, blend.taken(position).sum(1).tolist(), strict=True))
+        key = (stages := self.spec.stages()), cursor.epoch, cursor.lanes
+        if self._counting is None or self._counting[0] != key:
+            self._counting = key, blend_of(self.spec, stages, self.options, cursor.epoch, cursor.lanes)
+        return dict(zip(self.spec.sources, self._counting[1].taken(position).sum(1).tolist(), strict=True))
 
     def position(self, cursor: Cursor) -> int:
-        return min(cursor.position, 2**60 if self.spec.stop is None else self.spec.stop)
+        stop = ENDLESS if self.spec.stop is None else self.spec.stop
+        return min(_first_free_row(cursor.position, self.skip_of(cursor)), stop)
 
     def _stages_before(self, position: int, spec: MixSpec | None = None) -> list[Stage]:
         return [stage for stage in (spec or self.spec).stages() if stage.first_row < position] if position else []
@@ -105,7 +110,7 @@ class MixtureSchedule(Schedule):
         return self.options.partition.world_size * self.options.contiguous
 
     def state(self, cursor: Cursor) -> dict[str, Any]:
-        options, stages = self.options, self._stages_before(cursor.position + bool(cursor.skipped))
+        options, stages = self.options, self._stages_before(_first_free_row(cursor.position, self.skip_of(cursor)))
         begun = {name for stage in stages for name, _ in stage.weights}
         sources, counts = [], self.counts(cursor) if self._were_growing else {}
         for name, rows in self.spec.sources.items():
@@ -143,10 +148,11 @@ class MixtureSchedule(Schedule):
             name: _at_its_version(rows, entries.get(_digest(8, name))) for name, rows in self.spec.sources.items()
         }
         spec = dataclasses.replace(self.spec, sources=turned)
-        stages = self._stages_before(state.position + bool(state.skip), spec)
+        skip = tuple(map(int, state.skip.split()))
+        stages = self._stages_before(row := _first_free_row(state.position, skip), spec)
         way_out = (
-            f"Keep the earlier stages and their sources, and add a stage at row {state.position:,}: "
-            f"weights=[..., ({state.position}, {{...}})]. Or start without the state."
+            f"Keep the earlier stages and their sources, and add a stage at row {row:,}: "
+            f"weights=[..., ({row}, {{...}})]. Or start without the state."
         )
         if _digest(16, repr(stages)) != state.stages:
             raise StateMismatchError(f"This state is from a mixture with other weights before its position. {way_out}")
@@ -156,9 +162,15 @@ class MixtureSchedule(Schedule):
                     f"The source {name!r} is another snapshot or view than in this state. Give new data a new name. "
                     f"{way_out}"
                 )
-        cursor = self.cursor_at(state.epoch, state.lanes, state.position, tuple(map(int, state.skip.split())))
+        cursor = self.cursor_at(state.epoch, state.lanes, state.position, skip)
         self.spec, self.options = spec, options
         return Restored(cursor, state.least_step)
+
+
+def _first_free_row(position: int, skip: tuple[int, ...]) -> int:
+    """Where a new stage can begin. Several ranks that skip into a step have passed rows all over it."""
+    skipped, batch, world_size = skip or (0, 1, 1)
+    return position + (skipped if world_size == 1 else batch * world_size)
 
 
 def _digest(digits: int, *parts: str) -> str:

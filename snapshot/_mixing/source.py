@@ -8,7 +8,7 @@ import numpy as np
 from snapshot._load.windows import rows_at
 from snapshot._order.exact import ExactShuffle
 from snapshot._order.layout import Layout
-from snapshot._order.randomness import Numbers, key_of
+from snapshot._order.randomness import Numbers, key_of, running_total
 from snapshot._order.state import Shuffle
 from snapshot._order.stored import LiveShuffle, StoredOrder
 from snapshot._order.whole import WholeShuffle
@@ -19,6 +19,7 @@ from snapshot._table.picking import Reading
 
 _SMALL_BYTES = 1 << 20  # such a source has many epochs, and gets the order that is quickest to make
 _IN_ORDER_BYTES = 16 << 20  # for each rank
+_EPOCH_BYTES = 32 << 10  # starting an epoch takes as long as reading so much
 
 
 class SourceSettings(NamedTuple):
@@ -38,11 +39,33 @@ class SourceOrder:
         self._layout: Layout | None = None
         self._live = LiveShuffle(key_of(settings.key, 0), settings.shuffle_bytes, settings.lanes, coarse=True)
         self._orders: dict[int, Order] = {}
+        self._rows_before = self._bytes_before = np.zeros(1)  # each chunk
 
     def layout(self) -> Layout:
         if self._layout is None or (self._layout.rows, self._layout.complete) != self.rows.extent():
-            self._layout = self.rows.layout()
+            self._layout = layout = self.rows.layout()
+            self._rows_before = layout.starts.astype(float)
+            self._bytes_before = running_total(layout.sizes).astype(float)
         return self._layout
+
+    def bytes_between(self, start: int, stop: int, rank: int) -> float:
+        """About how much one rank takes of these places. Rows in stored order may be far from the average."""
+        shuffle, _, _, _, runs, ranks = self._settings
+        first, count = 0, self.layout().rows
+        if not count:
+            return 0
+        if runs:
+            first, count = rank * count // runs, max((rank + 1) * count // runs - rank * count // runs, 1)
+            start, stop, ranks = start // runs, -(-stop // runs), 1
+        epochs, rest = divmod(stop, count)
+        epochs -= start // count
+        if shuffle and not (shuffle == "live" and start < count):
+            size = (stop - start) * self._bytes_before[-1] / count
+        else:
+            edges = [first, first + start % count, first + rest, first + count]
+            low, at_start, at_stop, high = np.interp(edges, self._rows_before, self._bytes_before)
+            size = epochs * (high - low) + at_stop - at_start
+        return float(size / ranks + min(epochs, (stop - start) / ranks) * _EPOCH_BYTES)
 
     def available(self) -> float:
         """How many places have their rows by now."""

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -114,11 +115,15 @@ def _checked_weights(weights: Mapping[str, Any], names: Sequence[str], first_row
             raise InvalidArgumentError(
                 f"weights names {name!r}, which is no source. The sources are: {', '.join(names)}."
             )
-        if isinstance(weight, bool) or not isinstance(weight, numbers.Real) or not 0 <= float(weight) < math.inf:
-            raise InvalidArgumentError(f"The weight of {name!r} must be a number of at least 0, not {weight!r}.")
+        if isinstance(weight, bool) or not isinstance(weight, numbers.Real) or not _is_in_range(weight):
+            raise InvalidArgumentError(f"The weight of {name!r} must be a finite number of at least 0, not {weight!r}.")
     if not any(weights.values()):
         raise InvalidArgumentError(f"The weights from row {first_row:,} are all zero. Give some source a weight.")
     return weights
+
+
+def _is_in_range(weight: Any) -> bool:
+    return bool(0 <= (weight if isinstance(weight, numbers.Rational) else float(weight)) <= sys.float_info.max)
 
 
 def _scaled(weights: Mapping[str, float]) -> tuple[tuple[str, int], ...]:

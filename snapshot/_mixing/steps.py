@@ -12,6 +12,7 @@ from snapshot._order.randomness import Numbers
 from snapshot._order.window import Window
 
 _MOST_ROWS = 1 << 17  # of one rank in a window
+_GROWTH, _AIM = 4, 0.9  # a window aims below its limit, so that few have to be tried again
 
 
 def lanes_of(partition: Partition, lanes: int) -> Numbers:
@@ -24,21 +25,25 @@ def lanes_of(partition: Partition, lanes: int) -> Numbers:
 
 
 class MixtureOrder:
-    """Its windows only pace the reading: whole steps, each window twice the last, up to `most_rows()` for a rank."""
+    """Its windows only pace the reading: whole steps, and more each time, until they fill a rank's memory for them."""
 
-    def __init__(self, partition: Partition, lanes: int, most_rows: Callable[[], int]) -> None:
-        self._partition, self._lanes, self._most_rows = partition, lanes, most_rows
+    def __init__(self, partition: Partition, lanes: int, fullness: Callable[[int, int], float]) -> None:
+        """`fullness` tells how much of that memory the rows between two positions take."""
+        self._partition, self._lanes, self._fullness = partition, lanes, fullness
         self._steps = 1
 
     def window_at(self, position: int, layout: Layout) -> Window | None:
         partition = self._partition
         whole = partition.end_of_step(layout.rows) - partition.step
-        self._steps = max(min(self._steps, min(self._most_rows(), _MOST_ROWS) // partition.batch), 1)
-        stop = min(
-            position + self._steps * partition.step * partition.stride, layout.rows if layout.complete else whole
-        )
-        self._steps *= 4
-        return _ByLane(position, stop, partition, self._lanes, whole) if stop > position else None
+        end, period = layout.rows if layout.complete else whole, partition.step * partition.stride
+        while position < end:
+            steps = min(self._steps, max(_MOST_ROWS // partition.batch, 1), -((position - end) // period))
+            stop = min(position + steps * period, end)
+            fullness = self._fullness(position, stop) / partition.stride
+            self._steps = max(int(steps / max(fullness / _AIM, 1 / _GROWTH)), 1)
+            if fullness <= 1 or steps == 1:
+                return _ByLane(position, stop, partition, self._lanes, whole)
+        return None
 
 
 @dataclass(frozen=True)

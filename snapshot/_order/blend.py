@@ -5,13 +5,15 @@ closed form, so any position is found at once. Each fork has another phase in ea
 """
 
 import bisect
-import functools
 from typing import NamedTuple
 
 import numpy as np
 
 from snapshot._order.portions import WHOLE, portion, ratio_of
 from snapshot._order.randomness import Numbers, key_of, permutation
+
+_STAGES_APART = 16  # what was taken before every so many stages is kept, so that looking back costs little
+_RECENT = 4
 
 
 class Stage(NamedTuple):
@@ -26,13 +28,17 @@ class Blend:
         self._stages, self._lanes, self._key = stages, lanes, key
         self._numbers = {name: number for number, name in enumerate(names)}
         self._firsts = [stage.first_row for stage in stages]
-        self._tree = functools.lru_cache(2)(self._grow)
-        self._before = 0, np.zeros((len(names), lanes), np.int64)  # a stage, and what was taken before it
+        self._trees: dict[int, _Tree] = {}
+        self._recently_before: dict[int, Numbers] = {}  # by stage
+        self._kept_before = {0: np.zeros((len(names), lanes), np.int64)}
 
-    def _grow(self, number: int) -> "_Tree":
-        first_row, weights = self._stages[number]
-        sources = [(self._numbers[name], weight) for name, weight in weights]
-        return _Tree(sources, self._lanes, key_of(self._key, "blend", first_row))
+    def _tree(self, number: int) -> "_Tree":
+        if number not in self._trees:
+            first_row, weights = self._stages[number]
+            sources = [(self._numbers[name], weight) for name, weight in weights]
+            tree = _Tree(sources, self._lanes, key_of(self._key, "blend", first_row))
+            self._trees = dict([*self._trees.items(), (number, tree)][-_RECENT:])
+        return self._trees[number]
 
     def _steps(self, number: int, position: int) -> Numbers:
         """How many steps each lane takes in a stage, up to a position."""
@@ -41,12 +47,15 @@ class Blend:
         return steps
 
     def _taken_before(self, number: int) -> Numbers:
-        known, taken = self._before
-        if known > number:
-            known, taken = 0, np.zeros_like(taken)
-        for stage in range(known, number):
+        known = self._kept_before | self._recently_before
+        nearest = max(stage for stage in known if stage <= number)
+        taken = known[nearest]
+        for stage in range(nearest, number):
             taken = self._tree(stage).added_to(taken, self._steps(stage, self._firsts[stage + 1]))
-        self._before = number, taken
+            if (stage + 1) % _STAGES_APART == 0:
+                self._kept_before[stage + 1] = taken
+        if nearest < number:
+            self._recently_before = dict([*self._recently_before.items(), (number, taken)][-_RECENT:])
         return taken
 
     def taken(self, position: int) -> Numbers:

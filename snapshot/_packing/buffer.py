@@ -15,6 +15,8 @@ from snapshot._packing.plan import Pieces
 from snapshot._packing.spec import PackedColumn
 from snapshot._rows.buffer import Buffer
 
+_SPARE_TOKENS = 1 << 18  # that a buffer may hold for nothing, besides as many as it needs
+
 
 class Shape(NamedTuple):
     length: int
@@ -36,7 +38,11 @@ class PackedBuffer(Buffer):
         own = pieces.documents
         tokens = np.minimum(pieces.sizes, documents.lengths[own] - pieces.starts)
         table = np.stack([documents.block[own], documents.offset[own] + pieces.starts, tokens, pieces.sizes], 1)
-        return cls(shape, documents.blocks, table, running_total(pieces.counts)[order], pieces.counts[order])
+        blocks, needed = documents.blocks, int(tokens.sum())
+        if int(documents.lengths.sum()) > 2 * needed + _SPARE_TOKENS:  # a part of a long document, or of a group
+            blocks = [_cut_out(blocks, table[:, :3], shape.columns)]
+            table[:, 0], table[:, 1] = 0, running_total(tokens)[:-1]
+        return cls(shape, blocks, table, running_total(pieces.counts)[order], pieces.counts[order])
 
     def subset(self, places: Numbers) -> "PackedBuffer":
         counts = self.counts[places]
@@ -68,6 +74,20 @@ class PackedBuffer(Buffer):
         return _Drawing(self.subset(places)).rows(0, len(places))
 
 
+def _narrowest(blocks: list[Block], columns: list[PackedColumn]) -> list[np.dtype[Any]]:
+    """Tokens stay as narrow as they are stored until the last copy, unless the blocks differ."""
+    stored = [{block[number].dtype for block in blocks} for number in range(len(columns))]
+    return [own.pop() if len(own) == 1 else column.dtype for own, column in zip(stored, columns, strict=True)]
+
+
+def _cut_out(blocks: list[Block], pieces: Numbers, columns: list[PackedColumn]) -> Block:
+    spans = pieces.tolist()
+    return [
+        np.concatenate([blocks[b][number][at : at + count] for b, at, count in spans], dtype=dtype, casting="unsafe")
+        for number, dtype in enumerate(_narrowest(blocks, columns))
+    ]
+
+
 class _Ragged(NamedTuple):
     """Some values for each row."""
 
@@ -92,11 +112,7 @@ class _Drawing:
         before, firsts, row = running_total(size), running_total(counts), np.repeat(np.arange(count), counts)
         start = before[:-1] - before[firsts[row]]  # within its row
         self._padding = length - np.diff(before[firsts])
-        # They stay narrow until the last copy, unless the blocks differ.
-        stored = [{block[number].dtype for block in buffer.blocks} for number in range(len(buffer.shape.columns))]
-        self._dtypes = [
-            own.pop() if len(own) == 1 else c.dtype for own, c in zip(stored, buffer.shape.columns, strict=True)
-        ]
+        self._dtypes = _narrowest(buffer.blocks, buffer.shape.columns)
         self._ramp = np.arange(length, dtype=np.int32)
 
         # Padding is one more segment at the end of each row.

@@ -19,6 +19,7 @@ from snapshot._packing.split_plan import plan_split
 from snapshot._packing.whole_plan import plan_whole
 from snapshot._rows.buffer import Buffer
 from snapshot._rows.combined import with_only
+from snapshot._rows.projection import column_names
 from snapshot._rows.rows import Extent, Rows
 from snapshot._table.blocks import Columns
 from snapshot._table.picking import Reading
@@ -26,16 +27,17 @@ from snapshot.errors import SchemaError
 
 
 class Packed(Rows):
-    def __init__(self, documents: Rows, spec: PackSpec) -> None:
-        self.parents, self._spec = [documents], spec
+    def __init__(self, documents: Rows, spec: PackSpec, scanned: Any = None) -> None:
+        self.parents, self._spec, self._scanned = [documents], spec, scanned
         self._scanner = LengthScanner(documents)
         self._plan: Plan | None = None
         self._shape: Shape | None = None
-        self._is_shape_final = self._has_said_truncated = False
+        self._is_shape_final = self._has_said_truncated = self._has_said_it_waits = False
         self._look_at_the_columns()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Packed, (self.parents[0], self._spec)
+        """With what has been scanned, or each worker process would read every length again."""
+        return Packed, (self.parents[0], self._spec, self._plan.scanned if self._plan else self._scanned)
 
     def over(self, parents: Sequence[Rows]) -> Rows:
         return Packed(parents[0], self._spec)
@@ -62,13 +64,22 @@ class Packed(Rows):
         extent = documents.extent()
         if plan is None or (plan.planned, plan.is_complete) < extent:
             if (shape := self._look_at_the_columns()) is None:
+                self._say_if_it_waits(extent)
                 return None
             planner = plan_split if self._spec.mode == "split" else plan_whole
-            plan = planner(documents, self._spec, shape.columns, self._scanner, plan)
+            plan = planner(documents, self._spec, shape.columns, self._scanner, plan.scanned if plan else self._scanned)
             if self._plan is None or (plan.planned, plan.is_complete) > (self._plan.planned, self._plan.is_complete):
                 self._plan = plan  # unless another thread has come further
             self._say_if_truncated(plan)
         return plan
+
+    def _say_if_it_waits(self, documents: Extent) -> None:
+        """A wrong name is an error only once the save has ended, which may be hours away."""
+        if documents.rows and not self._has_said_it_waits:
+            self._has_said_it_waits = True
+            wanted = " and ".join(map(repr, self._spec.columns)) if self._spec.columns else "a column"
+            known = ", ".join(column_names(self.parents[0].row_type())) or "none"
+            notice(f"pack waits for lists of numbers in {wanted} of {self.name()}, whose columns so far are: {known}")
 
     def _say_if_truncated(self, plan: Plan) -> None:
         if plan.stats.truncated and not self._has_said_truncated:
@@ -120,7 +131,8 @@ class Packed(Rows):
         spec, plan = self._spec, None if first == 0 else self.plan()
         # Further columns may come and go, as they do for any loader.
         ids = self._shape.columns[0] if plan and self._shape else None
-        cut = key_of(spec.mode, spec.overflow, f"{ids.stored} {ids.eos} {ids.pad}" if ids else "")
+        tokens = plan.stats.tokens if plan and first is None else ""  # a name may have been given to another column
+        cut = key_of(spec.mode, spec.overflow, f"{ids.stored} {ids.eos} {ids.pad}" if ids else "", tokens)
         behind = plan.documents_behind(first) if plan and first else first
         return f"pack {spec.length} {cut:016x} of {self.parents[0].describe(behind)}"
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from snapshot._order.layout import Layout
 from snapshot._order.randomness import Numbers
@@ -36,6 +36,7 @@ class Plan(ABC):
     is_complete: bool
     rows: int
     stats: PackStats
+    scanned: Any  # what its planner has learnt by reading, and goes on from; picklable
 
     @abstractmethod
     def layout(self) -> Layout: ...

@@ -96,10 +96,10 @@ def _overlapping(starts: Numbers, stops: Numbers, lows: Numbers, highs: Numbers)
 
 
 def plan_split(
-    rows: Rows, spec: PackSpec, columns: list[PackedColumn], scanner: LengthScanner, last: Plan | None
+    rows: Rows, spec: PackSpec, columns: list[PackedColumn], scanner: LengthScanner, earlier: list[Numbers] | None
 ) -> SplitPlan:
     source = rows.layout()
-    scanned = list(last.scanned) if isinstance(last, SplitPlan) else []
+    scanned = list(earlier or ())
     stored = [totals for column in columns if (totals := rows.list_totals(column.stored)) is not None]
     known = [totals.of_chunks[: len(source.sizes)] for totals in stored]
     # Where the columns' totals differ, the scan names the row.

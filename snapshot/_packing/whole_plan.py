@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from snapshot._order.layout import Layout, whole_blocks
+from snapshot._order.layout import Layout, share, whole_blocks
 from snapshot._order.randomness import Numbers, running_total, runs
 from snapshot._packing.best_fit import fit
 from snapshot._packing.documents import Documents, LengthScanner
@@ -24,12 +24,19 @@ class _Group(NamedTuple):
     rows: int
 
 
+class _Scanned(NamedTuple):
+    documents: int
+    groups: list[_Group]
+    rest: Numbers  # the sizes of the documents after the last group
+    stats: PackStats
+
+
 class WholePlan(Plan):
     """It keeps two numbers for a group, and fits a group again when its rows are read."""
 
-    def __init__(self, spec: PackSpec, source: Layout, groups: list[_Group], rest: Numbers, stats: PackStats) -> None:
-        self._spec, self._source = spec, source
-        self.groups, self.rest = groups, rest  # the latter has the sizes of the documents after the last group
+    def __init__(self, spec: PackSpec, source: Layout, scanned: _Scanned) -> None:
+        self._spec, self._source, self.scanned = spec, source, scanned
+        groups, stats = scanned.groups, scanned.stats
         self._documents = np.array([0, *(group.stop for group in groups)], np.int64)
         self._starts = running_total(np.array([group.rows for group in groups], np.int64))
         self.planned, self.is_complete, self.rows = source.rows, source.complete, int(self._starts[-1])
@@ -37,7 +44,7 @@ class WholePlan(Plan):
 
     def layout(self) -> Layout:
         source, starts = self._source, self._starts
-        sizes = np.diff(np.interp(self._documents, source.starts, running_total(source.sizes)).astype(np.int64))
+        sizes = np.diff(_bytes_before(source, self._documents)) if self.rows else starts[:0]
 
         def blocks_of(groups: Numbers) -> Numbers:
             return whole_blocks(starts[groups], np.diff(starts)[groups], sizes[groups])
@@ -62,6 +69,14 @@ class WholePlan(Plan):
         return documents, Pieces(*map(np.concatenate, zip(*found, strict=True)))
 
 
+def _bytes_before(source: Layout, documents: Numbers) -> Numbers:
+    """In whole numbers, as an order depends on them and machines round differently."""
+    chunk = np.searchsorted(source.starts[:-1], documents, "right") - 1
+    inside = share(source.sizes[chunk], documents - source.starts[chunk], np.diff(source.starts)[chunk])
+    before: Numbers = running_total(source.sizes)[chunk] + inside
+    return before
+
+
 def _with_eos(lengths: Numbers, spec: PackSpec) -> Numbers:
     return lengths if spec.eos is None else lengths + (lengths > 0)
 
@@ -71,12 +86,11 @@ def _kept(sizes: Numbers, spec: PackSpec) -> Numbers:
 
 
 def plan_whole(
-    rows: Rows, spec: PackSpec, columns: list[PackedColumn], scanner: LengthScanner, last: Plan | None
+    rows: Rows, spec: PackSpec, columns: list[PackedColumn], scanner: LengthScanner, earlier: _Scanned | None
 ) -> WholePlan:
     source, enough = rows.layout(), max(_GROUP_TOKENS, _LEAST_ROWS_IN_A_GROUP * spec.length)
-    groups, held, stats, done = [], np.empty(0, np.int64), PackStats(), 0
-    if isinstance(last, WholePlan):
-        groups, held, stats, done = list(last.groups), last.rest, last.stats, last.planned
+    done, groups, held, stats = earlier or _Scanned(0, [], np.empty(0, np.int64), PackStats())
+    groups = list(groups)
 
     def close(count: int) -> None:
         nonlocal held, stats
@@ -102,4 +116,4 @@ def plan_whole(
             start = stop
     if source.complete and held.any():
         close(len(held))
-    return WholePlan(spec, source, groups, held, stats)
+    return WholePlan(spec, source, _Scanned(done, groups, held, stats))
