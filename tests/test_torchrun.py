@@ -1,48 +1,22 @@
-import contextlib
-import json
-import os
-import pathlib
 import signal
-import subprocess
-import sys
 import time
 
-import psutil
 import pytest
 
 import snapshot
 from tests.support.loading import ids
-from tests.support.servers import free_port
+from tests.support.torchrun import EXAMPLES, running, torchrun, whole_lines
 
-EXAMPLE = pathlib.Path(__file__).parents[1] / "docs" / "examples" / "train_while_saving.py"
-
-
-@contextlib.contextmanager
-def running(folder, *arguments):
-    """On the way out, the process and all that it started are killed."""
-    env = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-    process = subprocess.Popen([sys.executable, *map(str, arguments)], cwd=folder, env=env, stdout=subprocess.PIPE)
-    try:
-        yield process
-    finally:
-        if process.poll() is None:
-            for member in [process, *psutil.Process(process.pid).children(recursive=True)]:
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    member.kill()
-        process.stdout.close()
-        process.wait()
+EXAMPLE = EXAMPLES / "train_while_saving.py"
 
 
-def torchrun(folder, ranks):
-    launcher = ["-m", "torch.distributed.run", "--nproc-per-node", ranks, "--local-addr", "127.0.0.1"]
-    launcher += ["--master-addr", "127.0.0.1", "--master-port", free_port()]
-    return running(folder, *launcher, EXAMPLE, "train", "points", "--trace", f"trace-{ranks}")
+def training(folder, ranks):
+    return torchrun(folder, ranks, EXAMPLE, "train", "points", "--trace", f"trace-{ranks}")
 
 
 def traced(file):
     """Each step's ids, rank after rank."""
-    whole_lines = file.read_text().split("\n")[:-1]
-    return {line["step"]: line["ids"] for line in map(json.loads, whole_lines)}
+    return {line["step"]: line["ids"] for line in whole_lines(file)}
 
 
 @pytest.mark.timeout(400)
@@ -50,13 +24,13 @@ def test_two_ranks_tail_a_save_are_killed_and_go_on_as_one(tmp_path):
     with running(tmp_path, EXAMPLE, "save", "points") as saver:
         snapshot.load(tmp_path / "points", wait=True, timeout=120).head(300)
         saver.send_signal(signal.SIGSTOP)  # so that it is still unfinished, however slowly torch starts
-        with torchrun(tmp_path, 2) as job:
+        with training(tmp_path, 2) as job:
             assert b"step 4 " in job.stdout.readline()
             while 5 not in traced(tmp_path / "trace-2"):  # a step past the first checkpoint
                 assert job.poll() is None
                 time.sleep(0.05)
         assert snapshot.status(tmp_path / "points").state != "finished"
-        with torchrun(tmp_path, 1) as job:
+        with training(tmp_path, 1) as job:
             saver.send_signal(signal.SIGCONT)
             log = job.communicate()[0]
         assert (job.returncode, saver.wait()) == (0, 0)

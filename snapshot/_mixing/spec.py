@@ -56,11 +56,7 @@ class MixSpec:
 
     def row_type(self) -> RowType:
         """That of the sources' rows so far, without the source's name."""
-        types = {
-            f"the source {name!r}": row_type
-            for name, rows in self.used().items()
-            if (row_type := rows.row_type()) is not NO_ROWS and any(version.rows for version in rows.versions())
-        }
+        types = {f"the source {name!r}": rows.row_type() for name, rows in self.used().items() if _has_a_type(rows)}
         _check_packed_alike(types)
         row_type = widest(types, "mixture") if types else NO_ROWS
         if self.source_column is not None and kinds.kind_of(row_type.schema):
@@ -68,6 +64,13 @@ class MixSpec:
         if self.source_column in row_type.schema.names:
             raise InvalidArgumentError(f"A source has a column {self.source_column!r}. Choose another source_column.")
         return row_type
+
+
+def _has_a_type(rows: Rows) -> bool:
+    """A view of documents that have shown no tokens yet has none, though their save has rows."""
+    if not any(version.rows for version in rows.versions()):
+        return False
+    return not all(map(pa.types.is_null, rows.row_type().schema.types)) or rows.extent().rows > 0
 
 
 def _check_packed_alike(types: dict[str, RowType]) -> None:

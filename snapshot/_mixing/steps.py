@@ -63,4 +63,4 @@ class _ByLane(Window):
             return positions
         slots = (positions - self.partition.start) % self.partition.step
         moved = positions - slots + slots % depth * self.lanes + slots // depth
-        return np.where(positions < self.whole, moved, positions)
+        return np.where((self.partition.start <= positions) & (positions < self.whole), moved, positions)

@@ -267,6 +267,7 @@ def test_a_mixture_says_once_when_ranks_would_fetch_the_same_blocks(s3, capsys):
         ({"weights": {"web": -1}}, "'web'.*-1"),
         ({"weights": {"web": math.nan}}, "'web'.*nan"),
         ({"weights": {"web": math.inf}}, "'web'.*inf"),
+        ({"weights": {"web": 10**400}}, "'web' must be a finite"),
         ({"weights": {"web": 0, "code": 0}}, "all zero"),
         ({"weights": {"wbe": 1}}, "'wbe'"),
         ({"weights": [1, 2]}, "weights must be"),

@@ -1,6 +1,7 @@
 import itertools
 import pickle
 import random
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
@@ -8,7 +9,10 @@ import pyarrow.compute as pc
 import pytest
 
 import snapshot
+from snapshot._api.dataset import rows_of
 from snapshot._packing import whole_plan
+from snapshot._packing.documents import LengthScanner
+from snapshot._table.picking import Reading
 from tests.support.formats import with_format
 from tests.support.loading import flat, global_steps
 
@@ -228,6 +232,55 @@ def test_only_format_1_is_scanned_and_says_so(path, format_, capsys):
         assert capsys.readouterr().err.count("pack scans") == (format_ == 1)
 
 
+@pytest.mark.parametrize("mode", ["split", "whole"])
+def test_a_pickle_is_not_scanned_again(path, small_groups, mode, capsys):
+    rng = random.Random(4)
+    packed = saved(path, documents(rng, 60, 8), rng, 1).pack(8, "ids", mode=mode)
+    rows = plain(packed)
+    assert "pack scans" in capsys.readouterr().err
+    copy = pickle.loads(pickle.dumps(pickle.loads(pickle.dumps(packed))))
+    with mock.patch.object(LengthScanner, "_by_reading", side_effect=AssertionError):
+        assert (plain(copy), copy.stats) == (rows, packed.stats)
+
+
+@pytest.mark.parametrize("mode", ["split", "whole"])
+def test_a_few_rows_of_a_long_document_do_not_hold_all_of_it(path, mode):
+    docs = [np.arange(1, count, dtype=np.int32) for count in (65, 448_001, 5)]
+    snapshot.save([{"ids": doc, "labels": -doc} for doc in docs], path)
+    packed, picks = snapshot.load(path).pack(64, ["ids", "labels"], mode=mode), [7001, 0, 3000, 1]
+    rows = list(packed.take(picks))
+    expected = [[1, 2, 3, 4] + [0] * 60, [*range(1, 65)], [*range(191_937, 192_001)], [*range(1, 65)]]
+    assert [row["ids"].tolist() for row in rows] == [(-row["labels"]).tolist() for row in rows] == expected
+    held = rows_of(packed).load(np.array(picks), None, Reading(True)).blocks
+    assert [[(len(tokens), tokens.base) for tokens in block] for block in held] == [[(196, None)] * 2]
+
+
+@pytest.mark.parametrize("mode", ["split", "whole"])
+def test_a_late_column_is_waited_for_with_a_notice(path, mode, capsys):
+    with snapshot.Writer(path, exact=True) as writer:
+        writer.write({"text": "a"})
+        writer.flush()
+        late, wrong = (snapshot.load(path, wait=True, timeout=0.05).pack(2, name, mode=mode) for name in ("ids", "idz"))
+        for packed, name in ((late, "'ids'"), (wrong, "'idz'")):
+            with pytest.raises(snapshot.WaitTimeoutError):
+                next(iter(packed))
+            (said,) = [line for line in capsys.readouterr().err.splitlines() if "pack waits" in line]
+            assert name in said and said.endswith("so far are: text")
+        for row in ({"ids": []}, {"ids": [1, 2, 3]}, {"text": "b"}):
+            writer.write(row)
+            writer.flush()
+    assert [row["ids"].tolist() for row in late] == [[1, 2], [3, 0]]
+    with pytest.raises(snapshot.InvalidArgumentError, match="no column 'idz'"):
+        list(wrong)
+
+
+def test_a_state_knows_another_column_under_the_same_name(bad):
+    loader = bad["ids"].pack(2).loader(1)
+    next(iter(loader))
+    with pytest.raises(snapshot.StateMismatchError):
+        bad["short"].pack(2).loader(1).load_state_dict(loader.state_dict())
+
+
 @pytest.mark.parametrize(
     ("arguments", "named"),
     [
@@ -239,6 +292,7 @@ def test_only_format_1_is_scanned_and_says_so(path, format_, capsys):
         ({"columns": ["ids", "swapped"]}, "In row 0, 'ids' has 3 values and 'swapped' has 2"),
         ({"columns": "holes"}, "'holes' holds None"),
         ({"eos": 256}, "eos=256 .* uint8"),
+        ({"columns": "floats", "eos": 10**400}, "float64"),
         ({"eos": 0.5}, "eos=0.5"),
         ({"eos": "</s>"}, "eos='</s>'"),
         ({"pad": -100}, "pad=-100 .* uint8"),
@@ -263,6 +317,7 @@ def bad(tmp_path_factory):
         "ids": [np.ones(3, np.uint8), np.ones(2, np.uint8)],
         "short": [[1] * 3, [1]],
         "swapped": [[1] * 2, [1] * 3],
+        "floats": [[0.5], []],
     }
     snapshot.save(columns | {"text": ["a", "b"], "holes": [[1, None], [2]], "grid": np.ones((2, 2, 2))}, path)
     return snapshot.load(path)
