@@ -126,7 +126,7 @@ def _checked_weights(weights: Mapping[str, Any], names: Sequence[str], first_row
 
 
 def _is_in_range(weight: Any) -> bool:
-    return bool(0 <= (weight if isinstance(weight, numbers.Rational) else float(weight)) <= sys.float_info.max)
+    return bool(0 <= (weight if isinstance(weight, int) else float(weight)) <= sys.float_info.max)
 
 
 def _scaled(weights: Mapping[str, float]) -> tuple[tuple[str, int], ...]:

@@ -120,7 +120,7 @@ def _dtype_of(field: pa.Field) -> np.dtype[Any] | None:
 def _fitted(argument: str, value: Any, column: str, dtype: np.dtype[Any]) -> Any:
     fits = isinstance(value, numbers.Real | np.bool_)
     if fits and dtype.kind == "f":
-        size = abs(value if isinstance(value, numbers.Rational) else float(value))
+        size = abs(value if isinstance(value, int) else float(value))
         fits = not float(np.finfo(dtype).max) < size < np.inf
     elif fits:
         low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
