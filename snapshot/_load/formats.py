@@ -1,6 +1,7 @@
 """From Arrow to what the caller gets: rows or batches, in one of four formats, after `map`."""
 
 import copy
+import functools
 import numbers
 from collections.abc import Callable, Mapping, MutableMapping
 from dataclasses import dataclass, fields
@@ -207,5 +208,6 @@ def _tensor(array: np.ndarray[Any, Any]) -> Any:
     return torch.from_numpy(array) if dtype.kind in "biufc" else array
 
 
+@functools.cache
 def _torch() -> Any:
     return import_extra("torch", "torch", 'format="torch"')

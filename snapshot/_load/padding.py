@@ -28,11 +28,17 @@ class _Sequences:
     def __getitem__(self, rows: slice) -> "_Sequences":
         return _Sequences(self.values, self.offsets[rows.start : rows.stop + 1])
 
+    def lengths(self) -> Array:
+        lengths: Array = self.offsets[1:] - self.offsets[:-1]
+        return lengths
+
     def stacked(self, value: Any, multiple: int) -> Array:
-        lengths = np.diff(self.offsets)
+        lengths, values = self.lengths(), self.values[self.offsets[0] : self.offsets[-1]]
         width = -(-int(lengths.max(initial=0)) // multiple) * multiple
+        if len(values) == len(lengths) * width:
+            return values.reshape(len(lengths), width).copy()
         rows = np.full((len(lengths), width), value, self.values.dtype)
-        rows[np.arange(width) < lengths[:, None]] = self.values[self.offsets[0] : self.offsets[-1]]
+        rows[np.arange(width) < lengths[:, None]] = values
         return rows
 
 
@@ -70,13 +76,16 @@ class Padding:
             if isinstance(column, tuple):
                 children = [padded(child, (*path, str(place))) for place, child in enumerate(column)]
                 return type(column)(*children) if hasattr(column, "_fields") else tuple(children)
+            if self.refusal and isinstance(column, np.ndarray):
+                return column
             value = self._value_at(path)
             if value is None or (sequences := _sequences_in(column, by_value, np.result_type(value))) is None:
                 return column
             unused.difference_update(path[:depth] for depth in range(len(path) + 1))
-            if self.refusal and np.ptp(np.diff(sequences.offsets)):
+            if self.refusal and len(set(sequences.lengths().tolist())) > 1:
                 raise InvalidArgumentError(f"The rows differ in the length of {kinds.field_name(path)}. {self.refusal}")
-            _check_fits(value, sequences.values.dtype, path)
+            if value:
+                _check_fits(value, sequences.values.dtype, path)
             rows = sequences.stacked(value, self.multiple)
             return rows.tolist() if as_lists else rows
 

@@ -30,13 +30,13 @@ class Prepared:
         state, status = GradientState(), _Status()
         add, remove = (required(state, name, "accelerate") for name in ("_add_dataloader", "_remove_dataloader"))
         start, step = cursor.position, epochs.options.partition.step
-        if epochs.schedule.known_length() is None:
+        if (rows := epochs.schedule.known_length()) is None:
             runs = _one_behind(runs)
         add(status)
         try:
             with contextlib.closing(epochs.deliver(cursor, runs)) as batches:
                 for batch in batches:
-                    status.end_of_dataloader = epochs.is_over(cursor)
+                    status.end_of_dataloader = cursor.position + step > (rows or 0) and epochs.is_over(cursor)
                     if status.end_of_dataloader and self.cuts_repeats:
                         status.remainder = (epochs.schedule.length() - start) % step
                     yield batch if self.device is None else send_to_device(batch, self.device, self.non_blocking)
