@@ -90,7 +90,7 @@ class Padding:
             return rows.tolist() if as_lists else rows
 
         batch = padded(batch, ())
-        if unused:
+        if unused and not self.refusal:
             raise InvalidArgumentError(
                 f"pad names {'.'.join(min(unused))!r}, but the batch has no column of that name that holds lists of "
                 "numbers or 1-D arrays."

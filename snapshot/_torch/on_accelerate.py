@@ -139,7 +139,7 @@ class _BatchNumbers:
         loop = object()
         if self._epochs.next_start().resumes or self._epochs.schedule.known_length() is None:
             return ([(loop, number)] for number in itertools.count())
-        return ([(loop, number)] for number in range(len(self) + bool(len(self))))
+        return ([(loop, number)] for number in range(len(self) + 1))
 
 
 class _Relay(data.Dataset[Any]):
@@ -156,6 +156,8 @@ class _Relay(data.Dataset[Any]):
         if loop is not self._loop:
             # A loaded state has skipped them already, and is right on any number of ranks.
             if not self._epochs.next_start().resumes:
+                if number == self._epochs.batches_after(self._epochs.start_of(0)):
+                    raise StopIteration  # and one from an epoch's end is in the next epoch, which must not be skipped
                 self._epochs.skip(number * self._epochs.options.partition.batch)
             self._loop, self._batches = loop, self._new_loop()
         return [next(self._batches)]

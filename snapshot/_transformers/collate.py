@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from snapshot._load.formats import as_tensors
 from snapshot.errors import InvalidArgumentError
 
 IGNORED = -100  # the label that adds nothing to a loss
@@ -85,18 +86,23 @@ class ModelInputs:
                 "The Trainer needs rows that are dicts of the model's arguments. Make them so with "
                 'loader_options={"map": lambda row: {"input_ids": row}}, or give a data_collator.'
             )
+        batch = as_tensors(batch)
         if batch.keys() >= PACKED_COLUMNS:
             inputs = collate_packed(batch, flatten=self.flatten)
             return {name: value for name, value in inputs.items() if name not in batch or self._takes(name)}
         inputs = {}
         for name, column in batch.items():
-            if self._takes(name) and not (isinstance(column, list) and isinstance(column[0], str | None)):
+            if self._takes(name) and not _is_left_out(column):
                 name = "labels" if name in ("label", "label_ids") else name
                 inputs[name] = _as_argument(name, column)
         return inputs
 
     def _takes(self, name: str) -> bool:
         return self.accepted is None or name in self.accepted
+
+
+def _is_left_out(column: Any) -> bool:
+    return isinstance(column, list) and all(isinstance(value, str | None) for value in column)
 
 
 def _as_argument(name: str, column: Any) -> torch.Tensor:

@@ -16,11 +16,9 @@ from snapshot._torch.dataloader import DataLoader, loops_of
 from snapshot._transformers.collate import PACKED_COLUMNS, ModelInputs, collate_packed
 from snapshot.errors import InvalidArgumentError
 
-_STACKING = Padding(
-    {(): 0},
-    1,
+_IF_RAGGED = (
     'Give the Trainer a data_collator that pads, or loader_options={"pad": {"input_ids": 0, "attention_mask": 0, '
-    '"labels": -100}}, or pack the rows with ds.pack(length).',
+    '"labels": -100}}, or pack the rows with ds.pack(length).'
 )
 
 
@@ -36,8 +34,7 @@ def training_loader(trainer: Any, source: Any, batch_size: int, options: dict[st
             "an order of its own. Use transformers.Trainer for it, or pack the rows with ds.pack(length)."
         )
     # By how it was loaded, not by whether it has finished: the order must not depend on when each rank starts.
-    follows = any(version.follows for rows in _rows_in(source) for version in rows.versions())
-    shuffle = args.train_sampling_strategy == "random" and ("live" if follows else True)
+    shuffle = args.train_sampling_strategy == "random" and ("live" if _follows(source) else True)
     defaults = {"shuffle": shuffle, "drop_last": args.dataloader_drop_last}
     return _loader(trainer, source, batch_size, defaults | options, "Training")
 
@@ -66,9 +63,11 @@ def _loader(trainer: Any, source: Any, batch_size: int, options: dict[str, Any],
         "persistent_workers": args.dataloader_persistent_workers,
         "multiprocessing_context": args.dataloader_multiprocessing_context,
         "prefetch_factor": args.dataloader_prefetch_factor,
-        **({} if by_column else {"collate_fn": collator, "format": "numpy"}),
+        "collate_fn": None if by_column else collator,
+        "format": "numpy",
     }
-    if accepted and isinstance(source, Dataset) and not options.get("map") and not columns >= PACKED_COLUMNS:
+    may_need_others = options.get("map") or options.get("collate_fn") or columns >= PACKED_COLUMNS or _follows(source)
+    if accepted and isinstance(source, Dataset) and not may_need_others:
         used = [name for name in source.column_names if name in accepted]
         source = source.select_columns(used) if used else source
     loader = DataLoader(source, batch_size, **defaults | options)
@@ -76,7 +75,8 @@ def _loader(trainer: Any, source: Any, batch_size: int, options: dict[str, Any],
         epochs = loops_of(loader).epochs
         formatter = epochs.options.formatter
         finish = ModelInputs(accepted, purpose == "Training" and uses_flash_attention(trainer))
-        epochs.change(formatter=dataclasses.replace(formatter, pad=formatter.pad or _STACKING, finish=finish))
+        stacking = Padding({(name,): 0 for name in accepted} if accepted else {(): 0}, 1, _IF_RAGGED)
+        epochs.change(formatter=dataclasses.replace(formatter, pad=formatter.pad or stacking, finish=finish))
     prepared: DataLoader = trainer.accelerator.prepare(loader)
     return prepared
 
@@ -93,6 +93,10 @@ def _collates_by_column(collator: Any, is_packed: bool, purpose: str) -> bool:
             "to each other; to keep them apart, pass data_collator=snapshot.transformers.collate_packed"
         )
     return False
+
+
+def _follows(source: Any) -> bool:
+    return any(version.follows for rows in _rows_in(source) for version in rows.versions())
 
 
 def _rows_in(source: Any) -> list[Rows]:

@@ -75,6 +75,7 @@ def check_the_rest(path):
         rest = accelerate.skip_first_batches(skipping, 5)
         assert (len(rest), ids(rest), ids(skipping)) == (8, first[5:], second)
     assert not GradientState().in_dataloader
+    assert (ids(accelerate.skip_first_batches(loader, 13)), loader.epoch) == ([], 2)
     mapped = []
     seeking = accelerator.prepare(DataLoader(ds, 8, map=lambda row: mapped.append(row["id"]) or row))
     assert flat(ids(accelerator.skip_first_batches(seeking, 10))) == mapped

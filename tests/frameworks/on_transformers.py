@@ -159,6 +159,7 @@ def check_batches_and_refusals(folder):
 
     torch.testing.assert_close(first_batch(ds[:4]), transformers.default_data_collator(rows), rtol=0, atol=0)
     assert set(first_batch(ds, remove_unused_columns=True)) == {"labels", "x"}
+    assert set(first_batch(snapshot.mix({"a": ds}, stop=8), remove_unused_columns=True)) == {"labels", "x"}
     assert first_batch(ds, {"pad": {"input_ids": 9}})["input_ids"][-1].tolist() == [1, 9]
     with pytest.raises(snapshot.InvalidArgumentError, match=r"differ in the length of.*input_ids"):
         first_batch(ds)

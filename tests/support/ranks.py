@@ -20,6 +20,7 @@ _IMPORTS += ["snapshot.transformers"]
 
 def _run(job, arguments, env, result):
     os.environ |= env
+    torch.set_num_threads(1)
     warnings.simplefilter("ignore")
     multiprocessing.set_start_method("fork", force=True)
     module, name = job.split(".")
@@ -43,7 +44,7 @@ def started(ranks, job, *arguments):
         "127.0.0.1", port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach()
     )
     env = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(store.port), "TORCHELASTIC_USE_AGENT_STORE": "True"}
-    env |= {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "ACCELERATE_USE_CPU": "true", "HF_HUB_OFFLINE": "1"}
+    env |= {"GLOO_SOCKET_IFNAME": "lo", "ACCELERATE_USE_CPU": "true", "HF_HUB_OFFLINE": "1"}
     env |= {"WORLD_SIZE": str(ranks), "LOCAL_WORLD_SIZE": str(ranks)}
     with tempfile.TemporaryDirectory() as folder:
         processes = []
