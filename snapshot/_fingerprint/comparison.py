@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from snapshot._fingerprint.walker import Known, Place, Walker, hash_of
+from snapshot._fingerprint.walker import Known, Walker, hash_of
 
 Digests = dict[str, str]
 
@@ -35,8 +35,13 @@ class Comparison:
         followed = None if package in sys.stdlib_module_names or package.startswith("snapshot") else package
         return self._take(owner, followed or None, lambda walker: walker.parts(function, name))
 
-    def of_value(self, value: Any, name: str) -> str:
-        return self._take(value, None, lambda walker: {"": hash_of(walker.digest(value, Place(name)))})[""]
+    def of_data(self, data: Any, name: str) -> str:
+        """Of a collection, or of a function that makes one."""
+        if hasattr(data, "__len__") or not callable(data):
+            parts = self._take(data, None, lambda walker: walker.sequence_parts(data, name))
+        else:
+            parts = self.of_callable(data, name)
+        return hash_of(sorted(parts.items()))
 
     def _take(self, owner: Any, package: str | None, walk: Callable[[Walker], Digests]) -> Digests:
         walker = Walker(self._known, package)
@@ -49,8 +54,7 @@ class Comparison:
     def note_use(self) -> None:
         """Call this once the save has stopped."""
         for owner, walk, before in self._taken:
-            # A list has no weak references, and another thread may still be changing a dict.
-            with contextlib.suppress(TypeError, RuntimeError):
+            with contextlib.suppress(TypeError):  # a list has no weak references
                 if id(owner) not in _before_use:
                     weakref.finalize(owner, _before_use.pop, id(owner), None)
                 earlier = _before_use.setdefault(id(owner), {})

@@ -17,19 +17,23 @@ def dependencies_digest(depends_on: Any, destination: str) -> str:
     for value in values:
         if isinstance(value, str) and os.path.isfile(value):
             notice(f"depends_on has the text {value!r}. For that file's content to count, give Path({value!r}).")
-    walker = Walker({}, of_path=lambda path: _content(path, os.path.realpath(destination), ()))
-    try:
-        found = hash_of(walker.digest(values, Place("depends_on")))
-    except OSError as error:
-        raise InvalidArgumentError(
-            f"Cannot read {error.filename}, which is in depends_on (--depends-on): {error.strerror}."
-        ) from None
+    walker = Walker({}, of_path=lambda path: _of_path(path, destination))
+    found = hash_of(walker.digest(values, Place("depends_on")))
     if walker.unseen:
         raise InvalidArgumentError(
             f"Cannot compare {next(iter(walker.unseen))} between runs. Give plain values, such as a name or a "
             "version, and the Path of each file."
         )
     return found
+
+
+def _of_path(path: str, destination: str) -> Any:
+    try:
+        return _content(path, os.path.realpath(destination), ())
+    except OSError as error:
+        raise InvalidArgumentError(
+            f"Cannot read {error.filename}, which is in depends_on (--depends-on): {error.strerror}."
+        ) from None
 
 
 def _content(path: str, destination: str, above: tuple[str, ...]) -> Any:

@@ -34,7 +34,7 @@ class Incomparable(Exception):
 
 
 def content_of(value: Any) -> list[Any] | None:
-    """Values that stand for an object which is known here. Raises `Incomparable`."""
+    """Values that stand for an object which is known here. Raises if it has none."""
     for module, name, content in _KNOWN:
         if is_instance(value, module, name):
             return [name, content(value)]
@@ -78,10 +78,7 @@ def _module(module: Any) -> dict[str, Any]:
 
 
 def _tokenizer_json(tokenizer: Any, **overrides: Any) -> str:
-    try:
-        described = msgspec.json.decode(tokenizer.to_str())
-    except Exception:  # a part of it is written in Python; the library raises nothing more precise
-        raise Incomparable from None
+    described = msgspec.json.decode(tokenizer.to_str())
     return xxh3_64_hexdigest(msgspec.json.encode(described | overrides, order="deterministic"))
 
 
@@ -96,15 +93,12 @@ def _array(array: Any) -> Any:
 
 
 def _tensor(tensor: Any) -> Any:
-    try:
-        if tensor.is_quantized:
-            tensor = tensor.dequantize()
-        if tensor.layout != sys.modules["torch"].strided:
-            tensor = tensor.to_sparse().coalesce()
-            return [tuple(tensor.shape), _tensor(tensor.indices()), _tensor(tensor.values())]
-        return _array(tensor_as_array(tensor))
-    except (RuntimeError, TypeError, ValueError):  # its values are elsewhere, or nowhere
-        raise Incomparable from None
+    if tensor.is_quantized:
+        tensor = tensor.dequantize()
+    if tensor.layout != sys.modules["torch"].strided:
+        tensor = tensor.to_sparse().coalesce()
+        return [tuple(tensor.shape), _tensor(tensor.indices()), _tensor(tensor.values())]
+    return _array(tensor_as_array(tensor))
 
 
 def _arrow(data: Any) -> Any:

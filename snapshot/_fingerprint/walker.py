@@ -7,7 +7,7 @@ import marshal
 import os
 import sys
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from xxhash import xxh3_64_hexdigest
@@ -15,10 +15,14 @@ from xxhash import xxh3_64_hexdigest
 from snapshot._fingerprint import attributes, bytecode, modules
 from snapshot._fingerprint.attributes import Attributes
 from snapshot._fingerprint.libraries import Incomparable, content_of, settings_of
+from snapshot._fingerprint.plain import plain_digest
+from snapshot.errors import InvalidArgumentError
 
 _SCALARS = frozenset({type(None), type(...), bool, int, float, complex, str, bytes})
 _WITHOUT_REFERENCES = 2  # a later version of marshal tells equal strings from identical ones
 _DEEPEST = 80
+_MOST_WALKED = 1000  # of a list's items, where there is a quicker way
+_HEAP_TYPE = 1 << 9
 _BY_TEXT = ("eval", "exec", "globals")
 
 Parts = Iterator[tuple[str, Any]]
@@ -48,7 +52,20 @@ class Walker:
 
     def parts(self, function: Any, name: str) -> dict[str, str]:
         """A named digest for each thing that decides what a callable does."""
-        return {what: hash_of(part) for what, part in self._callable(function, name)}
+        return self._named(self._callable(function, name), function, name)
+
+    def sequence_parts(self, items: Any, name: str) -> dict[str, str]:
+        return self._named(self._object_parts(items, ["__len__", "__getitem__"], name), items, name)
+
+    def _named(self, parts: Parts, value: Any, name: str) -> dict[str, str]:
+        try:
+            return {what: hash_of(part) for what, part in parts}
+        except Exception:  # as in `digest`
+            return {"type": hash_of(self._give_up(value, name))}
+
+    def _give_up(self, value: Any, name: str) -> Any:
+        self.unseen[_words(value, name)] = None
+        return "unseen", type(value).__name__
 
     def digest(self, value: Any, place: Place) -> Any:
         """A value that marshal takes."""
@@ -64,11 +81,12 @@ class Walker:
             if len(self._within) > _DEEPEST:
                 raise Incomparable
             found = hash_of(self._content(value, place))
-        except Incomparable:
+        except InvalidArgumentError:
+            raise
+        except Exception:  # looking at a proxy or a lazy object runs its code, which must not stop a save
             if place.in_library:
                 raise
-            self.unseen[f"{place.name} ({type(value).__name__})"] = None
-            return "unseen", type(value).__name__
+            return self._give_up(value, place.name)
         finally:
             del self._within[id(value)]
         self._walked[key] = value, found
@@ -79,7 +97,7 @@ class Walker:
         if isinstance(thing, types.FunctionType):
             name = thing.__globals__.get("__name__")  # its `__module__` may be that of a function which it wraps
         elif isinstance(thing, type) and thing.__module__ == "builtins":  # as is a class that `exec` made
-            return any(map(attributes.functions_in, vars(thing).values()))
+            return _is_python(thing)
         else:
             name = thing.__name__ if isinstance(thing, types.ModuleType) else thing.__module__
         return self._is_own_module(name or "")
@@ -105,8 +123,10 @@ class Walker:
     def _container(self, value: Any, place: Place) -> Any:
         if isinstance(value, list | tuple):
             items = list(value)
-            is_flat = _SCALARS.issuperset(map(type, items))
-            return isinstance(value, list), items if is_flat else [self.digest(item, place) for item in items]
+            if _SCALARS.issuperset(map(type, items)):
+                return isinstance(value, list), items
+            quick = plain_digest(items) if len(items) > _MOST_WALKED else None
+            return isinstance(value, list), quick or [self.digest(item, place) for item in items]
         keys = list(value)
         if len(kinds := set(map(type, keys))) == 1 and kinds <= {str, bytes, int}:
             names = keys
@@ -142,7 +162,7 @@ class Walker:
         if _wraps(value) and not self._is_own(type(value)):  # a cache, whose own state is only what it has seen
             return type(value).__name__, self.digest(value.__wrapped__, place._replace(in_library=False))
         is_open = self._is_own(type(value)) or type(value).__name__ in ("SimpleNamespace", "Namespace")
-        if is_open and all(self._is_own(kind) or _is_python(kind) for kind in type(value).__mro__[:-1]):
+        if is_open and all(map(_is_python, type(value).__mro__[:-1])):
             return list(self._whole(value, place.name))
         return self.digest(_pickled(value), place._replace(in_library=place.in_library or not is_open))
 
@@ -184,8 +204,8 @@ class Walker:
         elif inner := attributes.functions_in(function):
             yield "code", self.digest([type(function), inner], Place(name))
         elif inspect.isroutine(function) and not isinstance(function, functools.partialmethod):
-            names = [getattr(function, each, None) for each in ("__module__", "__qualname__", "__wrapped__")]
-            yield "code", self.digest(names, Place(name))
+            names = ["__wrapped__"] if _wraps(function) else ["__module__", "__qualname__"]
+            yield "code", self.digest([getattr(function, each, None) for each in names], Place(name))
             if not isinstance(owner := getattr(function, "__self__", None), types.ModuleType | None):  # `table.get`
                 yield "object", self.digest(owner, Place(name))
         elif isinstance(function, functools.partialmethod):
@@ -194,11 +214,11 @@ class Walker:
             yield from self._object_parts(function, ["__call__"], name)
 
     def _object_parts(self, value: Any, used: list[str] | None, name: str) -> Parts:
-        if found := used and attributes.reachable(value, used, self._is_own):
+        if found := used and self._reachable(value, used):
             yield from self._attributes(found, name)
             return
         yield "object", self.digest(value, Place(name))
-        if f"{name} ({type(value).__name__})" in self.unseen:  # its settings can still be told apart
+        if _words(value, name) in self.unseen:  # its settings can still be told apart
             public = {key: item for key, item in getattr(value, "__dict__", {}).items() if not key.startswith("_")}
             yield from self._attributes(Attributes(public), name)
 
@@ -252,13 +272,19 @@ class Walker:
             return self.digest(value, place)
         if type(value) is dict and not use.attributes:
             return self.digest({key: value[key] for key in sorted(use.keys, key=repr) if key in value}, place)
-        is_installed = isinstance(value, types.ModuleType) and not self._is_own(value)
-        found = None if use.keys or is_installed else attributes.reachable(value, use.attributes, self._is_own)
+        is_installed = issubclass(type(value), types.ModuleType) and not self._is_own(value)
+        found = None if use.keys or is_installed else self._reachable(value, use.attributes)
         if not found:
             return self.digest(value, place)
         found.iterated |= reading.iterated
         found.filled_later |= reading.filled_later & use.attributes
         return list(self._attributes(found, name))
+
+    def _reachable(self, value: Any, names: Iterable[str]) -> Attributes | None:
+        try:
+            return attributes.reachable(value, names, self._is_own)
+        except Exception:  # `digest` will say so, of this value alone
+            return None
 
     def _sources(self, names: list[str]) -> list[Any]:
         """All the code of the user's modules among these, and of those that they import."""
@@ -275,6 +301,10 @@ class Walker:
         return sorted(part for part in found.values() if part)
 
 
+def _words(value: Any, name: str) -> str:
+    return f"{name} ({type(value).__name__})"
+
+
 def _layers(partial: functools.partial[Any]) -> str:
     """Tells apart the arguments of a partial from those of one within it."""
     return "'" + _layers(partial.func) if isinstance(partial.func, functools.partial) else ""
@@ -286,15 +316,13 @@ def _wraps(value: Any) -> bool:
 
 def _is_python(kind: type) -> bool:
     """Whether its objects keep all their state in attributes."""
-    return "__dict__" in vars(kind) or "__slots__" in vars(kind) or kind is types.SimpleNamespace
+    allocates_nothing = kind.__new__ is object.__new__ or isinstance(kind.__new__, types.FunctionType)
+    return kind is types.SimpleNamespace or (bool(kind.__flags__ & _HEAP_TYPE) and allocates_nothing)
 
 
 def _pickled(value: Any) -> list[Any]:
     """What pickle would store."""
-    try:
-        reduced = value.__reduce_ex__(4)
-        if isinstance(reduced, str):
-            return [type(value), reduced]
-        return [*reduced[:3], *(items and list(items) for items in reduced[3:5])]
-    except Exception:  # each library refuses in its own way
-        raise Incomparable from None
+    reduced = value.__reduce_ex__(4)
+    if isinstance(reduced, str):
+        return [type(value), reduced]
+    return [*reduced[:3], *(items and list(items) for items in reduced[3:5])]

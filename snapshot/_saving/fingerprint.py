@@ -51,7 +51,7 @@ class Fingerprint:
         with noting_gaps() as gaps:
             parts = list(source.parts())
         if (gaps or source.runs_code) and (held := source.held()) is not None:
-            parts = [replace(part, stamp=self.comparison.of_value(held, "data")) for part in parts]
+            parts = [replace(part, stamp=self.comparison.of_data(held, "data")) for part in parts]
         if source.runs_code and not self.has_dependencies:
             self.comparison.unseen["whatever the code of data reads"] = None
         if source.has_only_sizes and not self.has_dependencies:

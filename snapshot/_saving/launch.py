@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from snapshot._api.dataset import Dataset
 from snapshot._arguments import PathLike, StorageOptions
 from snapshot._engines.runner import SaveRunner
 from snapshot._fingerprint.comparison import Comparison
@@ -20,6 +21,7 @@ from snapshot._protocol.splits import read_plan
 from snapshot._saving.fingerprint import Fingerprint, is_of_the_input
 from snapshot._saving.origin import origin_of
 from snapshot._saving.retrying import plan_retry
+from snapshot._sources.datasets import wait_until_saved
 from snapshot._sources.resolve import find_input
 from snapshot._sources.source import Source
 from snapshot._storage.store import Store, open_store
@@ -65,6 +67,8 @@ def launch(
 ) -> Launch | UpToDate:
     _check(options, function, detached)
     store, mode = open_store(path, storage_options), options.mode
+    if mode == "cache" and isinstance(data, Dataset):
+        wait_until_saved(data)
     fingerprint = Fingerprint(function if options.finish else None, options, depends_on, store.url)
     found = _find(store) if mode in ("cache", "resume") else None
     finished = found if found and found.head.state == "finished" else None

@@ -1,5 +1,6 @@
 """Another snapshot, or a view, as a source."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -43,6 +44,13 @@ class DatasetSource(Indexed):
 
     def empty_schema(self) -> pa.Schema | None:
         return self.data.schema
+
+
+def wait_until_saved(dataset: Dataset) -> None:
+    """While it is being saved it has another stamp, which would pass for a change later."""
+    rows = rows_of(dataset)
+    for version in () if rows.has_an_end() else rows.versions():
+        version.wait_for(math.inf)
 
 
 def _of_one_snapshot(rows: Rows) -> list[Any] | None:

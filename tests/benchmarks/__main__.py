@@ -10,6 +10,7 @@ from tests.benchmarks.ratios import judge_cells
 from tests.benchmarks.results import Results
 from tests.benchmarks.run import Run
 from tests.benchmarks.sections import (
+    caching,
     columns,
     commits,
     files,
@@ -47,6 +48,7 @@ MEASUREMENTS = {
     "latency": [latency.smallest_save, latency.first_row, latency.row_to_reader, latency.start_up],
     "files": [files.clean_files],
     "upkeep": [upkeep.one_deleted_row, upkeep.compacted_against_fresh],
+    "caching": [caching.hit_against_listing],
     "release": [release.every_cell],
     "s3": [s3.shuffled_tokens, s3.shuffled_blobs],
     "workers": [workers.two_against_one],

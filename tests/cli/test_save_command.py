@@ -160,3 +160,28 @@ def test_a_broken_pipe_in_a_save_is_not_success(run, monkeypatch):
 
     monkeypatch.setattr(snapshot, "save", broken)
     assert "--resume" in run("save", write_rows("a.jsonl", [1]), "out", code=1).err
+
+
+def test_cache_mode_follows_the_map_and_what_it_depends_on(run):
+    def save(*more):
+        said = run("save", "in.jsonl", "out", "--map", "steps.py:f", "--cache-mode", *more).err
+        return snapshot.status("out").version, said
+
+    write_rows("in.jsonl", [1, 2])
+    Path("steps.py").write_text("def f(n): return n * int(open('k.txt').read())")
+    for k, version in [("2", 1), ("2", 1), ("3", 2)]:
+        Path("k.txt").write_text(k)
+        assert save("--depends-on", "k.txt", "--depends-on", "v1.2")[0] == version
+    assert list(snapshot.load("out")) == [3, 6]
+    version, said = save("--depends-on", "kk.txt")
+    assert version == 3 and "names no file" in said and "depends_on changed" in said
+    assert "cannot be used together" in run("save", "in.jsonl", "out", "--cache-mode", "--resume", code=2).err
+
+
+def test_retry_skipped(run):
+    write_rows("in.jsonl", [1, 0, 2])
+    Path("steps.py").write_text("def first(n): return 2 // n\ndef second(n): return -1")
+    run("save", "in.jsonl", "out", "--map", "steps.py:first", "--max-errors", 1)
+    assert "goes with --resume" in run("save", "in.jsonl", "out", "--retry-skipped", code=2).err
+    run("save", "in.jsonl", "out", "--map", "steps.py:second", "--resume", "--retry-skipped")
+    assert list(snapshot.load("out")) == [2, 1, -1]

@@ -140,6 +140,8 @@ HELD = {
     "inner dictionary": lambda k: pa.array([[str(k)]], pa.list_(pa.dictionary(pa.int8(), pa.string()))),
     "set": lambda k: {"a", "b", "c", ("d", k), frozenset("xyz")},
     "dict from a set": lambda k: dict.fromkeys(set("abcdef"), k),
+    "long list": lambda k: [{"n": n, "tags": {"a", "b", str(k)}} for n in range(2000)],
+    "long list of objects": lambda k: [*([n] for n in range(2000)), Settings(k)],
     "list or tuple": lambda k: [(), [1], (1,)][k],
     "int or float": lambda k: [0, 1, 1.0][k],
     "deque": lambda k: collections.deque([k]),

@@ -115,6 +115,16 @@ def test_what_cannot_be_compared_is_named_once(path, capsys):
     assert "log" not in said.replace(str(path), "")
 
 
+def test_an_object_that_cannot_be_looked_at_does_not_stop_a_save(path, capsys):
+    class Touchy:
+        def __getattribute__(self, name):
+            raise RuntimeError("not outside a request")
+
+    touchy = Touchy()
+    assert snapshot.save([1], path, map=lambda n: n or touchy.user, mode="cache").rows == 1
+    assert "could not compare touchy (Touchy)" in capsys.readouterr().err
+
+
 def test_what_a_save_does_to_its_map_is_no_change(path):
     seen = {}
 

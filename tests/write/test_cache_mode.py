@@ -249,6 +249,14 @@ def test_a_snapshot_or_a_view_as_the_input(tmp_path, path):
     assert cached(base, path)[:2] == (8, [{"n": -n} for n in range(4)])
 
 
+def test_an_input_that_was_still_being_saved_is_no_change_later(tmp_path, path):
+    with snapshot.Writer(tmp_path / "base", finish=False) as writer:
+        writer.write(1)
+    live = snapshot.load(tmp_path / "base", wait=True)
+    snapshot.finish(tmp_path / "base")
+    assert [cached(live, path), cached(snapshot.load(tmp_path / "base"), path)] == [(1, [1], [1]), (1, [1], [])]
+
+
 @pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="the fingerprint holds the bytecode of Python 3.11")
 def test_a_save_of_the_first_release_is_a_hit_where_its_fingerprint_saw_everything(path):
     shutil.copytree(format_1_saves.FOLDER / "finished", path)
