@@ -40,7 +40,7 @@ def _content(path: str, destination: str, above: tuple[str, ...]) -> Any:
     real = os.path.realpath(os.path.expanduser(path))
     if not os.path.isdir(real):
         with open(os.path.expanduser(path), "rb") as file:
-            return hashlib.file_digest(file, xxh3_64).hexdigest()  # type: ignore[arg-type]
+            return hashlib.file_digest(file, xxh3_64).hexdigest()
     if real in above:  # a link leads back up
         return None
     names = sorted(name for name in os.listdir(real) if not name.startswith(".") and name != "__pycache__")

@@ -316,7 +316,8 @@ def _wraps(value: Any) -> bool:
 
 def _is_python(kind: type) -> bool:
     """Whether its objects keep all their state in attributes."""
-    allocates_nothing = kind.__new__ is object.__new__ or isinstance(kind.__new__, types.FunctionType)
+    new: Any = kind.__new__
+    allocates_nothing = new is object.__new__ or isinstance(new, types.FunctionType)
     return kind is types.SimpleNamespace or (bool(kind.__flags__ & _HEAP_TYPE) and allocates_nothing)
 
 
