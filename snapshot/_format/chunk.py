@@ -14,7 +14,9 @@ import numpy as np
 import pyarrow as pa
 
 from snapshot._format import given, kinds
+from snapshot._format.batches import from_columns
 from snapshot._format.codecs import Buffer, Codec
+from snapshot._format.columns import copy_batch
 from snapshot._format.frames import Damaged, Frame
 from snapshot._format.messages import END_OF_STREAM, Messages, header_size
 
@@ -171,15 +173,16 @@ class ChunkIndex:
             return Selection(numbers, picked, groups, share, tail_size)
         return Selection(numbers, picked, None, 1, tail_size)
 
-    def read_blocks(self, first: int, stop: int) -> Read:
-        """The blocks [first, stop), with all their columns."""
+    def read_blocks(self, first: int, stop: int, selection: Selection) -> Read:
+        """The blocks [first, stop), whole."""
         # Other tools need the schema's frame, so damage there counts too.
         table = self._table[first + bool(first) : stop + 1].tolist()
         frames = [Frame(offset, size, raw_size, checksum) for offset, size, raw_size, _, checksum in table]
         counts = [row[3] for row in table[not first :]]
 
         def decode(raws: list[pa.Buffer]) -> list[pa.RecordBatch]:
-            return [_batch(self._messages, raw, rows) for raw, rows in zip(raws[not first :], counts, strict=True)]
+            blocks = [_batch(self._messages, raw, rows) for raw, rows in zip(raws[not first :], counts, strict=True)]
+            return [_alone(block, selection.numbers) for block in blocks] if selection.numbers else blocks
 
         return Read(frames, decode)
 
@@ -189,7 +192,7 @@ class ChunkIndex:
         def decode(raws: list[pa.Buffer]) -> list[pa.RecordBatch]:
             pieces = zip(selection.numbers, raws, strict=True)
             columns = [_batch(self._of_columns(n, n + 1), raw, self.rows).column(0) for n, raw in pieces]
-            return [_from_columns(columns, selection.schema, self.rows)]
+            return [from_columns(columns, selection.schema, self.rows)]
 
         return Read([self.tail.columns[name] for name in selection.schema.names], decode)
 
@@ -214,7 +217,7 @@ class ChunkIndex:
             for rows in self.blocks["rows"][first:stop].tolist():
                 parts = [(_batch(reader, next(messages), rows), wanted) for reader, wanted in readers]
                 columns = [part.column(number) for part, wanted in parts for number in wanted]
-                blocks.append(_from_columns(columns, selection.schema, rows))
+                blocks.append(from_columns(columns, selection.schema, rows))
             return blocks
 
         return Read([frame for frame, _ in by_block], decode)
@@ -249,10 +252,10 @@ class ChunkIndex:
         return lengths
 
 
-def _from_columns(columns: list[pa.Array], schema: pa.Schema, rows: int) -> pa.RecordBatch:
-    if not columns:
-        return kinds.batch_of(kinds.empty_structs(rows), schema)
-    return pa.RecordBatch.from_arrays(columns, schema=schema)
+def _alone(block: pa.RecordBatch, numbers: list[int]) -> pa.RecordBatch:
+    """Some of its columns. Small ones are copied, or they would keep the others in memory."""
+    picked = block.select(numbers)
+    return copy_batch(picked) if 2 * picked.get_total_buffer_size() < block.get_total_buffer_size() else picked
 
 
 def _batch(messages: Messages, raw: Buffer, rows: int) -> pa.RecordBatch:

@@ -17,6 +17,7 @@ _WORTH_DIVIDING = 32 << 10  # a smaller chunk costs less to read whole than a se
 _LEAST_FRAME_BYTES, _MOST_LARGE_FRAMES = 8 << 10, 128
 _MOST_HEADER_BYTES = 16 << 10  # beyond the header of its whole block: a header repeats the group's dictionaries
 _SMALL_COLUMN, _ALL_SMALL_COLUMNS = 1 / 16, 1 / 12  # of the largest column, and of them all
+_BULK = 0.9
 _GROWN_COLUMN = 1 / 6  # of a chunk, for a column that was small in its first rows
 
 
@@ -39,6 +40,9 @@ class TailWriter:
             (columns, Messages(pa.schema(map(schema.field, columns))))
             for columns in itertools.starmap(range, itertools.pairwise([0, *self._stops]))
         ]
+        # A group that is nearly all of a block is never read alone, so it needs no directory.
+        shares = [sum(sizes[columns.start : columns.stop]) / total for columns, _ in self._groups]
+        self._bulk = next((number for number, share in enumerate(shares) if share > _BULK), None)
         self._directories: list[list[tuple[Frame, bytes | None]]] = [[] for _ in self._groups]
         self._copies: dict[int, list[pa.Array]] = {n: [] for n in (_small_columns(schema, sizes) if divides else ())}
         self._size = 0
@@ -58,15 +62,13 @@ class TailWriter:
         """A message's body is the bodies that its groups of columns would have alone, end to end."""
         if not self._groups:
             return Divided([data], [])
-        pieces, headers, at = [data.slice(0, body_start)], list[bytes | None](), body_start
-        for columns, messages in self._groups:
-            alone = messages.write(block.select(columns))
-            start = messages.body_start(alone)
-            is_short = start <= _MOST_HEADER_BYTES + 64 * len(columns) or 8 * start <= len(alone)
-            headers.append(alone.slice(0, start).to_pybytes() if is_short else None)
-            pieces.append(memoryview(data)[at : at + len(alone) - start])
-            at += len(alone) - start
-        return Divided(pieces, headers) if at == len(data) else Divided([data], [None] * len(headers))
+        groups = [None if n == self._bulk else _alone(block, *group) for n, group in enumerate(self._groups)]
+        rest = len(data) - body_start - sum(size for _, size in filter(None, groups))
+        headers, sizes = zip(*(group or (None, rest) for group in groups), strict=True)
+        if rest < 0 or (rest and self._bulk is None):
+            return Divided([data], [None] * len(groups))
+        view, edges = memoryview(data), itertools.accumulate([0, body_start, *sizes])
+        return Divided([view[start:stop] for start, stop in itertools.pairwise(edges)], list(headers))
 
     def add_frames(self, frames: list[Frame], headers: list[bytes | None]) -> None:
         """Those that one block's pieces became."""
@@ -97,6 +99,14 @@ class TailWriter:
                 continue
             if not _is_too_large([column], self._size):
                 yield schema[0].name, Messages(schema).write(pa.RecordBatch.from_arrays([column], schema=schema))
+
+
+def _alone(block: pa.RecordBatch, columns: range, messages: Messages) -> tuple[bytes | None, int]:
+    """The header of these columns' own message, unless it is too long to keep; and the size of their buffers."""
+    data = messages.write(block.select(columns))
+    start = messages.body_start(data)
+    is_short = start <= _MOST_HEADER_BYTES + 64 * len(columns) or 8 * start <= len(data)
+    return data.slice(0, start).to_pybytes() if is_short else None, len(data) - start
 
 
 def _group_stops(sizes: list[float]) -> list[int]:

@@ -2,6 +2,10 @@
 
 import math
 
+import pyarrow as pa
+
+from snapshot._format import kinds
+from snapshot._format.batches import least_row_bytes
 from snapshot._notices import notice
 from snapshot._order.exact import ExactShuffle
 from snapshot._order.randomness import key_of
@@ -12,13 +16,24 @@ from snapshot._order.window import Order
 from snapshot._rows.rows import Rows
 
 _READ_AHEAD_ON_DISK, _READ_AHEAD_REMOTE = 16 << 20, 64 << 20  # for each rank
+_NUMBER_BYTES = 8  # each row of a window has one
 _SCATTERED_BYTES = 256 << 20  # rows that are not in stored order: each window may read every block
 
 
 def stored_order(rows: Rows, world_size: int = 1) -> Order:
     if not rows.is_in_stored_order():
         return StoredOrder(_SCATTERED_BYTES * world_size, _SCATTERED_BYTES)
-    return StoredOrder((_READ_AHEAD_REMOTE if is_remote(rows) else _READ_AHEAD_ON_DISK) * world_size)
+    most_bytes = (_READ_AHEAD_REMOTE if is_remote(rows) else _READ_AHEAD_ON_DISK) * world_size
+    return StoredOrder(most_bytes, row_bytes=_fixed_row_bytes(rows))
+
+
+def _fixed_row_bytes(rows: Rows) -> int | None:
+    """For rows of plain numbers that are read without the columns beside them, as labels are without their images."""
+    for version in rows.versions():
+        if version.head.format == 1 or not version.complete or kinds.kind_of(version.row_type.schema) == kinds.VALUE:
+            return None
+    schema = rows.row_type().schema
+    return least_row_bytes(schema) + _NUMBER_BYTES if all(map(pa.types.is_primitive, schema.types)) else None
 
 
 def shuffled_order(

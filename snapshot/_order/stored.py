@@ -28,16 +28,21 @@ class _Scale:
 
 
 class StoredOrder:
-    """No shuffle. Its windows only pace the reading: each is twice the last, up to `most_bytes`."""
+    """No shuffle. Its windows only pace the reading: each is twice the last, up to `most_bytes`.
 
-    def __init__(self, most_bytes: int, first_bytes: int = _FIRST_READ_BYTES) -> None:
-        self._most_bytes, self._bytes = most_bytes, first_bytes
+    `row_bytes` is the most that a row takes, where that is known. A layout's sizes count columns that are not read.
+    """
+
+    def __init__(self, most_bytes: int, first_bytes: int = _FIRST_READ_BYTES, row_bytes: int | None = None) -> None:
+        self._most_bytes, self._bytes, self._row_bytes = most_bytes, first_bytes, row_bytes
         self._scale: _Scale | None = None
 
     def window_at(self, position: int, layout: Layout) -> Window:
         if self._scale is None or self._scale.layout is not layout:
             self._scale = _Scale(layout, self._most_bytes)
         stop = self._scale.reach(position, self._bytes)
+        if stop is not None and self._row_bytes:
+            stop = min(max(stop, position + self._bytes // self._row_bytes), layout.rows)
         self._bytes = min(2 * self._bytes, self._most_bytes)
         return Window(position, layout.rows if stop is None else max(stop, position + 1))
 

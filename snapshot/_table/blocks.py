@@ -127,7 +127,7 @@ class BlockReader:
         if first == TAIL or (len(index.blocks) == 1 and selection.tail_size is not None):
             return index.read_tail(selection), _GAP
         if selection.groups is None:
-            return index.read_blocks(first, stop), 0
+            return index.read_blocks(first, stop, selection), 0
         read = index.read_groups(first, stop, selection, self._directories(chunk, columns))
         return read, _GAP if len(selection.groups) > _FEW_RANGES else 0
 

@@ -30,7 +30,7 @@ class Compressed(NamedTuple):
     """One block."""
 
     stored: list[Buffer]
-    checksums: list[int]  # of each frame
+    checksums: list[int]  # of each frame that can be read alone
     checksum: int  # of them all
     raw_sizes: list[int]
     headers: list[bytes | None]
@@ -93,8 +93,11 @@ class ChunkEncoder:
         compressed = []
         for (pieces, headers), rows in blocks.divided:
             stored = list(itertools.islice(frames, len(pieces)))
-            checksums = [checksum_of([frame]) for frame in stored]
-            checksum = checksum_of(stored) if len(stored) > 1 else checksums[0]
+            checksums = [
+                0,
+                *(checksum_of([f]) if header else 0 for f, header in zip(stored[1:], headers, strict=False)),
+            ]
+            checksum = checksum_of(stored)
             compressed.append(Compressed(stored, checksums, checksum, list(map(len, pieces)), headers, rows))
         return compressed
 
