@@ -32,7 +32,8 @@ class Frame(NamedTuple):
 def checksum_of(parts: Iterable[Buffer]) -> int:
     """xxhash gives up the GIL for more than 64 KiB, and winning it back takes hundreds of times as long as the hash."""
     hasher = xxh3_64()
-    for view in map(memoryview, parts):
+    for part in parts:
+        view = memoryview(part)
         for start in range(0, len(view), _HASHED_AT_ONCE):
             hasher.update(view[start : start + _HASHED_AT_ONCE])
     return hasher.intdigest()

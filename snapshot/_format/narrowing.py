@@ -13,8 +13,8 @@ NARROWED = b"snapshot:narrowed"  # on a schema, of which some field has the next
 WRITTEN = b"snapshot:written"  # on integers: the type that they were written in
 
 _NARROW_TYPES = [
-    (pa.from_numpy_dtype(limits.dtype), limits.min, limits.max)
-    for limits in map(np.iinfo, ["u1", "i1", "u2", "i2", "u4", "i4"])
+    (pa.from_numpy_dtype(dtype), np.iinfo(dtype).min, np.iinfo(dtype).max)
+    for dtype in ("u1", "i1", "u2", "i2", "u4", "i4")
 ]
 _LEAST_SAVING = 1 << 10
 _MOST_OVERFLOWS = 4

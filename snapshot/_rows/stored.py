@@ -83,7 +83,9 @@ class Stored(Rows):
 
         def fill(group: tuple[int, Numbers, int]) -> None:
             chunk, places, _ = group
-            lengths[places] = self.reader.lengths(chunk, column, numbers[places] - starts[chunk])
+            found = self.reader.lengths(chunk, column, numbers[places] - starts[chunk])
+            assert found is not None
+            lengths[places] = found
 
         self.version.store.each(fill, list(grouped(np.searchsorted(starts, numbers, "right") - 1)))
         return lengths

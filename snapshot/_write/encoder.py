@@ -95,7 +95,7 @@ class ChunkEncoder:
             stored = list(itertools.islice(frames, len(pieces)))
             checksums = [
                 0,
-                *(checksum_of([f]) if header else 0 for f, header in zip(stored[1:], headers, strict=False)),
+                *(checksum_of([f]) if kept else 0 for f, kept in zip(stored[1:], headers, strict=False)),
             ]
             checksum = checksum_of(stored)
             compressed.append(Compressed(stored, checksums, checksum, list(map(len, pieces)), headers, rows))
