@@ -6,7 +6,7 @@ import os
 import re
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -153,28 +153,28 @@ def fixed_start(pattern: str) -> str:
 
 
 class LocalLister(Lister):
-    def __init__(self, pattern: str, destination: str | None) -> None:
+    def __init__(self, pattern: str, destination: str | None, real_folder: Callable[[str], str]) -> None:
+        """`real_folder` is `realpath` with a cache, which the thousands of patterns that a shell gives can share."""
         super().__init__(pattern)
-        self._pattern = os.path.expanduser(pattern)
-        self._destination = destination and os.path.join(os.path.realpath(destination), "")
-        self._real_folders: dict[str, str] = {}
+        self._pattern, self._real_folder = os.path.expanduser(pattern), real_folder
+        self._destination = destination and os.path.join(real_folder(destination), "")
 
     def find(self) -> Iterator[Match]:
         pattern = self._pattern
         try:
             if os.path.lexists(pattern):
-                if self._in_destination(os.path.realpath(pattern)):
-                    raise self.refuse_destination()
                 folder, name = (pattern, "") if os.path.isdir(pattern) else os.path.split(pattern)
+                is_link = os.path.islink(pattern)
+                real = os.path.realpath(pattern) if is_link else os.path.join(self._real_folder(folder), name)
+                if self._in_destination(real):
+                    raise self.refuse_destination()
                 yield from self._match(_local_root(folder), name)
                 return
             start = fixed_start(pattern)
             root = _local_root(start)
             for name in glob.iglob(pattern[len(start) :], root_dir=root.path, recursive=True):
                 folder, base = os.path.split(root.path + name.rstrip("/"))
-                if folder not in self._real_folders:
-                    self._real_folders[folder] = os.path.realpath(folder)
-                if not self._in_destination(os.path.join(self._real_folders[folder], base)):
+                if not self._in_destination(os.path.join(self._real_folder(folder), base)):
                     yield from self._match(root, name)
         except OSError as error:
             raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from None

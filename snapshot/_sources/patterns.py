@@ -1,5 +1,7 @@
 """From the patterns of `files` to what each stands for."""
 
+import functools
+import os
 import re
 from collections.abc import Callable, Iterator
 
@@ -21,11 +23,12 @@ _LONGEST_RANGE = 1_000_000
 
 def list_patterns(files: Files, destination: str, storage_options: StorageOptions) -> tuple[list[Selection], bool]:
     """Also says whether any braces were expanded. They are not where a file has them in its name."""
+    local_destination, real_folder = None if scheme_of(destination) else destination, functools.cache(os.path.realpath)
 
     def lister_of(pattern: str) -> Lister:
         scheme = scheme_of(pattern)
         if scheme in (None, "file"):
-            return LocalLister(pattern.removeprefix("file://"), None if scheme_of(destination) else destination)
+            return LocalLister(pattern.removeprefix("file://"), local_destination, real_folder)
         inherited = storage_options if scheme == scheme_of(destination) else None
         options = inherited if files.storage_options is None else files.storage_options
         return RemoteLister(Remote(pattern, options), destination)
