@@ -50,7 +50,9 @@ def read_windows(pass_: Pass) -> Generator[LoadedWindow | Waiting]:
     """While one window's rows are drawn, a thread reads the next."""
     rows = pass_.rows
     with thread_pool(THREADS_ON_DISK) as disk_threads, thread_pool(1) as thread:
-        reading = Reading(rows.extent().is_complete, disk_threads=disk_threads)
+        reading = Reading(
+            rows.extent().is_complete, disk_threads=disk_threads, is_in_order=not pass_.partition.shuffled
+        )
         reads = _reads(pass_, reading)
         try:
             coming = thread.start(_next, reads)

@@ -12,11 +12,12 @@ from snapshot._order.randomness import Numbers
 from snapshot._order.sorting import distinct, is_ascending
 from snapshot._rows.block_buffer import BlockBuffer
 from snapshot._rows.buffer import Buffer, grouped
+from snapshot._rows.ordered_buffer import OrderedBuffer
 from snapshot._rows.projection import without_others
 from snapshot._rows.resident import Resident
 from snapshot._rows.rows import Extent, ListTotals, Rows
 from snapshot._table.blocks import BlockReader, Columns
-from snapshot._table.picking import INDEXING, Reading, pick
+from snapshot._table.picking import INDEXING, Reading, opened, pick
 from snapshot._table.version import Version
 
 ALL_ROWS = ":"
@@ -39,11 +40,14 @@ class Stored(Rows):
     def load(self, numbers: Numbers, columns: Columns, reading: Reading) -> Buffer:
         if reading is INDEXING:
             return self._resident.load(numbers, columns, functools.partial(self._blocks, reading=reading))
+        if reading.is_in_order and is_ascending(numbers):
+            parts = pick(self.reader, numbers, columns, reading)
+            return OrderedBuffer(parts, columns, len(numbers), self.loaded_type(numbers[-1:], columns, reading))
         return self._blocks(numbers, columns, reading)
 
     def _blocks(self, numbers: Numbers, columns: Columns, reading: Reading) -> BlockBuffer:
         wanted, order = (numbers, None) if is_ascending(numbers) else distinct(numbers)
-        parts = [without_others(part, columns) for part in pick(self.reader, wanted, columns, reading)]
+        parts = [without_others(part, columns) for part in opened(pick(self.reader, wanted, columns, reading))]
         buffer = BlockBuffer(parts, order, self.loaded_type(wanted[-1:], columns, reading))
         buffer.is_one_of_many = len(wanted) < self.version.rows
         return buffer

@@ -33,6 +33,7 @@ class Reading:
     # Blocks of which only a part was wanted: the rest is often wanted next.
     decoded: DecodedBlocks = field(default_factory=lambda: DecodedBlocks(_KEPT_BY_A_LOOP))
     disk_threads: ThreadPool | None = None  # windows on a disk are small, and new threads for each would be slow
+    is_in_order: bool = False  # the loop takes whole blocks one after another, and opens them itself
 
 
 INDEXING = Reading(is_final=True, decoded=FOR_INDEXING)
@@ -49,13 +50,20 @@ class _BlockRows(NamedTuple):
     rows: slice | Numbers
 
 
+class Unopened(NamedTuple):
+    """Whole blocks that have been fetched, but not checked."""
+
+    open: Fetched
+    size: int
+
+
 _Request = list[_BlockRows]  # neighbours in one chunk
 
 
-def pick(reader: BlockReader, wanted: Numbers, columns: Columns, reading: Reading) -> list[pa.RecordBatch]:
-    """Some ascending rows, as a batch for each block, in its chunk's own schema. There must be at least one row."""
+def pick(reader: BlockReader, wanted: Numbers, columns: Columns, reading: Reading) -> list[pa.RecordBatch | Unopened]:
+    """One ascending row or more, which `opened` gives as a batch for each block, in its chunk's own schema."""
     is_indexing = reading is INDEXING
-    parts: dict[int, pa.RecordBatch] = {}
+    parts: dict[int, pa.RecordBatch | Unopened] = {}
     missing = []
     for needed in _blocks_with(reader, wanted, columns):
         block = reading.decoded.get(reader.number, (needed.chunk, needed.block, columns))
@@ -71,11 +79,19 @@ def pick(reader: BlockReader, wanted: Numbers, columns: Columns, reading: Readin
             may_share = is_indexing or 2 * sum(needed.share for needed in request) > len(request)
             kept = sum(needed.share < 1 for needed in request)
             size = None if is_indexing or not kept else sum(needed.size for needed in request) // kept
+            if reading.is_in_order and not kept:
+                parts[request[0].place] = Unopened(fetched, sum(needed.size for needed in request))
+                continue
             for needed, block in zip(request, fetched(), strict=True):
                 if is_indexing or needed.share < 1:
                     reading.decoded.put(reader.number, (needed.chunk, needed.block, columns), block, size)
                 parts[needed.place] = _cut(block, needed, may_share)
-    return [parts[place] for place in range(len(parts))]
+    return [parts[place] for place in sorted(parts)]
+
+
+def opened(parts: list[pa.RecordBatch | Unopened]) -> Iterator[pa.RecordBatch]:
+    for part in parts:
+        yield from part.open() if isinstance(part, Unopened) else [part]
 
 
 def _blocks_with(reader: BlockReader, wanted: Numbers, columns: Columns) -> Iterator[_BlockRows]:
