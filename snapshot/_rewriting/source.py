@@ -10,6 +10,7 @@ import pyarrow as pa
 from snapshot._format import given, narrowing
 from snapshot._format.batches import take
 from snapshot._format.conform import conform_batch, conform_with_notes
+from snapshot._format.kinds import size_of
 from snapshot._format.rowtype import RowType
 from snapshot._prefetch import ahead
 from snapshot._protocol.records import InputPart
@@ -17,6 +18,7 @@ from snapshot._protocol.staging import Group
 from snapshot._rewriting.dictionaries import Entries, without_entries
 from snapshot._sources.source import At, Piece, Source
 from snapshot._table.blocks import BlockReader
+from snapshot._write.chunk_writer import MOST_BYTES_HELD
 
 _BLOCKS_IN_A_READ = 8
 
@@ -65,25 +67,40 @@ class GroupSource(Source):
         return f"the chunks from row {first:,} of version {version.head.version}"
 
     def read(self, start: int, stop: int) -> Iterator[Piece]:
-        row_type = self._reader.version.row_type
         for unit, group in enumerate(self._groups[start:stop], start):
             yield At(unit)
-            removal, done = self._removals.get(group.start), 0
-            removed = removal.mask(int(self._reader.version.chunks[group.start]["rows"])) if removal else None
-            for _, block in stored_blocks(self._reader, range(group.start, group.stop)):
-                batch = _widened(block, row_type)
-                if removal and removed is not None:  # then the group is one chunk
-                    kept = np.flatnonzero(~removed[done : done + len(batch)])
-                    done += len(batch)
-                    batch = without_entries(take(batch, kept), removal.entries)
-                if len(batch):
-                    yield batch
+            blocks = (block for _, block in stored_blocks(self._reader, range(group.start, group.stop)))
+            batches = _widened(blocks, self._reader.version.row_type)
+            removal = self._removals.get(group.start)  # with one, the group is one chunk
+            yield from self._without(removal, group.start, batches) if removal else batches
+
+    def _without(self, removal: Removal, chunk: int, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        removed, done = removal.mask(int(self._reader.version.chunks[chunk]["rows"])), 0
+        for batch in batches:
+            kept = np.flatnonzero(~removed[done : done + len(batch)])
+            done += len(batch)
+            if len(kept):
+                yield without_entries(take(batch, kept), removal.entries)
 
 
-def _widened(block: pa.RecordBatch, row_type: RowType) -> pa.RecordBatch:
-    """In one schema for the whole version, as a chunk has only one, with notes on all that this hides."""
+def _widened(blocks: Iterator[pa.RecordBatch], row_type: RowType) -> Iterator[pa.RecordBatch]:
+    """In the version's type, with notes on all that this hides.
+
+    A chunk has one schema, so batches are held back until it is known which notes any of them needs.
+    """
     if row_type.exact:
-        return conform_batch(block, row_type.schema)
-    batch, column = given.detach(narrowing.restore(block))
-    notes = given.read(batch, column)
-    return given.attach(conform_with_notes(batch, notes, row_type.schema), notes, row_type.facts)
+        yield from (conform_batch(block, row_type.schema) for block in blocks)
+        return
+    facts = set(row_type.facts)
+    while True:
+        held, size = [], 0
+        for block in blocks:
+            batch, column = given.detach(narrowing.restore(block))
+            notes = given.read(batch, column)
+            held.append((batch := conform_with_notes(batch, notes, row_type.schema), notes))
+            facts |= notes.keys()
+            if (size := size + size_of(batch)) >= MOST_BYTES_HELD:
+                break
+        if not held:
+            return
+        yield from (given.attach(batch, notes, facts) for batch, notes in held)

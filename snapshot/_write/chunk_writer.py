@@ -28,7 +28,7 @@ from snapshot._write.stream import OpenChunk, Stream
 T = TypeVar("T")
 
 _MARK_BYTES = 64
-_MOST_BYTES_HELD = 128 << 20
+MOST_BYTES_HELD = 128 << 20  # of a chunk that must stay whole
 _MOST_SKIPPED_IN_A_COMMIT = 1000
 
 Commit = Callable[[Output, Position, bool], object]  # the flag says that it is the last
@@ -218,7 +218,7 @@ class ChunkWriter:
     def _bytes_to_cut(self, chunk: OpenChunk) -> int:
         """The first cut settles a chunk's types, so one that must stay whole waits to see all its rows."""
         waits = self._origin.units_are_chunks and chunk.file is None
-        return _MOST_BYTES_HELD if waits else self._batch_bytes(chunk.schema) // 2
+        return MOST_BYTES_HELD if waits else self._batch_bytes(chunk.schema) // 2
 
     def _advance(self, last_row: list[Any]) -> None:
         position, skipped = self._positions.advance(self._taken)

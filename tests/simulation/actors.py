@@ -159,7 +159,9 @@ def save_as_tasks(process, job, wrap):
 
 
 def rows_in(files, chunks):
-    return [row for file in chunks["file"].tolist() for row in json.loads(files[file.decode()])]
+    names = [file.decode() for file in chunks["file"].tolist()]
+    assert all(name in files for name in names), "a published chunk is lost"
+    return [row for name in names for row in json.loads(files[name])]
 
 
 def tail(process, seen):
@@ -179,3 +181,4 @@ def tail(process, seen):
         for file in view.chunks["file"][chunks:].tolist():
             rows += json.loads(process.store.read(file.decode()))
             chunks += 1
+        assert len(rows) == view.rows, "a reader's row is lost or repeated"

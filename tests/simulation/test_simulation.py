@@ -46,7 +46,7 @@ def assert_caught(seeds, kind):
 
 def test_it_catches_a_removed_manifest_fence(monkeypatch):
     monkeypatch.setattr(Head, "is_open", lambda head, save: head.state == "open")
-    assert_caught(range(3, 2800, 7), "a stray row|a flushed row is lost")
+    assert_caught(range(3, 2800, 7), "a stray row|a flushed row is lost|a published chunk is lost")
 
 
 def test_it_catches_a_removed_split_fence(monkeypatch):

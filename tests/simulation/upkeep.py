@@ -169,6 +169,9 @@ class Upkeep(Scenario):
 
     def pruner(self, process, older_than=None):
         catalog = Catalog(Manifest.open(process.store))
+        if catalog.manifest.head.format == 1:  # it refuses prune and tag
+            clean(process)
+            return
         pruning = mark_pruned(catalog, self.rng.choice([0, 0, 0, 10]) if older_than is None else older_than)
         process.store.each(process.store.delete, pruning.files)
         erase_errors(catalog, pruning.after)
@@ -176,7 +179,7 @@ class Upkeep(Scenario):
     def tagger(self, process):
         manifest, name = Manifest.open(process.store), process.token()
         heads = list(Catalog(manifest).finished().values())[-3:]
-        if heads:
+        if heads and manifest.head.format > 1:
             head = self.rng.choice(heads)
             retention.add_tag(manifest, name, head)
             self.granted[name] = head.version
@@ -231,6 +234,6 @@ class Upkeep(Scenario):
         assert not state.is_pruned(finished[max(finished)])
         needed = {file for head in finished.values() if not state.is_pruned(head) for file in catalog.files_of(head)}
         assert needed <= self.world.files.keys(), "a chunk of a kept version is lost"
-        if is_tidy:
+        if is_tidy and catalog.manifest.head.format > 1:
             assert {name for name in self.world.files if name.startswith("streams/")} == needed, "a chunk is left"
             assert not any(b"a private row" in data for data in self.world.files.values()), "an error is left"

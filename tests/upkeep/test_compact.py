@@ -5,6 +5,7 @@ import pyarrow as pa
 import pytest
 
 import snapshot
+from snapshot._format import given
 from snapshot._protocol import rewrite
 from snapshot._rewriting.source import GroupSource
 from snapshot._storage.store import Store, open_store
@@ -71,6 +72,14 @@ def test_rows_of_a_type_that_widened_come_back_the_same(path, exact):
     assert snapshot.compact(path).chunks == 1
     assert_same(list(snapshot.load(path)), list(before))
     assert snapshot.load(path).schema.equals(before.schema, check_metadata=True)
+
+
+def test_notes_on_what_was_given_as_none_are_kept_in_one_chunk(path):
+    write_chunks(path, [[{"a": 1}], [{"a": None}], [{"b": 1.5}], [{"b": 2}]])
+    assert snapshot.compact(path).chunks == 1
+    stored = pa.ipc.open_stream(pa.input_stream(path / files_of(path)[0])).read_next_batch()
+    notes = {fact: flags.tolist() for fact, flags in given.read(*given.detach(stored)).items()}
+    assert notes == {(("a",), "given_none"): [False, True, False, False], (("b",), "given_int"): [False, True]}
 
 
 def test_a_resume_after_it_finds_its_own_save_with_its_skipped_items(path):
