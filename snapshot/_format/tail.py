@@ -15,6 +15,7 @@ from snapshot._format.messages import END_OF_STREAM, Messages, compacted
 
 _WORTH_DIVIDING = 32 << 10  # a smaller chunk costs less to read whole than a second request does
 _LEAST_FRAME_BYTES, _MOST_LARGE_FRAMES = 8 << 10, 128
+_LEAST_SPARSE_FRAME_BYTES = 256 << 10  # nulls compress to almost nothing
 _MOST_HEADER_BYTES = 16 << 10  # beyond the header of its whole block: a header repeats the group's dictionaries
 _SMALL_COLUMN, _ALL_SMALL_COLUMNS = 1 / 16, 1 / 12  # of the largest column, and of them all
 _BULK = 0.9
@@ -31,11 +32,12 @@ class Divided(NamedTuple):
 class TailWriter:
     """For one chunk. `add_rows` and `divide` are called in order, and so is `add_frames`, maybe on another thread."""
 
-    def __init__(self, schema: pa.Schema, sizes: list[int], block_bytes: int) -> None:
+    def __init__(self, schema: pa.Schema, sizes: list[int], block_bytes: int, is_sparse: bool) -> None:
         """`sizes` are those of its columns, in the chunk's first rows."""
         self._schema, total = schema, sum(sizes)
         divides = total >= _WORTH_DIVIDING
-        self._stops = _group_stops([size * min(block_bytes / total, 1) for size in sizes]) if divides else []
+        least = _LEAST_SPARSE_FRAME_BYTES if is_sparse else _LEAST_FRAME_BYTES
+        self._stops = _group_stops([size * min(block_bytes / total, 1) for size in sizes], least) if divides else []
         self._groups = [
             (columns, Messages(pa.schema(map(schema.field, columns))))
             for columns in itertools.starmap(range, itertools.pairwise([0, *self._stops]))
@@ -109,9 +111,9 @@ def _alone(block: pa.RecordBatch, columns: range, messages: Messages) -> tuple[b
     return data.slice(0, start).to_pybytes() if is_short else None, len(data) - start
 
 
-def _group_stops(sizes: list[float]) -> list[int]:
+def _group_stops(sizes: list[float], least: float) -> list[int]:
     """A column that is large in a block has a frame to itself. Empty if all would share one."""
-    least = max(_LEAST_FRAME_BYTES, sum(sizes) / _MOST_LARGE_FRAMES / 2)
+    least = max(least, sum(sizes) / _MOST_LARGE_FRAMES / 2)
     stops, held = [], 0.0
     for number, size in enumerate(sizes):
         if number and (held >= least or size >= least):

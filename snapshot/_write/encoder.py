@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from snapshot._format.chunk import Tail, last_frame
-from snapshot._format.codecs import Buffer, choose_codec
+from snapshot._format.codecs import CODECS, Buffer, choose_codec
 from snapshot._format.frames import Frame, checksum_of
 from snapshot._format.kinds import column_size, size_of
 from snapshot._format.messages import BLOCK_BYTES, Messages
@@ -16,6 +16,7 @@ from snapshot._format.tail import Divided, TailWriter
 from snapshot._protocol.records import Chunk
 
 _COLUMN_BYTES, _LEAST_COLUMN_BYTES = 32 << 10, 1 << 10  # in a block
+_SPARSE = 0.95
 _WIDE_BLOCK_BYTES, _MOST_BLOCK_BYTES = 4 << 20, 16 << 20
 
 
@@ -61,7 +62,7 @@ class ChunkEncoder:
         if narrower:
             sizes = [sum(map(column_size, pieces)) for pieces in zip(*(b.columns for b in first), strict=True)]
             self._block_bytes = _block_bytes(sizes)
-            self._tail = TailWriter(self._narrowing.schema, sizes, self._block_bytes)
+            self._tail = TailWriter(self._narrowing.schema, sizes, self._block_bytes, _is_sparse(first[0]))
         blocks = self._cut_narrow(first, written)
         self._codec = choose_codec(compression, blocks.divided[0][0].pieces)
         self.suffix = self._codec.suffix
@@ -131,7 +132,7 @@ class ChunkEncoder:
         return parts, Chunk(file, sum(rows), len(rows), index.stop, sum(raw_sizes), *place, totals)
 
     def _add(self, raw: Buffer, parts: list[Buffer]) -> Frame:
-        (stored,) = self._codec.compress([raw])
+        (stored,) = CODECS[self._codec.name].compress([raw])  # in its usual settings, whatever suited the rows
         parts.append(stored)
         frame = Frame(self._size, len(stored), len(raw), checksum_of([stored]))
         self._size = frame.stop
@@ -148,6 +149,12 @@ def _block_bytes(sizes: list[int]) -> int:
     large_columns = sum(sizes) / max([*sizes, 1])
     wanted = max(min(_COLUMN_BYTES * large_columns, _WIDE_BLOCK_BYTES), _LEAST_COLUMN_BYTES * len(sizes))
     return int(min(max(wanted, BLOCK_BYTES), _MOST_BLOCK_BYTES))
+
+
+def _is_sparse(batch: pa.RecordBatch) -> bool:
+    """Whether nearly all its bytes stand for nulls."""
+    sizes = [(column_size(column), column.null_count / len(column)) for column in batch.columns]
+    return sum(size * nulls for size, nulls in sizes) > _SPARSE * sum(size for size, _ in sizes)
 
 
 def _joined(batches: list[pa.RecordBatch]) -> list[pa.RecordBatch]:
