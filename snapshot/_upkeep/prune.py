@@ -55,7 +55,8 @@ def prune(
     tags = tags_with_deleted_rows(catalog, after)
     if tags:
         notice(words_on_tags(tags))
-    recent = [head for head in heads if head.is_rewrite and head.version - 1 in set(kept) - {*after.tags.values()}]
+    untagged = set(kept) - set(after.tags.values())
+    recent = [head for head in heads if head.is_rewrite and head.version - 1 in untagged]
     if any(origin_of(catalog.manifest, head).deleted for head in recent):
         notice("deleted rows are still in versions too recent to prune. To remove them now, pass --older-than 0.")
     return Pruned(gone, files, size, kept, tags)
