@@ -9,7 +9,7 @@ from snapshot._order.randomness import Numbers, running_total
 
 # A piece is `count` rows, from `start`, of the shuffled rows of the block that has `rows` rows from row `first`.
 PIECE = np.dtype([(name, np.int64) for name in ("first", "rows", "size", "start", "count")])
-_SHORTEST_RUN, _LONGEST_RUN = 4, 16  # blocks
+_SHORTEST_RUN, _LONGEST_RUN = 8, 16  # blocks
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def whole_blocks(firsts: Numbers, rows: Numbers, sizes: Numbers) -> Numbers:
 
 def in_runs(layout: Layout, shuffle_bytes: int) -> Layout:
     """Where rows span blocks, with each few neighbours of a chunk as one block. Only the first then costs extra."""
-    length = min(max(shuffle_bytes >> 22, _SHORTEST_RUN), _LONGEST_RUN)
+    length = min(max(shuffle_bytes >> 20, _SHORTEST_RUN), _LONGEST_RUN)
 
     def blocks_of(chunks: Numbers) -> Numbers:
         blocks = layout.blocks_of(chunks)
