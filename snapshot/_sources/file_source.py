@@ -215,6 +215,6 @@ def _distinct(values: Sequence[T]) -> tuple[list[T], np.ndarray[Any, Any]]:
 def _content_hash(file: InputFile) -> str:
     digest = xxhash.xxh3_64()
     with naming_read_faults(file), file.open_stored() as stored:
-        while data := stored.read(1 << 20):
+        while data := stored.read(min(file.size + 1, 1 << 20)):  # it sets that much aside, however little is left
             digest.update(data)
     return digest.hexdigest()

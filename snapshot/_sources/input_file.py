@@ -89,7 +89,7 @@ class InputFile:
     def is_all_in_head(self) -> bool:
         """Then it need not be opened a second time."""
         is_small = not self.is_pipe and 0 < self.size < HEAD_BYTES
-        return is_small and len(self.stored_head) == self.size and not self.is_compressed
+        return is_small and self.head is self.stored_head and len(self.head) == self.size
 
     @property
     def is_seekable(self) -> bool:

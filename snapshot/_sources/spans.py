@@ -15,7 +15,7 @@ class Spans:
         self.total = int(self._starts[-1])
 
     def start(self, index: int) -> int:
-        return int(self._starts[index])
+        return self._starts.item(index)
 
     def length(self, index: int) -> int:
         return self.start(index + 1) - self.start(index)
@@ -28,11 +28,11 @@ class Spans:
     def overlaps(self, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
         """Each span that [start, stop) meets, with the range that it covers inside that span."""
         stop = min(stop, self.total)
+        index, offset = self.find(start)
         while start < stop:
-            index, offset = self.find(start)
-            end = min(stop, self.start(index + 1))
-            yield index, offset, offset + end - start
-            start = end
+            if (end := min(stop, self.start(index + 1))) > start:
+                yield index, offset, offset + end - start
+            start, index, offset = end, index + 1, 0
 
 
 def with_unique_names(parts: Iterable[InputPart]) -> list[InputPart]:

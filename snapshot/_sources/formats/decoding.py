@@ -4,7 +4,7 @@ import codecs
 import contextlib
 import io
 import itertools
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 
 from snapshot._sources.decompression import DamagedStream
 from snapshot._sources.formats.reader import PIECE_BYTES
@@ -21,12 +21,15 @@ _MARKS = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
+_ANY_MARK = tuple(_MARKS)
+_STARTS_OF_MARKS = {mark[:length] for mark in _MARKS for length in range(1, len(mark) + 1)}
 _SMALLEST_READ = 1 << 13
 
 
 def encoding_of(head: bytes, options: InputOptions) -> str:
-    marked = next((encoding for mark, encoding in _MARKS.items() if head.startswith(mark)), None)
-    return (marked or options.encoding or "utf-8").removesuffix("-sig")
+    if head.startswith(_ANY_MARK):
+        return next(encoding for mark, encoding in _MARKS.items() if head.startswith(mark))
+    return (options.encoding or "utf-8").removesuffix("-sig")
 
 
 def is_plain_utf8(file: InputFile, options: InputOptions) -> bool:
@@ -77,12 +80,12 @@ def utf8_chunks(file: InputFile, options: InputOptions, start: int = 0, wanted: 
     Only a plain UTF-8 file has a `start`. Whether text that is taken for UTF-8 is valid is left to the caller.
     """
     wanted = 1 << 62 if wanted is None else wanted
-    with _opened(file, start, wanted) as chunks:
+    with contextlib.closing(_chunks_of(file, start, wanted)) as chunks:
         if start:
             yield from chunks
             return
         first = next(chunks, b"")
-        while first and any(mark.startswith(first) for mark in _MARKS) and (more := next(chunks, b"")):
+        while len(first) <= 4 and first in _STARTS_OF_MARKS and (more := next(chunks, b"")):
             first += more
         check_may_be_text(first, file.shown)
         encoding = encoding_of(first, options)
@@ -97,13 +100,12 @@ def utf8_chunks(file: InputFile, options: InputOptions, start: int = 0, wanted: 
             yield from _transcode(itertools.chain([first], chunks), encoding, file.shown)
 
 
-@contextlib.contextmanager
-def _opened(file: InputFile, start: int, wanted: int) -> Iterator[Iterator[bytes]]:
+def _chunks_of(file: InputFile, start: int, wanted: int) -> Generator[bytes, None, None]:
     if file.is_all_in_head:
-        yield filter(None, [file.head[start:]])
+        yield from filter(None, [file.head[start:]])
     else:
         with file.open(start, wanted + _SMALLEST_READ) as content:
-            yield _chunks(content, wanted, file.is_pipe)
+            yield from _chunks(content, wanted, file.is_pipe)
 
 
 def _chunks(content: io.BufferedReader, wanted: int, as_they_arrive: bool) -> Iterator[bytes]:
