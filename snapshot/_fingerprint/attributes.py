@@ -43,7 +43,7 @@ def members_of(kind: type) -> Iterator[tuple[str, Any]]:
     """Without what Python and its libraries note on a class."""
     for name, member in vars(kind).items():
         is_note = (name.startswith("_") and name.endswith("_")) or name == "_abc_impl"
-        if not is_note or functions_in(member):
+        if not is_note or functions_in(member) or name == "__pydantic_fields__":
             yield name, member
 
 

@@ -125,7 +125,8 @@ def _is_iterated(steps: list[Step], index: int) -> bool:
     while index and steps[index][0] == "LOAD_ATTR":
         index -= 1
     called, what = steps[index - 1]
-    return name in _ITERATES or (called in (*_GLOBAL_READS, "LOAD_ATTR") and what in _ITERATING_CALLS)
+    is_passed = name.startswith(("CALL", "KW_NAMES")) or what in ("zip", "enumerate")  # unlike in `str(table[key])`
+    return name in _ITERATES or (called in (*_GLOBAL_READS, "LOAD_ATTR") and what in _ITERATING_CALLS and is_passed)
 
 
 def _filled_later(steps: list[Step]) -> set[str]:

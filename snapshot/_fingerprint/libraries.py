@@ -138,6 +138,7 @@ _KNOWN: list[tuple[str, str, Callable[[Any], Any]]] = [
     ("numpy", "ndarray", _array),
     ("numpy", "generic", _array),
     ("numpy", "dtype", str),
+    ("builtins", "memoryview", _array),
     ("torch", "Tensor", _tensor),
     ("torch", "device", lambda device: device.type),  # each rank has an index of its own
     ("torch", "Generator", lambda generator: generator.initial_seed()),

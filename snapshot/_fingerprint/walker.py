@@ -1,6 +1,7 @@
 """Digests of whatever a function holds, following the user's own code and objects."""
 
 import collections
+import copyreg
 import functools
 import inspect
 import marshal
@@ -96,6 +97,8 @@ class Walker:
         """Of a function, class or module."""
         if isinstance(thing, types.FunctionType):
             name = thing.__globals__.get("__name__")  # its `__module__` may be that of a function which it wraps
+        elif isinstance(thing, type) and not thing.__flags__ & _HEAP_TYPE:
+            return False
         elif isinstance(thing, type) and thing.__module__ == "builtins":  # as is a class that `exec` made
             return _is_python(thing)
         else:
@@ -247,6 +250,8 @@ class Walker:
             defaults = dict(zip(last, reversed(function.__defaults__ or ()), strict=False))
             if defaults := defaults | (function.__kwdefaults__ or {}):
                 yield "defaults", self._arguments(function, (), defaults)
+            if noted := {name: value for name, value in vars(function).items() if not name.startswith("__")}:
+                yield "attributes", self.digest(noted, Place(code.co_name))
         for name, cell in cells.items():
             use = reading.variables.get(name, bytecode.Use(whole=True))
             try:
@@ -323,7 +328,8 @@ def _is_python(kind: type) -> bool:
 
 def _pickled(value: Any) -> list[Any]:
     """What pickle would store."""
-    reduced = value.__reduce_ex__(4)
+    registered = copyreg.dispatch_table.get(type(value))
+    reduced = registered(value) if registered else value.__reduce_ex__(4)
     if isinstance(reduced, str):
         return [type(value), reduced]
     return [*reduced[:3], *(items and list(items) for items in reduced[3:5])]

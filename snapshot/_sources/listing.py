@@ -4,6 +4,7 @@ import glob
 import itertools
 import os
 import re
+import stat
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Iterable, Iterator
@@ -180,14 +181,14 @@ class LocalLister(Lister):
             raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from None
 
     def _in_destination(self, real_path: str) -> bool:
-        return self._destination is not None and os.path.join(real_path, "").startswith(self._destination)
+        return self._destination is not None and f"{real_path}/".startswith(self._destination)
 
     def _match(self, root: Root, name: str) -> Iterator[Match]:
-        path = root.path + name
-        if os.path.isdir(path):
+        found = os.stat(root.path + name)  # a broken link must not pass in silence
+        if stat.S_ISDIR(found.st_mode):
             yield from self._folder(root, os.path.join(name, ""), ())
-        elif os.path.isfile(path) or not os.path.exists(path):  # a broken link must not pass in silence
-            yield _local_entry(root, name, os.stat(path))
+        elif stat.S_ISREG(found.st_mode):
+            yield _local_entry(root, name, found)
 
     def _folder(self, root: Root, folder: str, above: tuple[str, ...]) -> Iterator[Match]:
         real = os.path.realpath(root.path + folder)
@@ -242,5 +243,5 @@ def _local_root(folder: str) -> Root:
     return Root(os.path.join(path, ""), os.path.join(folder, ""))
 
 
-def _local_entry(root: Root, name: str, stat: os.stat_result) -> Entry:
-    return Entry(root, name, stat.st_size, stat.st_mtime_ns % 2**64, stat.st_ctime_ns)
+def _local_entry(root: Root, name: str, found: os.stat_result) -> Entry:
+    return Entry(root, name, found.st_size, found.st_mtime_ns % 2**64, found.st_ctime_ns)

@@ -15,6 +15,8 @@ import numpy as np
 import pandas
 import polars
 import pyarrow as pa
+import pydantic
+import regex
 import torch
 
 from snapshot._fingerprint.comparison import Comparison
@@ -122,6 +124,8 @@ HELD = {
     "tiktoken": lambda k: tokenizers.tiktoken(b"f%d" % k),
     "its pattern": lambda k: tokenizers.tiktoken(pattern="." * k).encode,
     "pattern": lambda k: re.compile("a", [0, re.I, re.M][k]).sub,
+    "regex": lambda k: regex.compile("a" * k),
+    "memory": lambda k: memoryview(bytes([k])),
     "array": lambda k: np.arange(4).reshape(k, -1),
     "its fields": lambda k: np.zeros(2, [(f"f{k}", "i1"), ("g", "i8")]),
     "its mask": lambda k: np.ma.masked_equal([1, 2], k),
@@ -162,6 +166,9 @@ MAPS = {
     "private attribute": lambda k: Private(tokenizers.backend(words(k))),
     "bound method": lambda k: Private(k).apply,
     "partial": lambda k: functools.partial(pow, exp=k),
+    "ufunc": lambda k: [None, np.sin, np.cos][k],
+    "function's attribute": lambda k: holding(defined(f"def f(): pass\nf.k = {k}")),
+    "default of a model": lambda k: holding(pydantic.create_model("Row", a=(int, k))),
     "getter": operator.itemgetter,
     "keyword": lambda k: defined(f"def f(x): return dict(a{k}=x)"),
     "handler": lambda k: defined(f"def f(x):\n try: return x.a\n except {['', 'OSError', 'KeyError'][k]}: pass"),
@@ -173,6 +180,7 @@ MAPS = {
         "class C(B):\n def __call__(s, x): return super().__call__(x)\nf = C()"
     ),
     "setting": lambda k: defined("def f(x): return args.size", args=argparse.Namespace(size=k)),
+    "lookup": lambda k: defined("def f(x): return str(TABLE[x])", TABLE=dict.fromkeys(set("abcdef"), k)),
     "order of a loop": lambda k: defined(
         "def f(x):\n for old, new in SWAPS.items(): x = x.replace(old, new)\n return x",
         SWAPS=dict([("a", "b"), ("b", "c")][:: 3 - 2 * k]),
