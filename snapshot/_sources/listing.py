@@ -174,8 +174,8 @@ class LocalLister(Lister):
             start = fixed_start(pattern)
             root = _local_root(start)
             for name in glob.iglob(pattern[len(start) :], root_dir=root.path, recursive=True):
-                folder, base = os.path.split(root.path + name.rstrip("/"))
-                if not self._in_destination(os.path.join(self._real_folder(folder), base)):
+                folder, _, base = (root.path + name.rstrip("/")).rpartition("/")
+                if not self._in_destination(f"{self._real_folder(folder or '/').rstrip('/')}/{base}"):
                     yield from self._match(root, name)
         except OSError as error:
             raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from None

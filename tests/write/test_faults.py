@@ -125,6 +125,6 @@ def test_a_fault_at_any_point_loses_no_row_in_silence(error, where, monkeypatch)
 
 def test_save_and_distributed_save_have_the_same_defaults():
     defaults = dict(snapshot.save.__kwdefaults__)
-    for name in ("map", "engine", "storage_options"):
+    for name in ("map", "depends_on", "engine", "storage_options"):
         del defaults[name]
     assert SaveOptions.checked(**defaults) == SaveOptions()
