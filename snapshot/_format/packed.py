@@ -30,7 +30,8 @@ class _Floats(Packed):
 
 
 _PACKED_AS: dict[type, tuple[type[Packed], bytes, slice]] = {
-    plain: (kind, kind.tag, slice(_HEADER, None, kind.width)) for plain, kind in [(int, _Ints), (float, _Floats)]
+    int: (_Ints, _Ints.tag, slice(_HEADER, None, _Ints.width)),
+    float: (_Floats, _Floats.tag, slice(_HEADER, None, _Floats.width)),
 }
 PACKED = frozenset({_Ints, _Floats})
 
