@@ -72,7 +72,8 @@ def test_a_read_error_in_an_input_is_not_blamed_on_its_content(tmp_path, monkeyp
     with pa.ipc.new_file(tmp_path / "a.arrow", pa.schema({"x": pa.int8()})) as writer:
         writer.write(pa.table({"x": pa.array([1], pa.int8())}))
     (tmp_path / "a.txt.gz").write_bytes(gzip.compress(b"a\n"))
-    (tmp_path / "a.jsonl").write_text("1\n")
+    (tmp_path / "a.jsonl").write_text("1\n" * 50_000)
+    (tmp_path / "small.jsonl").write_text("1\n")
     for name in ("a.npy", "a.arrow", "a.txt.gz", "a.jsonl"):
         source = plan(tmp_path / name)
         list(source.read(0, source.units))
@@ -81,6 +82,9 @@ def test_a_read_error_in_an_input_is_not_blamed_on_its_content(tmp_path, monkeyp
             patch.setattr(pa, "OSFile", lambda path: pa.PythonFile(FailingFile(path), "r"))
             patch.setattr(os, "preadv", FailingFile.read)
             list(source.read(0, source.units))
+    monkeypatch.setattr(io, "FileIO", FailingFile)
+    with pytest.raises(snapshot.StorageError, match=r"small.jsonl.*Input/output error"):  # it is read once, whole
+        snapshot.save(tmp_path / "small.jsonl", tmp_path / "saved")
 
 
 class FailingFile(io.FileIO):
