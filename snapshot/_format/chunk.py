@@ -5,6 +5,7 @@ A chunk of format 1 is one of format 2 with no tail, groups of columns or narrow
 
 import bisect
 import functools
+import itertools
 import struct
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, NamedTuple, TypeAlias
@@ -31,6 +32,7 @@ _COUNT = struct.Struct("<Q")
 
 Columns: TypeAlias = tuple[str, ...] | None  # None for all
 _Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+_TOTALS = msgspec.json.Decoder(list[tuple[_Count, _Count]])
 
 
 class Group(msgspec.Struct, frozen=True, array_like=True):
@@ -43,7 +45,7 @@ class Group(msgspec.Struct, frozen=True, array_like=True):
 
 class Lengths(msgspec.Struct, frozen=True, array_like=True):
     frame: Frame  # each row's length, as unsigned integers of one width
-    totals: list[tuple[_Count, _Count]]  # each block's elements, and its non-empty lists
+    totals: msgspec.Raw  # each block's elements, and its non-empty lists; as text they take a tenth of the room
 
 
 class Tail(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -123,6 +125,7 @@ class ChunkIndex:
         self.codec, self.schema, self.blocks, self.rows = codec, self._messages.schema, table[1:], rows
         self._table, self._tail_start, self._tail_stop = table, int(ends[-1]), offset
         self._tail: Tail | None = None
+        self._totals: dict[str, np.ndarray[Any, Any]] = {}
         self._selections: dict[Columns, Selection] = {}
         self._group_messages: dict[tuple[int, int], Messages] = {}
 
@@ -144,7 +147,6 @@ class ChunkIndex:
             or not all(0 <= frame.raw_size <= MAX_BLOCK_BYTES for frame in frames)
             or stops != sorted(set(stops))
             or stops[-1] not in (0, len(self.schema))
-            or any(len(each.totals) != len(self.blocks) for each in tail.lengths.values())
         ):
             raise Damaged("the index of its tail does not agree with its blocks")
         return tail
@@ -241,13 +243,27 @@ class ChunkIndex:
             self._group_messages[start, stop] = _messages(schema.serialize().to_pybytes())
         return self._group_messages[start, stop]
 
+    def totals(self, column: str) -> np.ndarray[Any, Any]:
+        """A row for each block: the elements of a column of lists, and its non-empty lists."""
+        if column not in self.tail.lengths:
+            return np.zeros((len(self.blocks), 2), np.int64)
+        if column not in self._totals:
+            try:
+                pairs = _TOTALS.decode(self.tail.lengths[column].totals)
+            except msgspec.MsgspecError as error:
+                raise Damaged(f"its totals of {column!r} are unreadable: {error}") from error
+            if len(pairs) != len(self.blocks):
+                raise Damaged(f"its totals of {column!r} do not agree with its blocks")
+            self._totals[column] = np.fromiter(itertools.chain.from_iterable(pairs), np.int64).reshape(-1, 2)
+        return self._totals[column]
+
     def lengths(self, column: str, raw: pa.Buffer) -> np.ndarray[Any, Any]:
         """From the frame that the tail names."""
         width, rest = divmod(len(raw), max(self.rows, 1))
         if rest or width not in (1, 2, 4, 8):
             raise Damaged(f"its lengths of {column!r} are not one for each row")
         lengths = np.frombuffer(raw, f"<u{width}")
-        if lengths.sum() != sum(elements for elements, _ in self.tail.lengths[column].totals):
+        if lengths.sum() != self.totals(column)[:, 0].sum():
             raise Damaged(f"its lengths of {column!r} do not add up to its totals")
         return lengths
 

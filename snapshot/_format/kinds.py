@@ -174,6 +174,11 @@ def numbers(values: np.ndarray[Any, Any]) -> pa.Array:
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(values)])
 
 
+def pooled(count: int, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
+    """As `np.empty`, from Arrow's pool. Its pages are mapped already, and NumPy's would cost a fault each."""
+    return np.frombuffer(pa.allocate_buffer(count * dtype.itemsize), dtype)
+
+
 def dtype_of(type_: pa.DataType) -> np.dtype[Any]:
     """Of integers or floats."""
     return _DTYPES[type_.id]
@@ -213,7 +218,8 @@ def list_items(array: pa.Array) -> pa.Array:
 def list_lengths(array: pa.Array) -> np.ndarray[Any, Any]:
     """How many values each list gives to `flatten()`."""
     if isinstance(array, pa.ListArray | pa.LargeListArray) and not array.null_count:
-        return np.diff(as_numpy(array.offsets))
+        offsets = as_numpy(array.offsets)
+        return np.asarray(offsets[1:] - offsets[:-1])
     lengths = np.zeros(len(array), np.int64)
     lengths[as_numpy(array.is_valid())] = as_numpy(array.value_lengths().drop_null())
     return lengths

@@ -193,10 +193,9 @@ def _array_as(array: pa.Array, type_: pa.DataType) -> pa.Array:
         return pa.nulls(0, type_)
     valid = array.is_valid().buffers()[1] if array.null_count else None
     if isinstance(array, pa.lib.IntegerArray):
-        values = kinds.as_numpy(array)
-        data = pa.allocate_buffer(len(values) * type_.byte_width)  # the pool's pages are mapped already
-        np.copyto(np.frombuffer(data, kinds.dtype_of(type_)), values, casting="unsafe")
-        return pa.Array.from_buffers(type_, len(array), [valid, data])
+        values = kinds.pooled(len(array), kinds.dtype_of(type_))
+        values[:] = kinds.as_numpy(array)
+        return pa.Array.from_buffers(type_, len(array), [valid, pa.py_buffer(values)])
     if isinstance(array, pa.StructArray):
         children = [_array_as(array.field(number), field.type) for number, field in enumerate(type_)]
         return pa.Array.from_buffers(type_, len(array), [valid], children=children)

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
@@ -89,8 +90,16 @@ class TailWriter:
             for stop, entries in zip(self._stops, self._directories, strict=True)
         ]
         columns = {name: store(data) for name, data in self._copied_columns()}
-        listed = {name: Lengths(store(each.tobytes()), _totals(each, starts)) for name, each in lengths.items()}
+        listed = {
+            name: Lengths(store(each.tobytes()), msgspec.Raw(msgspec.json.encode(_sums(each, starts))))
+            for name, each in lengths.items()
+        }
         return Tail(end, groups, columns, listed)
+
+    def totals(self) -> dict[str, tuple[int, int]]:
+        """Each column's elements and non-empty lists, if it has any."""
+        sums = {name: _sums(np.concatenate(pieces), [0]) for name, pieces in self._lengths.items()}
+        return {name: total for name, (total,) in sums.items() if any(total)}
 
     def _copied_columns(self) -> Iterator[tuple[str, pa.Buffer]]:
         for number, copies in self._copies.items():
@@ -152,7 +161,7 @@ def _in_least_room(lengths: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
     return lengths.astype(np.min_scalar_type(int(lengths.max(initial=0))))
 
 
-def _totals(lengths: np.ndarray[Any, Any], starts: np.ndarray[Any, Any]) -> list[tuple[int, int]]:
+def _sums(lengths: np.ndarray[Any, Any], starts: Any) -> list[tuple[int, int]]:
     elements, lists = (np.add.reduceat(each, starts, dtype=np.int64).tolist() for each in (lengths, lengths > 0))
     return list(zip(elements, lists, strict=True))
 

@@ -62,7 +62,7 @@ def advice_on_a_mixture(options: LoaderOptions, sources: list[tuple[float, int, 
     else:
         blocks = [(share, max(min(size, window), 1) / BLOCK_BYTES) for share, size, window in sources]
         times = sum(share * min(1 + ranks / count, ranks) for share, count in blocks)
-        cure = _AUTO if options.shuffle_bytes < auto_bytes(options.partition) else _CACHE
+        cure = _AUTO if options.shuffle_bytes < auto_bytes(options.partition, options.sources) else _CACHE
     return _fetching(times, cure) if times > _WASTEFUL else None
 
 

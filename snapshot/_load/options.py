@@ -18,6 +18,8 @@ from snapshot.errors import InvalidArgumentError
 
 # With "auto", a rank's part of a window has a block for each row of its batch, and two such parts fit in 256 MiB.
 _AUTO_BYTES_FOR_A_ROW, _LEAST_AUTO_BYTES, _MOST_AUTO_BYTES = 256 << 10, 32 << 20, 96 << 20
+# A rank shares a block of each source's window with its neighbour, so it needs many of its own.
+_AUTO_BYTES_FOR_A_SOURCE, _MOST_AUTO_BYTES_FOR_SOURCES = 5 << 20, 512 << 20
 
 
 @dataclass(frozen=True)
@@ -33,9 +35,10 @@ class LoaderOptions:
     after_break: str
     is_auto_ranked: bool  # a process group that is made later, or a framework, may then change the rank
     is_rank_left_out: bool
+    sources: int = 1  # that a mixture begins with
 
     def with_partition(self, partition: Partition) -> "LoaderOptions":
-        size = auto_bytes(partition) if self.is_auto_sized else self.shuffle_bytes
+        size = auto_bytes(partition, self.sources) if self.is_auto_sized else self.shuffle_bytes
         formatter = dataclasses.replace(self.formatter, batch_size=self.formatter.batch_size and partition.batch)
         return dataclasses.replace(self, partition=partition, formatter=formatter, shuffle_bytes=size)
 
@@ -89,8 +92,10 @@ def loader_options(
     )
 
 
-def auto_bytes(partition: Partition) -> int:
+def auto_bytes(partition: Partition, sources: int = 1) -> int:
     for_a_rank = min(max(partition.batch * _AUTO_BYTES_FOR_A_ROW, _LEAST_AUTO_BYTES), _MOST_AUTO_BYTES)
+    if partition.world_size > 1:
+        for_a_rank = max(for_a_rank, min(sources * _AUTO_BYTES_FOR_A_SOURCE, _MOST_AUTO_BYTES_FOR_SOURCES))
     return max(partition.world_size * for_a_rank, 2 * _LEAST_AUTO_BYTES)
 
 

@@ -30,7 +30,7 @@ from snapshot._table.picking import Reading
 from snapshot._table.version import Version
 
 ENDLESS = 2**60
-_LEAST_SHARE = SCALE // 64  # of the buffer: a few blocks for each rank, unless there are hundreds of sources
+_LEAST_SHARE_OF = 64  # a rare source still needs a few blocks for each rank
 _LEAST_WINDOW_BYTES, _MOST_WINDOW_BYTES = 1 << 20, 32 << 20  # what a rank takes from its sources at a time
 
 
@@ -40,12 +40,13 @@ def blend_of(spec: MixSpec, stages: list[Stage], options: LoaderOptions, epoch: 
 
 def window_bytes(options: LoaderOptions, stages: list[Stage]) -> dict[str, int]:
     """Each source's part of the buffer. Its first stage decides, so later ones change no order."""
-    shares = {
-        name: max(weight, min(_LEAST_SHARE, 2 * SCALE // len(stage.weights)))
-        for stage in reversed(stages)
-        for name, weight in stage.weights
-    }
-    return {name: max(options.shuffle_bytes * share // SCALE, 1) for name, share in shares.items()}
+    sizes: dict[str, int] = {}
+    for stage in reversed(stages):
+        least = SCALE // max(len(stage.weights), _LEAST_SHARE_OF)
+        shares = {name: max(weight, least) for name, weight in stage.weights}
+        whole = sum(shares.values())
+        sizes |= {name: max(options.shuffle_bytes * share // whole, 1) for name, share in shares.items()}
+    return sizes
 
 
 class Mixed(Rows):

@@ -51,7 +51,8 @@ class MixtureSchedule(Schedule):
     def __init__(self, spec: MixSpec, options: LoaderOptions) -> None:
         # Even in stored order, who gets a row depends on whole steps.
         partition = dataclasses.replace(options.partition, shuffled=True)
-        self.spec, self.options = spec, dataclasses.replace(options, partition=partition)
+        sources = len(spec.given_stages[0].weights if spec.given_stages else spec.sources)
+        self.spec, self.options = spec, dataclasses.replace(options, sources=sources).with_partition(partition)
         self._were_growing = {n for n, rows in spec.sources.items() if not all(v.complete for v in rows.versions())}
         self._has_advised = False
         self._counting: tuple[object, Blend] | None = None  # with many stages, a new one is slow to count

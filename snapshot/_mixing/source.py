@@ -130,6 +130,7 @@ class SourceReader:
     def __init__(self, order: SourceOrder, own_lanes: Numbers, needed: Numbers) -> None:
         """`needed` has how many rows each lane takes before the mixture stops."""
         self._order, self._own_lanes, self._needed, self._lanes = order, own_lanes, needed, len(needed)
+        self._is_own = np.bincount(own_lanes, minlength=self._lanes) > 0
         self._loaded: list[_Loaded] = []
         self._next = 0  # the place after those that were loaded
 
@@ -144,9 +145,12 @@ class SourceReader:
 
     def find(self, places: Numbers, reading: Reading) -> list[tuple[Buffer, Numbers, Numbers]]:
         """Buffers that hold the rows at these places: each with which of them it has, and where."""
-        is_own = np.isin(places % self._lanes, self._own_lanes)
-        if is_own.any() and places[is_own].max() >= self._next:
-            self._load_through(int(places[is_own].max()), reading)
+        if (last := int(places.max(where=self._is_own[places % self._lanes], initial=-1))) >= self._next:
+            self._load_through(last, reading)
+        if len(self._loaded) == 1:  # as it mostly is
+            held, buffer = self._loaded[0]
+            if np.array_equal(held.take(at := held.searchsorted(places), mode="clip"), places):
+                return [(buffer, np.arange(len(places)), at)]
         found, missing = [], np.ones(len(places), bool)
         owners = np.searchsorted([loaded.places[-1] for loaded in self._loaded], places)
         for owner, mine, _ in grouped(owners):

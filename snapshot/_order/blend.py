@@ -29,6 +29,7 @@ class Blend:
         self._numbers = {name: number for number, name in enumerate(names)}
         self._firsts = [stage.first_row for stage in stages]
         self._trees: dict[int, _Tree] = {}
+        self._recently_taken: dict[int, Numbers] = {}  # by position
         self._recently_before: dict[int, Numbers] = {}  # by stage
         self._kept_before = {0: np.zeros((len(names), lanes), np.int64)}
 
@@ -60,8 +61,11 @@ class Blend:
 
     def taken(self, position: int) -> Numbers:
         """For each source and lane, the rows taken at the positions before this one."""
-        number = bisect.bisect_right(self._firsts, position) - 1
-        return self._tree(number).added_to(self._taken_before(number), self._steps(number, position))
+        if (taken := self._recently_taken.get(position)) is None:
+            number = bisect.bisect_right(self._firsts, position) - 1
+            taken = self._tree(number).added_to(self._taken_before(number), self._steps(number, position))
+            self._recently_taken = dict([*self._recently_taken.items(), (position, taken)][-_RECENT:])
+        return taken
 
     def pick(self, positions: Numbers) -> tuple[Numbers, Numbers]:
         """Each one's source, and its place in that source's own order, counted on through the source's epochs."""

@@ -1,6 +1,6 @@
 """Packed rows in memory: the documents' tokens as they are stored, and the pieces that make each row."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -40,7 +40,8 @@ class PackedBuffer(Buffer):
         table = np.stack([documents.block[own], documents.offset[own] + pieces.starts, tokens, pieces.sizes], 1)
         blocks, needed = documents.blocks, int(tokens.sum())
         if int(documents.lengths.sum()) > 2 * needed + _SPARE_TOKENS:  # a part of a long document, or of a group
-            blocks = [_cut_out(blocks, table[:, :3], shape.columns)]
+            spans = np.stack([table[:, 0], table[:, 1], table[:, 1] + tokens]).tolist()
+            blocks = [[_Tokens(blocks, *each).joined(*spans) for each in enumerate(shape.columns)]]
             table[:, 0], table[:, 1] = 0, running_total(tokens)[:-1]
         return cls(shape, blocks, table, running_total(pieces.counts)[order], pieces.counts[order])
 
@@ -74,20 +75,6 @@ class PackedBuffer(Buffer):
         return _Drawing(self.subset(places)).rows(0, len(places))
 
 
-def _narrowest(blocks: list[Block], columns: list[PackedColumn]) -> list[np.dtype[Any]]:
-    """Tokens stay as narrow as they are stored until the last copy, unless the blocks differ."""
-    stored = [{block[number].dtype for block in blocks} for number in range(len(columns))]
-    return [own.pop() if len(own) == 1 else column.dtype for own, column in zip(stored, columns, strict=True)]
-
-
-def _cut_out(blocks: list[Block], pieces: Numbers, columns: list[PackedColumn]) -> Block:
-    spans = pieces.tolist()
-    return [
-        np.concatenate([blocks[b][number][at : at + count] for b, at, count in spans], dtype=dtype, casting="unsafe")
-        for number, dtype in enumerate(_narrowest(blocks, columns))
-    ]
-
-
 class _Ragged(NamedTuple):
     """Some values for each row."""
 
@@ -106,18 +93,20 @@ class _Drawing:
     """All that can be worked out for a buffer's rows at once, so that a run of them takes few calls."""
 
     def __init__(self, buffer: PackedBuffer) -> None:
-        self._shape, self._blocks = buffer.shape, buffer.blocks
+        self._shape, self._types = buffer.shape, buffer.shape.row_type.schema.types
         length, counts, count = buffer.shape.length, buffer.counts, buffer.rows
-        block, offset, tokens, size = buffer.pieces[runs(buffer.firsts, counts)].T
+        block, offset, tokens, size = np.ascontiguousarray(buffer.pieces.take(runs(buffer.firsts, counts), 0).T)
+        self._tokens = [_Tokens(buffer.blocks, *each) for each in enumerate(buffer.shape.columns)]
         before, firsts, row = running_total(size), running_total(counts), np.repeat(np.arange(count), counts)
         start = before[:-1] - before[firsts[row]]  # within its row
         self._padding = length - np.diff(before[firsts])
-        self._dtypes = _narrowest(buffer.blocks, buffer.shape.columns)
         self._ramp = np.arange(length, dtype=np.int32)
 
         # Padding is one more segment at the end of each row.
         segments = np.zeros((3, len(size) + count), np.int32)
-        segments[:, np.arange(len(size)) + row] = size, np.arange(1, len(size) + 1) - firsts[row], start
+        places = np.arange(len(size)) + row
+        for values, each in zip(segments, (size, np.arange(1, len(size) + 1) - firsts[row], start), strict=True):
+            values[places] = each
         segments[0, firsts[1:] + np.arange(count)] = self._padding
         self._segments = _Ragged(firsts + np.arange(count + 1), segments)
 
@@ -133,31 +122,44 @@ class _Drawing:
         length, schema = self._shape.length, self._shape.row_type.schema
         sizes, numbers, starts = self._segments.between(start, stop)
         sizes = sizes.astype(np.intp)
-        positions = starts.repeat(sizes)
-        by_row = positions.reshape(-1, length)
-        np.subtract(self._ramp, by_row, out=by_row)
+        positions, segments = (kinds.pooled((stop - start) * length, self._ramp.dtype) for _ in range(2))
+        np.subtract(self._ramp, starts.repeat(sizes).reshape(-1, length), out=positions.reshape(-1, length))
+        segments[:] = numbers.astype(np.min_scalar_type(numbers.max())).repeat(sizes)
         padding = self._padding[start:stop]
         padded = runs(np.arange(1, stop - start + 1) * length - padding, padding) if padding.any() else padding[:0]
         positions[padded] = 0
-        fields = zip([*self._tokens(start, stop, padded), positions, numbers.repeat(sizes)], schema.types, strict=True)
+        fields = zip([*self._columns(start, stop, padded), positions, segments], self._types, strict=True)
         columns = [pa.FixedSizeListArray.from_arrays(kinds.numbers(array), type=type_) for array, type_ in fields]
         return pa.RecordBatch.from_arrays(columns, schema=schema)
 
-    def _tokens(self, start: int, stop: int, padded: Numbers) -> Iterator[np.ndarray[Any, Any]]:
-        count, blocks = (stop - start) * self._shape.length, self._blocks
+    def _columns(self, start: int, stop: int, padded: Numbers) -> Iterator[np.ndarray[Any, Any]]:
+        count = (stop - start) * self._shape.length
         eos = self._eos.between(start, stop) - start * self._shape.length
-        copies, is_stored = self._copies.between(start, stop).T.tolist(), None
+        copies, is_stored = self._copies.between(start, stop).tolist(), None
         if len(eos) or len(padded):
             is_stored = np.ones(count, bool)
             is_stored[eos] = is_stored[padded] = False
-        for number, column in enumerate(self._shape.columns):
-            parts = [blocks[block][number][low:high] for block, low, high in copies]
-            array = np.empty(count, column.dtype)
+        for column, tokens in zip(self._shape.columns, self._tokens, strict=True):
+            stored, array = tokens.joined(*copies), kinds.pooled(count, column.dtype)
             if is_stored is None:
-                np.concatenate(parts, out=array, casting="unsafe")
+                array[:] = stored
             else:
-                array[is_stored] = np.concatenate(parts, dtype=self._dtypes[number], casting="unsafe")
-                array[padded] = column.pad
+                array[is_stored], array[padded] = stored, column.pad
                 if len(eos):
                     array[eos] = column.eos
             yield array
+
+
+class _Tokens:
+    """One column of some blocks. They stay as narrow as they are stored until the last copy, unless they differ."""
+
+    def __init__(self, blocks: list[Block], number: int, column: PackedColumn) -> None:
+        self._arrays, self._dtype = [block[number] for block in blocks], column.dtype
+        self._stored = {array.dtype for array in self._arrays}
+
+    def joined(self, blocks: Iterable[int], starts: Iterable[int], stops: Iterable[int]) -> np.ndarray[Any, Any]:
+        arrays = self._arrays
+        parts: list[Any] = [arrays[block][start:stop] for block, start, stop in zip(blocks, starts, stops, strict=True)]
+        if len(self._stored) > 1:
+            return np.concatenate(parts, dtype=self._dtype, casting="unsafe")
+        return np.frombuffer(b"".join(parts), *self._stored)  # `concatenate` gives up the GIL for each part

@@ -12,7 +12,7 @@ from snapshot._format import kinds
 from snapshot._format.conform import conform
 from snapshot._load.steps import read_in_order
 from snapshot._notices import notice
-from snapshot._order.randomness import Numbers
+from snapshot._order.randomness import Numbers, running_total
 from snapshot._packing.spec import PackedColumn
 from snapshot._rows.projection import column_of
 from snapshot._rows.rows import Rows
@@ -41,9 +41,9 @@ def load_documents(rows: Rows, numbers: Numbers, columns: list[PackedColumn], re
         lengths.append(_alike(list(map(kinds.list_lengths, lists)), columns, numbers[done : done + len(batch)]))
         blocks.append([_tokens(each, column) for each, column in zip(lists, columns, strict=True)])
         done += len(batch)
-    offsets = np.concatenate([np.cumsum(each) - each for each in lengths])
-    block = np.repeat(np.arange(len(blocks)), list(map(len, lengths)))
-    return Documents(blocks, block, offsets, np.concatenate(lengths))
+    counts, joined = np.array(list(map(len, lengths))), np.concatenate(lengths)
+    block, before = np.repeat(np.arange(len(blocks)), counts), running_total(joined)
+    return Documents(blocks, block, before[:-1] - before[running_total(counts)[block]], joined)
 
 
 class LengthScanner:

@@ -19,6 +19,7 @@ from snapshot._packing.split_plan import plan_split
 from snapshot._packing.whole_plan import plan_whole
 from snapshot._rows.buffer import Buffer
 from snapshot._rows.combined import with_only
+from snapshot._rows.memory import WORTH_GIVING_BACK, give_back_memory
 from snapshot._rows.projection import column_names
 from snapshot._rows.rows import Extent, Rows
 from snapshot._table.blocks import Columns
@@ -140,6 +141,8 @@ class Packed(Rows):
         plan, shape = self.plan(), self._shape
         assert plan is not None and shape is not None
         wanted, order = distinct(numbers)
+        if len(wanted) < plan.rows and 2 * len(wanted) * shape.length > WORTH_GIVING_BACK:
+            give_back_memory()
         documents, pieces = plan.pieces(
             wanted, lambda some: load_documents(self.parents[0], some, shape.columns, reading)
         )

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from snapshot._order.layout import PIECE, Layout, whole_blocks
+from snapshot._order.layout import Layout, share, whole_blocks
 from snapshot._order.randomness import Numbers, running_total, runs
 from snapshot._packing.documents import Documents, LengthScanner
 from snapshot._packing.plan import PackStats, Pieces, Plan
@@ -14,7 +14,7 @@ from snapshot.errors import CorruptError
 
 
 class SplitPlan(Plan):
-    """A row belongs to the chunk and block in which it ends, so a later document never changes an earlier chunk."""
+    """A row belongs to the chunk in which it ends, so a later document never changes an earlier chunk."""
 
     def __init__(self, spec: PackSpec, source: Layout, totals: ListTotals, scanned: list[Numbers]) -> None:
         self._length, self._eos, self._source, self._totals = spec.length, int(spec.eos is not None), source, totals
@@ -51,17 +51,16 @@ class SplitPlan(Plan):
                 np.append(block_counts, 1),
             )
         starts = np.append(starts, self.rows)
+        chunk_rows = np.diff(starts)
 
         def blocks_of(some: Numbers) -> Numbers:
-            found, last = [np.empty(0, PIECE)], some[some == len(chunks)]
-            if len(whole := some[some < len(chunks)]):
-                _, before, after = self._blocks(chunks[whole])
-                firsts, rows = before // length, after // length - before // length
-                chunk = (np.searchsorted(starts, firsts, "right") - 1).clip(max=len(row_bytes) - 1)
-                found.append(whole_blocks(firsts, rows, rows * row_bytes[chunk]))
-            return np.concatenate([*found, whole_blocks(starts[last], np.ones_like(last), row_bytes[last])])
+            """Even parts of each chunk. Rows span the stored blocks anyway, so no index is worth reading for this."""
+            counts = block_counts[some]
+            chunk, number = np.repeat(some, counts), runs(np.zeros_like(counts), counts)
+            firsts, stops = (share(chunk_rows[chunk], each, block_counts[chunk]) for each in (number, number + 1))
+            return whole_blocks(starts[chunk] + firsts, stops - firsts, (stops - firsts) * row_bytes[chunk])
 
-        return Layout(starts, np.diff(starts) * row_bytes, block_counts, self.is_complete, blocks_of, True)
+        return Layout(starts, chunk_rows * row_bytes, block_counts, self.is_complete, blocks_of, True)
 
     def documents_behind(self, rows: int) -> int:
         return int(self._source.starts.take(np.searchsorted(self._before, rows * self._length), mode="clip"))

@@ -1,6 +1,5 @@
 """A buffer of stored blocks. They stay in their own schemas, and only what is drawn is widened."""
 
-import ctypes
 from collections.abc import Iterator, Sequence
 from typing import Self
 
@@ -15,8 +14,7 @@ from snapshot._format.rowtype import RowType, same_schema
 from snapshot._order.randomness import Numbers, running_total, runs
 from snapshot._rows.buffer import Buffer, Interleaved, widened
 from snapshot._rows.gathering import Gather, column_gatherer
-
-_WORTH_GIVING_BACK = 4 << 20
+from snapshot._rows.memory import WORTH_GIVING_BACK, give_back_memory
 
 
 class BlockBuffer(Buffer):
@@ -38,11 +36,8 @@ class BlockBuffer(Buffer):
         self._give_back_memory()
 
     def _give_back_memory(self) -> None:
-        """Allocators keep what the last window freed, in places where the next one's threads do not look."""
-        if self.is_one_of_many and self.size > _WORTH_GIVING_BACK:
-            pa.default_memory_pool().release_unused()
-            if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # only glibc has it, or needs it
-                trim(ctypes.c_size_t(0))
+        if self.is_one_of_many and self.size > WORTH_GIVING_BACK:
+            give_back_memory()
 
     def draw(self, places: Numbers) -> pa.RecordBatch:
         return self._grouped().draw(places if self.order is None else self.order[places])

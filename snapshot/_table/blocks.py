@@ -1,6 +1,5 @@
 """Checked reads of a version's blocks."""
 
-import functools
 import itertools
 import weakref
 from collections.abc import Callable
@@ -13,7 +12,7 @@ from snapshot._format.chunk import MAX_BLOCK_BYTES, MAX_INDEX_BYTES, ChunkIndex,
 from snapshot._format.frames import Damaged, Frame
 from snapshot._order.randomness import Numbers, running_total, runs
 from snapshot._table.cache import BlockCache
-from snapshot._table.decoded import FOR_INDEXING
+from snapshot._table.decoded import INDEX_BYTES, INDEXES, TAILS, forget_reader
 from snapshot._table.frames import ChunkFile
 from snapshot._table.version import Version
 
@@ -25,8 +24,6 @@ TAIL = -1  # the number of the block that has all of a chunk's rows, and only co
 REQUEST_BYTES = 4 << 20  # decompressed; neighbouring blocks share a request up to this
 
 THREADS_ON_DISK, _THREADS_REMOTE = 2, 16
-_INDEXES_KEPT = 2048  # those of two groups of a shuffle
-_DIRECTORIES_KEPT = _LENGTHS_KEPT = 256
 _BYTES_LIKE_A_READ, _BYTES_LIKE_A_REQUEST = 128 << 10, 1 << 20  # that take about as long
 _FEW_RANGES, _GAP = 4, 64 << 10  # where a block would take more requests than this, they run on through small gaps
 
@@ -49,14 +46,14 @@ class BlockReader:
     def __init__(self, version: Version, cache: BlockCache | None = None) -> None:
         self.version, self.cache = version, cache
         self.threads = _THREADS_REMOTE if version.store.remote else THREADS_ON_DISK
-        self.index = functools.lru_cache(_INDEXES_KEPT)(self._read_index)
-        self._directories = functools.lru_cache(_DIRECTORIES_KEPT)(self._read_directories)
-        self._lengths = functools.lru_cache(_LENGTHS_KEPT)(self._read_lengths)
         self.number = next(_numbers)  # names its blocks in memory
-        weakref.finalize(self, FOR_INDEXING.forget, self.number)
+        weakref.finalize(self, forget_reader, self.number)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.version, self.cache)
+
+    def index(self, chunk: int) -> ChunkIndex:
+        return INDEXES.remember(self.number, (chunk,), lambda: self._read_index(chunk), lambda _: INDEX_BYTES)
 
     def blocks_of(self, chunks: Numbers) -> Blocks:
         """Every block of these chunks. The manifest says enough of a chunk that has only one."""
@@ -145,15 +142,17 @@ class BlockReader:
             return None
         index = self.index(chunk)
         with self._file(chunk).blamed():
-            found = index.tail.lengths.get(column)
-            totals = np.array(found.totals, np.int64) if found else np.zeros((len(index.blocks), 2), np.int64)
+            totals = index.totals(column)
             if (totals.sum(0) != self.version.catalog.totals_of(self.version.head, column)[chunk]).any():
                 raise Damaged(f"its totals of {column!r} do not agree with the manifest")
         return totals
 
     def lengths(self, chunk: int, column: str, rows: Numbers | slice = slice(None)) -> Numbers | None:
         """How many elements these rows of a chunk have, in one request. None counts as empty."""
-        return None if self.version.head.format == 1 else self._lengths(chunk, column)[rows].astype(np.int64)
+        if self.version.head.format == 1:
+            return None
+        kept = TAILS.remember(self.number, (chunk, column), lambda: self._read_lengths(chunk, column), _array_size)
+        return kept[rows].astype(np.int64)
 
     def check_tail(self, chunk: int) -> None:
         """Read the bytes of a chunk that whole rows do not need."""
@@ -190,6 +189,13 @@ class BlockReader:
         with file.blamed():
             return index.lengths(column, *file.read([index.tail.lengths[column].frame]))
 
-    def _read_directories(self, chunk: int, columns: Columns) -> list[pa.Buffer]:
-        index = self.index(chunk)
-        return self._file(chunk).read(index.directories(index.select(columns)), _GAP)
+    def _directories(self, chunk: int, columns: Columns) -> list[pa.Buffer]:
+        def read() -> list[pa.Buffer]:
+            index = self.index(chunk)
+            return self._file(chunk).read(index.directories(index.select(columns)), _GAP)
+
+        return TAILS.remember(self.number, (chunk, columns), read, lambda buffers: sum(map(len, buffers)))
+
+
+def _array_size(array: np.ndarray[Any, Any]) -> int:
+    return array.nbytes

@@ -1,12 +1,13 @@
-"""Decoded blocks that are kept in memory for the next read."""
+"""Decoded blocks, and parts of chunks' tails, that are kept in memory for the next read."""
 
 import collections
 import os
 import threading
-from collections.abc import Hashable, Iterable
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, TypeVar
 
 Key = tuple[Hashable, ...]
+T = TypeVar("T")
 
 _LEAST_BLOCK_BYTES = 4 << 10  # its Python and Arrow objects
 
@@ -34,6 +35,13 @@ class DecodedBlocks:
             while self._used > self.limit and len(self._blocks) > 1:
                 self._used -= self._blocks.popitem(last=False)[1][1]
 
+    def remember(self, reader: int, key: Key, read: Callable[[], T], size_of: Callable[[T], int]) -> T:
+        found: T | None = self.get(reader, key)
+        if found is None:
+            found = read()
+            self.put(reader, key, found, max(size_of(found), 1))
+        return found
+
     def keys(self, reader: int) -> list[Key]:
         with self._lock:
             return [key for owner, key in list(self._blocks) if owner == reader]
@@ -49,6 +57,16 @@ class DecodedBlocks:
         self._lock = threading.RLock()
 
 
-# For rows that are asked for by number, from all the datasets of a process.
-FOR_INDEXING = DecodedBlocks(512 << 20)
-os.register_at_fork(after_in_child=FOR_INDEXING.unlock)
+# These serve all the datasets of a process, so that a mixture of hundreds holds no more than one dataset does.
+FOR_INDEXING = DecodedBlocks(512 << 20)  # rows that are asked for by number
+INDEX_BYTES = 16 << 10  # each counts alike, since a shuffle needs those of two groups of chunks, however large
+INDEXES = DecodedBlocks(4096 * INDEX_BYTES)
+TAILS = DecodedBlocks(64 << 20)
+_SHARED = FOR_INDEXING, INDEXES, TAILS
+for _kept in _SHARED:
+    os.register_at_fork(after_in_child=_kept.unlock)
+
+
+def forget_reader(reader: int) -> None:
+    for kept in _SHARED:
+        kept.forget(reader)

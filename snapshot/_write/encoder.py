@@ -124,10 +124,7 @@ class ChunkEncoder:
         _, _, raw_sizes, rows, _ = map(list, zip(*self._blocks[1:], strict=True))
         tail = self._tail.finish(rows, lambda raw: self._add(raw, parts)) if self._tail else Tail()
         index = self._add(last_frame(2 if self._tail else 1, self._blocks, self._messages.schema, tail), parts)
-        totals = {
-            column: (sum(elements for elements, _ in each.totals), sum(lists for _, lists in each.totals))
-            for column, each in tail.lengths.items()
-        }
+        totals = self._tail.totals() if self._tail else {}
         place = index.offset, index.raw_size, f"{index.checksum:016x}"
         return parts, Chunk(file, sum(rows), len(rows), index.stop, sum(raw_sizes), *place, totals)
 

@@ -5,16 +5,21 @@ import hashlib
 import itertools
 import json
 import pathlib
+from types import SimpleNamespace
 
 import numpy as np
 
 import snapshot
+from snapshot._load.options import loader_options
+from snapshot._mixing.mixed import window_bytes
 from snapshot._mixing.spec import checked_stages
 from snapshot._order.blend import Blend
 from snapshot._order.randomness import hashes
 from snapshot._order.stored import LiveShuffle
 from snapshot._order.whole import WholeShuffle
 from snapshot._packing.best_fit import fit
+from snapshot._packing.split_plan import SplitPlan
+from snapshot._rows.rows import ListTotals
 from tests.golden.format_1_saves import FOLDER
 from tests.support.layouts import layout_of, rows_of, uneven_chunks
 
@@ -36,6 +41,11 @@ def orders():
         "blend": digest(*blend.pick(np.arange(10**12 - 5000, 10**12 + 5000))),
         "best fit": digest(*fit((hashes(np.arange(3000), 1) >> np.uint64(52)).astype(np.int64), 2048)),
     }
+    stages = checked_stages([(0, {"7": 1, "8": 200}), (5, weights)], list(weights))
+    found["parts of the buffer"] = digest([*window_bytes(loader_options(8), stages).values()])
+    totals = ListTotals(np.stack([plain.sizes // 2, np.diff(plain.starts)], 1), None)
+    cut = SplitPlan(SimpleNamespace(length=512, eos=1), plain, totals, []).layout()
+    found["split"] = digest(rows_of(WholeShuffle(cut, 1, 100 << 20, 32), cut))
     for size in (3 << 20, 100 << 20):
         found[f"packed {size}"] = digest(rows_of(WholeShuffle(packed, 1, size, 32), packed))
         found[f"packed live {size}"] = digest(rows_of(LiveShuffle(1, size, 32), packed))

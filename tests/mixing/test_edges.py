@@ -130,3 +130,13 @@ def test_a_save_that_ends_badly_is_reported(tmp_path, shuffle, ending):
             raise ZeroDivisionError
     with pytest.raises(error, match="bad"):
         list(itertools.islice(loader, 200))
+
+
+def test_the_sources_of_a_stage_share_one_buffer_and_auto_grows_with_them(path):
+    snapshot.save(range(10), path)
+    weights = {str(number): 1 / (number + 1) for number in range(100)}
+    mixture = snapshot.mix(dict.fromkeys(weights, snapshot.load(path)), [(0, weights), (800, {"0": 1})])
+    parts = window_bytes(loader_options(8), mixture._spec.stages()).values()
+    assert 0.999 < sum(parts) / 2**28 <= 1 and min(parts) > 2**28 / 200
+    states = [mixture.loader(8, shuffle=True, shuffle_bytes="auto", rank=0, world_size=n).state_dict() for n in (1, 8)]
+    assert [state["shuffle_bytes"] >> 20 for state in states] == [64, 8 * 500]

@@ -252,7 +252,7 @@ def test_a_few_rows_of_a_long_document_do_not_hold_all_of_it(path, mode):
     expected = [[1, 2, 3, 4] + [0] * 60, [*range(1, 65)], [*range(191_937, 192_001)], [*range(1, 65)]]
     assert [row["ids"].tolist() for row in rows] == [(-row["labels"]).tolist() for row in rows] == expected
     held = rows_of(packed).load(np.array(picks), None, Reading(True)).blocks
-    assert [[(len(tokens), tokens.base) for tokens in block] for block in held] == [[(196, None)] * 2]
+    assert [[(len(tokens), len(tokens.base)) for tokens in block] for block in held] == [[(196, 196 * 4)] * 2]
 
 
 @pytest.mark.parametrize("mode", ["split", "whole"])
