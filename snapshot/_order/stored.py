@@ -8,7 +8,7 @@ from snapshot._order.layout import Layout, in_runs, row_at_weight, share, whole_
 from snapshot._order.randomness import Numbers, running_total
 from snapshot._order.window import ShuffledWindow, Window
 
-_FIRST_READ_BYTES = 1 << 20
+_FIRST_READ_BYTES, _GROWTH = 1 << 20, 4
 _FEWEST_LIVE_ROWS, _FEWEST_LIVE_STEPS = 32, 2
 
 
@@ -28,7 +28,7 @@ class _Scale:
 
 
 class StoredOrder:
-    """No shuffle. Its windows only pace the reading: each is twice the last, up to `most_bytes`.
+    """No shuffle. Its windows only pace the reading: each is several times the last, up to `most_bytes`.
 
     `row_bytes` is the most that a row takes, where that is known. A layout's sizes count columns that are not read.
     """
@@ -43,7 +43,7 @@ class StoredOrder:
         stop = self._scale.reach(position, self._bytes)
         if stop is not None and self._row_bytes:
             stop = min(max(stop, position + self._bytes // self._row_bytes), layout.rows)
-        self._bytes = min(2 * self._bytes, self._most_bytes)
+        self._bytes = min(_GROWTH * self._bytes, self._most_bytes)
         return Window(position, layout.rows if stop is None else max(stop, position + 1))
 
 

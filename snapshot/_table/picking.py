@@ -1,10 +1,11 @@
 """Rows picked by number, reading only their blocks. Every read of rows is planned here."""
 
 import contextlib
+import dataclasses
+import functools
 import itertools
 import threading
 from collections.abc import Generator, Iterator
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -18,20 +19,21 @@ from snapshot._table.blocks import REQUEST_BYTES, BlockReader, Columns, Fetched
 from snapshot._table.decoded import FOR_INDEXING, DecodedBlocks
 
 _KEPT_BY_A_LOOP = 16 << 20
+_EDGES = 2  # the blocks that a run of rows begins and ends in
 
 
 class Cancelled(Exception):
     """The loop that a read was for has ended."""
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Reading:
     """What the reads of one loop share."""
 
     is_final: bool  # whether the end was known when it began; if not, rows have the schema as of their chunk
-    cancel: threading.Event = field(default_factory=threading.Event)
+    cancel: threading.Event = dataclasses.field(default_factory=threading.Event)
     # Blocks of which only a part was wanted: the rest is often wanted next.
-    decoded: DecodedBlocks = field(default_factory=lambda: DecodedBlocks(_KEPT_BY_A_LOOP))
+    decoded: DecodedBlocks = dataclasses.field(default_factory=lambda: DecodedBlocks(_KEPT_BY_A_LOOP))
     disk_threads: ThreadPool | None = None  # windows on a disk are small, and new threads for each would be slow
     is_in_order: bool = False  # the loop takes whole blocks one after another, and opens them itself
 
@@ -51,7 +53,7 @@ class _BlockRows(NamedTuple):
 
 
 class Unopened(NamedTuple):
-    """Whole blocks that have been fetched, but not checked."""
+    """Whole blocks that are fetched, or soon will be, but not checked."""
 
     open: Fetched
     size: int
@@ -71,6 +73,10 @@ def pick(reader: BlockReader, wanted: Numbers, columns: Columns, reading: Readin
             missing.append(needed)
         else:
             parts[needed.place] = _cut(block, needed, may_share=is_indexing or needed.share >= 0.5)
+    in_part = [needed for needed in missing if needed.share < 1]
+    if reading.is_in_order and reading.disk_threads and not reader.version.store.remote and len(in_part) <= _EDGES:
+        parts |= _started(reader, [needed for needed in missing if needed.share == 1], columns, reading.disk_threads)
+        missing, reading = in_part, dataclasses.replace(reading, disk_threads=None)  # or they would queue behind
     with contextlib.closing(_fetched(reader, missing, columns, reading)) as results:
         for request, fetched in itertools.chain.from_iterable(results):
             if reading.cancel.is_set():
@@ -122,11 +128,25 @@ def _cut(block: pa.RecordBatch, needed: _BlockRows, may_share: bool) -> pa.Recor
     return run if may_share else copy_batch(run)
 
 
+def _started(reader: BlockReader, blocks: list[_BlockRows], columns: Columns, pool: ThreadPool) -> dict[int, Unopened]:
+    """By place. They are still being fetched, so the loop waits for one request and not for a whole window."""
+
+    def start(run: _Request) -> Unopened:
+        coming = pool.start(functools.partial(_fetch, reader, columns), run)
+        return Unopened(lambda: coming.result()(), sum(needed.size for needed in run))
+
+    return {run[0].place: start(run) for task in _coalesced(blocks, is_remote=False) for run in task}
+
+
+def _fetch(reader: BlockReader, columns: Columns, run: _Request) -> Fetched:
+    return reader.fetch(run[0].chunk, run[0].block, run[-1].block + 1, columns)
+
+
 def _fetched(
     reader: BlockReader, blocks: list[_BlockRows], columns: Columns, reading: Reading
 ) -> Generator[list[tuple[_Request, Fetched]]]:
     def fetch(task: list[_Request]) -> list[tuple[_Request, Fetched]]:
-        return [(run, reader.fetch(run[0].chunk, run[0].block, run[-1].block + 1, columns)) for run in task]
+        return [(run, _fetch(reader, columns, run)) for run in task]
 
     tasks = _coalesced(blocks, is_remote := reader.version.store.remote)
     threads = reader.threads if is_remote else reading.disk_threads or reader.threads
