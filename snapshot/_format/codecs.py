@@ -97,13 +97,14 @@ def compression_named(name: object) -> str:
     return spelled
 
 
-def choose_codec(compression: str, pieces: list[Buffer]) -> Codec:
+def choose_codec(compression: str, pieces: list[Buffer], is_text: bool = False) -> Codec:
     """By a sample of a block, to which each of its pieces gives its share."""
-    share = _MOST_SAMPLE / max(sum(map(len, pieces)), _MOST_SAMPLE)
+    most, codecs = (2 * _LEAST_SAMPLE, [ZSTD]) if is_text else (_MOST_SAMPLE, [_ZSTD_HASTY, ZSTD])
+    share = most / max(sum(map(len, pieces)), most)
     sample = b"".join(memoryview(piece)[: int(len(piece) * share)] for piece in pieces)
     if compression not in (AUTO, ZSTD.name) or len(sample) < _LEAST_SAMPLE:
         return CODECS.get(compression, ZSTD)
-    sizes = {codec: len(codec.compress([sample])[0]) for codec in (_ZSTD_HASTY, ZSTD)}
+    sizes = {codec: len(codec.compress([sample])[0]) for codec in codecs}
     best = min(sizes, key=sizes.__getitem__)
     return NONE if compression == AUTO and sizes[best] >= _WORTH_COMPRESSING * len(sample) else best
 

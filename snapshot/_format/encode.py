@@ -34,6 +34,7 @@ from snapshot._format.widen import Seen, join
 Column = tuple[pa.Array, pa.Field]
 
 _NONE = type(None)
+_MANY_KEYS = 64
 _ARROW_TIME_UNITS = [(unit, 1) for unit in ("s", "ms", "us", "ns")]
 _CONVERT = "Convert it to numbers, text, bytes, lists, dicts or arrays first."
 _PATH = type(pathlib.Path())
@@ -144,7 +145,7 @@ class Encoder:
         keys, columns = list(values[0]), None
         if sum(map(len, values)) == len(keys) * len(values):  # then any with another key lacks one of these
             with contextlib.suppress(KeyError):
-                columns = [list(map(operator.itemgetter(key), values)) for key in keys]
+                columns = _transposed(values, keys)
         if columns is None:
             keys = list(dict.fromkeys(itertools.chain.from_iterable(values)))
             if kinds.is_used_as_map(len(keys), path) and (whole := self._serialized(values, path)):
@@ -248,6 +249,13 @@ class Encoder:
             self._notes[path, GIVEN_INT] = _mask(isinstance(value, int | np.integer) for value in values)
         column = pa.concat_arrays([conform(column, field, joined) for column, field in parts])
         return column.take(kinds.numbers(np.argsort(np.concatenate(list(groups.values()))))), joined
+
+
+def _transposed(dicts: list[dict[str, Any]], keys: list[str]) -> list[list[Any]]:
+    if len(keys) > _MANY_KEYS and all(map(keys.__eq__, map(list, dicts))):  # a lookup in a large dict misses the cache
+        values = functools.reduce(operator.iadd, map(dict.values, dicts), list[Any]())
+        return [values[number :: len(keys)] for number in range(len(keys))]
+    return [list(map(operator.itemgetter(key), dicts)) for key in keys]
 
 
 def _members(dicts: list[dict[str, Any]], keys: list[str]) -> Iterator[tuple[list[Any], np.ndarray[Any, Any]]]:

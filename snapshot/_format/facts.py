@@ -1,5 +1,6 @@
 """What was seen in a field. An Arrow type alone cannot say whether old chunks would survive a widening."""
 
+import itertools
 from collections.abc import Iterator, Set
 
 import numpy as np
@@ -29,7 +30,10 @@ def facts_of(column: pa.Array, field: pa.Field, path: FieldPath, exact: bool = F
         yield path, NULL
     if not has_values and not pa.types.is_null(type_):
         yield path, EMPTY
-    if kinds.is_record(field):
+    if isinstance(column, pa.lib.NumericArray):  # first, as wide tables have thousands
+        if has_values:
+            yield from zip(itertools.repeat(path), _about_values(column, field, exact))
+    elif kinds.is_record(field):
         for child, child_field in zip(column.flatten(), type_, strict=True):
             inner = (*path, child_field.name)
             if exact and child.null_count > column.null_count and not kinds.has(child_field, kinds.ABSENT):
@@ -51,8 +55,7 @@ def facts_of(column: pa.Array, field: pa.Field, path: FieldPath, exact: bool = F
 def _about_values(column: pa.Array, field: pa.Field, exact: bool) -> Iterator[str]:
     type_ = field.type
     if pa.types.is_integer(type_):
-        values = kinds.as_numpy(column.drop_null() if column.null_count else column)
-        low, high = int(values.min()), int(values.max())
+        low, high = kinds.extremes(column)
         seen = {NEGATIVE: low < 0, PAST_INT64: high >= 2**63, PAST_FLOAT: max(-low, high) > EXACT_IN_FLOAT}
         yield from (fact for fact, holds in seen.items() if holds)
     elif pa.types.is_timestamp(type_) or pa.types.is_duration(type_):

@@ -32,6 +32,8 @@ _DTYPES = {
 FieldPath = tuple[str, ...]
 ITEM = "[]"
 
+_FEW_VALUES = 4096  # below this, `min` and `max` take longer to start than to run
+
 
 def kind_of(field: pa.Field | pa.Schema) -> bytes | None:
     metadata = field.metadata
@@ -187,10 +189,18 @@ def dtype_of(type_: pa.DataType) -> np.dtype[Any]:
 def as_numpy(column: pa.Array) -> np.ndarray[Any, Any]:
     """Numbers or bools without nulls. Arrow's own `to_numpy` imports pandas, which delays the first row by 0.4 s."""
     start, stop, data = column.offset, column.offset + len(column), column.buffers()[1] or b""
-    if pa.types.is_boolean(column.type):
+    if isinstance(column, pa.BooleanArray):
         bits = np.unpackbits(np.frombuffer(data, np.uint8)[start // 8 : (stop + 7) // 8], bitorder="little")
         return bits[start % 8 :][: len(column)].view(bool)
-    return np.frombuffer(data, _DTYPES[column.type.id], stop if len(column) else 0)[start:]
+    return np.frombuffer(data, _DTYPES[column.type.id], stop if stop > start else 0)[start:]
+
+
+def extremes(integers: pa.Array) -> tuple[int, int]:
+    """Zeros if there is no value."""
+    values = as_numpy(integers.drop_null() if integers.null_count else integers)
+    if len(values) > _FEW_VALUES:
+        return int(values.min()), int(values.max())
+    return (values.item(values.argmin()), values.item(values.argmax())) if len(values) else (0, 0)
 
 
 def offsets_of(lengths: Any, large: bool = False) -> np.ndarray[Any, Any]:

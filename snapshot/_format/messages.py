@@ -43,15 +43,15 @@ class Messages:
             return pa.ipc.read_record_batch(data, self.schema)
         return pa.ipc.open_stream(b"".join([self._schema_message, data])).read_next_batch()
 
-    def blocks(self, batch: pa.RecordBatch, size: int) -> Iterator[tuple[pa.RecordBatch, pa.Buffer]]:
-        """Cut a batch into blocks of about `size` bytes, each with its messages."""
-        count = max(round(size_of(batch) / size), math.ceil(batch.num_rows / _MOST_BLOCK_ROWS), 1)
+    def blocks(self, batch: pa.RecordBatch, whole: int, size: int) -> Iterator[tuple[pa.RecordBatch, pa.Buffer]]:
+        """Cut a batch of `whole` bytes into blocks of about `size` bytes, each with its messages."""
+        count = max(round(whole / size), math.ceil(batch.num_rows / _MOST_BLOCK_ROWS), 1)
         step = math.ceil(batch.num_rows / count)
         for start in range(0, batch.num_rows, step):
             block = compacted(batch.slice(start, step))
             data = self.write(block)
             if len(data) > 8 * size and block.num_rows > 1 and count > 1:  # a few rows hold most of the bytes
-                yield from self.blocks(block, size)
+                yield from self.blocks(block, size_of(block), size)
             else:
                 yield block, data
 

@@ -18,6 +18,7 @@ _NARROW_TYPES = [
 ]
 _LEAST_SAVING = 1 << 10
 _MOST_OVERFLOWS = 4
+_MANY_COLUMNS = 32
 
 Leaf: TypeAlias = tuple[int, ...]  # a column's number, and then that of each child on the way to its integers
 
@@ -105,8 +106,8 @@ def _holds(type_: pa.DataType, low: int, high: int) -> bool:
 
 
 def _extremes(integers: pa.Array) -> tuple[int, int]:
-    values = kinds.as_numpy(integers.drop_null() if integers.null_count else integers)
-    return int(values.min(initial=0)), int(values.max(initial=0))
+    low, high = kinds.extremes(integers)
+    return min(low, 0), max(high, 0)
 
 
 def restore(batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -179,6 +180,9 @@ def _integers(array: pa.Array, leaf: Leaf) -> Iterator[tuple[Leaf, pa.Array]]:
 def _batch_as(batch: pa.RecordBatch, schema: pa.Schema, changed: list[int]) -> pa.RecordBatch:
     if not changed:
         return batch.replace_schema_metadata(schema.metadata)
+    if len(changed) >= _MANY_COLUMNS and all(map(pa.types.is_primitive, schema.types)):  # then one call casts them all
+        cast = batch.to_struct_array().cast(pa.struct(schema), safe=False)
+        return pa.RecordBatch.from_struct_array(cast).replace_schema_metadata(schema.metadata)
     columns = batch.columns
     for number in changed:
         columns[number] = _array_as(columns[number], schema.field(number).type)

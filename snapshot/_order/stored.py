@@ -40,6 +40,9 @@ class StoredOrder:
     def window_at(self, position: int, layout: Layout) -> Window:
         if self._scale is None or self._scale.layout is not layout:
             self._scale = _Scale(layout, self._most_bytes)
+        chunk = int(np.searchsorted(layout.starts, position, "right")) - 1
+        block = int(layout.sizes[chunk] // layout.block_counts[chunk])  # it is read whole in any case
+        self._bytes = max(self._bytes, min(block + block // 2, self._most_bytes))
         stop = self._scale.reach(position, self._bytes)
         if stop is not None and self._row_bytes:
             stop = min(max(stop, position + self._bytes // self._row_bytes), layout.rows)

@@ -15,6 +15,7 @@ from snapshot._order.randomness import Numbers
 
 # A draw is large enough to spread the cost of each call, and small enough to stay in the processor's cache.
 _DRAW_BYTES, _DRAW_ROWS = 4 << 20, 8192
+_COLUMN_BYTES = 4 << 10
 _LEAST_DRAWS = 16  # those under way must not outweigh their buffer
 
 
@@ -57,8 +58,7 @@ class Buffer(ABC):
     def rows_in_a_draw(self) -> int:
         size = min(max(self.size // _LEAST_DRAWS, _DRAW_BYTES // 4), _DRAW_BYTES)
         # A column that came late takes room in every row that is drawn, though few of those held have it.
-        widened = _DRAW_BYTES // max(least_row_bytes(self.row_type.schema), 1)
-        return max(min(size * self.rows // (self.size + 1), widened, _DRAW_ROWS), 1)
+        return max(min(size * self.rows // (self.size + 1), _most_rows(self.row_type.schema), _DRAW_ROWS), 1)
 
 
 class Interleaved(Buffer):
@@ -116,10 +116,15 @@ def merged(buffers: Sequence[Buffer], owners: Numbers, places: Numbers, row_type
 
 def widened(batches: Iterator[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
     """The batches in a wider schema, cut so that none grows by much."""
-    step = max(_DRAW_BYTES // max(least_row_bytes(schema), 1), 1)
+    step = _most_rows(schema)
     for batch in batches:
         for start in range(0, batch.num_rows, step):
             yield conform_batch(batch if batch.num_rows <= step else batch.slice(start, step), schema)
+
+
+def _most_rows(schema: pa.Schema) -> int:
+    """Each column of a batch costs as much as hundreds of its values, so a wide table gets more room."""
+    return max(max(_DRAW_BYTES, _COLUMN_BYTES * len(schema)) // max(least_row_bytes(schema), 1), 1)
 
 
 def grouped(owners: Numbers) -> Iterator[tuple[int, Numbers, int]]:

@@ -1,6 +1,7 @@
 """What runs beside a producer: the timers for its heartbeat and its flushes."""
 
 import contextlib
+import time
 from collections.abc import Callable, Iterator
 
 from snapshot._protocol.heartbeat import Heartbeat
@@ -10,6 +11,7 @@ from snapshot._write.stream import Stream
 from snapshot.errors import StorageError
 
 _FIRST_FLUSH = 0.1
+_WORK_FOR_A_FLUSH = 8  # times its own cost, which thousands of columns make large however few the rows
 _COMMIT_ALLOWANCE = 0.2  # of flush_interval, for the commit itself and for an item to end
 
 
@@ -35,9 +37,9 @@ def flushing(stream: Stream, current: Callable[[], ChunkWriter | None]) -> Ticke
 
     def tick() -> float:
         nonlocal delay
-        chunk_writer = current()
+        chunk_writer, began = current(), time.thread_time()
         if chunk_writer and chunk_writer.flush(item_grace=delay * _COMMIT_ALLOWANCE / 2):
-            delay = min(delay * 2, longest)
+            delay = min(max(delay * 2, (time.thread_time() - began) * _WORK_FOR_A_FLUSH), longest)
         return delay
 
     return Ticker(tick, delay, stream.fail)

@@ -204,7 +204,7 @@ class ChunkWriter:
             self._stream.row_type = fitted.row_type
             self._chunk = self._chunk or OpenChunk(schema)
             self._batches.append(fitted.batch)
-            self._batches_size += size_of(fitted.batch)
+            self._batches_size += fitted.size
             self._taken += count
         self._advance(rows[count - 1 : count])
         if self._chunk and self._batches_size >= self._bytes_to_cut(self._chunk):
@@ -235,9 +235,9 @@ class ChunkWriter:
         self.stop()
 
     def _cut_blocks(self) -> None:
-        batches, self._batches, self._batches_size = self._batches, [], 0
+        batches, size, self._batches, self._batches_size = self._batches, self._batches_size, [], 0
         if batches and self._chunk:
-            self._stream.add_batches(self._chunk, batches)
+            self._stream.add_batches(self._chunk, batches, size)
 
     def _seal_last(self) -> None:
         self._seal(last=True)

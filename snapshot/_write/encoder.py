@@ -9,7 +9,7 @@ import pyarrow as pa
 from snapshot._format.chunk import Tail, last_frame
 from snapshot._format.codecs import CODECS, Buffer, choose_codec
 from snapshot._format.frames import Frame, checksum_of
-from snapshot._format.kinds import column_size, size_of
+from snapshot._format.kinds import column_size, is_text, size_of
 from snapshot._format.messages import BLOCK_BYTES, Messages
 from snapshot._format.narrowing import Narrower, Narrowing
 from snapshot._format.tail import Divided, TailWriter
@@ -43,28 +43,28 @@ class ChunkEncoder:
 
     @staticmethod
     def begin(
-        first: list[pa.RecordBatch], compression: str, narrower: Narrower | None
+        first: list[pa.RecordBatch], size: int, compression: str, narrower: Narrower | None
     ) -> tuple["ChunkEncoder", Blocks]:
         """The first batches settle the chunk's types, frames and codec. Without a `narrower`, it is of format 1."""
         encoder = ChunkEncoder(narrower)
-        return encoder, encoder._cut_first(_joined(first), compression)
+        return encoder, encoder._cut_first(_joined(first), size, compression)
 
     def __init__(self, narrower: Narrower | None) -> None:
         self._narrower = narrower
         self._blocks: list[tuple[int, ...]] = []  # rows of the index
         self._size = 0
 
-    def _cut_first(self, first: list[pa.RecordBatch], compression: str) -> Blocks:
-        narrower, written = self._narrower, sum(map(size_of, first))
+    def _cut_first(self, first: list[pa.RecordBatch], written: int, compression: str) -> Blocks:
+        narrower = self._narrower
         self._narrowing = narrower.choose(first, written) if narrower else Narrowing(first[0].schema, {})
         self._messages, first = Messages(self._narrowing.schema), list(map(self._narrowing.apply, first))
         self._block_bytes, self._tail = BLOCK_BYTES, None
+        sizes = [sum(map(column_size, pieces)) for pieces in zip(*(b.columns for b in first), strict=True)]
         if narrower:
-            sizes = [sum(map(column_size, pieces)) for pieces in zip(*(b.columns for b in first), strict=True)]
             self._block_bytes = _block_bytes(sizes)
-            self._tail = TailWriter(self._narrowing.schema, sizes, self._block_bytes, _is_sparse(first[0]))
+            self._tail = TailWriter(self._narrowing.schema, sizes, self._block_bytes, _is_sparse(first[0], sizes))
         blocks = self._cut_narrow(first, written)
-        self._codec = choose_codec(compression, blocks.divided[0][0].pieces)
+        self._codec = choose_codec(compression, blocks.divided[0][0].pieces, _is_text(first[0].schema, sizes))
         self.suffix = self._codec.suffix
         return blocks
 
@@ -72,8 +72,7 @@ class ChunkEncoder:
         """Whether its integers fit the chunk's types. Only such a batch may be cut."""
         return self._narrower is None or self._narrower.fits(self._narrowing, batch)
 
-    def cut(self, batches: list[pa.RecordBatch]) -> Blocks:
-        written = sum(map(size_of, batches))
+    def cut(self, batches: list[pa.RecordBatch], written: int) -> Blocks:
         return self._cut_narrow(list(map(self._narrowing.apply, _joined(batches))), written)
 
     def _cut_narrow(self, batches: list[pa.RecordBatch], written_size: int) -> Blocks:
@@ -83,7 +82,7 @@ class ChunkEncoder:
             written_size -= size
             if tail:
                 tail.add_rows(batch, size)
-            for block, data in messages.blocks(batch, self._block_bytes):
+            for block, data in messages.blocks(batch, size, self._block_bytes):
                 pieces = tail.divide(block, data, messages.body_start(data)) if tail else Divided([data], [])
                 divided.append((pieces, block.num_rows))
                 written_size += len(data)
@@ -148,10 +147,15 @@ def _block_bytes(sizes: list[int]) -> int:
     return int(min(max(wanted, BLOCK_BYTES), _MOST_BLOCK_BYTES))
 
 
-def _is_sparse(batch: pa.RecordBatch) -> bool:
+def _is_sparse(batch: pa.RecordBatch, sizes: list[int]) -> bool:
     """Whether nearly all its bytes stand for nulls."""
-    sizes = [(column_size(column), column.null_count / len(column)) for column in batch.columns]
-    return sum(size * nulls for size, nulls in sizes) > _SPARSE * sum(size for size, _ in sizes)
+    nulls = sum(size * column.null_count for size, column in zip(sizes, batch.columns, strict=True))
+    return bool(nulls > _SPARSE * sum(sizes) * batch.num_rows)
+
+
+def _is_text(schema: pa.Schema, sizes: list[int]) -> bool:
+    largest = max(range(len(sizes)), key=sizes.__getitem__, default=None)
+    return largest is not None and is_text(schema.field(largest).type) and 2 * sizes[largest] > sum(sizes)
 
 
 def _joined(batches: list[pa.RecordBatch]) -> list[pa.RecordBatch]:

@@ -23,6 +23,7 @@ FirstRows = Callable[[int], pa.RecordBatch]  # given n, the first n rows
 class Fitted(NamedTuple):
     batch: pa.RecordBatch  # as a chunk holds it
     row_type: RowType  # of these rows and all before them
+    size: int
 
 
 @dataclass(frozen=True)
@@ -52,9 +53,10 @@ class Fitter:
     def _attempt(self, first: FirstRows, count: int) -> Fitted | Conflict:
         try:
             batch = first(count)
-            if size_of(batch) > MAX_BLOCK_BYTES - BATCH_BYTES:  # leaving room for the rows that join it
+            if (size := size_of(batch)) > MAX_BLOCK_BYTES - BATCH_BYTES:  # leaving room for the rows that join it
                 raise Conflict((), f"is past the limit of {MAX_BLOCK_BYTES >> 20} MiB", "Cut it into several rows.")
-            fitted = Fitted(*admit(batch, self.running, self.rules))
+            stored, row_type = admit(batch, self.running, self.rules)
+            fitted = Fitted(stored, row_type, size if stored is batch else size_of(stored))
             if self.rules.format_1 and fitted.row_type != self.running:
                 refuse_in_format_1(fitted.row_type.schema)
             return fitted

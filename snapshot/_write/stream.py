@@ -76,11 +76,11 @@ class Stream:
         _shorten(self._compressing, _COMPRESSORS + 2)
         _shorten(self._committing, _UPLOADS)
 
-    def add_batches(self, chunk: OpenChunk, batches: list[pa.RecordBatch]) -> None:
+    def add_batches(self, chunk: OpenChunk, batches: list[pa.RecordBatch], size: int) -> None:
         if chunk.file:
-            blocks = chunk.file.encoder.cut(batches)
+            blocks = chunk.file.encoder.cut(batches, size)
         else:
-            encoder, blocks = ChunkEncoder.begin(batches, self.options.compression, self._narrower)
+            encoder, blocks = ChunkEncoder.begin(batches, size, self.options.compression, self._narrower)
             upload = Upload(self.store, f"streams/{self.name}/{next(self._numbers)}{encoder.suffix}")
             chunk.file = _ChunkFile(upload, encoder)
             self._uploads.add(upload)

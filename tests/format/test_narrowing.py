@@ -130,3 +130,21 @@ def test_narrow_integers_widen_to_floats_and_json(tmp_path):
     snapshot.save(str(tmp_path / "*.jsonl"), tmp_path / "s", workers=1, chunk_bytes=50_000)
     assert [pa.list_(pa.uint8())] * 2 in stored_types(tmp_path / "s")
     assert_same(snapshot.load(tmp_path / "s")[0], {"a": [1.0, 2.0, 3.0], "b": [4, 5, 6]})
+
+
+def test_a_table_of_many_number_columns_keeps_every_value_and_type(path):
+    random, types = np.random.default_rng(0), [pa.int64(), pa.uint64(), pa.int32(), pa.float32(), pa.timestamp("s")]
+    values = [random.integers(-100 * (n % 5 != 1), 10 ** (n % 7 + 1), 3000) for n in range(100)]
+    columns = [pa.array(each, mask=random.random(3000) < 0.1 * (n % 2)) for n, each in enumerate(values)]
+    table = pa.table({f"c{n}": column.cast(types[n % 5], safe=False) for n, column in enumerate(columns)})
+    snapshot.save(table, path)
+    ds = snapshot.load(path)
+    assert sum(a != b for a, b in zip(ds._rows.reader.index(0).schema.types, table.schema.types, strict=True)) > 32
+    assert ds.to_arrow().equals(table) and ds[7:2000:3].to_arrow().equals(table.take(np.arange(7, 2000, 3)))
+
+
+def test_wide_dicts_may_have_their_keys_in_any_order(path):
+    rows = [{f"c{n}": 1000 * row + n for n in range(100)} for row in range(5)]
+    for name, given in {"same": rows, "other": [*rows[:4], dict(reversed(rows[4].items()))]}.items():
+        snapshot.save(iter(given), path / name)
+        assert list(snapshot.load(path / name)) == rows
