@@ -94,7 +94,7 @@ def loader_options(
 
 def auto_bytes(partition: Partition, sources: int = 1) -> int:
     for_a_rank = min(max(partition.batch * _AUTO_BYTES_FOR_A_ROW, _LEAST_AUTO_BYTES), _MOST_AUTO_BYTES)
-    if partition.world_size > 1:
+    if sources > 1 and partition.world_size > 1:
         for_a_rank = max(for_a_rank, min(sources * _AUTO_BYTES_FOR_A_SOURCE, _MOST_AUTO_BYTES_FOR_SOURCES))
     return max(partition.world_size * for_a_rank, 2 * _LEAST_AUTO_BYTES)
 

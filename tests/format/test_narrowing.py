@@ -137,7 +137,8 @@ def test_a_table_of_many_number_columns_keeps_every_value_and_type(path):
     values = [random.integers(-100 * (n % 5 != 1), 10 ** (n % 7 + 1), 3000) for n in range(100)]
     columns = [pa.array(each, mask=random.random(3000) < 0.1 * (n % 2)) for n, each in enumerate(values)]
     table = pa.table({f"c{n}": column.cast(types[n % 5], safe=False) for n, column in enumerate(columns)})
-    snapshot.save(table, path)
+    with snapshot.Writer(path) as writer:
+        writer.write_batch(table)
     ds = snapshot.load(path)
     assert sum(a != b for a, b in zip(ds._rows.reader.index(0).schema.types, table.schema.types, strict=True)) > 32
     assert ds.to_arrow().equals(table) and ds[7:2000:3].to_arrow().equals(table.take(np.arange(7, 2000, 3)))
