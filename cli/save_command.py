@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 import snapshot
+from snapshot._sources.input_options import FLAGGED
 
 from .messages import say
 from .options import at_most_one, flag, given, json_or_text, pairs, storage_option
@@ -16,18 +17,6 @@ from .status_text import report
 
 _PYTHON_OBJECT = re.compile(r".+\.py:[\w.]+")
 _LIKE_A_PATH = re.compile(r"/|\.[A-Za-z]\w*\Z")
-_INPUT_FLAGS = (
-    "split",
-    "sort",
-    "path_column",
-    "labels",
-    "classes",
-    "delimiter",
-    "encoding",
-    "decimal",
-    "skip_rows",
-    "escape",
-)
 
 
 def _number_or_text(text: str) -> float | str:
@@ -130,7 +119,7 @@ def save(
         raise click.UsageError("A save from standard input cannot --detach, since its input ends with this command.")
     if dest == "-":
         raise click.UsageError("DEST is a folder or a URL. For standard input, write: snapshot save - DEST")
-    flags = given(format=options.pop("input_format"), **{name: options.pop(name) for name in _INPUT_FLAGS})
+    flags = given(format=options.pop("input_format"), **{name: options.pop(name) for name in FLAGGED})
     if twice := flags.keys() & input_options.keys():
         raise click.UsageError(f"The input option {min(twice)!r} is given twice.")
 
@@ -169,6 +158,6 @@ def _data(sources: tuple[str, ...], input_options: dict[str, Any], storage_optio
         raise click.UsageError(f"{objects[0]} is a Python object, so it must be the only SOURCE.")
     if input_options:
         name = min(input_options)
-        spelled = flag(name) if name in _INPUT_FLAGS else "--input-format" if name == "format" else "--input-option"
+        spelled = flag(name) if name in FLAGGED else "--input-format" if name == "format" else "--input-option"
         raise click.UsageError(f"{spelled} is for files, but {objects[0]} is a Python object.")
     return user_code.load_source(objects[0])

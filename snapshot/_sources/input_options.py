@@ -8,7 +8,7 @@ from typing import Any
 from snapshot._arguments import byte_count, one_of, whole_number
 from snapshot.errors import InvalidArgumentError
 
-_FLAGGED = (
+FLAGGED = (
     "split",
     "sort",
     "path_column",
@@ -20,7 +20,7 @@ _FLAGGED = (
     "skip_rows",
     "escape",
 )
-_OWN_FLAGS = {"format": "input-format"} | {name: name.replace("_", "-") for name in _FLAGGED}
+_OWN_FLAGS = {"format": "input-format"} | {name: name.replace("_", "-") for name in FLAGGED}
 _ANY_FORMAT = ("split", "sort", "path_column", "partitions")
 _TEXT = frozenset({"encoding", "max_line_bytes"})
 _DIALECT = {"delimiter", "quote", "escape", "decimal", "thousands"}
