@@ -7,6 +7,9 @@ from dataclasses import dataclass, field
 from types import FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
+import msgspec
+from msgspec.structs import fields as fields_of
+
 from snapshot._fingerprint import bytecode
 
 _MISSING = object()
@@ -16,7 +19,8 @@ _MISSING = object()
 class Attributes:
     values: dict[str, Any] = field(default_factory=dict)
     members: dict[str, Any] = field(default_factory=dict)  # of its class
-    iterated: set[str] = field(default_factory=set)
+    reading: bytecode.Reading = field(default_factory=bytecode.Reading)  # of all the code that uses them
+    is_a_librarys: bool = False
     filled_later: set[str] = field(default_factory=set)
 
     def note(self, name: str, member: Any) -> None:
@@ -24,7 +28,7 @@ class Attributes:
             self.values.pop(name, None)
         for function in functions_in(member):
             reading = bytecode.read(function.__code__)
-            self.iterated |= reading.iterated
+            self.reading.add_attributes(reading)
             self.filled_later |= reading.filled_later if name != "__init__" else set()
 
 
@@ -43,8 +47,17 @@ def members_of(kind: type) -> Iterator[tuple[str, Any]]:
     """Without what Python and its libraries note on a class."""
     for name, member in vars(kind).items():
         is_note = (name.startswith("_") and name.endswith("_")) or name == "_abc_impl"
-        if not is_note or functions_in(member) or name == "__pydantic_fields__":
+        if not is_note or functions_in(member) or _is_decorated(member) or name == "__pydantic_fields__":
             yield name, member
+    if issubclass(kind, msgspec.Struct):  # it decodes by these
+        yield "__struct_fields__", [(f.encode_name, f.type, f.default, f.default_factory) for f in fields_of(kind)]
+
+
+def _is_decorated(member: Any) -> bool:
+    """Of a special method, such as a `__call__` with a cache."""
+    if isinstance(member, staticmethod | classmethod):
+        member = member.__func__
+    return inspect.ismethoddescriptor(member) and hasattr(member, "__dict__")
 
 
 def all_attributes(value: Any, is_own: Callable[[type], bool]) -> Attributes:

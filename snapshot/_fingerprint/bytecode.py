@@ -18,7 +18,7 @@ _GLOBAL_READS = ("LOAD_GLOBAL", "LOAD_NAME")
 _OF_CELLS = ("MAKE_CELL", "LOAD_CLOSURE")
 _CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT")
 _ITERATES = ("GET_ITER", "DICT_UPDATE", "DICT_MERGE", "LIST_EXTEND", "UNPACK_SEQUENCE", "FORMAT_VALUE")
-_ITERATING_METHODS = ("items", "keys", "values", "copy")
+_ITERATING_METHODS = ("items", "keys", "values", "copy", "most_common")
 _ITERATING_CALLS = ("list", "tuple", "dict", "enumerate", "zip", "iter", "reversed", "str", "join", "dumps")
 _KIND = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_GENERATOR | inspect.CO_COROUTINE
 
@@ -42,8 +42,16 @@ class Reading:
     globals: dict[str, Use] = field(default_factory=lambda: collections.defaultdict(Use))
     variables: dict[str, Use] = field(default_factory=lambda: collections.defaultdict(Use))
     iterated: set[str] = field(default_factory=set)  # variables and attributes whose order matters
+    passed_on: set[str] = field(default_factory=set)  # those that it does more with than look things up in
     filled_later: set[str] = field(default_factory=set)  # attributes that it tests and then sets
+    names: set[str] = field(default_factory=set)  # of all the attributes that it reads
     imports: set[tuple[str, int, tuple[str, ...]]] = field(default_factory=set)  # name, level, and what from it
+
+    def add_attributes(self, other: "Reading") -> None:
+        """What other code does with attributes, which unlike variables are shared by name."""
+        self.iterated |= other.iterated
+        self.passed_on |= other.passed_on
+        self.names |= other.names
 
 
 def listing(code: CodeType) -> list[Any]:
@@ -93,6 +101,8 @@ def read(code: CodeType) -> Reading:
             if name.startswith("LOAD_") and name not in _CONSTANTS and _is_iterated(steps, index):
                 reading.iterated.add(value)
         reading.filled_later |= _filled_later(steps)
+        reading.passed_on |= _passed_on(list(dis.get_instructions(inner)))
+        reading.names |= {value for name, value in steps if name == "LOAD_ATTR"}
     return reading
 
 
@@ -127,6 +137,30 @@ def _is_iterated(steps: list[Step], index: int) -> bool:
     called, what = steps[index - 1]
     is_passed = name.startswith(("CALL", "KW_NAMES")) or what in ("zip", "enumerate")  # unlike in `str(table[key])`
     return name in _ITERATES or (called in (*_GLOBAL_READS, "LOAD_ATTR") and what in _ITERATING_CALLS and is_passed)
+
+
+def _passed_on(steps: list[dis.Instruction]) -> set[str]:
+    return {
+        name
+        for index, step in enumerate(steps)
+        if step.opname.startswith("LOAD_") and step.opname not in (*_CONSTANTS, *_OF_CELLS)
+        for name in (step.argval if isinstance(step.argval, tuple) else [step.argval])  # one step may load two
+        if not _is_looked_up(steps, index, name)
+    }
+
+
+def _is_looked_up(steps: list[dis.Instruction], index: int, name: str) -> bool:
+    """As in `table[key]`, `table.get(key)` or `key in table`."""
+    loaded = steps[index].argval
+    above = int(isinstance(loaded, tuple) and loaded[-1] != name)  # how many values lie on it, on the stack
+    for step in (steps[at] for at in range(index + 1, len(steps)) if steps[at].opname not in ("NOP", "EXTENDED_ARG")):
+        if not above and _name(step) in ("LOAD_ATTR", "CONTAINS_OP"):
+            return step.opname == "CONTAINS_OP" or step.argval in ("get", "setdefault")
+        if above == 1 and _name(step) in ("BINARY_SUBSCR", "STORE_SUBSCR"):
+            return True
+        if (above := above + dis.stack_effect(step.opcode, step.arg, jump=False)) <= 0:
+            break
+    return False
 
 
 def _filled_later(steps: list[Step]) -> set[str]:

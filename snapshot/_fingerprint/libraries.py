@@ -92,6 +92,12 @@ def _array(array: Any) -> Any:
     return [str(array.dtype), array.shape, array.ravel().tolist() if has_objects else array_digest(array)]
 
 
+def _ufunc(function: Any) -> Any:
+    if function.__name__.endswith("(vectorized)"):  # `frompyfunc` hides its function
+        raise Incomparable
+    return function.__name__
+
+
 def _tensor(tensor: Any) -> Any:
     if tensor.is_quantized:
         tensor = tensor.dequantize()
@@ -107,8 +113,13 @@ def _arrow(data: Any) -> Any:
 
 def _pandas_column(column: Any) -> Any:
     dtype = column.dtype
-    values = column.to_numpy(f"datetime64[{dtype.unit}]") if getattr(dtype, "tz", None) else column.to_numpy()
-    return [str(dtype), getattr(dtype, "categories", None), values]
+    if getattr(dtype, "tz", None):
+        values = column.to_numpy(f"datetime64[{dtype.unit}]")
+    elif dtype.kind in "iu" and column.hasnans:  # NumPy would get floats, which round
+        values = [np.asarray(column.isna()), column.dropna().to_numpy()]
+    else:
+        values = column.to_numpy()
+    return [str(dtype), getattr(dtype, "categories", None), getattr(dtype, "ordered", None), values]
 
 
 def _polars(column: Any) -> Any:
@@ -138,6 +149,7 @@ _KNOWN: list[tuple[str, str, Callable[[Any], Any]]] = [
     ("numpy", "ndarray", _array),
     ("numpy", "generic", _array),
     ("numpy", "dtype", str),
+    ("numpy", "ufunc", _ufunc),
     ("builtins", "memoryview", _array),
     ("torch", "Tensor", _tensor),
     ("torch", "device", lambda device: device.type),  # each rank has an index of its own

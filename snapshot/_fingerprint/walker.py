@@ -1,6 +1,5 @@
 """Digests of whatever a function holds, following the user's own code and objects."""
 
-import collections
 import copyreg
 import functools
 import inspect
@@ -16,6 +15,7 @@ from xxhash import xxh3_64_hexdigest
 from snapshot._fingerprint import attributes, bytecode, modules
 from snapshot._fingerprint.attributes import Attributes
 from snapshot._fingerprint.libraries import Incomparable, content_of, settings_of
+from snapshot._fingerprint.ordering import Order
 from snapshot._fingerprint.plain import plain_digest
 from snapshot.errors import InvalidArgumentError
 
@@ -25,6 +25,7 @@ _DEEPEST = 80
 _MOST_WALKED = 1000  # of a list's items, where there is a quicker way
 _HEAP_TYPE = 1 << 9
 _BY_TEXT = ("eval", "exec", "globals")
+_NOTES = frozenset({"__doc__", "__name__", "__version__", "__annotations__"})  # they count where the code reads them
 
 Parts = Iterator[tuple[str, Any]]
 Known = dict[tuple[int, Any], tuple[Any, Any]]  # by id and use; the object is kept so that no other gets its id
@@ -34,8 +35,13 @@ class Place(NamedTuple):
     """Where a value was found."""
 
     name: str
-    is_ordered: bool = False  # the code loops over it, so the order of a dict's keys counts
+    order: Order = Order.UNKNOWN
+    names: frozenset[str] = frozenset()  # of the attributes that the code reads, of anything
     in_library: bool = False  # within an installed class's object, which is compared whole or not at all
+
+    @staticmethod
+    def of(name: str, reading: bytecode.Reading, owner: str = "") -> "Place":
+        return Place(f"{owner}.{name}" if owner else name, Order.of(name, reading), frozenset(reading.names))
 
 
 def hash_of(*values: Any) -> str:
@@ -46,7 +52,7 @@ class Walker:
     def __init__(self, known: Known, package: str | None = None, of_path: Callable[[str], Any] = str) -> None:
         """`known` keeps what is costly, such as an array's digest. `package` is followed even if it is installed."""
         self._known, self._package, self._of_path = known, package, of_path
-        self._walked: dict[tuple[int, bool], tuple[Any, str]] = {}
+        self._walked: dict[tuple[int, Any], tuple[Any, str]] = {}
         self._within: dict[int, int] = {}
         self._installed = functools.cache(modules.is_installed)
         self.unseen: dict[str, None] = {}  # words for each thing that could not be compared
@@ -72,7 +78,7 @@ class Walker:
         """A value that marshal takes."""
         if type(value) in _SCALARS:
             return value
-        key = id(value), place.is_ordered
+        key = id(value), place.names if type(value) is types.ModuleType else place.order
         if key in self._walked:
             return (self._walked[key][1],)
         if id(value) in self._within:
@@ -114,10 +120,10 @@ class Walker:
         if isinstance(value, types.CodeType):
             return self.digest(bytecode.listing(value), place)
         if isinstance(value, types.ModuleType):
-            return self._sources([value.__name__]) or value.__name__
+            return self._module(value, place)
         if isinstance(value, type):
             return self._class(value)
-        if isinstance(value, functools.partial) or inspect.isroutine(value) or attributes.functions_in(value):
+        if isinstance(value, functools.partial) or _is_routine(value) or attributes.functions_in(value):
             return list(self._callable(value, place.name))
         if isinstance(value, os.PathLike) and not self._is_own(type(value)):
             return "path", self._of_path(os.fsdecode(value))
@@ -138,10 +144,21 @@ class Walker:
         if isinstance(value, set | frozenset):
             return "set", sorted(names)
         order: Any = range(len(keys))
-        if not (place.is_ordered or isinstance(value, collections.OrderedDict)):
+        if not place.order.counts_in(value):
             order = sorted(order, key=names.__getitem__)
-        values = list(value.values())
+        values, place = list(value.values()), place._replace(order=place.order.within())
         return "dict", [names[at] for at in order], self._container([values[at] for at in order], place)
+
+    def _module(self, module: types.ModuleType, place: Place) -> Any:
+        """Its source does not tell what it loaded on import, or what was set there since."""
+        if not self._is_own(module):
+            return module.__name__
+        held = {name: vars(module)[name] for name in (place.names & vars(module).keys()) - {"__name__", "__file__"}}
+        within = place._replace(order=place.order.within())
+        values = [
+            (name, self.digest(held[name], within._replace(name=f"{place.name}.{name}"))) for name in sorted(held)
+        ]
+        return self._sources([module.__name__]) or module.__name__, values
 
     def _class(self, kind: type) -> Any:
         if not self._is_own(kind):
@@ -156,9 +173,11 @@ class Walker:
     def _object(self, value: Any, place: Place) -> Any:
         if (content := self._known_content(value)) is not None:
             own = list(self._whole(value, place.name)) if self._is_own(type(value)) else None
-            return self.digest(content, place._replace(is_ordered=False)), own
+            return self.digest(content, place._replace(order=Order.UNKNOWN)), own
         if (settings := self._known_content(value, settings_of)) is not None:
-            return list(self._attributes(Attributes(settings, {"__class__": type(value)}), place.name))
+            reading = attributes.all_attributes(value, self._is_own).reading
+            found = Attributes(settings, {"__class__": type(value)}, reading, is_a_librarys=True)
+            return list(self._attributes(found, place.name))
         if isinstance(value, list | tuple | set | frozenset | dict):
             factory = self.digest(getattr(value, "default_factory", None), place)
             return self._container(value, place), factory, list(self._whole(value, place.name))
@@ -167,7 +186,8 @@ class Walker:
         is_open = self._is_own(type(value)) or type(value).__name__ in ("SimpleNamespace", "Namespace")
         if is_open and all(map(_is_python, type(value).__mro__[:-1])):
             return list(self._whole(value, place.name))
-        return self.digest(_pickled(value), place._replace(in_library=place.in_library or not is_open))
+        order = place.order if place.order is Order.LOOPED_OVER else Order.UNKNOWN
+        return self.digest(_pickled(value), place._replace(order=order, in_library=place.in_library or not is_open))
 
     def _known_content(self, value: Any, content: Callable[[Any], Any] = content_of) -> Any:
         key = id(value), content
@@ -186,7 +206,10 @@ class Walker:
 
         def digests(values: dict[str, Any]) -> Parts:
             for name in sorted(values.keys() - found.filled_later):
-                yield name, self.digest(values[name], Place(f"{owner}.{name}", name in found.iterated))
+                place = Place.of(name, found.reading, owner)
+                if found.is_a_librarys and place.order is Order.LOOKED_UP:
+                    place = place._replace(order=Order.UNKNOWN)
+                yield name, self.digest(values[name], place)
 
         yield "code", list(digests(found.members))
         yield from ((f"attribute {name!r}", part) for name, part in digests(found.values))
@@ -206,13 +229,15 @@ class Walker:
             yield "code", self._class(function)
         elif inner := attributes.functions_in(function):
             yield "code", self.digest([type(function), inner], Place(name))
-        elif inspect.isroutine(function) and not isinstance(function, functools.partialmethod):
+        elif isinstance(function, functools.partialmethod):
+            yield "code", self.digest([function.func, function.args, function.keywords], Place(name))
+        elif isinstance(function, functools.singledispatchmethod):
+            yield "code", self.digest(dict(function.dispatcher.registry), Place(name))
+        elif _is_routine(function):
             names = ["__wrapped__"] if _wraps(function) else ["__module__", "__qualname__"]
             yield "code", self.digest([getattr(function, each, None) for each in names], Place(name))
             if not isinstance(owner := getattr(function, "__self__", None), types.ModuleType | None):  # `table.get`
                 yield "object", self.digest(owner, Place(name))
-        elif isinstance(function, functools.partialmethod):
-            yield "code", self.digest([function.func, function.args, function.keywords], Place(name))
         else:
             yield from self._object_parts(function, ["__call__"], name)
 
@@ -223,7 +248,7 @@ class Walker:
         yield "object", self.digest(value, Place(name))
         if _words(value, name) in self.unseen:  # its settings can still be told apart
             public = {key: item for key, item in getattr(value, "__dict__", {}).items() if not key.startswith("_")}
-            yield from self._attributes(Attributes(public), name)
+            yield from self._attributes(Attributes(public, is_a_librarys=True), name)
 
     def _arguments(self, function: Any, positional: tuple[Any, ...], named: dict[str, Any]) -> Any:
         code = function.__code__ if isinstance(function, types.FunctionType) and self._is_own(function) else None
@@ -272,7 +297,9 @@ class Walker:
 
     def _variable(self, value: Any, name: str, reading: bytecode.Reading, use: bytecode.Use) -> Any:
         """Settings such as `args` also hold the rank and the number of workers, so only what is read counts."""
-        place = Place(name, name in reading.iterated)
+        place = Place.of(name, reading)
+        if issubclass(type(value), type | types.FunctionType) and (notes := sorted(use.attributes & _NOTES)):
+            return self.digest([value, *(getattr(value, note, None) for note in notes)], place)
         if use.whole or type(value) in _SCALARS:
             return self.digest(value, place)
         if type(value) is dict and not use.attributes:
@@ -281,7 +308,7 @@ class Walker:
         found = None if use.keys or is_installed else self._reachable(value, use.attributes)
         if not found:
             return self.digest(value, place)
-        found.iterated |= reading.iterated
+        found.reading.add_attributes(reading)
         found.filled_later |= reading.filled_later & use.attributes
         return list(self._attributes(found, name))
 
@@ -317,6 +344,13 @@ def _layers(partial: functools.partial[Any]) -> str:
 
 def _wraps(value: Any) -> bool:
     return "__wrapped__" in getattr(value, "__dict__", ())
+
+
+def _is_routine(value: Any) -> bool:
+    """`inspect` takes any object with a `__get__` for one, such as that of a decorator which is a class."""
+    is_a_method = isinstance(value, functools.partialmethod | functools.singledispatchmethod)
+    is_an_object = isinstance(getattr(type(value), "__get__", None), types.FunctionType)
+    return is_a_method or (inspect.isroutine(value) and not is_an_object)
 
 
 def _is_python(kind: type) -> bool:

@@ -7,10 +7,13 @@ import decimal
 import enum
 import functools
 import operator
+import os
 import re
 import textwrap
 import threading
+import types
 
+import msgspec
 import numpy as np
 import pandas
 import polars
@@ -108,6 +111,30 @@ def in_a_cycle(k):
     return first
 
 
+def swaps(k):
+    return dict([("a", "b"), ("b", "c")][:: 3 - 2 * k])
+
+
+class Decorator:
+    def __init__(self, function):
+        self.function = function
+
+    def __get__(self, owner, kind):
+        return functools.partial(self.function, owner)
+
+
+def decorated(decorator, name, k):
+    source = f"class Step:\n @decorator\n def {name}(self, x): return K\nf = Step"
+    return defined(source, decorator=decorator, K=k)
+
+
+def in_a_module(source, k):
+    """As if it had been read from a file on import."""
+    package, settings = types.ModuleType("project"), types.ModuleType("project.settings")
+    package.settings, settings.SIZE, settings.PROCESS = settings, k, os.getpid()
+    return defined(source, project=package, step=Private(settings))
+
+
 def words(k):
     return tokenizers.WORDS[k:]
 
@@ -138,6 +165,10 @@ HELD = {
     "seed": np.random.default_rng,
     "frame": lambda k: pandas.DataFrame({"a": [k], "b": ["x"]}),
     "series": lambda k: pandas.Series([1], index=[k]),
+    "large ints and nulls": lambda k: pandas.Series([2**60 + k, None], dtype="Int64"),
+    "ordered categories": lambda k: pandas.Series(pandas.Categorical(["a"], ordered=k == 1)),
+    "struct's type": lambda k: msgspec.defstruct("Row", [("a", [None, int, float][k])]),
+    "struct's default": lambda k: msgspec.defstruct("Row", [("a", int, k)]),
     "times": lambda k: pandas.Series(pandas.to_datetime([k], utc=True)),
     "timestamp": pandas.Timestamp,
     "polars": lambda k: polars.DataFrame({"a": [k]}),
@@ -183,8 +214,22 @@ MAPS = {
     "lookup": lambda k: defined("def f(x): return str(TABLE[x])", TABLE=dict.fromkeys(set("abcdef"), k)),
     "order of a loop": lambda k: defined(
         "def f(x):\n for old, new in SWAPS.items(): x = x.replace(old, new)\n return x",
-        SWAPS=dict([("a", "b"), ("b", "c")][:: 3 - 2 * k]),
+        SWAPS=swaps(k),
     ),
+    "order in a helper": lambda k: defined("def g(d): return list(d)\ndef f(x): return g(SWAPS)", SWAPS=swaps(k)),
+    "order in a pattern": lambda k: defined("def f(x): return '|'.join(map(str, SWAPS))", SWAPS=swaps(k)),
+    "order by language": lambda k: defined("def f(x): return list(SWAPS[x])", SWAPS={"en": swaps(k)}),
+    "order of an attribute": lambda k: Private(swaps(k)),
+    "lookup of text": lambda k: defined(
+        "def f(x): return x in TABLE and TABLE[x['a'].lower()] or TABLE.get(x)",
+        TABLE={letter: letter * k for letter in set("abcdef")},
+    ),
+    "cached call": lambda k: decorated(functools.cache, "__call__", k),
+    "dispatched call": lambda k: decorated(functools.singledispatchmethod, "__call__", k),
+    "decorator that is a class": lambda k: decorated(Decorator, "apply", k),
+    "docstring as a prompt": lambda k: defined(f"def g(): '{k}'\ndef f(x): return g.__doc__ + x"),
+    "setting of a package": lambda k: in_a_module("def f(x): return project.settings.SIZE", k),
+    "setting of a held module": lambda k: in_a_module("def f(x): return step._value.SIZE", k),
 }
 
 
