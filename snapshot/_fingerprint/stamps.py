@@ -32,6 +32,7 @@ from snapshot._format.capture import is_instance, tensor_as_array
 from snapshot._format.columns import python_values
 
 _DEEPEST = 20
+_EXACT_IN_A_FLOAT = 2**53
 _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _GETTERS = (operator.itemgetter, operator.attrgetter, operator.methodcaller)
 _SAID_BY_THEIR_TEXT = (
@@ -106,7 +107,10 @@ def _stand_in(value: Any, object_depth: int, within: tuple[Any, ...]) -> Any:
         zone = getattr(value.dtype, "tz", None)  # with one, NumPy would get an object for each value
         if zone is not None:
             return digest([str(zone), value.to_numpy(f"datetime64[{value.dtype.unit}]")])
-        return digest(value.to_numpy(), 0, within)
+        values = value.to_numpy()
+        if value.dtype.kind in "iu" and values.dtype.kind == "f" and (abs(values) >= _EXACT_IN_A_FLOAT).any():
+            _pass_over(value)
+        return digest(values, 0, within)
     if is_instance(value, "polars", "Series"):
         return digest(python_values(value) or value.to_numpy(), 0, within)
     if is_instance(value, "pandas", "DataFrame"):
@@ -116,6 +120,8 @@ def _stand_in(value: Any, object_depth: int, within: tuple[Any, ...]) -> Any:
     if isinstance(value, _SAID_BY_THEIR_TEXT) or any(is_instance(value, *name) for name in _SAID_BY_THEIR_TEXT_TOO):
         return str(value)
     if is_instance(value, "PIL.Image", "Image"):
+        if value.palette is not None:
+            _pass_over(value)
         return [value.mode, value.size, xxh3_64_hexdigest(value.tobytes())]
     if isinstance(value, os.PathLike):
         return os.fspath(value)

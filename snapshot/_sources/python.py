@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from snapshot._fingerprint.data_types import types_of
 from snapshot._fingerprint.stamps import digest, sequence_digest
 from snapshot._format.capture import is_instance
 from snapshot._format.columns import copy_batch, encode_columns, python_values, slice_columns
@@ -53,6 +54,9 @@ class SequenceSource(Indexed):
             return sequence_digest(self.data)
         return getattr(self.data, "_fingerprint", None) or digest([type(self.data), super().stamp()])
 
+    def interpretation(self) -> dict[str, Any]:
+        return {} if self.runs_code else {"types": types_of(self.data)}
+
     def read(self, start: int, stop: int) -> Iterator[Piece]:
         if type(self.data) in (list, tuple, range):
             yield Items(self.data[start:stop])
@@ -82,6 +86,9 @@ class ColumnSource(Indexed):
 
     def cut(self, start: int, stop: int) -> list[pa.RecordBatch]:
         return [encode_columns(slice_columns(self.data, start, stop), self.rules)]
+
+    def interpretation(self) -> dict[str, Any]:
+        return {"types": types_of(self.data)}
 
     def with_rules(self, rules: Rules) -> Source:
         source = copy.copy(self)

@@ -1,16 +1,22 @@
 """No false hit, and no false miss."""
 
 import argparse
+import collections
+import datetime
+import decimal
 import json
 import logging
 import pathlib
 import random
 import sys
 import threading
+import zoneinfo
 
 import numpy as np
+import pandas
 import pyarrow as pa
 import pytest
+from PIL import Image
 
 import snapshot
 from tests.fingerprint.cases import Private, defined, fingerprints, holding, take
@@ -149,3 +155,34 @@ def test_a_dictionary_of_string_views_is_stamped(path):
 
     assert [snapshot.save(table(word), path, mode="cache").version for word in "xxy"] == [1, 1, 2]
     assert list(snapshot.load(path)) == [{"a": "y"}, {"a": None}]
+
+
+def in_palette(red):
+    image = Image.new("P", (1, 1))
+    image.putpalette([red, 0, 0])
+    return image
+
+
+def with_classes(names):
+    features = {"label": {"names": names, "_type": "ClassLabel"}}
+    return pa.table({"label": [0]}, metadata={"huggingface": json.dumps({"info": {"features": features}})})
+
+
+NOON = datetime.datetime(2020, 1, 1, 12, tzinfo=datetime.UTC)
+ALIKE = {
+    "date": lambda k: [{"day": ["2020-01-01", NOON.date()][k]}],
+    "zone": lambda k: [NOON.astimezone(zoneinfo.ZoneInfo(["UTC", "Asia/Tokyo"][k]))],
+    "decimal": lambda k: {"price": [[str, decimal.Decimal][k]("1.5")]},
+    "tuple": lambda k: [[list, tuple][k]([1, 2])],
+    "names": lambda k: [collections.namedtuple("Pair", ["a b", "x y"][k])(1, 2)],
+    "categories": lambda k: pandas.DataFrame({"a": ["x"]}, dtype=[None, "category"][k]),
+    "nullable": lambda k: pandas.DataFrame({"a": [1, None]}, dtype=[float, "Int64"][k]),
+    "large id": lambda k: pandas.DataFrame({"id": pandas.array([2**60 + k, None], "Int64")}),
+    "classes": lambda k: with_classes([["no", "yes"], ["yes", "no"]][k]),
+    "palette": lambda k: [{"mask": in_palette(k)}],
+}
+
+
+@pytest.mark.parametrize("case", ALIKE)
+def test_data_that_only_looks_the_same_is_saved_again(path, case):
+    assert [snapshot.save(ALIKE[case](k), path, mode="cache").version for k in (0, 0, 1)] == [1, 1, 2]
