@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 Path: TypeAlias = tuple[str, ...]
 Entries: TypeAlias = frozenset[tuple[Path, str]]  # each with its column, and as its repr
 _Visit: TypeAlias = Callable[[Path, pa.DictionaryArray], pa.Array]
+_OF_VIEWS = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
 
 
 def entries_of(batch: pa.RecordBatch, used: bool) -> Entries:
@@ -16,7 +17,7 @@ def entries_of(batch: pa.RecordBatch, used: bool) -> Entries:
     found: set[tuple[Path, str]] = set()
 
     def collect(path: Path, column: pa.DictionaryArray) -> pa.Array:
-        values = column.dictionary.take(column.indices.unique().drop_null()) if used else column.dictionary
+        values = _take(column.dictionary, column.indices.unique().drop_null()) if used else column.dictionary
         found.update((path, repr(value)) for value in values.to_pylist())
         return column
 
@@ -31,9 +32,15 @@ def without_entries(batch: pa.RecordBatch, entries: Entries) -> pa.RecordBatch:
         values = column.dictionary.to_pylist()
         kept = pa.array([at for at, value in enumerate(values) if (path, repr(value)) not in entries], pa.int64())
         indices = pc.index_in(column.indices.cast(pa.int64()), kept).cast(column.type.index_type)
-        return pa.DictionaryArray.from_arrays(indices, column.dictionary.take(kept), ordered=column.type.ordered)
+        return pa.DictionaryArray.from_arrays(indices, _take(column.dictionary, kept), ordered=column.type.ordered)
 
     return _visit_batch(batch, trim) if entries else batch
+
+
+def _take(values: pa.Array, indices: pa.Array) -> pa.Array:
+    """Arrow cannot take from views."""
+    plain = _OF_VIEWS.get(values.type.id)
+    return values.take(indices) if plain is None else values.cast(plain).take(indices).cast(values.type)
 
 
 def has_dictionaries(type_: Any) -> bool:

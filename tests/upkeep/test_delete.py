@@ -145,10 +145,12 @@ def test_an_item_that_was_only_skipped_can_be_taken_down(path):
     assert snapshot.delete(path, lambda row: False).version == 2
 
 
-@pytest.mark.parametrize("layout", ["dictionary", "in a list", "in a struct", "view"])
+@pytest.mark.parametrize("layout", ["dictionary", "in a list", "in a struct", "view", "dictionary of views"])
 def test_no_dictionary_or_view_keeps_a_deleted_value(path, layout):
     texts = pa.array([f"a long text of {row['text']}" for row in rows(0, 30)])
     column = texts.cast(pa.string_view()) if layout == "view" else texts.dictionary_encode()
+    if layout == "dictionary of views":
+        column = pa.DictionaryArray.from_arrays(column.indices, column.dictionary.cast(pa.string_view()))
     if layout == "in a list":
         column = pa.ListArray.from_arrays(list(range(31)), column)
     if layout == "in a struct":
