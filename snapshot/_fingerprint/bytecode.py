@@ -50,7 +50,7 @@ class Reading:
     def add_attributes(self, other: "Reading") -> None:
         """What other code does with attributes, which unlike variables are shared by name."""
         self.iterated |= other.iterated
-        self.passed_on |= other.passed_on
+        self.passed_on |= other.passed_on & other.names  # not the argument in `self.table = table`
         self.names |= other.names
 
 

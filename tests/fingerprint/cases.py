@@ -224,6 +224,11 @@ MAPS = {
         "def f(x): return x in TABLE and TABLE[x['a'].lower()] or TABLE.get(x)",
         TABLE={letter: letter * k for letter in set("abcdef")},
     ),
+    "lookup in an attribute": lambda k: defined(
+        "class Step:\n def __init__(s, table): s.table = table\n def go(s, x): return s.table[x]\n"
+        "f = lambda x, steps=[Step(TABLE)]: steps[0].go(x)",
+        TABLE={letter: letter * k for letter in set("abcdef")},
+    ),
     "cached call": lambda k: decorated(functools.cache, "__call__", k),
     "dispatched call": lambda k: decorated(functools.singledispatchmethod, "__call__", k),
     "decorator that is a class": lambda k: decorated(Decorator, "apply", k),
