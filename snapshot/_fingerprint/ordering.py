@@ -7,7 +7,7 @@ each process.
 import collections
 import enum
 import numbers
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from snapshot._fingerprint.bytecode import Reading
@@ -40,5 +40,8 @@ class Order(enum.Enum):
 
 def _may_be_rules(table: Mapping[Any, Any]) -> bool:
     """Such as replacements or steps, and unlike ids, counts and weights."""
-    values = table.values()
-    return len(table) <= _MOST_RULES and not all(isinstance(value, numbers.Number | None) for value in values)
+    return len(table) <= _MOST_RULES and not _are_numbers(table) and not _are_numbers(table.values())
+
+
+def _are_numbers(values: Iterable[Any]) -> bool:
+    return all(isinstance(value, numbers.Number | None) for value in values)

@@ -145,6 +145,7 @@ HELD = {
     "its added tokens": with_a_token,
     "its method": lambda k: tokenizers.hugging_face(words(k)).encode,
     "its vocabulary": lambda k: tokenizers.hugging_face(words(k)).get_vocab(),
+    "its inverse": lambda k: {at: word for word, at in tokenizers.backend(words(k)).get_vocab().items()},
     "tokenizer in Python": byte_tokenizer,
     "bare tokenizer": lambda k: tokenizers.backend(words(k)),
     "its truncation": truncating,
