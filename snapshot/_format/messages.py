@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from snapshot._format.codecs import Buffer
 from snapshot._format.kinds import size_of
+from snapshot._format.unsharing import has_views, unshared
 
 BLOCK_BYTES = 256 << 10
 END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
@@ -68,18 +69,14 @@ def has_dictionaries(fields: Any) -> bool:
     return False
 
 
-_SHARING = {pa.string_view().id, pa.binary_view().id, pa.dictionary(pa.int8(), pa.int8()).id}
-
-
 def compacted(block: pa.RecordBatch) -> pa.RecordBatch:
     """A slice of views or of a dictionary would carry the whole batch's values into every block."""
     for index, type_ in enumerate(block.schema.types):
-        if type_.id not in _SHARING:
+        if not (pa.types.is_dictionary(type_) or has_views(type_)):
             continue
         field, column = block.schema.field(index), block.column(index)
         if not pa.types.is_dictionary(type_):
-            plain = pa.large_string() if pa.types.is_string_view(type_) else pa.large_binary()
-            block = block.set_column(index, field, column.cast(plain).cast(type_))
+            block = block.set_column(index, field, unshared(column))
         elif column.dictionary.nbytes > BLOCK_BYTES // 4:
             used = column.indices.drop_null().unique().sort()
             indices = np.searchsorted(np.asarray(used), np.asarray(column.indices.fill_null(0)))

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from snapshot._format.chunk import Tail, last_frame
 from snapshot._format.codecs import CODECS, Buffer, choose_codec
+from snapshot._format.columns import copy_batch
 from snapshot._format.frames import Frame, checksum_of
 from snapshot._format.kinds import column_size, is_text, size_of
 from snapshot._format.messages import BLOCK_BYTES, Messages
@@ -162,4 +163,4 @@ def _joined(batches: list[pa.RecordBatch]) -> list[pa.RecordBatch]:
     if len(batches) > 1 and batches[0].num_columns:
         with contextlib.suppress(pa.ArrowException):  # some dictionaries cannot be joined
             return [pa.concat_batches(batches)]
-    return batches
+    return list(map(copy_batch, batches))  # Arrow would pad a slice's buffers with the next rows' bytes

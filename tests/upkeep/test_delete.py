@@ -187,3 +187,17 @@ def test_a_loader_resumes_in_its_own_version_until_that_is_pruned(path):
     snapshot.prune(path, older_than=0)
     with pytest.raises(snapshot.StateMismatchError, match=r"Version 1 .* was pruned.*'clean' \(version 2\)"):
         snapshot.load(path).loader(shuffle=True).load_state_dict(state)
+
+
+@pytest.mark.parametrize(
+    "type_", [pa.string(), pa.list_(pa.string()), pa.list_(pa.string_view()), pa.list_view(pa.string())], ids=str
+)
+def test_no_chunk_holds_bytes_of_the_next_ones_rows(path, type_):
+    texts = [f"a long text of {row['text']}" for row in rows(0, 30)]
+    table = pa.table({"i": range(30), "text": pa.array([[t] for t in texts] if type_.num_fields else texts, type_)})
+    snapshot.save(table, path, chunk_bytes=1, compression=None)
+    snapshot.save(table, path, mode="append", compression=None)
+    snapshot.delete(path, pc.field("i") == 13)
+    snapshot.prune(path, older_than=0)
+    assert files_holding(path, SECRET) == []
+    assert list(snapshot.load(path)) == [row for row in table.to_pylist() if row["i"] != 13] * 2
