@@ -25,6 +25,7 @@ _DEEPEST = 80
 _MOST_WALKED = 1000  # of a list's items, where there is a quicker way
 _HEAP_TYPE = 1 << 9
 _BY_TEXT = ("eval", "exec", "globals")
+_OF_THE_PROCESS = frozenset({"argv", "environ", "getenv"})  # they differ among ranks, so they are only named
 _NOTES = frozenset({"__doc__", "__name__", "__version__", "__annotations__"})  # they count where the code reads them
 
 Parts = Iterator[tuple[str, Any]]
@@ -298,6 +299,8 @@ class Walker:
     def _variable(self, value: Any, name: str, reading: bytecode.Reading, use: bytecode.Use) -> Any:
         """Settings such as `args` also hold the rank and the number of workers, so only what is read counts."""
         place = Place.of(name, reading)
+        if value is sys or value is os:
+            self.unseen |= {f"{value.__name__}.{each}": None for each in sorted(use.attributes & _OF_THE_PROCESS)}
         if issubclass(type(value), type | types.FunctionType) and (notes := sorted(use.attributes & _NOTES)):
             return self.digest([value, *(getattr(value, note, None) for note in notes)], place)
         if use.whole or type(value) in _SCALARS:

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from snapshot._format.codecs import Buffer
 from snapshot._format.kinds import size_of
-from snapshot._format.unsharing import has_views, unshared
+from snapshot._format.unsharing import shares_values, unshared
 
 BLOCK_BYTES = 256 << 10
 END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
@@ -72,7 +72,7 @@ def has_dictionaries(fields: Any) -> bool:
 def compacted(block: pa.RecordBatch) -> pa.RecordBatch:
     """A slice of views or of a dictionary would carry the whole batch's values into every block."""
     for index, type_ in enumerate(block.schema.types):
-        if not (pa.types.is_dictionary(type_) or has_views(type_)):
+        if not (pa.types.is_dictionary(type_) or shares_values(type_)):
             continue
         field, column = block.schema.field(index), block.column(index)
         if not pa.types.is_dictionary(type_):

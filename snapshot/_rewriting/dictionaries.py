@@ -1,15 +1,17 @@
 """Dictionary columns, such as pandas' categoricals, keep a value in every chunk, whether or not a row has it."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from snapshot._format.messages import has_dictionaries
+from snapshot._format.unsharing import PLAIN_OF_VIEWS
+
 Path: TypeAlias = tuple[str, ...]
 Entries: TypeAlias = frozenset[tuple[Path, str]]  # each with its column, and as its repr
 _Visit: TypeAlias = Callable[[Path, pa.DictionaryArray], pa.Array]
-_OF_VIEWS = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
 
 
 def entries_of(batch: pa.RecordBatch, used: bool) -> Entries:
@@ -39,18 +41,13 @@ def without_entries(batch: pa.RecordBatch, entries: Entries) -> pa.RecordBatch:
 
 def _take(values: pa.Array, indices: pa.Array) -> pa.Array:
     """Arrow cannot take from views."""
-    plain = _OF_VIEWS.get(values.type.id)
+    plain = PLAIN_OF_VIEWS.get(values.type.id)
     return values.take(indices) if plain is None else values.cast(plain).take(indices).cast(values.type)
-
-
-def has_dictionaries(type_: Any) -> bool:
-    type_ = getattr(type_, "storage_type", type_)
-    return pa.types.is_dictionary(type_) or any(has_dictionaries(type_.field(i).type) for i in range(type_.num_fields))
 
 
 def _visit_batch(batch: pa.RecordBatch, visit: _Visit) -> pa.RecordBatch:
     for number, field in enumerate(batch.schema):
-        if has_dictionaries(field.type):
+        if has_dictionaries([field]):
             batch = batch.set_column(number, field, _visit(batch.column(number), (field.name,), visit))
     return batch
 
@@ -58,7 +55,7 @@ def _visit_batch(batch: pa.RecordBatch, visit: _Visit) -> pa.RecordBatch:
 def _visit(column: pa.Array, path: Path, visit: _Visit) -> pa.Array:
     """The column with `visit` applied to each dictionary in it. It must not be a slice."""
     type_ = column.type
-    if not has_dictionaries(type_):
+    if not has_dictionaries([pa.field("", type_)]):
         return column
     if pa.types.is_dictionary(type_):
         return visit(path, column)

@@ -12,8 +12,9 @@ from snapshot._bars import is_watched, new_bar
 from snapshot._engines.choose import connect
 from snapshot._engines.pickling import dump
 from snapshot._format.batches import take
+from snapshot._format.messages import has_dictionaries
 from snapshot._load.steps import read_in_order
-from snapshot._rewriting.dictionaries import Entries, entries_of, has_dictionaries
+from snapshot._rewriting.dictionaries import Entries, entries_of
 from snapshot._rewriting.source import Removal, stored_blocks
 from snapshot._rows.stored import Stored
 from snapshot._table.blocks import BlockReader
@@ -117,7 +118,7 @@ def _blocks_with_dictionaries(
     reader: BlockReader, chunk: int, removal: Removal
 ) -> Iterator[tuple[pa.RecordBatch, np.ndarray[Any, Any]]]:
     """Each with a mask of its deleted rows."""
-    if not has_dictionaries(pa.struct(list(reader.index(chunk).schema))):
+    if not has_dictionaries(reader.index(chunk).schema):
         return
     removed, done = removal.mask(int(reader.version.chunks[chunk]["rows"])), 0
     for _, block in stored_blocks(reader, range(chunk, chunk + 1)):

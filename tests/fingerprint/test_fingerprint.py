@@ -121,6 +121,13 @@ def test_what_cannot_be_compared_is_named_once(path, capsys):
     assert "log" not in said.replace(str(path), "")
 
 
+def test_the_command_line_and_the_environment_are_named(path, capsys):
+    function = defined("import os, sys\ndef f(x): return len(sys.argv) + len(os.environ.get('A', os.sep))")
+    snapshot.save(range(3), path, map=function, mode="cache")
+    said = capsys.readouterr().err
+    assert "sys.argv" in said and "os.environ" in said and "os.sep" not in said
+
+
 def test_an_object_that_cannot_be_looked_at_does_not_stop_a_save(path, capsys):
     class Touchy:
         def __getattribute__(self, name):

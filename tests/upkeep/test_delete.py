@@ -189,12 +189,21 @@ def test_a_loader_resumes_in_its_own_version_until_that_is_pruned(path):
         snapshot.load(path).loader(shuffle=True).load_state_dict(state)
 
 
-@pytest.mark.parametrize(
-    "type_", [pa.string(), pa.list_(pa.string()), pa.list_(pa.string_view()), pa.list_view(pa.string())], ids=str
-)
-def test_no_chunk_holds_bytes_of_the_next_ones_rows(path, type_):
-    texts = [f"a long text of {row['text']}" for row in rows(0, 30)]
-    table = pa.table({"i": range(30), "text": pa.array([[t] for t in texts] if type_.num_fields else texts, type_)})
+def dense_union(texts):
+    codes, offsets = pa.array([0, 1] * 15, pa.int8()), pa.array([n // 2 for n in range(30)], pa.int32())
+    return pa.UnionArray.from_dense(codes, offsets, [pa.array(texts[::2]), pa.array(texts[1::2], pa.large_string())])
+
+
+def in_lists(type_):
+    return lambda texts: pa.array([[text] for text in texts], type_)
+
+
+LISTS = [pa.list_(pa.string()), pa.list_(pa.string_view()), pa.list_view(pa.string())]
+
+
+@pytest.mark.parametrize("column", [pa.array, dense_union, *map(in_lists, LISTS)])
+def test_no_chunk_holds_bytes_of_the_next_ones_rows(path, column):
+    table = pa.table({"i": range(30), "text": column([f"a long text of {row['text']}" for row in rows(0, 30)])})
     snapshot.save(table, path, chunk_bytes=1, compression=None)
     snapshot.save(table, path, mode="append", compression=None)
     snapshot.delete(path, pc.field("i") == 13)
