@@ -44,6 +44,8 @@ class Loops:
             self.set_epoch(epoch)
         elif on_lightning.is_fabric_looping():
             self.epochs.cursor = self.epochs.start_after(self.epochs.cursor, on_lightning.after_break(self.epochs))
+        elif self._fit:
+            self._fit.start_again_if_early()
 
     def state_dict(self) -> dict[str, Any]:
         return self.epochs.schedule.state(self.place())
@@ -77,7 +79,7 @@ class Loops:
         if trainer and on_lightning.is_fetching():
             if trainer.training:
                 try:
-                    return self._fit_of(trainer, owner).loop()
+                    return self._fit_of(trainer, owner).loop(trainer)
                 except SnapshotError as error:  # raised here, it would be hidden by one of Lightning's teardown
                     return _raising(error)
             if epochs.options.after_break == "restart" and not self._chosen:
@@ -95,7 +97,7 @@ class Loops:
             self.load_state_dict(state)
         if self._is_restored:
             on_lightning.recount_batches(self.epochs, trainer)
-        if self._fit is None or not self._fit.is_of(trainer):
+        if self._fit is None or not self._fit.is_of(trainer) or self._fit.awaits_a_checkpoint(trainer):
             if not self._chosen:
                 on_lightning.check_can_start_afresh(self.epochs, trainer)
             self._fit = on_lightning.Fit(self.epochs, self._workers, trainer)

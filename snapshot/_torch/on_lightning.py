@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Generator
+from types import FrameType
 from typing import Any
 
 from snapshot._load.callers import LIGHTNING, caller, frames_in, is_a, method_call, required, unsupported
@@ -83,12 +84,22 @@ class Fit:
         self._cursor = epochs.start_of(0 if trainer.overfit_batches else trainer.current_epoch)
         self._is_overfitting = bool(trainer.overfit_batches)
         self._chosen: Cursor | None = None
+        self._has_seen_the_checkpoint = False
         self._trained_before = self._progress.total.processed  # this epoch of Lightning's
         self._fetches, self._last_fetch = 0, -1
         self._before: dict[int, Cursor] = {}  # each of its newest fetches
 
     def is_of(self, trainer: Any) -> bool:
         return self._progress is trainer.fit_loop.epoch_loop.batch_progress
+
+    def start_again_if_early(self) -> None:
+        """`estimated_stepping_batches` has Lightning begin its loops before it restores a checkpoint, and keep them."""
+        trainer = caller("Trainer", *LIGHTNING)
+        if trainer and trainer.training and self.is_of(trainer) and self.awaits_a_checkpoint(trainer):
+            iter(required(trainer, "fit_loop._data_fetcher", "lightning"))
+
+    def awaits_a_checkpoint(self, trainer: Any) -> bool:
+        return _is_resuming(trainer) and not self._has_seen_the_checkpoint
 
     def choose(self, start: Cursor) -> None:
         """Where the next loop starts, or the one that has been made but has given nothing."""
@@ -99,17 +110,15 @@ class Fit:
             return self._chosen
         trained = self._progress.total.processed - self._trained_before
         cursor = self._before.get(trained, self._cursor)
-        is_cut_short = trained and self._progress.is_last_batch and after_break(self._epochs) == "next"
+        is_cut_short = trained and _has_trained_on_the_last_batch(self._progress) and after_break(self._epochs) == "next"
         return self._epochs.start_after(cursor, "next") if is_cut_short else cursor
 
-    def loop(self) -> Generator[Any]:
-        frame = method_call("_DataFetcher", *LIGHTNING)
-        if frame is None:
-            raise unsupported("lightning", "_DataFetcher")
-        fetcher, epochs = frame.f_locals["self"], self._epochs
-        if frame.f_code.co_name != "__iter__":  # it has run out before a longer loader
+    def loop(self, trainer: Any) -> Generator[Any]:
+        fetcher, epochs = _fetchers_call().f_locals["self"], self._epochs
+        if is_cycling():
             self._cursor = epochs.start_after(self._cursor, "next")
             return self._batches(fetcher)
+        self._has_seen_the_checkpoint = _is_resuming(trainer)
         was_trained_on = self._progress.total.processed > self._trained_before
         self._cursor = epochs.start_after(self.place(), after_break(epochs) if was_trained_on else "continue")
         if self._is_overfitting:
@@ -137,10 +146,31 @@ class Fit:
         self._fetches, self._last_fetch = self._fetches + 1, fetcher.fetched
 
 
+def _fetchers_call() -> FrameType:
+    frame = method_call("_DataFetcher", *LIGHTNING)
+    if frame is None:
+        raise unsupported("lightning", "_DataFetcher")
+    return frame
+
+
+def is_cycling() -> bool:
+    """Whether a new loop is asked for because the loader has run out before a longer one."""
+    return _fetchers_call().f_code.co_name != "__iter__"
+
+
+def _is_resuming(trainer: Any) -> bool:
+    return bool(required(trainer, "fit_loop.is_resuming", "lightning"))
+
+
+def _has_trained_on_the_last_batch(progress: Any) -> bool:
+    """`is_last_batch` is set before the step, which may fail."""
+    return bool(progress.is_last_batch and progress.current.processed >= progress.current.ready)
+
+
 def state_left_out(trainer: Any, loader: object) -> dict[str, Any] | None:
     """Lightning stores a loader's state in every checkpoint, but does not load that of an epoch's end."""
     states = required(trainer, "fit_loop._combined_loader_states_to_load", "lightning")
-    if not states or not required(trainer, "fit_loop.is_resuming", "lightning"):
+    if not states or not _is_resuming(trainer) or is_cycling():
         return None
     stateful = [each for each in _combined().flattened if hasattr(each, "load_state_dict")]
     if len(stateful) != len(states):
@@ -154,6 +184,7 @@ def state_left_out(trainer: Any, loader: object) -> dict[str, Any] | None:
 def recount_batches(epochs: Epochs, trainer: Any) -> None:
     """Lightning ends an epoch by its count of batches, which is off if the global batch has changed on a resume."""
     left, progress = epochs.batches_after(epochs.cursor), trainer.fit_loop.epoch_loop.batch_progress
+    progress.is_last_batch = _has_trained_on_the_last_batch(progress)  # or it would skip the step that failed
     if left is None or not trainer.fit_loop.restarting or _combined().limits != [whole := epochs.batches()]:
         return
     if progress.is_last_batch or epochs.cursor.resumes:

@@ -1,14 +1,16 @@
 """Jobs under Lightning."""
 
 import collections
+import contextlib
 import itertools
 import logging
 import os
+import pathlib
 
 import lightning
 import pytest
 import torch
-from lightning.pytorch.callbacks import BasePredictionWriter, ModelCheckpoint
+from lightning.pytorch.callbacks import BasePredictionWriter, ModelCheckpoint, OnExceptionCheckpoint
 from lightning.pytorch.strategies import DDPStrategy
 
 import snapshot
@@ -182,6 +184,47 @@ def check_evaluation(path):
     fabric.launch()
     capped = fabric.setup_dataloaders(DataLoader(ds, 8, True))
     assert [ids(itertools.islice(capped, 3)) for _ in range(2)] == [epoch[:3] for epoch in epochs_of(ds, 2)]
+
+
+class Failing(Module):
+    """It asks for the number of steps, as a scheduler does, if `counts`."""
+
+    def __init__(self, fails_at=None, counts=False):
+        super().__init__()
+        self.fails_at, self.counts, self.steps = fails_at, counts, {}
+
+    def training_step(self, batches):
+        if self.global_step == self.fails_at:
+            raise ZeroDivisionError
+        self.steps[self.global_step] = ids(batches)
+        return self.model(**batches[0])["loss"]
+
+    def configure_optimizers(self):
+        assert not self.counts or self.trainer.estimated_stepping_batches == 10
+        return super().configure_optimizers()
+
+
+def check_resumes(path, folder):
+    ds = snapshot.load(path)
+
+    def run(module, sources, checkpoints=(), last=None):
+        loaders = [DataLoader(source, 8, True) for source in sources]
+        with contextlib.suppress(ZeroDivisionError):
+            runner = trainer(max_steps=10, callbacks=list(checkpoints), enable_checkpointing=bool(checkpoints))
+            runner.fit(module, loaders, ckpt_path=last)
+        return module.steps
+
+    cases = [
+        ([ds[:40]], True, ModelCheckpoint(folder / "counted", every_n_train_steps=2), 7),
+        ([ds[:40]], True, ModelCheckpoint(folder / "counted-epochs"), 7),
+        ([snapshot.mix({"a": ds})], True, ModelCheckpoint(folder / "endless", every_n_train_steps=2), 7),
+        ([ds[:40], ds[:24]], False, ModelCheckpoint(folder / "cycling"), 7),
+        ([ds[:40]], False, OnExceptionCheckpoint(folder / "in-the-last-step"), 4),
+    ]
+    for sources, counts, checkpoints, fails_at in cases:
+        before = run(Failing(fails_at, counts), sources, [checkpoints])
+        (last,) = pathlib.Path(checkpoints.dirpath).glob("*.ckpt")
+        assert before | run(Failing(None, counts), sources, last=last) == run(Failing(), sources), last
 
 
 def check_refusals(path, folder):

@@ -104,6 +104,10 @@ def test_lightning_with_a_second_loader_that_cycles(saved, tmp_path):
     assert [line["ids"] for line in job.trace()] == ids(own_batches(job))
 
 
+def test_lightning_after_counting_its_steps_at_an_epochs_end_and_after_an_error(saved, tmp_path):
+    assert launch(1, "on_lightning.check_resumes", saved[200], tmp_path) == [None]
+
+
 def test_the_trainer_may_accumulate_in_place_of_ranks(saved, tmp_path):
     job = Job(saved[200], tmp_path)
     kill(2, TRAINER, job, 6)
