@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import gc
 import sys
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -12,6 +13,19 @@ from snapshot._storage import limits
 
 A = TypeVar("A")
 B = TypeVar("B")
+
+
+class _Collector:
+    """Knows which thread is collecting garbage, if one is."""
+
+    thread: int | None = None
+
+    def __call__(self, phase: str, _: object, ident: Callable[[], int] = threading.get_ident) -> None:
+        self.thread = ident() if phase == "start" else None
+
+
+_COLLECTOR = _Collector()
+gc.callbacks.append(_COLLECTOR)
 
 
 class ThreadPool(ThreadPoolExecutor):
@@ -35,7 +49,8 @@ def thread_pool(threads: int) -> Iterator[ThreadPool]:
         # A loop that is still open at exit is closed after its threads have ended and modules have been emptied.
         if not is_finalizing():
             pool.stopping.set()
-            pool.shutdown(cancel_futures=True)
+            # The collector closes a loop wherever it finds itself: perhaps under a lock that these threads need to end.
+            pool.shutdown(wait=_COLLECTOR.thread != threading.get_ident(), cancel_futures=True)
 
 
 def ahead(call: Callable[[A], B], tasks: Iterable[A | None], threads: int | ThreadPool, depth: int) -> Generator[B]:
