@@ -5,7 +5,7 @@ import dataclasses
 import itertools
 import warnings
 from collections.abc import Generator, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from snapshot._load.formats import Origin
 from snapshot._load.mapping import mapped_on_threads
@@ -20,15 +20,26 @@ from snapshot._order.partition import Partition
 Runs = Generator[Iterator[tuple[int, Any]]]  # of items, each with the position after it
 
 
+class _Begun(NamedTuple):
+    cursor: Cursor  # which the loop moves
+    start: Cursor
+    before: Cursor  # whose place it took
+
+
 class Epochs:
     """Picklable. `cursor` is that of the newest loop, or of the next."""
 
     def __init__(self, schedule: Schedule) -> None:
         self.schedule = schedule
         self.cursor = self.start_of(0)
+        self._newest: _Begun | None = None
+        self._under_way: dict[int, Cursor] = {}  # by `id`, those of the loops that have been neither ended nor left
         self._restarted: tuple[int, int] = (0, 0)  # an epoch, and how often it was started again after a break
         self._has_said_it_repeats = False
         self._was_restored = self._has_fixed_ranks = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_under_way": {}}
 
     @property
     def options(self) -> LoaderOptions:
@@ -104,8 +115,18 @@ class Epochs:
         self.cursor, self._was_restored = cursor, True
 
     def next_start(self) -> Cursor:
-        """Where a new loop would start."""
+        """Where a new loop would start. A look at one batch does not cost a resumed job its place."""
+        if (look := self.look()) and look.start.resumes:
+            return dataclasses.replace(look.start)
         return self.start_after(self.cursor, self.options.after_break)
+
+    def look(self) -> _Begun | None:
+        """The newest loop, if it has taken one batch of several, and is not meant to count."""
+        newest, cursor = self._newest, self.cursor
+        if newest is None or newest.cursor is not cursor or self.options.after_break != "restart":
+            return None
+        has_one = 0 < cursor.position - newest.start.position <= self.options.partition.step
+        return newest if has_one and not self.is_over(cursor) else None
 
     def start_after(self, cursor: Cursor, after_break: str) -> Cursor:
         if cursor.resumes:
@@ -121,6 +142,7 @@ class Epochs:
         if self.options.is_rank_left_out:
             _warn_if_one_of_several()
         left, self.cursor = self.cursor, self.next_start()
+        self._newest = _Begun(self.cursor, dataclasses.replace(self.cursor), left)
         if self.cursor.epoch == left.epoch and not self.cursor.resumes and left.position > self.options.partition.step:
             self._note_restart(left.epoch)
         return self.cursor
@@ -165,7 +187,7 @@ class Epochs:
                     yield zip(steps.ends(period), items, strict=True)
 
     def deliver(self, cursor: Cursor, runs: Runs) -> Generator[Any]:
-        with contextlib.closing(runs):
+        with self._noting_as_under_way(cursor), contextlib.closing(runs):
             items = itertools.chain.from_iterable(runs)
             for cursor.position, item in itertools.islice(items, 1):
                 cursor.resumes, cursor.skipped = False, 0
@@ -179,6 +201,20 @@ class Epochs:
                 cursor.position, cursor.resumes, cursor.skipped = cursor.position if is_dropped else length, False, 0
             else:
                 self.cursor = self.start_of(cursor.epoch + 1)
+
+    @contextlib.contextmanager
+    def _noting_as_under_way(self, cursor: Cursor) -> Iterator[None]:
+        """After a look from inside another loop, the state and the epoch are again those of that loop."""
+        self._under_way[id(cursor)] = cursor
+        try:
+            yield
+        except GeneratorExit:
+            look = self.look() if self.cursor is cursor and len(self._under_way) > 1 else None
+            if look and id(look.before) in self._under_way:
+                self.cursor, self._restarted = look.before, (0, 0)
+            raise
+        finally:
+            self._under_way.pop(id(cursor), None)
 
 
 def _without_first_rows(steps: Steps, rows: int, partition: Partition) -> Iterator[Steps]:

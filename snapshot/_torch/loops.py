@@ -24,7 +24,7 @@ class Loops:
         self.prepared: on_accelerate.Prepared | None = None
         self._fit: on_lightning.Fit | None = None
         self._chosen: Cursor | None = None  # by `set_epoch` or a state, for the next loop
-        self._is_restored = False
+        self._is_restored = self._follows_a_look = False
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_fit": None}
@@ -43,9 +43,16 @@ class Loops:
         if not on_lightning.is_calling():
             self.set_epoch(epoch)
         elif on_lightning.is_fabric_looping():
-            self.epochs.cursor = self.epochs.start_after(self.epochs.cursor, on_lightning.after_break(self.epochs))
+            self._start_fabrics_loop()
         elif self._fit:
             self._fit.start_again_if_early()
+
+    def _start_fabrics_loop(self) -> None:
+        """A look, perhaps on one rank alone, starts no epoch. But loops of one batch each must get on."""
+        epochs, followed_a_look = self.epochs, self._follows_a_look
+        self._follows_a_look = epochs.look() is not None
+        if followed_a_look or not self._follows_a_look:
+            epochs.cursor = epochs.start_after(epochs.cursor, on_lightning.after_break(epochs))
 
     def state_dict(self) -> dict[str, Any]:
         return self.epochs.schedule.state(self.place())

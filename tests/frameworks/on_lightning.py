@@ -183,6 +183,8 @@ def check_evaluation(path):
     fabric = lightning.Fabric(accelerator="cpu", devices=RANKS, strategy="ddp")
     fabric.launch()
     capped = fabric.setup_dataloaders(DataLoader(ds, 8, True))
+    if RANK == 0:
+        next(iter(capped))
     assert [ids(itertools.islice(capped, 3)) for _ in range(2)] == [epoch[:3] for epoch in epochs_of(ds, 2)]
 
 

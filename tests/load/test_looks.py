@@ -1,0 +1,43 @@
+"""A look at one batch, as in `next(iter(loader))`, costs no rows and repeats none."""
+
+import itertools
+
+import pytest
+
+import snapshot
+from tests.support.loading import ids
+
+
+@pytest.fixture(params=["dataset", "mixture"])
+def make(request, path):
+    snapshot.save([{"id": number} for number in range(40)], path)
+    ds = snapshot.load(path)
+    source = ds if request.param == "dataset" else snapshot.mix({"a": ds}, stop=40)
+    return lambda: source.loader(8, shuffle=True)
+
+
+def test_after_a_resume(make):
+    loader, resumed = make(), make()
+    ids(itertools.islice(loader, 2))
+    resumed.load_state_dict(loader.state_dict())
+    for _ in range(2):
+        next(iter(resumed))
+    resumed.set_epoch(0)
+    assert ids(resumed) == ids(make())[2:]
+
+
+def test_inside_a_loop(make, capsys):
+    loader, calm = make(), make()
+    for _ in range(2):
+        for batch, expected in zip(loader, calm, strict=True):
+            next(iter(loader))
+            assert (ids([batch]), loader.state_dict()) == (ids([expected]), calm.state_dict())
+    assert (loader.epoch, capsys.readouterr().err) == (2, "")
+
+
+def test_an_old_iterator_does_not_take_the_loader_back(make):
+    loader, calm = make(), make()
+    kept = iter(loader)
+    for _ in range(3):
+        next(kept)
+        assert ids(loader) == ids(calm)
