@@ -55,7 +55,8 @@ class Loops:
             epochs.cursor = epochs.start_after(epochs.cursor, on_lightning.after_break(epochs))
 
     def state_dict(self) -> dict[str, Any]:
-        return self.epochs.schedule.state(self.place())
+        place = self.prepared.place_to_save(self.epochs) if self.prepared else self.place()
+        return self.epochs.schedule.state(place)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._fit_to(on_lightning.calling_trainer())

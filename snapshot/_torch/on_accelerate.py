@@ -5,8 +5,9 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Generator, Iterator
-from typing import Any
+from typing import Any, ClassVar
 
+from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils import data
 
 from snapshot._load.callers import frames_in, method_call, required
@@ -15,13 +16,20 @@ from snapshot._load.schedule import Cursor
 from snapshot.errors import InvalidArgumentError, SnapshotError
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass
 class Prepared:
     """What `accelerator.prepare` would have built a new DataLoader to do."""
 
     device: Any  # None leaves batches where they are
     non_blocking: bool
     cuts_repeats: bool  # `gather_for_metrics` may
+    _left_untrained: Cursor | None = None  # that of a loop that has closed, and in which no optimizer stepped
+
+    def place_to_save(self, epochs: Epochs) -> Cursor:
+        """`save_state` saves every loader. After a resume, one that was only evaluated on must not start midway."""
+        if epochs.cursor is self._left_untrained and _Status.sees_steps and method_call("Accelerator", "accelerate"):
+            return epochs.next_start()
+        return epochs.cursor
 
     def loop(self, epochs: Epochs, cursor: Cursor, runs: Runs) -> Generator[Any]:
         from accelerate.state import GradientState
@@ -33,6 +41,7 @@ class Prepared:
         if (rows := epochs.schedule.known_length()) is None:
             runs = _one_behind(runs)
         add(status)
+        hook = register_optimizer_step_post_hook(status.note_a_step)
         try:
             with contextlib.closing(epochs.deliver(cursor, runs)) as batches:
                 for batch in batches:
@@ -41,7 +50,10 @@ class Prepared:
                         status.remainder = (epochs.schedule.length() - start) % step
                     yield batch if self.device is None else send_to_device(batch, self.device, self.non_blocking)
         finally:
+            hook.remove()
             remove(status)
+            if not status.has_trained:
+                self._left_untrained = cursor
 
 
 class _Status:
@@ -49,6 +61,11 @@ class _Status:
 
     end_of_dataloader = False
     remainder = 0  # how many of the last step's gathered rows to keep, if not all
+    has_trained = False
+    sees_steps: ClassVar[bool] = False  # until then, this may be a job without an optimizer, or with an unknown kind
+
+    def note_a_step(self, *_: object) -> None:
+        self.has_trained = _Status.sees_steps = True
 
 
 def _one_behind(runs: Runs) -> Runs:

@@ -80,6 +80,8 @@ def check_the_rest(path):
     seeking = accelerator.prepare(DataLoader(ds, 8, map=lambda row: mapped.append(row["id"]) or row))
     assert flat(ids(accelerator.skip_first_batches(seeking, 10))) == mapped
 
+    _check_saving_after_breaks(accelerator, ds, f"{path}.state")
+
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(accelerator.state, "device", torch.device("meta"), raising=False)
         assert next(iter(make()))["x"].device.type == "meta"
@@ -106,6 +108,19 @@ def check_the_rest(path):
     accelerator.dataloader_config.split_batches = False
     accelerator.state.device_mesh = torch.distributed.init_device_mesh("cpu", (2,), mesh_dim_names=("tp",))
     assert ids(make()) == ids(ds.loader(8, shuffle=True, rank=0, world_size=1))
+
+
+def _check_saving_after_breaks(accelerator, ds, folder):
+    """A training loop that was left goes on after a resume. A capped evaluation starts again, as it would have."""
+    optimizer = torch.optim.SGD(Model().parameters())
+    train, test = accelerator.prepare(DataLoader(ds, 8, True), DataLoader(ds, 8))
+    for _ in itertools.islice(train, 3):
+        optimizer.step()
+        evaluated = ids(itertools.islice(test, 2))
+    accelerator.save_state(folder)
+    accelerator.wait_for_everyone()
+    accelerator.load_state(folder)
+    assert (len(ids(train)), ids(itertools.islice(test, 2))) == (10, evaluated)
 
 
 def follow(path):
