@@ -211,14 +211,15 @@ def check_resumes(path, folder):
 
     def run(module, sources, checkpoints=(), last=None):
         loaders = [DataLoader(source, 8, True) for source in sources]
+        runner = trainer(max_steps=10, callbacks=list(checkpoints), enable_checkpointing=bool(checkpoints))
         with contextlib.suppress(ZeroDivisionError):
-            runner = trainer(max_steps=10, callbacks=list(checkpoints), enable_checkpointing=bool(checkpoints))
             runner.fit(module, loaders, ckpt_path=last)
         return module.steps
 
     cases = [
         ([ds[:40]], True, ModelCheckpoint(folder / "counted", every_n_train_steps=2), 7),
         ([ds[:40]], True, ModelCheckpoint(folder / "counted-epochs"), 7),
+        ([ds[:40]], False, ModelCheckpoint(folder / "epochs"), 7),
         ([snapshot.mix({"a": ds})], True, ModelCheckpoint(folder / "endless", every_n_train_steps=2), 7),
         ([ds[:40], ds[:24]], False, ModelCheckpoint(folder / "cycling"), 7),
         ([ds[:40]], False, OnExceptionCheckpoint(folder / "in-the-last-step"), 4),
