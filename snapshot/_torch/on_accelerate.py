@@ -92,7 +92,8 @@ def prepare(epochs: Epochs, batch_size: int | None) -> Prepared | None:
         rank, world_size = _data_parallel_ranks(accelerator)
         epochs.fix_ranks(rank, world_size, _share_of(batch_size, world_size) if accelerator.split_batches else None)
     partition = epochs.options.partition
-    evens = accelerator.even_batches and partition.world_size > 1 and partition.remainder != "drop"
+    has_repeats = partition.remainder in ("pad", "mask") and not epochs.options.contiguous
+    evens = (accelerator.even_batches or has_repeats) and partition.world_size > 1 and partition.remainder != "drop"
     if evens and epochs.options.contiguous:
         raise InvalidArgumentError(
             "gather_for_metrics could not tell the repeats that even out contiguous=True from its rows. Leave "

@@ -6,6 +6,7 @@ from typing import Any
 import transformers
 
 from snapshot._api.dataset import Dataset, rows_of
+from snapshot._api.loader import Loader
 from snapshot._api.mixture import Mixture, sources_of
 from snapshot._load.callers import required
 from snapshot._load.padding import Padding
@@ -23,6 +24,11 @@ _IF_RAGGED = (
 
 
 def is_ours(source: object) -> bool:
+    if isinstance(source, Loader | DataLoader):
+        raise InvalidArgumentError(
+            f"The Trainer makes its own loader, and was given a {type(source).__name__}. Give it the dataset or "
+            'mixture, and any options apart, as in Trainer(..., train_dataset=ds, loader_options={"map": f}).'
+        )
     return isinstance(source, Dataset | Mixture)
 
 
@@ -51,11 +57,21 @@ def uses_flash_attention(trainer: Any) -> bool:
 
 def _loader(trainer: Any, source: Any, batch_size: int, options: dict[str, Any], purpose: str) -> DataLoader:
     args = trainer.args
+    if "batch_size" in options:
+        raise InvalidArgumentError(
+            "The Trainer counts its steps by its own batch size. Leave batch_size out of the loader's options, and "
+            "set per_device_train_batch_size or per_device_eval_batch_size in TrainingArguments."
+        )
     without_unused = required(trainer, "_get_collator_with_removed_columns", "transformers")
     collator = without_unused(trainer.data_collator, description=purpose)
     accepted = getattr(collator, "signature_columns", None)
     columns = {name for rows in _rows_in(source) for name in column_names(rows.row_type())}
     by_column = _collates_by_column(trainer.data_collator, columns >= PACKED_COLUMNS, purpose)
+    if columns >= PACKED_COLUMNS and purpose == "Training" and accepted and "position_ids" not in accepted:
+        notice(
+            "warning: these rows are packed, but the model's forward takes no position_ids, so documents will attend "
+            'to each other; to keep them apart, pad them instead, with loader_options={"pad": ...}'
+        )
     defaults = {
         "seed": args.seed if args.data_seed is None else args.data_seed,
         "num_workers": args.dataloader_num_workers,

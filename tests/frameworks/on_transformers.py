@@ -1,5 +1,7 @@
 """Jobs under transformers' Trainer."""
 
+import contextlib
+import io
 import os
 
 import numpy as np
@@ -69,9 +71,10 @@ def rows_of(batches):
 
 def check_trainers(path, folder):
     ds, all_rows = snapshot.load(path), list(range(203))
-    for rows in (1, 17, 203):
+    for rows, is_even in [(1, True), (17, True), (203, False), (203, True)]:
         metrics = {"compute_metrics": lambda outputs: {"rows": outputs.predictions.tolist()}}
-        trainer = Trainer(Model(), arguments(folder), eval_dataset={"part": ds[:rows]}, **metrics)
+        args = arguments(folder, accelerator_config={"even_batches": is_even})
+        trainer = Trainer(Model(), args, eval_dataset={"part": ds[:rows]}, **metrics)
         results = trainer.evaluate()
         assert results["eval_part_rows"] == trainer.predict(ds[:rows]).predictions.tolist() == all_rows[:rows]
         assert results["eval_part_loss"] == pytest.approx(np.mean(np.asarray(ds[:rows]["labels"]) ** 2), rel=1e-5)
@@ -165,6 +168,14 @@ def check_batches_and_refusals(folder):
         first_batch(ds)
     with pytest.raises(snapshot.InvalidArgumentError, match="group_by_length"):
         first_batch(ds, train_sampling_strategy="group_by_length")
+    for loader in (ds.loader(2), DataLoader(ds, 2)):
+        with pytest.raises(snapshot.InvalidArgumentError, match="train_dataset=ds"):
+            first_batch(loader)
+    with pytest.raises(snapshot.InvalidArgumentError, match="per_device_train_batch_size"):
+        first_batch(ds, {"batch_size": 2})
+    with contextlib.redirect_stderr(io.StringIO()) as said:
+        first_batch(ds.pack(4, "input_ids"), remove_unused_columns=True)
+    assert "takes no position_ids" in said.getvalue()
     with pytest.raises(snapshot.InvalidArgumentError, match="must come before"):
         type("Late", (transformers.Trainer, TrainerMixin), {})
     assert isinstance(Trainer(Model(), arguments(folder), train_dataset=ds).get_train_dataloader(), DataLoader)
