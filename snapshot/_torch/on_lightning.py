@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from types import FrameType
 from typing import Any
 
@@ -113,7 +113,7 @@ class Fit:
         is_cut_short = trained and _has_trained_on_the_last_batch(self._progress) and after_break(self._epochs) == "next"
         return self._epochs.start_after(cursor, "next") if is_cut_short else cursor
 
-    def loop(self, trainer: Any) -> Generator[Any]:
+    def loop(self, trainer: Any) -> Iterator[Any]:
         fetcher, epochs = _fetchers_call().f_locals["self"], self._epochs
         if is_cycling():
             self._cursor = epochs.start_after(self._cursor, "next")
@@ -124,7 +124,15 @@ class Fit:
         if self._is_overfitting:
             self._cursor = epochs.start_of(0)
         self._trained_before, self._fetches, self._last_fetch, self._before = self._progress.total.processed, 0, -1, {}
-        return self._batches(fetcher)
+        return iter(()) if self._had_run_out(trainer) else self._batches(fetcher)
+
+    def _had_run_out(self, trainer: Any) -> bool:
+        """With "max_size", a shorter loader sits out the rest of an epoch, though its state is at the next one."""
+        if not trainer.fit_loop.restarting or self._progress.is_last_batch or self._cursor.resumes:
+            return False
+        batches = self._epochs.batches_after(self._cursor)
+        is_past = batches is not None and self._progress.current.processed >= batches
+        return is_past and required(_combined(), "_mode", "lightning") == "max_size"
 
     def _batches(self, fetcher: Any) -> Generator[Any]:
         epochs = self._epochs

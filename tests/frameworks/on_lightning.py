@@ -12,6 +12,7 @@ import pytest
 import torch
 from lightning.pytorch.callbacks import BasePredictionWriter, ModelCheckpoint, OnExceptionCheckpoint
 from lightning.pytorch.strategies import DDPStrategy
+from lightning.pytorch.utilities import CombinedLoader
 
 import snapshot
 from snapshot.torch import DataLoader, IterableDataset
@@ -198,7 +199,7 @@ class Failing(Module):
     def training_step(self, batches):
         if self.global_step == self.fails_at:
             raise ZeroDivisionError
-        self.steps[self.global_step] = ids(batches)
+        self.steps[self.global_step] = ids(filter(None, batches))
         return self.model(**batches[0])["loss"]
 
     def configure_optimizers(self):
@@ -210,7 +211,8 @@ def check_resumes(path, folder):
     ds = snapshot.load(path)
 
     def run(module, sources, checkpoints=(), last=None):
-        loaders = [DataLoader(source, 8, True) for source in sources]
+        mode = "max_size" if len(sources) == 3 else "max_size_cycle"
+        loaders = CombinedLoader([DataLoader(source, 8, True) for source in sources], mode)
         runner = trainer(max_steps=10, callbacks=list(checkpoints), enable_checkpointing=bool(checkpoints))
         with contextlib.suppress(ZeroDivisionError):
             runner.fit(module, loaders, ckpt_path=last)
@@ -222,6 +224,7 @@ def check_resumes(path, folder):
         ([ds[:40]], False, ModelCheckpoint(folder / "epochs"), 7),
         ([snapshot.mix({"a": ds})], True, ModelCheckpoint(folder / "endless", every_n_train_steps=2), 7),
         ([ds[:40], ds[:24]], False, ModelCheckpoint(folder / "cycling"), 7),
+        ([ds[:40], ds[:16], ds[:32]], False, ModelCheckpoint(folder / "run-out", every_n_train_steps=3), 4),
         ([ds[:40]], False, OnExceptionCheckpoint(folder / "in-the-last-step"), 4),
     ]
     for sources, counts, checkpoints, fails_at in cases:
