@@ -110,7 +110,9 @@ class Fit:
             return self._chosen
         trained = self._progress.total.processed - self._trained_before
         cursor = self._before.get(trained, self._cursor)
-        is_cut_short = trained and _has_trained_on_the_last_batch(self._progress) and after_break(self._epochs) == "next"
+        is_cut_short = (
+            trained and _has_trained_on_the_last_batch(self._progress) and after_break(self._epochs) == "next"
+        )
         return self._epochs.start_after(cursor, "next") if is_cut_short else cursor
 
     def loop(self, trainer: Any) -> Iterator[Any]:
