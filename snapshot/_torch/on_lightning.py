@@ -196,7 +196,8 @@ def recount_batches(epochs: Epochs, trainer: Any) -> None:
     left, progress = epochs.batches_after(epochs.cursor), trainer.fit_loop.epoch_loop.batch_progress
     progress.is_last_batch = _has_trained_on_the_last_batch(progress)  # or it would skip the step that failed
     counted = required(trainer, "fit_loop.epoch_progress.current", "lightning")
-    if progress.is_last_batch and counted.processed == counted.ready:
+    is_between_steps = progress.current.completed == progress.current.ready  # else Lightning is yet to count one
+    if progress.is_last_batch and is_between_steps and counted.processed == counted.ready:
         progress.reset_on_run()  # with `max_steps` it keeps the last epoch's count, and ends the next after one batch
     if left is None or not trainer.fit_loop.restarting or _combined().limits != [whole := epochs.batches()]:
         return

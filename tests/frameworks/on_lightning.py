@@ -209,11 +209,13 @@ class Failing(Module):
 
 def check_resumes(path, folder):
     ds = snapshot.load(path)
+    by_epochs = ds[:40]
 
     def run(module, sources, checkpoints=(), last=None):
         mode = "max_size" if len(sources) == 3 else "max_size_cycle"
         loaders = CombinedLoader([DataLoader(source, 8, True) for source in sources], mode)
-        runner = trainer(max_steps=10, callbacks=list(checkpoints), enable_checkpointing=bool(checkpoints))
+        length = {"max_epochs": 2} if sources[0] is by_epochs else {"max_steps": 10}
+        runner = trainer(**length, callbacks=list(checkpoints), enable_checkpointing=bool(checkpoints))
         with contextlib.suppress(ZeroDivisionError):
             runner.fit(module, loaders, ckpt_path=last)
         return module.steps
@@ -221,6 +223,7 @@ def check_resumes(path, folder):
     cases = [
         ([ds[:40]], True, ModelCheckpoint(folder / "counted", every_n_train_steps=2), 7),
         ([ds[:40]], True, ModelCheckpoint(folder / "counted-epochs"), 7),
+        ([by_epochs], True, ModelCheckpoint(folder / "last-step", every_n_train_steps=5), 7),
         ([ds[:40]], False, ModelCheckpoint(folder / "epochs"), 7),
         ([snapshot.mix({"a": ds})], True, ModelCheckpoint(folder / "endless", every_n_train_steps=2), 7),
         ([ds[:40], ds[:24]], False, ModelCheckpoint(folder / "cycling"), 7),
