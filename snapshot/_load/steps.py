@@ -125,7 +125,7 @@ def _drawn(buffer: Buffer, batch: int, held: int) -> Iterator[list[pa.RecordBatc
     edges = [0, *range(-held % batch or rows, buffer.rows, rows), buffer.rows]
 
     def draw(span: tuple[int, int]) -> list[pa.RecordBatch]:
-        return [buffer.draw(np.arange(*span))]
+        return [buffer.draw_run(*span)]
 
     spans = itertools.pairwise(edges)
     yield from ahead(draw, spans, 1, 2) if len(edges) > 3 else map(draw, spans)

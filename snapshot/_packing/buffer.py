@@ -9,7 +9,6 @@ import pyarrow as pa
 from snapshot._format import kinds
 from snapshot._format.rowtype import RowType
 from snapshot._order.randomness import Numbers, running_total, runs
-from snapshot._order.sorting import is_ascending
 from snapshot._packing.documents import Block, Documents
 from snapshot._packing.plan import Pieces
 from snapshot._packing.spec import PackedColumn
@@ -70,9 +69,10 @@ class PackedBuffer(Buffer):
         self._sealed = self._sealed or _Drawing(self)
 
     def draw(self, places: Numbers) -> pa.RecordBatch:
-        if self._sealed and places[-1] - places[0] == len(places) - 1 and is_ascending(places):
-            return self._sealed.rows(int(places[0]), int(places[-1]) + 1)
         return _Drawing(self.subset(places)).rows(0, len(places))
+
+    def draw_run(self, start: int, stop: int) -> pa.RecordBatch:
+        return self._sealed.rows(start, stop) if self._sealed else super().draw_run(start, stop)
 
 
 class _Ragged(NamedTuple):

@@ -32,7 +32,11 @@ class BlockBuffer(Buffer):
         if self.is_in_order or not self.parts:
             return
         self._give_back_memory()
-        self._grouped().seal()
+        if isinstance(grouped := self._grouped(), _Alike):
+            grouped.seal(self.order)
+            self.order = None
+        else:
+            grouped.seal()
         self._give_back_memory()
 
     def _give_back_memory(self) -> None:
@@ -41,6 +45,9 @@ class BlockBuffer(Buffer):
 
     def draw(self, places: Numbers) -> pa.RecordBatch:
         return self._grouped().draw(places if self.order is None else self.order[places])
+
+    def draw_run(self, start: int, stop: int) -> pa.RecordBatch:
+        return self._grouped().draw_run(start, stop) if self.order is None else super().draw_run(start, stop)
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         return widened(iter(self.parts), self.row_type.schema) if self.is_in_order else super().batches()
@@ -130,20 +137,30 @@ class _Alike(Buffer):
         self._parts.append(part)
         self.rows += part.num_rows
 
-    def seal(self) -> None:
+    def seal(self, order: Numbers | None = None) -> None:
+        """From then on, place `i` has row `order[i]`."""
         if self._gatherers is None:
             is_final = self._is_final = same_schema(written_schema(self.schema), self.row_type.schema)
+            columns = ([part.column(number) for part in self._parts] for number in range(len(self.schema)))
             self._gatherers = [
-                column_gatherer([part.column(n) for part in self._parts], is_final and kinds.kind_of(field) is None)
-                for n, field in enumerate(self.schema)
+                column_gatherer(arrays, order, is_final and kinds.kind_of(field) is None)
+                for arrays, field in zip(columns, self.schema, strict=True)
             ]
             self._parts = []
+        else:
+            assert order is None
 
     def draw(self, places: Numbers) -> pa.RecordBatch:
         if self._gatherers is None and len(places) >= self.rows:  # all at once, as for indexing
             joined = join(self._parts)
             return conform_batch(take(joined, places), self.row_type.schema)
+        return self._gathered(places, len(places))
+
+    def draw_run(self, start: int, stop: int) -> pa.RecordBatch:
+        return self._gathered(slice(start, stop), stop - start)
+
+    def _gathered(self, places: Numbers | slice, count: int) -> pa.RecordBatch:
         self.seal()
         assert self._gatherers is not None
-        drawn = from_columns([gather(places) for gather in self._gatherers], self.schema, len(places))
+        drawn = from_columns([gather(places) for gather in self._gatherers], self.schema, count)
         return restore(drawn) if self._is_final else conform_batch(drawn, self.row_type.schema)

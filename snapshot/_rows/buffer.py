@@ -37,6 +37,10 @@ class Buffer(ABC):
         Huge values may come as views: fine for decoding, but `conform_batch` must come before any other use.
         """
 
+    def draw_run(self, start: int, stop: int) -> pa.RecordBatch:
+        """As `draw`, for places that nothing will draw again. So a sealed buffer need not copy them."""
+        return self.draw(np.arange(start, stop))
+
     def batches(self) -> Iterator[pa.RecordBatch]:
         """All its rows, as `draw` gives them, a bounded number at a time."""
         step = self.rows_in_a_draw()

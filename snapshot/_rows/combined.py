@@ -27,6 +27,9 @@ class Combined(Buffer):
     def draw(self, places: Numbers) -> pa.RecordBatch:
         return self._combine(*(buffer.draw(places) for buffer in self._buffers))
 
+    def draw_run(self, start: int, stop: int) -> pa.RecordBatch:
+        return self._combine(*(buffer.draw_run(start, stop) for buffer in self._buffers))
+
     def batches(self) -> Iterator[pa.RecordBatch]:
         streams = [buffer.batches() for buffer in self._buffers]
         heads = [next(stream) for stream in streams]

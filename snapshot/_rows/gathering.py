@@ -13,42 +13,61 @@ from snapshot._order.randomness import Numbers, running_total
 
 _WIDE_BYTES = 64  # from here on, a view of a value costs less than copying it once more
 _HUGE_BYTES = 16 << 10  # and from here on, less than copying it at all
+_ORDERED_AT_ONCE_BYTES = 2 << 20
 _JOINED_BYTES = 1 << 30  # Arrow's 32-bit offsets stop at 2 GiB
 _VIEWS = {pa.binary(): pa.binary_view(), pa.string(): pa.string_view()}
 _SMALL_OFFSETS = (pa.types.is_binary, pa.types.is_string, pa.types.is_list)
 _LARGE_OFFSETS = (pa.types.is_large_binary, pa.types.is_large_string, pa.types.is_large_list)
 _ONE_VIEW, _INLINE_BYTES = np.dtype("V16"), 12
 
-Gather = Callable[[Numbers], pa.Array]  # the values with these numbers
+Gather = Callable[[Numbers | slice], pa.Array]  # the values at these places; those of a slice may not be a copy
 
 
-def column_gatherer(arrays: list[pa.Array], may_view: bool = False) -> Gather:
-    """With `may_view`, huge text and bytes are gathered as Arrow's views."""
+def column_gatherer(arrays: list[pa.Array], order: Numbers | None = None, may_view: bool = False) -> Gather:
+    """Place `i` has value `order[i]`. With `may_view`, huge text and bytes are gathered as Arrow's views.
+
+    What is small is put in that order at once. A slice then takes one long call without the GIL, and no short ones
+    that would each have to win it back from the loop.
+    """
     column = pa.chunked_array(arrays)
     type_, size = column.type, column.get_total_buffer_size()
     if size >= _WIDE_BYTES * len(column) and not column.null_count:
         if may_view and size >= _HUGE_BYTES * len(column) and type_ in _VIEWS:
-            return _view_gatherer(column, _VIEWS[type_])
+            return _view_gatherer(column, _VIEWS[type_], order)
         if pa.types.is_struct(type_):
-            children = [column_gatherer(child.chunks) for child in column.flatten()]
+            children = [column_gatherer(child.chunks, order) for child in column.flatten()]
             return lambda rows: pa.StructArray.from_arrays([child(rows) for child in children], fields=list(type_))
         if (runs := _as_runs_of_bytes(arrays)) is not None:
-            views = _view_gatherer(runs, pa.binary_view())
+            views = _view_gatherer(runs, pa.binary_view(), order)
             return lambda rows: _from_runs_of_bytes(views(rows), type_)
     if size <= _JOINED_BYTES:
         # Dictionaries may have no union.
         with contextlib.suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
             joined = pa.record_batch([arrays[0] if len(arrays) == 1 else pa.concat_arrays(arrays)], ["values"])
-            return lambda rows: take(joined, rows).column(0)
-    return _Scattered(arrays).take
+            if order is None or size * max(len(order) / len(column), 1) > _ORDERED_AT_ONCE_BYTES:
+                return lambda rows: take(joined, _numbers(rows, order)).column(0)
+            joined = take(joined, order)
+            return lambda rows: (joined[rows] if isinstance(rows, slice) else take(joined, rows)).column(0)
+    scattered = _Scattered(arrays)
+    return lambda rows: scattered.take(_numbers(rows, order))
 
 
-def _view_gatherer(column: pa.ChunkedArray, view_type: pa.DataType) -> Gather:
+def _numbers(rows: Numbers | slice, order: Numbers | None) -> Numbers:
+    if order is not None:
+        return order[rows]
+    return np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
+
+
+def _view_gatherer(column: pa.ChunkedArray, view_type: pa.DataType, order: Numbers | None) -> Gather:
     """The values stay in their blocks. Arrow has no `take` for views, but each is just 16 bytes."""
     _, views, *data = pa.concat_arrays(column.cast(view_type).chunks).buffers()
     table = np.frombuffer(views, _ONE_VIEW, len(column))
+    table = table if order is None else table.take(order)
+    whole = pa.Array.from_buffers(view_type, len(table), [None, pa.py_buffer(table.view(np.uint8)), *data])
 
-    def gather(rows: Numbers) -> pa.Array:
+    def gather(rows: Numbers | slice) -> pa.Array:
+        if isinstance(rows, slice):
+            return whole[rows]
         taken = table.take(rows).view(np.int32).reshape(-1, 4)
         # An array costs time for each buffer that it lists, so it lists only those that these rows lie in.
         is_apart = taken[:, 0] > _INLINE_BYTES

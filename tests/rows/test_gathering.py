@@ -36,9 +36,9 @@ def test_draws_from_slices_equal_picks_from_a_list(kind, type_, may_view):
         values = [[item % 256 for item in value] for value in values]
     whole = pa.array(values, type_)
     order = np.random.default_rng(0).integers(ROWS, size=120)
-    gather = column_gatherer([whole[:1], whole[1:33], whole[33:]], may_view)
+    gather, ordered = (column_gatherer([whole[:1], whole[1:33], whole[33:]], each, may_view) for each in (None, order))
     for start, stop in [(0, 1), (1, 50), (50, 120)]:
-        drawn = gather(order[start:stop])
-        drawn.validate(full=True)
-        assert drawn.type == type_ or (may_view and drawn.type == pa.binary_view())
-        assert drawn.to_pylist() == [values[i] for i in order[start:stop]]
+        for drawn in (gather(order[start:stop]), ordered(slice(start, stop)), ordered(np.arange(start, stop))):
+            drawn.validate(full=True)
+            assert drawn.type == type_ or (may_view and drawn.type == pa.binary_view())
+            assert drawn.to_pylist() == [values[i] for i in order[start:stop]]
