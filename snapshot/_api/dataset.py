@@ -128,7 +128,14 @@ class Dataset:
             return Dataset(Picked(self._rows, key))
         if isinstance(key, str):
             return Dataset(Values(self._rows, [key]))
-        return self.__getitems__([operator.index(key)])[0]
+        try:
+            number = operator.index(key)
+        except TypeError:
+            raise TypeError(
+                f"ds[...] takes a number, a slice or a column's name, not a {type(key).__name__}. For several rows, "
+                "use ds.take(rows)."
+            ) from None
+        return self.__getitems__([number])[0]
 
     def __getitems__(self, indices: Iterable[int]) -> list[Any]:
         numbers = as_numbers(indices)
@@ -136,6 +143,8 @@ class Dataset:
 
     def take(self, indices: Iterable[int] | Iterable[bool]) -> "Dataset":
         """The rows with these numbers, in that order; or those where a mask is true."""
+        if isinstance(indices, int):
+            raise TypeError(f"take needs row numbers or a mask. For the first rows, use ds.head({indices}).")
         return Dataset(Picked(self._rows, as_numbers(indices, self._rows)))
 
     def head(self, n: int = 5) -> "Dataset":

@@ -2,7 +2,7 @@
 
 import html
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from snapshot._api.dataset import Dataset, rows_of
 from snapshot._api.loader import Loader
@@ -60,6 +60,12 @@ class Mixture:
         if self._spec.stop is None:
             raise TypeError("This mixture has no end, so it has no length. Give mix a number of rows to stop at.")
         return self._spec.stop
+
+    def __getitem__(self, key: object) -> NoReturn:
+        raise TypeError(
+            "A mixture is read in its own order, not by row number. Use mixture.loader(...), "
+            "snapshot.torch.DataLoader(mixture, ...) or snapshot.transformers.Trainer."
+        )
 
     def __bool__(self) -> bool:
         return self._spec.stop != 0

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from snapshot._api.dataset import Dataset
+from snapshot._api.mixture import Mixture
 from snapshot._arguments import StorageOptions
 from snapshot._fingerprint.stamps import code_parts, digest
 from snapshot._format.capture import is_instance
@@ -94,6 +95,8 @@ class _Factory(StreamSource):
 def _in_memory(data: Any) -> Source:
     if isinstance(data, Dataset):
         return DatasetSource(data)
+    if isinstance(data, Mixture):
+        raise InvalidArgumentError("Cannot save a Mixture. Give it a stop, and save mixture.loader(shuffle=True).")
     try:
         source = _in_columns(data)
     except Conflict as conflict:

@@ -1,5 +1,6 @@
 """`Trainer` and `TrainerMixin`."""
 
+import contextlib
 import copy
 import dataclasses
 import math
@@ -156,6 +157,22 @@ class TrainerMixin(_Base):  # type: ignore[misc]
             self.state.stateful_callbacks[_STATE_KEY] = self._epochs.schedule.state(cursor)
         super()._save_checkpoint(*args, **kwargs)
 
+    def evaluation_loop(self, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
+        """It repeats each rank's loss `eval_batch_size` times, which with `split_batches` is not the rank's batch."""
+        if not isinstance(dataloader, DataLoader) or not self.accelerator.split_batches:
+            return super().evaluation_loop(dataloader, *args, **kwargs)
+        with self._args_with(per_device_eval_batch_size=loops_of(dataloader).epochs.options.partition.batch):
+            return super().evaluation_loop(dataloader, *args, **kwargs)
+
+    @contextlib.contextmanager
+    def _args_with(self, **changes: Any) -> Iterator[None]:
+        own_args, self.args = self.args, copy.copy(self.args)
+        vars(self.args).update(changes)
+        try:
+            yield
+        finally:
+            self.args = own_args
+
     def prediction_step(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         """The repeats that fill the last step are cut from its outputs later, but must stay out of its loss."""
         loader = self.callback_handler.eval_dataloader
@@ -167,12 +184,8 @@ class TrainerMixin(_Base):  # type: ignore[misc]
             return super().prediction_step(model, self._with_bounds(inputs), *args, **kwargs)
         size, count = len(valid), max(int(valid.sum()), 1)
         inputs = recursively_apply(lambda x: x[:count] if x.shape[:1] == (size,) else x, inputs)
-        own_args, self.args = self.args, copy.copy(self.args)
-        self.args.average_tokens_across_devices = False  # each rank's loss is weighed by its rows
-        try:
+        with self._args_with(average_tokens_across_devices=False):  # each rank's loss is weighed by its rows
             loss, *outputs = super().prediction_step(model, self._with_bounds(inputs), *args, **kwargs)
-        finally:
-            self.args = own_args
         filled = torch.arange(size).clamp(max=count - 1)
         return loss, *recursively_apply(lambda x: x[filled] if x.shape[:1] == (count,) else x, outputs)
 

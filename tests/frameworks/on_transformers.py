@@ -71,9 +71,9 @@ def rows_of(batches):
 
 def check_trainers(path, folder):
     ds, all_rows = snapshot.load(path), list(range(203))
-    for rows, is_even in [(1, True), (17, True), (203, False), (203, True)]:
+    for rows, config in [(1, {}), (17, {}), (203, {"even_batches": False}), (203, {"split_batches": True}), (203, {})]:
         metrics = {"compute_metrics": lambda outputs: {"rows": outputs.predictions.tolist()}}
-        args = arguments(folder, accelerator_config={"even_batches": is_even})
+        args = arguments(folder, accelerator_config=config)
         trainer = Trainer(Model(), args, eval_dataset={"part": ds[:rows]}, **metrics)
         results = trainer.evaluate()
         assert results["eval_part_rows"] == trainer.predict(ds[:rows]).predictions.tolist() == all_rows[:rows]

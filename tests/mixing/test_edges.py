@@ -140,3 +140,19 @@ def test_the_sources_of_a_stage_share_one_buffer_and_auto_grows_with_them(path):
     assert 0.999 < sum(parts) / 2**28 <= 1 and min(parts) > 2**28 / 200
     states = [mixture.loader(8, shuffle=True, shuffle_bytes="auto", rank=0, world_size=n).state_dict() for n in (1, 8)]
     assert [state["shuffle_bytes"] >> 20 for state in states] == [64, 8 * 500]
+
+
+def test_asking_for_rows_in_the_wrong_way_names_the_right_one(path):
+    snapshot.save(range(10), path)
+    ds = snapshot.load(path)
+    wrong = {"take": [lambda: ds[[1, 2]], lambda: ds[np.ones(10, bool)]], "head": [lambda: ds.take(3)]}
+    wrong["Trainer"] = [lambda: snapshot.mix({"a": ds})[0], lambda: list(snapshot.mix({"a": ds}, stop=3))]
+    for name, calls in wrong.items():
+        for call in calls:
+            with pytest.raises(TypeError, match=name):
+                call()
+    assert ds[np.int64(3)] == 3
+    mixture = snapshot.mix({"a": ds}, stop=12)
+    with pytest.raises(snapshot.InvalidArgumentError, match="loader"):
+        snapshot.save(mixture, path.with_name("mixed"))
+    assert snapshot.save(mixture.loader(shuffle=True), path.with_name("mixed")).rows == 12
