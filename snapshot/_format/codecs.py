@@ -15,7 +15,7 @@ from snapshot.errors import InvalidArgumentError
 Buffer: TypeAlias = Any  # anything with the buffer protocol and a length in bytes
 
 _ZSTD_LEVEL = _GZIP_LEVEL = 1
-_ZSTD_SEARCH = {"hash_log": 16}  # a larger table than the level's own: up to 4% smaller, and as quick
+_ZSTD_SEARCH = {"hash_log": 15}  # a larger table than the level's own: up to 3% smaller, and nearly as quick
 _GZIP_WINDOW = 16 + zlib.MAX_WBITS
 _LEAST_SAMPLE, _MOST_SAMPLE = 16 << 10, 256 << 10
 _WORTH_COMPRESSING = 0.95

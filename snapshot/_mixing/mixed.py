@@ -24,6 +24,7 @@ from snapshot._order.randomness import Numbers, key_of
 from snapshot._rows.block_buffer import BlockBuffer
 from snapshot._rows.buffer import Buffer, grouped, merged
 from snapshot._rows.combined import Combined
+from snapshot._rows.memory import WORTH_GIVING_BACK, give_back_memory
 from snapshot._rows.rows import Extent, Rows
 from snapshot._table.blocks import Columns
 from snapshot._table.picking import Reading
@@ -141,6 +142,8 @@ class Mixed(Rows):
 
     def load(self, numbers: Numbers, columns: Columns, reading: Reading) -> Buffer:
         self._release_before(int(numbers.min()))
+        if self._options.shuffle_bytes > 8 * WORTH_GIVING_BACK * self._partition.world_size:
+            give_back_memory()
         sources, places = self._blend.pick(numbers)
         buffers: list[Buffer] = []
         owners, inner = np.empty_like(numbers), np.empty_like(numbers)

@@ -21,6 +21,7 @@ from snapshot._format.encode import encode_rows
 from snapshot._format.facts import EXACT_IN_FLOAT, GIVEN_INT, GIVEN_NONE
 from snapshot._format.rowtype import Conflict, RowType
 from snapshot._sources.formats.json_notes import notes_of
+from snapshot._sources.formats.lines import matches
 
 Bytes = np.ndarray[Any, np.dtype[np.uint8]]
 
@@ -96,7 +97,7 @@ def _is_plain(field: pa.Field) -> bool:
 
 def _parse(data: bytes, schema: pa.Schema, as_written: bool) -> pa.RecordBatch | None:
     raw, fields = np.frombuffer(data, np.uint8), list(kinds.walk(kinds.root_field(schema)))
-    if len(fields) > _FEW_FIELDS and len(fields) * np.count_nonzero(raw == ord("{")) > _MOST_CELLS:
+    if len(fields) > _FEW_FIELDS and len(fields) * np.count_nonzero(matches(raw, "{")) > _MOST_CELLS:
         return None  # short rows would be filled up with nulls beyond all measure
     try:
         table = pyarrow.json.read_json(
@@ -144,7 +145,7 @@ def _texts(arrays: list[pa.Array]) -> Iterator[Bytes]:
 
 def _has_an_object_a_line(raw: Bytes, rows: int) -> bool:
     """No value holds "}", a newline and "{" in a row. So each such line has a value or more, and the count decides."""
-    ends = np.flatnonzero(raw == ord("\n"))
+    ends = np.flatnonzero(matches(raw, "\n"))
     starts = np.concatenate(([0], ends[:-1] + 1))
     ends -= raw[ends - 1] == ord("\r")
     starts, ends = starts[ends > starts], ends[ends > starts]
@@ -157,7 +158,7 @@ def _may_lack_keys(array: pa.Array) -> bool:
 
 def _has_every_key(raw: Bytes, arrays: list[pa.Array]) -> bool:
     """Each key that is written has one colon outside any string. Escapes can only make this count too low."""
-    colons = np.count_nonzero(raw == ord(":")) - sum(np.count_nonzero(text == ord(":")) for text in _texts(arrays))
+    colons = np.count_nonzero(matches(raw, ":")) - sum(np.count_nonzero(matches(text, ":")) for text in _texts(arrays))
     records = [array for array in arrays if pa.types.is_struct(array.type)]
     expected = sum((len(r) - r.null_count) * sum(1 + field.name.count(":") for field in r.type) for r in records)
     return bool(colons == expected)
@@ -182,5 +183,5 @@ def _has_point_zeros(raw: Bytes, arrays: list[pa.Array], count: int) -> bool:
 
 def _point_zeros(text: Bytes) -> int:
     """How often ".0" comes before what can end a value."""
-    points = np.flatnonzero(text[:-2] == ord("."))
+    points = np.flatnonzero(matches(text[:-2], "."))
     return int(np.count_nonzero(_ENDS_A_VALUE[text[points[text[points + 1] == ord("0")] + 2]]))

@@ -4,9 +4,11 @@ import itertools
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from snapshot._format.kinds import pooled
 from snapshot._sources.decompression import DamagedStream
 from snapshot._sources.formats import decoding
 from snapshot._sources.formats.reader import PIECE_BYTES, Places, Reader
@@ -104,7 +106,12 @@ def _count_lines(data: bytes) -> int:
     """NumPy is several times as fast as `bytes.count`, once it has started."""
     if len(data) < 4096:
         return data.count(b"\n")
-    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
+    return int(np.count_nonzero(matches(np.frombuffer(data, np.uint8), "\n")))
+
+
+def matches(text: np.ndarray[Any, Any], character: str) -> np.ndarray[Any, Any]:
+    """Which bytes are that character."""
+    return np.equal(text, ord(character), out=pooled(len(text), np.dtype(bool)))
 
 
 def _lines_up_to(file: InputFile, offset: int) -> int:
