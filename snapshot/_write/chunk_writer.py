@@ -19,7 +19,7 @@ from snapshot._format.rowtype import Conflict
 from snapshot._notices import Warnings, collecting
 from snapshot._protocol.gate import require
 from snapshot._protocol.records import Chunk, Failure, Output, Position
-from snapshot._write.encoder import bytes_to_cut
+from snapshot._write.encoder import bytes_to_cut, joined
 from snapshot._write.fitting import BATCH_BYTES, FirstRows, Fitted, Fitter
 from snapshot._write.positions import Mark, RowPositions
 from snapshot._write.signals import undisturbed
@@ -69,6 +69,7 @@ class ChunkWriter:
         self._budget = ByteBudget(min(BATCH_BYTES, stream.options.chunk_bytes))  # for `_rows`; none once stopped
         self._batches: list[pa.RecordBatch] = []
         self._batches_size = 0
+        self._has_taken_batches = False  # and not only rows
         self._chunk: OpenChunk | None = None
         self._taken = 0  # rows that have left `_rows`
         self._position = self._committed = start
@@ -111,6 +112,7 @@ class ChunkWriter:
             self._make_room()
 
     def add_batch(self, batch: pa.RecordBatch) -> None:
+        self._has_taken_batches = True
         step = max(batch.num_rows * self._batch_bytes(batch.schema) // max(size_of(batch), 1), 1)
         for start in range(0, batch.num_rows, step):
             piece = batch.slice(start, step)
@@ -237,7 +239,7 @@ class ChunkWriter:
     def _cut_blocks(self) -> None:
         batches, size, self._batches, self._batches_size = self._batches, self._batches_size, [], 0
         if batches and self._chunk:
-            self._stream.add_batches(self._chunk, batches, size)
+            self._stream.add_batches(self._chunk, joined(batches, self._has_taken_batches), size)
 
     def _seal_last(self) -> None:
         self._seal(last=True)

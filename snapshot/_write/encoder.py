@@ -48,7 +48,7 @@ class ChunkEncoder:
     ) -> tuple["ChunkEncoder", Blocks]:
         """The first batches settle the chunk's types, frames and codec. Without a `narrower`, it is of format 1."""
         encoder = ChunkEncoder(narrower)
-        return encoder, encoder._cut_first(_joined(first, size), size, compression)
+        return encoder, encoder._cut_first(first, size, compression)
 
     def __init__(self, narrower: Narrower | None) -> None:
         self._narrower = narrower
@@ -74,7 +74,7 @@ class ChunkEncoder:
         return self._narrower is None or self._narrower.fits(self._narrowing, batch)
 
     def cut(self, batches: list[pa.RecordBatch], written: int) -> Blocks:
-        return self._cut_narrow(list(map(self._narrowing.apply, _joined(batches, written))), written)
+        return self._cut_narrow(list(map(self._narrowing.apply, batches)), written)
 
     def _cut_narrow(self, batches: list[pa.RecordBatch], written_size: int) -> Blocks:
         messages, tail, divided = self._messages, self._tail, []
@@ -159,9 +159,9 @@ def _is_text(schema: pa.Schema, sizes: list[int]) -> bool:
     return largest is not None and is_text(schema.field(largest).type) and 2 * sizes[largest] > sum(sizes)
 
 
-def _joined(batches: list[pa.RecordBatch], size: int) -> list[pa.RecordBatch]:
+def joined(batches: list[pa.RecordBatch], may_be_slices: bool) -> list[pa.RecordBatch]:
+    """To be cut into blocks. A slice is copied, as Arrow would pad it with bytes of the rows that follow it."""
     if len(batches) > 1 and batches[0].num_columns:
         with contextlib.suppress(pa.ArrowException):  # some dictionaries cannot be joined
             return [pa.concat_batches(batches)]
-    is_sliced = size != sum(batch.get_total_buffer_size() for batch in batches)
-    return list(map(copy_batch, batches)) if is_sliced else batches  # Arrow pads a slice with the next rows' bytes
+    return list(map(copy_batch, batches)) if may_be_slices else batches

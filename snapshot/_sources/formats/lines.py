@@ -111,7 +111,9 @@ def _count_lines(data: bytes) -> int:
 
 def matches(text: np.ndarray[Any, Any], character: str) -> np.ndarray[Any, Any]:
     """Which bytes are that character."""
-    return np.equal(text, ord(character), out=pooled(len(text), np.dtype(bool)))
+    found = pooled(len(text), np.dtype(bool))
+    np.equal(text, ord(character), out=found)
+    return found
 
 
 def _lines_up_to(file: InputFile, offset: int) -> int:
