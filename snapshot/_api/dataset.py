@@ -14,7 +14,7 @@ from snapshot._api.notebook import rows_html
 from snapshot._api.parquet import write_parquet
 from snapshot._arguments import PathLike, StorageOptions, timeout_seconds, version_or_tag, whole_number
 from snapshot._format.conform import conform_batch
-from snapshot._format.decode import decode_rows
+from snapshot._format.decode import decode_in_parts, decode_rows
 from snapshot._load.dataset_schedule import DatasetSchedule
 from snapshot._load.epochs import Epochs
 from snapshot._load.options import loader_options
@@ -115,7 +115,8 @@ class Dataset:
     def __iter__(self) -> Iterator[Any]:
         with contextlib.closing(read_in_order(self._rows)) as batches:
             for batch in batches:
-                yield from decode_rows(batch)
+                for rows in decode_in_parts(batch):
+                    yield from rows
 
     @overload
     def __getitem__(self, key: slice | str) -> "Dataset": ...

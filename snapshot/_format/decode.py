@@ -4,7 +4,7 @@ import functools
 import json
 import operator
 import pathlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from snapshot._format.tensors import TensorType
 from snapshot._format.tuples import tuple_builder
 
 _MOST_KEYS_IN_A_LITERAL = 64
+_PART_BYTES, _LEAST_PART_ROWS = 256 << 10, 64
 _NANOSECOND_TIME = pa.time64("ns")
 
 
@@ -25,6 +26,15 @@ Decoder = Callable[[Any], list[Any]]
 
 def decode_rows(batch: pa.RecordBatch) -> list[Any]:
     return _rows_decoder(_Key(batch.schema))(batch)
+
+
+def decode_in_parts(batch: pa.RecordBatch) -> Iterator[list[Any]]:
+    """For a loop. The more lists and dicts are alive at once, the more often the garbage collector walks them."""
+    has_lists = _has_lists(_Key(batch.schema))
+    parts = max(round(batch.get_total_buffer_size() / _PART_BYTES), 1) if has_lists else 1
+    step = max(-(-len(batch) // parts), _LEAST_PART_ROWS)
+    for start in range(0, len(batch), step):
+        yield decode_rows(batch.slice(start, step) if parts > 1 else batch)
 
 
 def decode_column(column: pa.Array, field: pa.Field) -> list[Any]:
@@ -55,6 +65,12 @@ def _rows_decoder(key: _Key) -> Decoder:
         return lambda batch: decode(batch.column(0))
     records = _records_decoder(kinds.root_field(schema))
     return lambda batch: records(batch.columns, batch.num_rows)
+
+
+@functools.lru_cache(16)
+def _has_lists(key: _Key) -> bool:
+    fields = (field for _, field in kinds.walk(kinds.root_field(key.schema)))
+    return any(kinds.is_list(field.type) and not kinds.kind_of(field) for field in fields)
 
 
 def _decoder(field: pa.Field) -> Decoder:

@@ -72,7 +72,7 @@ def has_dictionaries(fields: Any) -> bool:
 def compacted(block: pa.RecordBatch) -> pa.RecordBatch:
     """A slice of views or of a dictionary would carry the whole batch's values into every block."""
     for index, type_ in enumerate(block.schema.types):
-        if not (pa.types.is_dictionary(type_) or shares_values(type_)):
+        if pa.types.is_primitive(type_) or not (pa.types.is_dictionary(type_) or shares_values(type_)):
             continue
         field, column = block.schema.field(index), block.column(index)
         if not pa.types.is_dictionary(type_):

@@ -131,3 +131,9 @@ def test_a_reader_that_is_frozen_past_its_timeout_looks_again(path, monkeypatch,
 
         monkeypatch.setattr(version_of(dataset), "poll", frozen_after_looking)
         assert dataset[0] == "late"
+
+
+def test_a_loop_gives_every_row_of_a_block_that_grows_as_it_is_read(path):
+    rows = [{"id": n, "ids": list(range(n % 200))} for n in range(3001)]  # stored as one byte each, and read as eight
+    snapshot.save(iter(rows), path)
+    assert list(snapshot.load(path)) == rows

@@ -1,9 +1,11 @@
 """This checkout beside the last release, cell by cell."""
 
+from statistics import median
+
 from tests.benchmarks.cells import FIGURES, measure_here
 from tests.benchmarks.last_release import checkout, import_from
 from tests.benchmarks.processes import ROOT, in_fresh_process
-from tests.benchmarks.run import Target, measures, progress
+from tests.benchmarks.run import RUNS, Target, measures, progress
 from tests.benchmarks.tools import OURS
 
 _RATES = ("write", "rows", "shuffled")
@@ -21,8 +23,8 @@ def every_cell(run, folder):
             for tool in OURS:
                 name = workload + " raw" * (tool is not OURS[0])
                 with progress(f"{tool.name} on {workload}, beside the release"):
-                    ours, theirs = (_figures(run, code, tool, workload) for code in (ROOT, release))
-                ratios[name] = {rate: ours[rate] / theirs[rate] for rate in _RATES}
+                    turns = [[_figures(run, code, tool, workload) for code in (ROOT, release)] for _ in range(RUNS)]
+                ratios[name] = {rate: median(ours[rate] / theirs[rate] for ours, theirs in turns) for rate in _RATES}
     for rate in _RATES:
         detail = ", ".join(f"{name} {each[rate]:.2f}" for name, each in ratios.items())
         yield min(each[rate] for each in ratios.values()), detail
