@@ -180,12 +180,17 @@ def _integers(array: pa.Array, leaf: Leaf) -> Iterator[tuple[Leaf, pa.Array]]:
 def _batch_as(batch: pa.RecordBatch, schema: pa.Schema, changed: list[int]) -> pa.RecordBatch:
     if not changed:
         return batch.replace_schema_metadata(schema.metadata)
-    if len(changed) >= _MANY_COLUMNS and all(map(pa.types.is_primitive, schema.types)):  # then one call casts them all
-        cast = batch.to_struct_array().cast(pa.struct(schema), safe=False)
-        return pa.RecordBatch.from_struct_array(cast).replace_schema_metadata(schema.metadata)
-    columns = batch.columns
+    columns, types, rows = batch.columns, schema.types, batch.num_rows
+    alike: dict[tuple[int, int], list[int]] = {}
     for number in changed:
-        columns[number] = _array_as(columns[number], schema.field(number).type)
+        if len(changed) >= _MANY_COLUMNS and isinstance(column := columns[number], pa.lib.IntegerArray):
+            alike.setdefault((column.type.id, types[number].id), []).append(number)
+        else:
+            columns[number] = _array_as(columns[number], types[number])
+    for numbers in alike.values():  # end to end, they cost one call
+        joined = _array_as(pa.concat_arrays([columns[number] for number in numbers]), types[numbers[0]])
+        for place, number in enumerate(numbers):
+            columns[number] = joined.slice(place * rows, rows)
     return pa.RecordBatch.from_arrays(columns, schema=schema)
 
 
