@@ -8,8 +8,8 @@ import math
 
 from snapshot._protocol.config import ClaimedSplit, WorkerConfig
 from snapshot._protocol.heartbeat import SUPERVISOR_PREFIX, Pulses
-from snapshot._protocol.log import PAGE
-from snapshot._protocol.records import Round, SplitRecord
+from snapshot._protocol.log import PAGE, paged_name
+from snapshot._protocol.records import Round, SplitRecord, corrupt
 from snapshot._protocol.splits import SplitLogs, rounds_log, span_of
 from snapshot._storage.store import Store
 
@@ -86,6 +86,8 @@ class SplitAssigner:
             number -= 1
             round_ = known[number] = self._known.get(number) or self._rounds.require(number)
         self._known = known
+        if split >= round_.stop:  # workers that outlived the save have begun its log again, after `clean` removed it
+            raise corrupt(self._store, paged_name(self._rounds.folder, number), "it does not lead up to the next round")
         span = span_of(self._config.spans, round_, split)
         final = round_.final and split == round_.stop - 1
         return SplitRecord("claim", self._config.stream, self._config.lease, span, span.units, final)

@@ -19,6 +19,10 @@ def test_schedules(first):
         play(seed)
 
 
+def test_workers_that_wake_after_their_logs_were_cleaned_away_just_leave():
+    play(5413)
+
+
 @pytest.mark.parametrize("program", ["compactor", "deleter", "pruner", "tagger"])
 def test_a_crash_at_each_step_in_turn(program):
     for steps in itertools.count():
