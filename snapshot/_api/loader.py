@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from snapshot._arguments import whole_number
-from snapshot._load.callers import refuse_a_state_past_lightnings
+from snapshot._load.callers import is_trained_on_by_lightning, refuse_a_state_past_lightnings
 from snapshot._load.epochs import Epochs
+from snapshot._notices import notice
 
 
 class Loader:
@@ -13,6 +14,7 @@ class Loader:
 
     def __init__(self, epochs: Epochs, source: str) -> None:
         self._epochs, self._source = epochs, source
+        self._has_warned_of_lightning = False
 
     @property
     def epoch(self) -> int:
@@ -35,6 +37,12 @@ class Loader:
         return self._epochs.schedule.known_length() is None or len(self) > 0
 
     def __iter__(self) -> Iterator[Any]:
+        if not self._has_warned_of_lightning and is_trained_on_by_lightning():
+            self._has_warned_of_lightning = True
+            notice(
+                "warning: Lightning takes this loader for a plain iterable, so a capped epoch or a resume may repeat "
+                "or lose rows; give it snapshot.torch.DataLoader(ds, batch_size, ...) in place of ds.loader(...)"
+            )
         return self._epochs.loop()
 
     def state_dict(self) -> dict[str, Any]:

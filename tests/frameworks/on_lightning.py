@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import io
 import itertools
 import logging
 import os
@@ -237,6 +238,10 @@ def check_resumes(path, folder):
 
 
 def check_refusals(path, folder):
+    for make, times in [(lambda ds: ds.loader(64, format="torch"), 1), (lambda ds: DataLoader(ds, 64), 0)]:
+        with contextlib.redirect_stderr(io.StringIO()) as said:
+            fitted(make(snapshot.load(path)), max_epochs=2)
+        assert said.getvalue().count("snapshot.torch.DataLoader") == times
     endless = snapshot.mix({"a": snapshot.load(path)}).loader(8, format="torch")
     with pytest.raises(snapshot.InvalidArgumentError, match=r"snapshot\.torch\.DataLoader"):
         fitted(endless, max_steps=4, callbacks=[ModelCheckpoint(folder, every_n_train_steps=2)])
