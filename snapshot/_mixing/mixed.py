@@ -1,7 +1,10 @@
 """A mixture's rows, for one pass of one rank."""
 
 import bisect
+import collections
+import functools
 import math
+import operator
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,7 +15,7 @@ from snapshot._format.batches import from_columns
 from snapshot._format.conform import conform_batch
 from snapshot._format.rowtype import RowType
 from snapshot._load.options import LoaderOptions
-from snapshot._load.orders import needs_every_row
+from snapshot._load.orders import is_remote, needs_every_row
 from snapshot._mixing.source import SourceOrder, SourceReader, SourceSettings
 from snapshot._mixing.spec import SCALE, MixSpec
 from snapshot._mixing.steps import lanes_of
@@ -21,17 +24,19 @@ from snapshot._order.blend import Blend, Stage
 from snapshot._order.layout import PIECE, Layout
 from snapshot._order.partition import Partition
 from snapshot._order.randomness import Numbers, key_of
+from snapshot._prefetch import ahead
 from snapshot._rows.block_buffer import BlockBuffer
 from snapshot._rows.buffer import Buffer, grouped, merged
 from snapshot._rows.combined import Combined
 from snapshot._rows.memory import WORTH_GIVING_BACK, give_back_memory
 from snapshot._rows.rows import Extent, Rows
-from snapshot._table.blocks import Columns
+from snapshot._table.blocks import THREADS_ON_DISK, Columns
 from snapshot._table.picking import Reading
 from snapshot._table.version import Version
 
 ENDLESS = 2**60
 _LEAST_SHARE_OF = 64  # a rare source still needs a few blocks for each rank
+_SOURCES_AT_ONCE = 8  # from a store
 _LEAST_WINDOW_BYTES, _MOST_WINDOW_BYTES = 1 << 20, 32 << 20  # what a rank takes from its sources at a time
 
 
@@ -147,13 +152,24 @@ class Mixed(Rows):
         sources, places = self._blend.pick(numbers)
         buffers: list[Buffer] = []
         owners, inner = np.empty_like(numbers), np.empty_like(numbers)
-        for source, mine, _ in grouped(sources):
-            self._spec.check_is_not_empty(self._names[source])
+        groups = {source: mine for source, mine, _ in grouped(sources)}
+        self._load_sources({source: places[mine] for source, mine in groups.items()}, reading)
+        for source, mine in groups.items():
             for buffer, some, at in self._readers[source].find(places[mine], reading):
                 owners[mine[some]], inner[mine[some]] = len(buffers), np.arange(len(some))
                 buffers.append(buffer.subset(at) or _copied(buffer, at))
         mixed = merged(buffers, owners, inner, self.row_type())
         return mixed if self._spec.source_column is None else self._with_names(mixed, sources)
+
+    def _load_sources(self, places: dict[int, Numbers], reading: Reading) -> None:
+        """Several at once, as each may need only one request."""
+        due = []
+        for source, some in places.items():
+            self._spec.check_is_not_empty(self._names[source])
+            if (last := self._readers[source].last_to_load(some)) is not None:
+                due.append(functools.partial(self._readers[source].load_through, last, reading))
+        threads = _SOURCES_AT_ONCE if any(map(is_remote, self.parents)) else THREADS_ON_DISK
+        collections.deque(ahead(operator.call, due, threads, len(due)) if len(due) > 1 else map(operator.call, due), 0)
 
     def _release_before(self, position: int) -> None:
         taken = self._blend.taken(position)

@@ -143,10 +143,13 @@ class SourceReader:
     def release_all(self) -> None:
         self._loaded, self._next = [], 0
 
+    def last_to_load(self, places: Numbers) -> int | None:
+        """The last of these places that is in the rank's own lanes, if it is not loaded yet."""
+        last = int(places.max(where=self._is_own[places % self._lanes], initial=-1))
+        return last if last >= self._next else None
+
     def find(self, places: Numbers, reading: Reading) -> list[tuple[Buffer, Numbers, Numbers]]:
         """Buffers that hold the rows at these places: each with which of them it has, and where."""
-        if (last := int(places.max(where=self._is_own[places % self._lanes], initial=-1))) >= self._next:
-            self._load_through(last, reading)
         if len(self._loaded) == 1:  # as it mostly is
             held, buffer = self._loaded[0]
             if np.array_equal(held.take(at := held.searchsorted(places), mode="clip"), places):
@@ -166,7 +169,7 @@ class SourceReader:
             found.append((buffer, np.flatnonzero(missing), at))
         return found
 
-    def _load_through(self, last: int, reading: Reading) -> None:
+    def load_through(self, last: int, reading: Reading) -> None:
         """As one buffer, since a small source may need many epochs at once."""
         places, rows = [], []
         while (first := self._own_from(self._next)) <= last:

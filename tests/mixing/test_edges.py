@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import pickle
+import threading
 from unittest import mock
 
 import numpy as np
@@ -13,6 +14,7 @@ from snapshot._load.options import loader_options
 from snapshot._mixing.mixed import Mixed, window_bytes
 from snapshot._mixing.spec import checked_stages
 from snapshot._order import blend
+from snapshot._rows.stored import Stored
 from tests.support.loading import flat, ids, no_early_flush, numbered
 
 
@@ -156,3 +158,12 @@ def test_asking_for_rows_in_the_wrong_way_names_the_right_one(path):
     with pytest.raises(snapshot.InvalidArgumentError, match="loader"):
         snapshot.save(mixture, path.with_name("mixed"))
     assert snapshot.save(mixture.loader(shuffle=True), path.with_name("mixed")).rows == 12
+
+
+def test_sources_are_read_at_once_so_that_their_latencies_do_not_add_up(tmp_path, monkeypatch):
+    for name in "ab":
+        snapshot.save(iter(range(10)), tmp_path / name)
+    both, load = threading.Barrier(2, timeout=30), Stored.load
+    monkeypatch.setattr(Stored, "load", lambda *arguments: (both.wait(), load(*arguments))[1])
+    mixture = snapshot.mix({name: snapshot.load(tmp_path / name) for name in "ab"}, stop=8)
+    assert sorted(next(iter(mixture.loader(8)))) == [0, 0, 1, 1, 2, 2, 3, 3]
