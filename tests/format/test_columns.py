@@ -12,7 +12,7 @@ import snapshot
 from snapshot._table.blocks import BlockReader
 from tests.format.test_stored_bytes import CODECS, chunks, write, write_at_once
 from tests.support.formats import with_format
-from tests.support.loading import count_reads, version_of
+from tests.support.loading import count_reads, no_early_flush, version_of
 
 
 def opened(place, **options):
@@ -139,7 +139,7 @@ def test_a_flipped_bit_never_reaches_a_read_of_some_columns(path, codec):
 
 def test_totals_and_lengths_through_summaries_and_while_a_save_grows(path):
     rng, lengths, counts = random.Random(0), [], [1] * 70 + [3000, 2]
-    with snapshot.Writer(path, flush_interval=600) as writer:
+    with no_early_flush(), snapshot.Writer(path, flush_interval=600) as writer:
         following = BlockReader(version_of(snapshot.load(path, wait=True)))
         for number, count in enumerate(counts):
             lengths.append([rng.choice([0, 0, 1, 300]) * (number > 1) for _ in range(count)])

@@ -166,4 +166,4 @@ def test_sources_are_read_at_once_so_that_their_latencies_do_not_add_up(tmp_path
     both, load = threading.Barrier(2, timeout=30), Stored.load
     monkeypatch.setattr(Stored, "load", lambda *arguments: (both.wait(), load(*arguments))[1])
     mixture = snapshot.mix({name: snapshot.load(tmp_path / name) for name in "ab"}, stop=8)
-    assert sorted(next(iter(mixture.loader(8)))) == [0, 0, 1, 1, 2, 2, 3, 3]
+    assert next(iter(mixture.loader(8))).tolist() == list(range(8))  # each lane has the row of its own number

@@ -4,6 +4,7 @@ import snapshot
 from snapshot._protocol.catalog import Catalog
 from snapshot._protocol.manifest import Manifest
 from snapshot._storage.store import open_store
+from tests.support.loading import no_early_flush
 
 
 def rows(start, stop):
@@ -12,7 +13,7 @@ def rows(start, stop):
 
 def write_chunks(path, chunks, **options):
     """One version, with a chunk for each list of rows."""
-    with snapshot.Writer(path, **{"mode": "append", "flush_interval": 1000, **options}) as writer:
+    with no_early_flush(), snapshot.Writer(path, **{"mode": "append", "flush_interval": 1000, **options}) as writer:
         for chunk in chunks:
             writer.write_batch(chunk) if not isinstance(chunk, list) else list(map(writer.write, chunk))
             writer.flush()
