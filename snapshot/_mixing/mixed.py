@@ -136,18 +136,21 @@ class Mixed(Rows):
 
     def fullness(self, start: int, stop: int) -> float:
         """About how much of a window this rank's rows between two positions take."""
-        room = self._options.shuffle_bytes // 8 // self._partition.world_size
         before, after = (self._blend.taken(position).sum(1).tolist() for position in (start, stop))
         size = sum(
             order.bytes_between(before[source], after[source], self._partition.rank)
             for source, order in self._orders.items()
             if before[source] < after[source]
         )
-        return size / min(max(room, _LEAST_WINDOW_BYTES), _MOST_WINDOW_BYTES)
+        return size / self._room()
+
+    def _room(self) -> int:
+        share = self._options.shuffle_bytes // 8 // self._partition.world_size
+        return min(max(share, _LEAST_WINDOW_BYTES), _MOST_WINDOW_BYTES)
 
     def load(self, numbers: Numbers, columns: Columns, reading: Reading) -> Buffer:
         self._release_before(int(numbers.min()))
-        if self._options.shuffle_bytes > 8 * WORTH_GIVING_BACK * self._partition.world_size:
+        if self._room() > WORTH_GIVING_BACK:
             give_back_memory()
         sources, places = self._blend.pick(numbers)
         buffers: list[Buffer] = []
