@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from snapshot._format.codecs import Buffer
-from snapshot._format.kinds import size_of
-from snapshot._format.unsharing import shares_values, unshared
+from snapshot._format.kinds import column_size, size_of
+from snapshot._format.unsharing import shares_values, take_entries, unshared
 
 BLOCK_BYTES = 256 << 10
 END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
@@ -77,10 +77,12 @@ def compacted(block: pa.RecordBatch) -> pa.RecordBatch:
         field, column = block.schema.field(index), block.column(index)
         if not pa.types.is_dictionary(type_):
             block = block.set_column(index, field, unshared(column))
-        elif column.dictionary.nbytes > BLOCK_BYTES // 4:
+        elif column_size(column.dictionary) > BLOCK_BYTES // 4:
             used = column.indices.drop_null().unique().sort()
             indices = np.searchsorted(np.asarray(used), np.asarray(column.indices.fill_null(0)))
             indices = pa.array(indices, type_.index_type, mask=np.asarray(column.indices.is_null()))
-            column = pa.DictionaryArray.from_arrays(indices, column.dictionary.take(used), ordered=type_.ordered)
+            column = pa.DictionaryArray.from_arrays(
+                indices, take_entries(column.dictionary, used), ordered=type_.ordered
+            )
             block = block.set_column(index, field, column)
     return block

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-PLAIN_OF_VIEWS = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
+_PLAIN_OF_VIEWS = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
 _LIST_VIEWS = {pa.list_view(pa.null()).id, pa.large_list_view(pa.null()).id}
 
 
 def shares_values(type_: Any) -> bool:
     """Whether a slice or a selection keeps all the values of what it came from."""
     type_ = getattr(type_, "storage_type", type_)
-    if type_.id in PLAIN_OF_VIEWS or type_.id in _LIST_VIEWS or isinstance(type_, pa.DenseUnionType):
+    if type_.id in _PLAIN_OF_VIEWS or type_.id in _LIST_VIEWS or isinstance(type_, pa.DenseUnionType):
         return True
     return any(shares_values(type_.field(number).type) for number in range(type_.num_fields))
 
@@ -21,8 +21,8 @@ def unshared(column: pa.Array) -> pa.Array:
     type_ = column.type
     if not shares_values(type_):
         return column
-    if type_.id in PLAIN_OF_VIEWS:
-        return column.cast(PLAIN_OF_VIEWS[type_.id]).cast(type_)
+    if type_.id in _PLAIN_OF_VIEWS:
+        return column.cast(_PLAIN_OF_VIEWS[type_.id]).cast(type_)
     if isinstance(column, pa.ExtensionArray):
         return type_.wrap_array(unshared(column.storage))
     if type_.id in _LIST_VIEWS:
@@ -38,6 +38,12 @@ def unshared(column: pa.Array) -> pa.Array:
         children = [column.run_ends, column.values] if pa.types.is_run_end_encoded(type_) else [column.values]
     buffers = column.buffers()[: type_.num_buffers]
     return pa.Array.from_buffers(type_, len(column), buffers, children=list(map(unshared, children)))
+
+
+def take_entries(dictionary: pa.Array, indices: pa.Array) -> pa.Array:
+    """Arrow cannot take from views."""
+    plain = _PLAIN_OF_VIEWS.get(dictionary.type.id)
+    return dictionary.take(indices) if plain is None else dictionary.cast(plain).take(indices).cast(dictionary.type)
 
 
 def _dense_union(column: pa.Array) -> pa.Array:

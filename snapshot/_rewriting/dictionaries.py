@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from snapshot._format.messages import has_dictionaries
-from snapshot._format.unsharing import PLAIN_OF_VIEWS
+from snapshot._format.unsharing import take_entries
 
 Path: TypeAlias = tuple[str, ...]
 Entries: TypeAlias = frozenset[tuple[Path, str]]  # each with its column, and as its repr
@@ -19,7 +19,7 @@ def entries_of(batch: pa.RecordBatch, used: bool) -> Entries:
     found: set[tuple[Path, str]] = set()
 
     def collect(path: Path, column: pa.DictionaryArray) -> pa.Array:
-        values = _take(column.dictionary, column.indices.unique().drop_null()) if used else column.dictionary
+        values = take_entries(column.dictionary, column.indices.unique().drop_null()) if used else column.dictionary
         found.update((path, repr(value)) for value in values.to_pylist())
         return column
 
@@ -34,15 +34,11 @@ def without_entries(batch: pa.RecordBatch, entries: Entries) -> pa.RecordBatch:
         values = column.dictionary.to_pylist()
         kept = pa.array([at for at, value in enumerate(values) if (path, repr(value)) not in entries], pa.int64())
         indices = pc.index_in(column.indices.cast(pa.int64()), kept).cast(column.type.index_type)
-        return pa.DictionaryArray.from_arrays(indices, _take(column.dictionary, kept), ordered=column.type.ordered)
+        return pa.DictionaryArray.from_arrays(
+            indices, take_entries(column.dictionary, kept), ordered=column.type.ordered
+        )
 
     return _visit_batch(batch, trim) if entries else batch
-
-
-def _take(values: pa.Array, indices: pa.Array) -> pa.Array:
-    """Arrow cannot take from views."""
-    plain = PLAIN_OF_VIEWS.get(values.type.id)
-    return values.take(indices) if plain is None else values.cast(plain).take(indices).cast(values.type)
 
 
 def _visit_batch(batch: pa.RecordBatch, visit: _Visit) -> pa.RecordBatch:

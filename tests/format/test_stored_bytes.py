@@ -186,3 +186,10 @@ def test_a_long_manifest_opens_through_summaries_or_without(path, monkeypatch):
     next(path.glob("manifest/*/summaries/16/*.json")).unlink()
     assert list(snapshot.load(path)) == list(range(300))
     assert snapshot.verify(path).rows == 300
+
+
+def test_a_big_dictionary_of_views_is_stored(path):
+    labels = [f"a rather long label number {number}" for number in range(5000)]
+    column = pa.DictionaryArray.from_arrays(pa.array(range(5000)), pa.array(labels, pa.string_view()))
+    snapshot.save(pa.table({"label": column}), path)
+    assert list(snapshot.load(path)["label"]) == labels
