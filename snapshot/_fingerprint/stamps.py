@@ -30,9 +30,9 @@ from xxhash import xxh3_64_hexdigest
 from snapshot._fingerprint.arrays import array_digest, arrow_digest, inner_dictionaries
 from snapshot._format.capture import is_instance, tensor_as_array
 from snapshot._format.columns import python_values
+from snapshot._format.facts import EXACT_IN_FLOAT
 
 _DEEPEST = 20
-_EXACT_IN_A_FLOAT = 2**53
 _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _GETTERS = (operator.itemgetter, operator.attrgetter, operator.methodcaller)
 _SAID_BY_THEIR_TEXT = (
@@ -108,7 +108,7 @@ def _stand_in(value: Any, object_depth: int, within: tuple[Any, ...]) -> Any:
         if zone is not None:
             return digest([str(zone), value.to_numpy(f"datetime64[{value.dtype.unit}]")])
         values = value.to_numpy()
-        if value.dtype.kind in "iu" and values.dtype.kind == "f" and (abs(values) >= _EXACT_IN_A_FLOAT).any():
+        if value.dtype.kind in "iu" and values.dtype.kind == "f" and (abs(values) >= EXACT_IN_FLOAT).any():
             _pass_over(value)
         return digest(values, 0, within)
     if is_instance(value, "polars", "Series"):

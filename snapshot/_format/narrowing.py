@@ -180,7 +180,8 @@ def _integers(array: pa.Array, leaf: Leaf) -> Iterator[tuple[Leaf, pa.Array]]:
 def _batch_as(batch: pa.RecordBatch, schema: pa.Schema, changed: list[int]) -> pa.RecordBatch:
     if not changed:
         return batch.replace_schema_metadata(schema.metadata)
-    columns, types, rows = batch.columns, schema.types, batch.num_rows
+    columns, rows = batch.columns, batch.num_rows
+    types = {number: schema.field(number).type for number in changed}
     alike: dict[tuple[int, int], list[int]] = {}
     for number in changed:
         if len(changed) >= _MANY_COLUMNS and isinstance(column := columns[number], pa.lib.IntegerArray):

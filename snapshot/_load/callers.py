@@ -37,13 +37,17 @@ def is_a(value: object, class_name: str) -> bool:
     return any(kind.__name__ == class_name for kind in type(value).__mro__)
 
 
+def _trainer_at_its_loaders() -> Any:
+    return method_call("CombinedLoader", *LIGHTNING) and caller("Trainer", *LIGHTNING)
+
+
 def is_trained_on_by_lightning() -> bool:
-    return bool(method_call("CombinedLoader", *LIGHTNING) and getattr(caller("Trainer", *LIGHTNING), "training", False))
+    return bool(getattr(_trainer_at_its_loaders(), "training", False))
 
 
 def refuse_a_state_past_lightnings() -> None:
     """Only `snapshot.torch.DataLoader` can leave out the batch that Lightning fetches ahead when it has no length."""
-    if method_call("CombinedLoader", *LIGHTNING) and (trainer := caller("Trainer", *LIGHTNING)) is not None:
+    if (trainer := _trainer_at_its_loaders()) is not None:
         fetcher = required(trainer, "fit_loop._data_fetcher", "lightning")
         if getattr(fetcher, "batches", None):
             raise InvalidArgumentError(
