@@ -8,8 +8,8 @@ from typing import Any
 import pyarrow as pa
 
 from snapshot import Dataset, SchemaError
-from snapshot._api.parquet import ParquetWriter
 from snapshot._format.batches import arrow_size
+from snapshot._integrations.parquet import ParquetWriter
 
 from .encoder import Encoder, changed_midway
 

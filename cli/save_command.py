@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 import snapshot
-from snapshot._sources.input_options import FLAGGED
+from snapshot._write.sources.input_options import FLAGGED
 
 from .messages import say
 from .options import at_most_one, flag, given, json_or_text, pairs, storage_option

@@ -25,41 +25,41 @@ if sys.platform == "win32":
     raise ImportError("snapshot needs a POSIX system, such as Linux or macOS. On Windows, run it under WSL.")
 
 if TYPE_CHECKING:
-    from snapshot._api.dataset import Dataset, concat, load
-    from snapshot._api.loader import Loader
-    from snapshot._api.mixture import Mixture, mix
-    from snapshot._queue.queue import Queue
-    from snapshot._rewriting.compact import compact
-    from snapshot._rewriting.delete import delete
-    from snapshot._saving.job import Job
-    from snapshot._saving.save import distributed_save, save
-    from snapshot._sources.files import files
-    from snapshot._upkeep.actions import cancel, clean, finish, wait
-    from snapshot._upkeep.history import tag, untag, versions
-    from snapshot._upkeep.prune import prune
-    from snapshot._upkeep.status import Status, status
-    from snapshot._upkeep.verify import verify
-    from snapshot._write.writer import Writer
+    from snapshot._read.dataset import Dataset, concat, load
+    from snapshot._read.loader import Loader
+    from snapshot._read.mixture import Mixture, mix
+    from snapshot._share.queue.queue import Queue
+    from snapshot._write.rewrite.compact import compact
+    from snapshot._write.rewrite.delete import delete
+    from snapshot._write.save.job import Job
+    from snapshot._write.save.save import distributed_save, save
+    from snapshot._write.sources.files import files
+    from snapshot._write.upkeep.actions import cancel, clean, finish, wait
+    from snapshot._write.upkeep.history import tag, untag, versions
+    from snapshot._write.upkeep.prune import prune
+    from snapshot._write.upkeep.status import Status, status
+    from snapshot._write.upkeep.verify import verify
+    from snapshot._write.workers.writer import Writer
 
 __version__ = "0.1.0"
 
 # Names load on first use, so that `snapshot --help` does not wait for pyarrow.
 _HOMES = {
-    "_queue.queue": ["Queue"],
-    "_api.dataset": ["Dataset", "concat", "load"],
-    "_api.loader": ["Loader"],
-    "_api.mixture": ["Mixture", "mix"],
-    "_rewriting.compact": ["compact"],
-    "_rewriting.delete": ["delete"],
-    "_saving.job": ["Job"],
-    "_saving.save": ["distributed_save", "save"],
-    "_sources.files": ["files"],
-    "_upkeep.actions": ["cancel", "clean", "finish", "wait"],
-    "_upkeep.history": ["tag", "untag", "versions"],
-    "_upkeep.prune": ["prune"],
-    "_upkeep.status": ["Status", "status"],
-    "_upkeep.verify": ["verify"],
-    "_write.writer": ["Writer"],
+    "_share.queue.queue": ["Queue"],
+    "_read.dataset": ["Dataset", "concat", "load"],
+    "_read.loader": ["Loader"],
+    "_read.mixture": ["Mixture", "mix"],
+    "_write.rewrite.compact": ["compact"],
+    "_write.rewrite.delete": ["delete"],
+    "_write.save.job": ["Job"],
+    "_write.save.save": ["distributed_save", "save"],
+    "_write.sources.files": ["files"],
+    "_write.upkeep.actions": ["cancel", "clean", "finish", "wait"],
+    "_write.upkeep.history": ["tag", "untag", "versions"],
+    "_write.upkeep.prune": ["prune"],
+    "_write.upkeep.status": ["Status", "status"],
+    "_write.upkeep.verify": ["verify"],
+    "_write.workers.writer": ["Writer"],
 }
 
 __all__ = [

@@ -9,8 +9,8 @@ import sys
 import pytest
 
 ROOT = pathlib.Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-# Those that are run on ranks are run by tests/frameworks/test_recipes.py.
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+# Those that are run on ranks are run by tests/integrations/frameworks/test_recipes.py.
 EXAMPLE = re.compile(r"(<!-- (?:not run|run on ranks) -->\n)?```(python|sh)\n(.*?)```", re.DOTALL)
 INSTALL = "python3 -m venv .venv && .venv/bin/pip install -q . && "
 

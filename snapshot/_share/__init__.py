@@ -1,1 +1,1 @@
-"""Readers that draw from one position, which is kept in storage."""
+"""Queues, and readers that draw from one position which is kept in storage."""

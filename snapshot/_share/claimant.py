@@ -9,9 +9,9 @@ from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from snapshot._protocol import ranges
-from snapshot._protocol.group import LEASE, NOTHING, RECORD_EVERY, GroupMember
-from snapshot._protocol.records import Range
+from snapshot._table import ranges
+from snapshot._table.group import LEASE, NOTHING, RECORD_EVERY, GroupMember
+from snapshot._table.records import Range
 from snapshot._ticker import Ticker
 from snapshot.errors import CorruptError, FailedPreconditionError, SnapshotError, StorageError
 

@@ -16,18 +16,18 @@ from xxhash import xxh3_64_hexdigest
 
 from snapshot._arguments import PathLike, StorageOptions, whole_number
 from snapshot._format.kinds import size_of
-from snapshot._load.formats import Formatter
-from snapshot._load.options import checked_shuffle
-from snapshot._load.orders import needs_every_row, wait_for_every_row
-from snapshot._load.positions import PositionReader
-from snapshot._order.state import Shuffle
-from snapshot._protocol import ranges
-from snapshot._protocol.group import GroupMember, GroupState, group_folder, group_log
-from snapshot._protocol.records import Range
-from snapshot._rows.rows import Rows
-from snapshot._rows.stored import ALL_ROWS
+from snapshot._read.loading.formats import Formatter
+from snapshot._read.loading.options import checked_shuffle
+from snapshot._read.loading.orders import needs_every_row, wait_for_every_row
+from snapshot._read.loading.positions import PositionReader
+from snapshot._read.plan.state import Shuffle
+from snapshot._read.rows.rows import Rows
+from snapshot._read.rows.stored import ALL_ROWS
 from snapshot._share.claimant import Claimant
 from snapshot._storage.store import Store, open_store
+from snapshot._table import ranges
+from snapshot._table.group import GroupMember, GroupState, group_folder, group_log
+from snapshot._table.records import Range
 from snapshot._table.waiting import Waiter
 from snapshot.errors import (
     FailedPreconditionError,

@@ -1,1 +1,1 @@
-"""One stored version of a snapshot: its chunks, checked reads of their blocks, and waiting for more."""
+"""Where writers and readers meet: the log, versions, claims and retention. The store and its clock are passed in."""

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from snapshot._format.rowtype import RowType
-from snapshot._protocol import retention
-from snapshot._protocol.catalog import Catalog
-from snapshot._protocol.log import paged_name
-from snapshot._protocol.manifest import Manifest
-from snapshot._protocol.records import QUEUE_PRODUCERS, Head, corrupt
-from snapshot._protocol.summaries import ChunkTable
 from snapshot._storage.store import Store
 from snapshot._storage.timer import AbandonedError
+from snapshot._table import retention
+from snapshot._table.catalog import Catalog
+from snapshot._table.log import paged_name
+from snapshot._table.manifest import Manifest
+from snapshot._table.records import QUEUE_PRODUCERS, Head, corrupt
+from snapshot._table.summaries import ChunkTable
 from snapshot._table.waiting import Waiter
 from snapshot.errors import FailedPreconditionError, NotFinishedError, NotFoundError, SaveFailedError
 

@@ -5,11 +5,11 @@ import threading
 from collections.abc import Callable, Iterator
 
 from snapshot._notices import notice
-from snapshot._protocol.heartbeat import BEATS_IN_A_LEASE, Pulse, Pulses
-from snapshot._protocol.manifest import Manifest
-from snapshot._protocol.records import Save
 from snapshot._storage import limits
 from snapshot._storage.store import Store
+from snapshot._table.heartbeat import BEATS_IN_A_LEASE, Pulse, Pulses
+from snapshot._table.manifest import Manifest
+from snapshot._table.records import Save
 from snapshot.errors import WaitTimeoutError
 
 _SAY_AFTER = 15.0  # longer than a healthy save goes between commits

@@ -1,1 +1,1 @@
-"""The worker loop and the Writer: items in, committed chunks out."""
+"""The write side: sources, workers and engines, and the saves, rewrites and upkeep that use them."""

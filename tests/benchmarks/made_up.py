@@ -5,10 +5,10 @@ import itertools
 import math
 
 import snapshot
-from snapshot._protocol.manifest import Manifest
-from snapshot._protocol.publication import Publication
-from snapshot._protocol.records import Output
 from snapshot._storage.store import open_store
+from snapshot._table.manifest import Manifest
+from snapshot._table.publication import Publication
+from snapshot._table.records import Output
 from tests.benchmarks.run import syncing_only_at_the_end
 from tests.benchmarks.workloads import make_documents
 

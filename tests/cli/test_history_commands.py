@@ -1,6 +1,6 @@
 import pathlib
 
-from snapshot._protocol import rewrite
+from snapshot._table import rewrite
 from tests.support.upkeep import rows, stored_chunks, write_rows
 
 

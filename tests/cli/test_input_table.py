@@ -1,4 +1,4 @@
-"""Each command in the table that opens docs/inputs.md, on such an input."""
+"""Each command in the table that opens docs/reference/inputs.md, on such an input."""
 
 import pathlib
 import re
@@ -8,10 +8,10 @@ import shutil
 import pytest
 
 import snapshot
-from tests.sources.reading import DATA, write
-from tests.sources.samples import example, record
+from tests.write.sources.reading import DATA, write
+from tests.write.sources.samples import example, record
 
-PAGE = (pathlib.Path(__file__).parents[2] / "docs" / "inputs.md").read_text()
+PAGE = (pathlib.Path(__file__).parents[2] / "docs/reference/inputs.md").read_text()
 COMMANDS = re.findall(r"^\|.*\| `snapshot (save .*)` \|$", PAGE, re.MULTILINE)
 ONE, TWO = '{"n": 1}', '{"n": 2}'
 # By the command's arguments: the files, and a column with the values that it should have.

@@ -136,7 +136,7 @@ def test_help_and_version(run):
 
 
 def test_the_reference_names_every_command_and_option():
-    reference = (Path(__file__).parents[2] / "docs/cli.md").read_text()
+    reference = (Path(__file__).parents[2] / "docs/reference/cli.md").read_text()
     for name, command in commands.commands.items():
         flags = [flag for parameter in command.params for flag in parameter.opts if flag.startswith("-")]
         assert [word for word in (f"snapshot {name}", *flags) if word not in reference] == []

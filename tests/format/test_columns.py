@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 import pytest
 
 import snapshot
-from snapshot._table.blocks import BlockReader
+from snapshot._read.fetch.blocks import BlockReader
 from tests.format.test_stored_bytes import CODECS, chunks, write, write_at_once
 from tests.support.formats import with_format
 from tests.support.loading import count_reads, no_early_flush, version_of

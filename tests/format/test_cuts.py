@@ -10,8 +10,8 @@ import pytest
 import snapshot
 from snapshot._format.rules import Rules
 from tests.format.random_rows import JSON_LEAVES, random_rows, stored
-from tests.sources.reading import json_lines, saved, write
 from tests.support.rows import assert_same, round_trip
+from tests.write.sources.reading import json_lines, saved, write
 
 
 @pytest.mark.parametrize("format_1", [False, True])

@@ -11,8 +11,8 @@ import snapshot
 from snapshot._format.features import FEATURES, features_of
 from snapshot._format.rules import Rules
 from tests.format.random_rows import JSON_LEAVES, PYTHON_LEAVES, Point, random_rows, stored
-from tests.sources.reading import json_lines, saved, write
 from tests.support.rows import assert_same, round_trip
+from tests.write.sources.reading import json_lines, saved, write
 
 CALLS = [{"args": {"city": "Oslo"}}, {"args": {"n": 2}}, {"args": {"n": 2.5}}]
 UNEVEN = [{"id": 0, "x": 1, "v": 1}, {"id": 1, "x": 2.5, "v": "one", "note": "a"}, {"id": 2, "x": 3, "v": None}]

@@ -16,8 +16,8 @@ import pytest
 from PIL import Image, ImageOps
 
 import snapshot
-from tests.sources.reading import saved
 from tests.support.rows import assert_same, round_trip
+from tests.write.sources.reading import saved
 
 CUT = pytest.mark.parametrize("chunk_bytes", ["64MiB", 1])
 Sample = collections.namedtuple("Sample", "x label")

@@ -1,4 +1,4 @@
-"""The format as docs/format.md gives it, and what damage does."""
+"""The format as docs/internals/format.md gives it, and what damage does."""
 
 import io
 import json

@@ -10,16 +10,16 @@ from types import SimpleNamespace
 import numpy as np
 
 import snapshot
-from snapshot._load.options import loader_options
-from snapshot._mixing.mixed import window_bytes
-from snapshot._mixing.spec import checked_stages
-from snapshot._order.blend import Blend
-from snapshot._order.randomness import hashes
-from snapshot._order.stored import LiveShuffle
-from snapshot._order.whole import WholeShuffle
-from snapshot._packing.best_fit import fit
-from snapshot._packing.split_plan import SplitPlan
-from snapshot._rows.rows import ListTotals
+from snapshot._read.loading.options import loader_options
+from snapshot._read.mixing.mixed import window_bytes
+from snapshot._read.mixing.spec import checked_stages
+from snapshot._read.plan.blend import Blend
+from snapshot._read.plan.randomness import hashes
+from snapshot._read.plan.stored import LiveShuffle
+from snapshot._read.plan.whole import WholeShuffle
+from snapshot._read.rows.packing.best_fit import fit
+from snapshot._read.rows.packing.split_plan import SplitPlan
+from snapshot._read.rows.rows import ListTotals
 from tests.golden.format_1_saves import FOLDER
 from tests.support.layouts import layout_of, rows_of, uneven_chunks
 

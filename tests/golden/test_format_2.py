@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 import snapshot
-from snapshot._table.blocks import BlockReader
+from snapshot._read.fetch.blocks import BlockReader
 from tests.golden.format_2 import CODECS, DOCUMENTS, EXACT, FOLDER, ROWS, large_rows, shuffled
 from tests.support.loading import version_of
 from tests.support.rows import assert_same, round_trip

@@ -8,8 +8,8 @@ import numpy as np
 from pyarrow.compute import field
 
 import snapshot
-from snapshot._order.exact import ExactShuffle
-from snapshot._order.randomness import key_of
+from snapshot._read.plan.exact import ExactShuffle
+from snapshot._read.plan.randomness import key_of
 from tests.golden.format_1_saves import FOLDER, ids
 from tests.support.layouts import even_layout
 

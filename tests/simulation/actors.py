@@ -6,15 +6,15 @@ import json
 import math
 from dataclasses import dataclass
 
-from snapshot._protocol import streams
-from snapshot._protocol.begin import Request, begin
-from snapshot._protocol.catalog import outcome
-from snapshot._protocol.config import WorkerConfig
-from snapshot._protocol.heartbeat import Heartbeat, Pulses
-from snapshot._protocol.manifest import Manifest
-from snapshot._protocol.member import SaveMember
-from snapshot._protocol.records import Chunk, Failure, InputPart, Output, Position
-from snapshot._protocol.splits import read_plan
+from snapshot._table import streams
+from snapshot._table.begin import Request, begin
+from snapshot._table.catalog import outcome
+from snapshot._table.config import WorkerConfig
+from snapshot._table.heartbeat import Heartbeat, Pulses
+from snapshot._table.manifest import Manifest
+from snapshot._table.member import SaveMember
+from snapshot._table.records import Chunk, Failure, InputPart, Output, Position
+from snapshot._table.splits import read_plan
 from snapshot._table.version import open_version
 from snapshot.errors import SaveFailedError, StorageError
 

@@ -3,9 +3,9 @@
 import contextlib
 import random
 
-from snapshot._protocol.catalog import Catalog
-from snapshot._protocol.leftovers import leftovers
-from snapshot._protocol.manifest import Manifest
+from snapshot._table.catalog import Catalog
+from snapshot._table.leftovers import leftovers
+from snapshot._table.manifest import Manifest
 from snapshot.errors import AlreadyExistsError, NotFoundError, SaveFailedError, SourceChangedError, StorageError
 from tests.simulation import actors
 from tests.simulation.world import Faults, World

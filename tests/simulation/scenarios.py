@@ -5,12 +5,12 @@ import contextlib
 import io
 import math
 
-from snapshot._protocol import identity, pushing, ranges
-from snapshot._protocol.begin import Request, begin
-from snapshot._protocol.catalog import Catalog
-from snapshot._protocol.group import GroupMember, GroupState, group_log
-from snapshot._protocol.manifest import Manifest
-from snapshot._upkeep.actions import CANCELLED
+from snapshot._table import identity, pushing, ranges
+from snapshot._table.begin import Request, begin
+from snapshot._table.catalog import Catalog
+from snapshot._table.group import GroupMember, GroupState, group_log
+from snapshot._table.manifest import Manifest
+from snapshot._write.upkeep.actions import CANCELLED
 from tests.simulation import actors
 from tests.simulation.actors import Job
 from tests.simulation.scenario import EXPECTED, Scenario, clean, expecting_errors

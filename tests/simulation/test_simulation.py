@@ -2,12 +2,12 @@ import itertools
 
 import pytest
 
-from snapshot._protocol import log, pruning, retention, rewrite, streams
-from snapshot._protocol.catalog import Catalog
-from snapshot._protocol.leftovers import leftovers
-from snapshot._protocol.records import Head
-from snapshot._protocol.splits import SplitLogs
 from snapshot._storage.store import Store
+from snapshot._table import log, pruning, retention, rewrite, streams
+from snapshot._table.catalog import Catalog
+from snapshot._table.leftovers import leftovers
+from snapshot._table.records import Head
+from snapshot._table.splits import SplitLogs
 from snapshot.errors import CorruptError
 from tests.simulation.scenarios import crowd, play
 from tests.simulation.upkeep import Upkeep

@@ -4,21 +4,21 @@ import contextlib
 import json
 import math
 
-from snapshot._protocol import pushing, retention
-from snapshot._protocol.begin import begin
-from snapshot._protocol.catalog import Catalog
-from snapshot._protocol.config import WorkerConfig
-from snapshot._protocol.erasure import erase_errors
-from snapshot._protocol.heartbeat import Heartbeat, Pulses
-from snapshot._protocol.manifest import Manifest
-from snapshot._protocol.member import SaveMember
-from snapshot._protocol.pruning import mark_pruned
-from snapshot._protocol.records import Failure, Origin, Output, Position
-from snapshot._protocol.rewrite import Change, rewrite
-from snapshot._protocol.splits import read_plan
-from snapshot._protocol.staging import Group
-from snapshot._rewriting.compact import Compaction
+from snapshot._table import pushing, retention
+from snapshot._table.begin import begin
+from snapshot._table.catalog import Catalog
+from snapshot._table.config import WorkerConfig
+from snapshot._table.erasure import erase_errors
+from snapshot._table.heartbeat import Heartbeat, Pulses
+from snapshot._table.manifest import Manifest
+from snapshot._table.member import SaveMember
+from snapshot._table.pruning import mark_pruned
+from snapshot._table.records import Failure, Origin, Output, Position
+from snapshot._table.rewrite import Change, rewrite
+from snapshot._table.splits import read_plan
+from snapshot._table.staging import Group
 from snapshot._table.version import Version, open_version
+from snapshot._write.rewrite.compact import Compaction
 from snapshot.errors import NotFinishedError
 from tests.simulation import actors
 from tests.simulation.actors import Request

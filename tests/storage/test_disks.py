@@ -13,9 +13,9 @@ import pytest
 
 import snapshot
 from snapshot._storage.store import open_store
-from tests.sources.reading import plan
 from tests.support.loading import numbered
 from tests.support.processes import output_of
+from tests.write.sources.reading import plan
 
 CUT_SHORT = """
 import os, pathlib, sys, snapshot
@@ -53,7 +53,7 @@ def test_a_read_error_is_a_storage_error_and_a_short_read_is_nothing(path, monke
 
 
 def test_no_input_is_mapped(tmp_path, monkeypatch):
-    monkeypatch.setattr("snapshot._sources.formats.npy._COLUMN_READ_BYTES", 3 << 20)
+    monkeypatch.setattr("snapshot._write.sources.formats.npy._COLUMN_READ_BYTES", 3 << 20)
     array = np.asfortranarray(np.arange(2_400_000, dtype=np.int32).reshape(-1, 20, 30))
     np.save(tmp_path / "a.npy", array)
     table = pa.table({"x": np.zeros(9 << 20)})

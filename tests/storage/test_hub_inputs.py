@@ -7,7 +7,7 @@ import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
 import snapshot
-from snapshot._sources import remote_listing
+from snapshot._write.sources import remote_listing
 
 
 class Hub(MemoryFileSystem):

@@ -1,7 +1,7 @@
 """Snapshots of the older format, which no public call makes."""
 
-from snapshot._protocol import identity
 from snapshot._storage.store import open_store
+from snapshot._table import identity
 
 FORMATS = (1, 2)
 

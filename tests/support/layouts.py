@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from snapshot._order.layout import Layout, whole_blocks
-from snapshot._order.randomness import running_total
+from snapshot._read.plan.layout import Layout, whole_blocks
+from snapshot._read.plan.randomness import running_total
 
 BLOCK = 256 << 10
 

@@ -9,14 +9,14 @@ from unittest import mock
 import numpy as np
 
 import snapshot
-from snapshot._api.dataset import rows_of
+from snapshot._read.dataset import rows_of
 
 _disowned = weakref.WeakSet()
 
 
 def no_early_flush():
     """A new writer flushes after a moment, whatever its interval, which on a busy machine cuts a chunk in two."""
-    return mock.patch("snapshot._write.background._FIRST_FLUSH", math.inf)
+    return mock.patch("snapshot._write.workers.background._FIRST_FLUSH", math.inf)
 
 
 def numbered(path, count, width=0, rows_in_a_chunk=None, **options):

@@ -24,7 +24,7 @@ def _run(job, arguments, env, result):
     warnings.simplefilter("ignore")
     multiprocessing.set_start_method("fork", force=True)
     module, name = job.split(".")
-    returned = getattr(importlib.import_module(f"tests.frameworks.{module}"), name)(*arguments)
+    returned = getattr(importlib.import_module(f"tests.integrations.frameworks.{module}"), name)(*arguments)
     with open(result, "wb") as file:
         pickle.dump(returned, file)
     if torch.distributed.is_initialized():

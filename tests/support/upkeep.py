@@ -1,9 +1,9 @@
 """Snapshots with a history, and ways to look into their files."""
 
 import snapshot
-from snapshot._protocol.catalog import Catalog
-from snapshot._protocol.manifest import Manifest
 from snapshot._storage.store import open_store
+from snapshot._table.catalog import Catalog
+from snapshot._table.manifest import Manifest
 from tests.support.loading import no_early_flush
 
 

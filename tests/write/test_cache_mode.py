@@ -13,11 +13,11 @@ import pyarrow.compute as pc
 import pytest
 
 import snapshot
-from snapshot._sources import file_source, planning
+from snapshot._write.sources import file_source, planning
 from tests.golden import format_1_saves
-from tests.sources.reading import write
 from tests.support import tokenizers
 from tests.support.processes import output_of, running
+from tests.write.sources.reading import write
 
 CALLS = []
 

@@ -12,8 +12,8 @@ import threading
 import pytest
 
 import snapshot
-from snapshot._write import background
-from snapshot._write.options import SaveOptions
+from snapshot._write.workers import background
+from snapshot._write.workers.options import SaveOptions
 
 WRITE_SIDE = os.path.dirname(background.__file__)
 

@@ -8,9 +8,9 @@ import pyarrow as pa
 import pytest
 
 import snapshot
-from tests.sources.reading import write
-from tests.sources.samples import encoded
 from tests.support.rows import eventually
+from tests.write.sources.reading import write
+from tests.write.sources.samples import encoded
 
 ITEMS = 2000
 ROWS = [{"n": n, "text": f"{random.Random(n).getrandbits(128):032x}"} for n in range(ITEMS)]

@@ -213,7 +213,8 @@ def test_a_writer_never_calls_rows_durable_in_a_removed_snapshot(path, made_agai
 def test_a_signal_while_rows_are_encoded_loses_none(path, number, code):
     program = """
         import math, signal, sys, snapshot
-        from snapshot._write import background, chunk_writer
+        from snapshot._write.workers import background
+        from snapshot._write.workers import chunk_writer
         encode, background._FIRST_FLUSH = chunk_writer.encode_rows, math.inf
         def disturbed(rows, lenient):
             signal.raise_signal(int(sys.argv[2]))

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import snapshot
-from snapshot._fingerprint.stamps import code_parts
+from snapshot._write.fingerprint.stamps import code_parts
 from tests.support.processes import output_of
 from tests.support.rows import eventually, round_trip
 

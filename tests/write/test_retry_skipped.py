@@ -6,8 +6,8 @@ import os
 import pytest
 
 import snapshot
-from tests.sources.reading import write
 from tests.support.rows import round_trip
+from tests.write.sources.reading import write
 
 BAD = (0, 7, 8, 1500, 2999)
 GOOD = [n for n in range(3000) if n not in BAD]

@@ -105,7 +105,7 @@ def test_a_map_batch_may_return_arrow_of_any_length(path):
 
 
 def test_sources_in_columns_never_become_rows(tmp_path, monkeypatch):
-    monkeypatch.delattr("snapshot._write.chunk_writer.ChunkWriter.add_rows")
+    monkeypatch.delattr("snapshot._write.workers.chunk_writer.ChunkWriter.add_rows")
     matrix = np.arange(600, dtype=np.uint16).reshape(100, 2, 3)
     assert_same(round_trip(matrix, tmp_path / "array"), list(matrix))
     expected = [{"x": matrix[i], "n": {"s": str(i)}} for i in range(100)]

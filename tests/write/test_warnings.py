@@ -7,10 +7,10 @@ import pytest
 
 import snapshot
 from snapshot._notices import warn
-from snapshot._saving import warnings
-from snapshot._write import chunk_writer
-from tests.sources.reading import write
+from snapshot._write.save import warnings
+from snapshot._write.workers import chunk_writer
 from tests.support.rows import eventually
+from tests.write.sources.reading import write
 
 
 @pytest.fixture

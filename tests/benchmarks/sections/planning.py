@@ -5,8 +5,8 @@ import time
 from pathlib import Path
 
 import snapshot
-from snapshot._saving.launch import launch
-from snapshot._write.options import SaveOptions
+from snapshot._write.save.launch import launch
+from snapshot._write.workers.options import SaveOptions
 from tests.benchmarks.checked_reads import require
 from tests.benchmarks.processes import in_fresh_process, peak_megabytes
 from tests.benchmarks.run import Target, measures

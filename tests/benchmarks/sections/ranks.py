@@ -3,7 +3,7 @@
 import numpy as np
 
 import snapshot
-from snapshot._api.loader import epochs_of
+from snapshot._read.loader import epochs_of
 from tests.benchmarks.checked_reads import require
 from tests.benchmarks.made_up import repeat_chunks
 from tests.benchmarks.processes import in_fresh_process, peak_megabytes

@@ -1,1 +1,0 @@
-"""The classes that programs hold. They check arguments, and leave the work to the packages below."""

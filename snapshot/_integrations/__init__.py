@@ -1,0 +1,1 @@
+"""All that knows of other libraries: torch, Lightning, Accelerate, transformers, frames and notebooks."""

@@ -1,0 +1,212 @@
+"""`snapshot.torch.DataLoader`."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch.utils import data
+
+from snapshot._arguments import whole_number
+from snapshot._integrations.torch import on_accelerate, on_lightning
+from snapshot._integrations.torch.loops import Loops
+from snapshot._integrations.torch.sampler import Recipe, Sampler
+from snapshot._integrations.torch.workers import Workers
+from snapshot._read.dataset import Dataset
+from snapshot._read.loader import Loader, epochs_of
+from snapshot._read.loading.callers import is_a
+from snapshot._read.mixing.schedule import MixtureSchedule
+from snapshot._read.mixture import Mixture
+from snapshot._read.plan.state import Shuffle
+from snapshot.errors import InvalidArgumentError
+
+# What `skip_first_batches` builds a new DataLoader from.
+_PARTS = frozenset(
+    "dataset sampler batch_sampler collate_fn num_workers pin_memory timeout worker_init_fn multiprocessing_context "  # noqa: SIM905
+    "generator prefetch_factor persistent_workers".split()
+)
+
+
+class DataLoader(data.DataLoader[Any]):
+    """Finds its rank, advances its epoch with each loop, and has a state.
+
+    The rows are read once, in this process; the workers run `map` and collate. The arguments after `in_order` are
+    those of `Dataset.loader`.
+    """
+
+    use_stateful_dataloader = True  # Accelerate then saves and loads its state
+
+    def __init__(
+        self,
+        dataset: Dataset | Mixture,
+        batch_size: int | None = 1,
+        shuffle: Shuffle | None = None,
+        sampler: None = None,
+        batch_sampler: None = None,
+        num_workers: int = 0,
+        collate_fn: Callable[[Any], Any] | None = None,
+        pin_memory: bool = False,
+        drop_last: bool = False,
+        timeout: float = 0,
+        worker_init_fn: Callable[[int], None] | None = None,
+        multiprocessing_context: Any = None,
+        generator: torch.Generator | None = None,
+        *,
+        prefetch_factor: int | None = None,
+        persistent_workers: bool = False,
+        pin_memory_device: str = "",
+        in_order: bool = True,
+        seed: int = 0,
+        rank: Any = None,
+        world_size: int | None = None,
+        remainder: str | None = None,
+        format: str = "torch",
+        shuffle_bytes: int | str = "256MiB",
+        map: Callable[..., Any] | None = None,
+        threads: int = 0,
+        contiguous: bool = False,
+        after_break: str = "restart",
+        pad: Any = None,
+        pad_multiple: int = 1,
+    ) -> None:
+        self._row_numbers: list[list[int]] | None = None
+        if isinstance(ours := getattr(batch_sampler, "sampler", sampler), Sampler):
+            self._rebuild_to_predict(ours, batch_sampler)
+            return
+        _check(dataset, sampler is not None or batch_sampler is not None or not in_order)
+        if drop_last and remainder not in (None, "drop"):
+            raise InvalidArgumentError(f"drop_last=True means remainder='drop', not {remainder!r}. Give only one.")
+        if collate_fn and pad is not None:
+            raise InvalidArgumentError("collate_fn makes the batch, so pad has none to pad. Give only one.")
+        if whole_number("num_workers", num_workers) and threads:
+            raise InvalidArgumentError("map runs either on num_workers processes or on threads. Give only one.")
+        reading = {
+            "shuffle": False if shuffle is None else shuffle,
+            "seed": seed,
+            "rank": "auto" if rank is None and world_size is None else rank,
+            "world_size": world_size,
+            "remainder": "drop" if drop_last else remainder,
+            "format": format,
+            "shuffle_bytes": shuffle_bytes,
+            "map": map,
+            "threads": threads,
+            "contiguous": contiguous,
+            "after_break": after_break,
+            "pad": pad,
+            "pad_multiple": pad_multiple,
+        }
+        working = {
+            "num_workers": num_workers,
+            "pin_memory": pin_memory,
+            "timeout": timeout,
+            "worker_init_fn": worker_init_fn,
+            "multiprocessing_context": multiprocessing_context,
+            "prefetch_factor": prefetch_factor,
+            "persistent_workers": persistent_workers,
+            "pin_memory_device": pin_memory_device,
+        }
+        self._set_up(Recipe(dataset, batch_size, collate_fn, generator, reading, working))
+
+    def _set_up(self, recipe: Recipe) -> None:
+        source, batch_size, collate_fn, generator, reading, working = recipe
+        self._loader: Loader = source.loader(batch_size, **reading)
+        epochs = epochs_of(self._loader)
+        epochs.change(formatter=dataclasses.replace(epochs.options.formatter, collate=collate_fn))
+        workers = Workers(epochs, working, generator.initial_seed() if generator else "")
+        self._loops = loops = Loops(epochs, workers, reading["remainder"] is None)
+        sampler = Sampler(loops, recipe)
+        drops = reading["remainder"] == "drop" and batch_size is not None
+        rest = {"collate_fn": collate_fn, "drop_last": drops, "generator": generator, **working}
+        super().__init__(source, batch_size, sampler=sampler, **rest)
+        for name in ("set_epoch", "state_dict", "load_state_dict"):  # Fabric's wrapper copies only what is in `vars`
+            if getattr(type(self), name) is getattr(DataLoader, name):
+                vars(self)[name] = getattr(loops, name)
+        if type(self) is DataLoader:  # Lightning would pass these again to predict, and so batch_size twice
+            for name in [name for name in vars(self) if name.startswith("__pl_saved_")]:
+                del vars(self)[name]
+
+    def _rebuild_to_predict(self, sampler: Sampler, batch_sampler: Any) -> None:
+        """Lightning builds a loader anew to predict, around its old sampler, and wants each row once."""
+        recipe = sampler.recipe
+        remainder = "mask" if recipe.reading["remainder"] == "mask" else "keep"
+        self._set_up(recipe._replace(reading=recipe.reading | {"remainder": remainder}))
+        if is_a(batch_sampler, "_IndexBatchSamplerWrapper"):  # for a BasePredictionWriter
+            vars(self)["batch_sampler"] = batch_sampler
+            self._row_numbers = batch_sampler.seen_batch_indices = []
+
+    @property
+    def epoch(self) -> int:
+        return self._loader.epoch
+
+    def set_epoch(self, epoch: int) -> None:
+        self._loops.set_epoch(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._loops.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._loops.load_state_dict(state)
+
+    @property
+    def position(self) -> int:
+        """Of a mixture: the rows given so far, over all ranks."""
+        return self._mixing().position(self._loops.place())
+
+    def counts(self) -> dict[str, int]:
+        """Of a mixture: how many of those came from each source."""
+        return self._mixing().counts(self._loops.place())
+
+    def _mixing(self) -> MixtureSchedule:
+        if not isinstance(schedule := self._loops.epochs.schedule, MixtureSchedule):
+            raise AttributeError("Only the DataLoader of a mixture has counts() and position.")
+        return schedule
+
+    def __len__(self) -> int:
+        return self._loops.length()
+
+    def __bool__(self) -> bool:
+        return bool(self._loader)
+
+    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        return self._loops.new(self, self._row_numbers)
+
+    @property
+    def total_batch_size(self) -> int:
+        """Over all ranks, as Accelerate's loaders have it."""
+        return self._loops.epochs.options.partition.step
+
+    @property
+    def _is_accelerate_prepared(self) -> bool:
+        """`accelerator.prepare` asks this first, and returns a loader that says yes as it is."""
+        if prepared := on_accelerate.prepare(self._loops.epochs, self.batch_size):
+            self._loops.prepared = prepared
+        return self._loops.prepared is not None
+
+    @_is_accelerate_prepared.setter
+    def _is_accelerate_prepared(self, _: bool) -> None:
+        pass
+
+    if not TYPE_CHECKING:
+
+        def __getattribute__(self, name: str) -> Any:
+            if name in _PARTS and (loops := vars(self).get("_loops")) is not None:
+                if on_accelerate.is_skipping():
+                    return getattr(on_accelerate.stand_in(loops.epochs, loops.new, loops.set_epoch), name)
+                if name == "sampler" and (fabric := on_lightning.calling_fabric()):
+                    on_lightning.take_ranks(loops.epochs, fabric)
+            return super().__getattribute__(name)
+
+
+def loops_of(loader: DataLoader) -> Loops:
+    """For this package's own adapters."""
+    return loader._loops  # noqa: SLF001 (this module owns the class)
+
+
+def _check(dataset: object, has_another_order: bool) -> None:
+    if not isinstance(dataset, Dataset | Mixture):
+        raise InvalidArgumentError(f"dataset must come from snapshot.load or mix, not be a {type(dataset).__name__}.")
+    if has_another_order:
+        raise InvalidArgumentError(
+            "This DataLoader keeps an order of its own, so it takes no sampler, batch_sampler or in_order=False. "
+            "Use shuffle and rank, or give the dataset to torch.utils.data.DataLoader."
+        )

@@ -1,0 +1,185 @@
+"""A loader under Accelerate."""
+
+import contextlib
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable, Generator, Iterator
+from typing import Any, ClassVar
+
+from torch.optim.optimizer import register_optimizer_step_post_hook
+from torch.utils import data
+
+from snapshot._read.loading.callers import frames_in, method_call, required
+from snapshot._read.loading.epochs import Epochs, Runs
+from snapshot._read.loading.schedule import Cursor
+from snapshot.errors import InvalidArgumentError, SnapshotError
+
+
+@dataclasses.dataclass
+class Prepared:
+    """What `accelerator.prepare` would have built a new DataLoader to do."""
+
+    device: Any  # None leaves batches where they are
+    non_blocking: bool
+    cuts_repeats: bool  # `gather_for_metrics` may
+    _left_untrained: Cursor | None = None  # that of a loop that has closed, and in which no optimizer stepped
+
+    def place_to_save(self, epochs: Epochs) -> Cursor:
+        """`save_state` saves every loader. After a resume, one that was only evaluated on must not start midway."""
+        if epochs.cursor is self._left_untrained and _Status.sees_steps and method_call("Accelerator", "accelerate"):
+            return epochs.next_start()
+        return epochs.cursor
+
+    def loop(self, epochs: Epochs, cursor: Cursor, runs: Runs) -> Generator[Any]:
+        from accelerate.state import GradientState
+        from accelerate.utils import send_to_device
+
+        state, status = GradientState(), _Status()
+        add, remove = (required(state, name, "accelerate") for name in ("_add_dataloader", "_remove_dataloader"))
+        start, step = cursor.position, epochs.options.partition.step
+        if (rows := epochs.schedule.known_length()) is None:
+            runs = _one_behind(runs)
+        add(status)
+        hook = register_optimizer_step_post_hook(status.note_a_step)
+        try:
+            with contextlib.closing(epochs.deliver(cursor, runs)) as batches:
+                for batch in batches:
+                    status.end_of_dataloader = cursor.position + step > (rows or 0) and epochs.is_over(cursor)
+                    if status.end_of_dataloader and self.cuts_repeats:
+                        status.remainder = (epochs.schedule.length() - start) % step
+                    yield batch if self.device is None else send_to_device(batch, self.device, self.non_blocking)
+        finally:
+            hook.remove()
+            remove(status)
+            if not status.has_trained:
+                self._left_untrained = cursor
+
+
+class _Status:
+    """What gradient accumulation and `gather_for_metrics` ask of the loop under way."""
+
+    end_of_dataloader = False
+    remainder = 0  # how many of the last step's gathered rows to keep, if not all
+    has_trained = False
+    sees_steps: ClassVar[bool] = False  # until then, this may be a job without an optimizer, or with an unknown kind
+
+    def note_a_step(self, *_: object) -> None:
+        self.has_trained = _Status.sees_steps = True
+
+
+def _one_behind(runs: Runs) -> Runs:
+    """Every rank must know of a batch whether it is the last, however far each has seen a running save come."""
+    held: list[tuple[int, Any]] = []
+    with contextlib.closing(runs):
+        try:
+            for item in itertools.chain.from_iterable(runs):
+                yield iter(held)
+                held = [item]
+        except SnapshotError:
+            yield iter(held)
+            raise
+    yield iter(held)
+
+
+def prepare(epochs: Epochs, batch_size: int | None) -> Prepared | None:
+    """Fit the loader to the accelerator that is preparing it, if one is."""
+    frame = method_call("Accelerator", "accelerate")
+    if frame is None:
+        return None
+    accelerator, places = frame.f_locals["self"], frame.f_locals.get("device_placement")
+    if epochs.options.is_auto_ranked:
+        rank, world_size = _data_parallel_ranks(accelerator)
+        epochs.fix_ranks(rank, world_size, _share_of(batch_size, world_size) if accelerator.split_batches else None)
+    partition = epochs.options.partition
+    has_repeats = partition.remainder in ("pad", "mask") and not epochs.options.contiguous
+    evens = (accelerator.even_batches or has_repeats) and partition.world_size > 1 and partition.remainder != "drop"
+    if evens and epochs.options.contiguous:
+        raise InvalidArgumentError(
+            "gather_for_metrics could not tell the repeats that even out contiguous=True from its rows. Leave "
+            'contiguous out, or leave this loader out of prepare and pass remainder="mask".'
+        )
+    if evens:
+        remainder = "mask" if partition.remainder == "mask" else "pad"
+        epochs.change(partition=dataclasses.replace(partition, remainder=remainder, in_turn=True))
+    places = accelerator.device_placement if places is None else places
+    cuts_repeats = evens and partition.world_size == accelerator.num_processes
+    return Prepared(accelerator.device if places else None, accelerator.non_blocking, cuts_repeats)
+
+
+def _data_parallel_ranks(accelerator: Any) -> tuple[int, int]:
+    """Neighbouring processes that split a model or a sequence get the same rows."""
+    mesh = required(accelerator, "_prepare_device_mesh", "accelerate")()
+    sharing = math.prod(mesh[name].size() for name in ("tp", "cp") if mesh and name in mesh.mesh_dim_names)
+    return accelerator.process_index // sharing, accelerator.num_processes // sharing
+
+
+def _share_of(batch_size: int | None, world_size: int) -> int:
+    if batch_size is None or batch_size % world_size:
+        raise InvalidArgumentError(
+            f"With split_batches=True, batch_size must be a multiple of the {world_size} ranks, not {batch_size}."
+        )
+    return batch_size // world_size
+
+
+def leave_splitting_to_it(epochs: Epochs) -> None:
+    """Accelerate divides an iterable dataset among the ranks, whether or not it has been divided."""
+    if not (method_call("DataLoaderDispatcher", "accelerate") or method_call("IterableDatasetShard", "accelerate")):
+        return
+    if epochs.options.is_auto_ranked:
+        epochs.fix_ranks(0, 1)
+    elif epochs.options.partition.world_size > 1:
+        raise InvalidArgumentError(
+            "Accelerate would divide this rank's rows among the ranks again, and most would be lost. Prepare "
+            "snapshot.torch.DataLoader(ds, batch_size), or give the dataset to snapshot.transformers.Trainer."
+        )
+
+
+def is_skipping() -> bool:
+    frame = next(frames_in("accelerate"), None)
+    return frame is not None and frame.f_code.co_qualname.partition(".")[0] == "skip_first_batches"
+
+
+def stand_in(epochs: Epochs, loop: Callable[[], Iterator[Any]], set_epoch: Callable[[int], None]) -> Any:
+    """For `skip_first_batches`, which builds a stock DataLoader from a loader's parts: parts that relay its batches."""
+    return data.DataLoader(_Relay(epochs, loop), batch_sampler=_BatchNumbers(epochs, set_epoch), collate_fn=_only)
+
+
+class _BatchNumbers:
+    def __init__(self, epochs: Epochs, set_epoch: Callable[[int], None]) -> None:
+        self._epochs, self.set_epoch = epochs, set_epoch  # transformers looks for it here
+
+    def __len__(self) -> int:
+        return self._epochs.batches()
+
+    def __iter__(self) -> Iterator[Any]:
+        """It may go past the end, where `_Relay` stops the loop."""
+        loop = object()
+        if self._epochs.next_start().resumes or self._epochs.schedule.known_length() is None:
+            return ([(loop, number)] for number in itertools.count())
+        return ([(loop, number)] for number in range(len(self) + 1))
+
+
+class _Relay(data.Dataset[Any]):
+    def __init__(self, epochs: Epochs, loop: Callable[[], Iterator[Any]]) -> None:
+        self._epochs, self._new_loop = epochs, loop
+        self._loop: object = None
+        self._batches: Iterator[Any] = iter(())
+
+    def __len__(self) -> int:
+        return self._epochs.schedule.length()
+
+    def __getitems__(self, indices: list[tuple[object, int]]) -> list[Any]:
+        ((loop, number),) = indices
+        if loop is not self._loop:
+            # A loaded state has skipped them already, and is right on any number of ranks.
+            if not self._epochs.next_start().resumes:
+                if number == self._epochs.batches_after(self._epochs.start_of(0)):
+                    raise StopIteration  # and one from an epoch's end is in the next epoch, which must not be skipped
+                self._epochs.skip(number * self._epochs.options.partition.batch)
+            self._loop, self._batches = loop, self._new_loop()
+        return [next(self._batches)]
+
+
+def _only(batches: list[Any]) -> Any:
+    return batches[0]

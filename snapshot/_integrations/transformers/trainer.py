@@ -1,0 +1,204 @@
+"""`Trainer` and `TrainerMixin`."""
+
+import contextlib
+import copy
+import dataclasses
+import math
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+import transformers
+from accelerate.utils import recursively_apply
+from transformers.trainer import TRAINER_STATE_NAME
+from transformers.trainer_utils import get_last_checkpoint
+
+from snapshot._integrations.torch.dataloader import DataLoader, loops_of
+from snapshot._integrations.transformers.collate import document_bounds
+from snapshot._integrations.transformers.loaders import (
+    evaluation_loader,
+    is_ours,
+    training_loader,
+    uses_flash_attention,
+)
+from snapshot._notices import notice
+from snapshot._read.loading.callers import required
+from snapshot._read.loading.epochs import Epochs
+from snapshot._read.loading.schedule import Cursor
+from snapshot.errors import InvalidArgumentError
+
+_STATE_KEY = "snapshot_loader"  # among the `stateful_callbacks` of trainer_state.json
+_OVERRIDDEN = (
+    *("_init_training_state", "_save_checkpoint"),
+    *("get_batch_samples", "get_resumed_dataloader", "set_initial_training_values"),
+)
+_ALSO_FOR_EVALUATION = ("map", "threads", "pad", "pad_multiple", "collate_fn")
+
+_Base: Any = object  # to a type checker, it may have whatever the trainer that it is mixed into has
+
+
+class TrainerMixin(_Base):  # type: ignore[misc]
+    """Put it before a subclass of `transformers.Trainer` among a class's bases. Other datasets are left to that.
+
+    `loader_options` are arguments of `snapshot.torch.DataLoader`. `eval_loader_options` are those for evaluation,
+    which otherwise has only the ones that shape a batch, such as `map` and `pad`.
+    """
+
+    args: Any
+
+    def __init__(
+        self,
+        *args: Any,
+        loader_options: Mapping[str, Any] | None = None,
+        eval_loader_options: Mapping[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        for name in _OVERRIDDEN:
+            required(transformers.Trainer, name, "transformers")
+        self._loader_options = dict(loader_options or {})
+        shared = {name: value for name, value in self._loader_options.items() if name in _ALSO_FOR_EVALUATION}
+        self._eval_loader_options = shared if eval_loader_options is None else dict(eval_loader_options)
+        self._resumed: Any = None  # the checkpoint's TrainerState
+        self._epochs: Epochs | None = None
+        self._before_step: tuple[int, Cursor] | None = None
+        super().__init__(*args, **kwargs)
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if transformers.Trainer in cls.__mro__[: cls.__mro__.index(TrainerMixin)]:
+            raise InvalidArgumentError(
+                f"TrainerMixin must come before the trainer, as in class {cls.__name__}(TrainerMixin, SFTTrainer)."
+            )
+
+    def get_train_dataloader(self) -> Any:
+        if not is_ours(self.train_dataset):
+            return super().get_train_dataloader()
+        batch_size = required(self, "_train_batch_size", "transformers")
+        return training_loader(self, self.train_dataset, batch_size, self._loader_options)
+
+    def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
+        source = self.eval_dataset if eval_dataset is None else eval_dataset
+        source = self.eval_dataset[source] if isinstance(source, str) else source
+        if not is_ours(source):
+            return super().get_eval_dataloader(eval_dataset)
+        return evaluation_loader(self, source, self._eval_loader_options)
+
+    def get_test_dataloader(self, test_dataset: Any) -> Any:
+        if not is_ours(test_dataset):
+            return super().get_test_dataloader(test_dataset)
+        return evaluation_loader(self, test_dataset, self._eval_loader_options)
+
+    def num_examples(self, dataloader: Any) -> int:
+        if isinstance(dataloader, DataLoader):
+            return loops_of(dataloader).epochs.schedule.length()
+        return int(super().num_examples(dataloader))
+
+    def train(self, resume_from_checkpoint: Any = None, *args: Any, **kwargs: Any) -> Any:
+        checkpoint = resume_from_checkpoint
+        if checkpoint is True:  # with none there, transformers says so
+            checkpoint = get_last_checkpoint(self.args.output_dir)
+        self._resumed = None
+        if checkpoint and os.path.isfile(file := os.path.join(checkpoint, TRAINER_STATE_NAME)):
+            self._resumed = transformers.TrainerState.load_from_json(file)
+        return super().train(checkpoint or resume_from_checkpoint, *args, **kwargs)
+
+    def set_initial_training_values(self, args: Any, dataloader: Any) -> Any:
+        """With another global batch, the steps so far no longer say how much of the data is left."""
+        self._epochs = epochs = loops_of(dataloader).epochs if isinstance(dataloader, DataLoader) else None
+        self._before_step = None
+        if epochs is None or (state := self._stored_state()) is None:
+            return super().set_initial_training_values(args, dataloader)
+        dataloader.load_state_dict(state)
+        has_length = epochs.schedule.known_length() is not None
+        epoch_count, steps_in_epoch, *counts, max_steps = super().set_initial_training_values(args, dataloader)
+        if has_length:
+            done = epochs.cursor.epoch * steps_in_epoch + self._steps_into_epoch(epochs)
+            ahead = self._resumed.global_step - done
+            if args.max_steps > 0:
+                epoch_count = math.ceil((max_steps - ahead) / steps_in_epoch)
+            else:
+                max_steps += ahead
+        return epoch_count, steps_in_epoch, *counts, max_steps
+
+    def _stored_state(self) -> dict[str, Any] | None:
+        if self._resumed is None or self.args.ignore_data_skip:
+            return None
+        state: dict[str, Any] | None = self._resumed.stateful_callbacks.get(_STATE_KEY)
+        return state
+
+    def _steps_into_epoch(self, epochs: Epochs) -> int:
+        """Rounded down, so that the Trainer never ends the epoch before the loader does."""
+        batches = epochs.cursor.position // epochs.options.partition.step
+        return batches // int(self.args.gradient_accumulation_steps)
+
+    def _init_training_state(self, *args: Any, **kwargs: Any) -> tuple[int, int]:
+        epoch, batches = super()._init_training_state(*args, **kwargs)
+        if (epochs := self._epochs) is None or self._resumed is None:
+            return epoch, batches
+        if self._stored_state() is not None:
+            return epochs.cursor.epoch, self._steps_into_epoch(epochs) * self.args.gradient_accumulation_steps
+        epochs.set_epoch(epoch)
+        if batches:
+            notice(
+                "warning: this checkpoint has no loader's state, so the rest of its epoch may repeat or leave out rows"
+            )
+            epochs.skip(batches * epochs.options.partition.batch)
+        return epoch, batches
+
+    def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
+        return dataloader if self._epochs else super().get_resumed_dataloader(dataloader, num_batches)
+
+    def get_batch_samples(self, epoch_iterator: Iterator[Any], *args: Any, **kwargs: Any) -> Any:
+        if self._epochs:
+            self._before_step = self.state.global_step, dataclasses.replace(self._epochs.cursor)
+        return super().get_batch_samples(epoch_iterator, *args, **kwargs)
+
+    def _save_checkpoint(self, *args: Any, **kwargs: Any) -> None:
+        if self._epochs:
+            step, before = self._before_step or (None, self._epochs.cursor)
+            # A checkpoint on a signal is saved when a step has its batches, but has not changed the model.
+            cursor = before if step == self.state.global_step else self._epochs.cursor
+            self.state.stateful_callbacks[_STATE_KEY] = self._epochs.schedule.state(cursor)
+        super()._save_checkpoint(*args, **kwargs)
+
+    def evaluation_loop(self, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
+        """It repeats each rank's loss `eval_batch_size` times, which with `split_batches` is not the rank's batch."""
+        if not isinstance(dataloader, DataLoader) or not self.accelerator.split_batches:
+            return super().evaluation_loop(dataloader, *args, **kwargs)
+        with self._args_with(per_device_eval_batch_size=loops_of(dataloader).epochs.options.partition.batch):
+            return super().evaluation_loop(dataloader, *args, **kwargs)
+
+    @contextlib.contextmanager
+    def _args_with(self, **changes: Any) -> Iterator[None]:
+        own_args, self.args = self.args, copy.copy(self.args)
+        vars(self.args).update(changes)
+        try:
+            yield
+        finally:
+            self.args = own_args
+
+    def prediction_step(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        """The repeats that fill the last step are cut from its outputs later, but must stay out of its loss."""
+        loader = self.callback_handler.eval_dataloader
+        if not isinstance(loader, DataLoader) or not isinstance(inputs, Mapping):
+            return super().prediction_step(model, inputs, *args, **kwargs)
+        inputs = dict(inputs)
+        valid = inputs.pop("valid") if loops_of(loader).epochs.options.formatter.masks else None
+        if valid is None or not self.accelerator.gradient_state.end_of_dataloader:
+            return super().prediction_step(model, self._with_bounds(inputs), *args, **kwargs)
+        size, count = len(valid), max(int(valid.sum()), 1)
+        inputs = recursively_apply(lambda x: x[:count] if x.shape[:1] == (size,) else x, inputs)
+        with self._args_with(average_tokens_across_devices=False):  # each rank's loss is weighed by its rows
+            loss, *outputs = super().prediction_step(model, self._with_bounds(inputs), *args, **kwargs)
+        filled = torch.arange(size).clamp(max=count - 1)
+        return loss, *recursively_apply(lambda x: x[filled] if x.shape[:1] == (count,) else x, outputs)
+
+    def _with_bounds(self, inputs: dict[str, Any]) -> dict[str, Any]:
+        """Packed rows are not flattened to evaluate, as predictions are gathered by row."""
+        is_packed = inputs.get("use_cache") is False and "position_ids" in inputs
+        return inputs | document_bounds(inputs["position_ids"]) if is_packed and uses_flash_attention(self) else inputs
+
+
+class Trainer(TrainerMixin, transformers.Trainer):  # type: ignore[misc]
+    """`transformers.Trainer`, whose datasets may be a snapshot's or a mixture."""

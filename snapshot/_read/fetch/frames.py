@@ -1,0 +1,76 @@
+"""Checked reads of one chunk's frames, through the cache."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from snapshot._format.codecs import codec_of
+from snapshot._format.frames import Damaged, Frame, decompress_all, open_frame
+from snapshot._read.fetch.cache import BlockCache
+from snapshot._table.records import CHUNK_FILE, corrupt
+from snapshot._table.version import Version
+
+
+class ChunkFile:
+    def __init__(self, version: Version, chunk: int, cache: BlockCache | None) -> None:
+        self._store, self._snapshot, self._cache = version.store, version.id, cache
+        self._version = version
+        self._name = name = version.chunks[chunk]["file"].decode(errors="replace")
+        if not CHUNK_FILE.match(name):
+            raise corrupt(self._store, "manifest", f"it names {name!r}, which is outside the snapshot's streams")
+        self.codec = codec_of(name)
+
+    @contextlib.contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Damage that is found within is this file's."""
+        try:
+            yield
+        except Damaged as damage:
+            raise corrupt(self._store, self._name, str(damage)) from damage
+
+    def read(self, frames: Sequence[Frame], gap: int = 0) -> list[pa.Buffer]:
+        return self.fetch(frames, gap)()
+
+    def fetch(self, frames: Sequence[Frame], gap: int = 0) -> Callable[[], list[pa.Buffer]]:
+        """Read and decompress ascending frames. Uncached ones that are at most `gap` bytes apart share a request.
+
+        This is the part for a thread: a few long calls that give up the GIL. Checking takes many short ones, and
+        passing the GIL back and forth costs more than they do, so it is left to the function that this returns.
+        """
+        opened = {frame: raw for frame in frames if (raw := self._cached(frame)) is not None} if self._cache else {}
+        runs: list[list[Frame]] = []
+        for frame in frames:
+            if frame not in opened:
+                if not runs or not 0 <= frame.offset - runs[-1][-1].stop <= gap:
+                    runs.append([])
+                runs[-1].append(frame)
+        fetched = [each for run in runs for each in self._fetch_run(run)]
+
+        def check() -> list[pa.Buffer]:
+            with self.blamed():
+                opened.update({frame: open_frame(self.codec, frame, stored, raw) for frame, stored, raw in fetched})
+            if self._cache and fetched:
+                self._cache.put(self._snapshot, [(frame.checksum, stored) for frame, stored, _ in fetched])
+            return [opened[frame] for frame in frames]
+
+        return check
+
+    def _fetch_run(self, frames: list[Frame]) -> Iterator[tuple[Frame, pa.Buffer, Any]]:
+        start, stop = frames[0].offset, frames[-1].stop
+        data = self._store.read_range(self._name, start, stop) if stop > start else b""
+        if data is None:
+            self._version.check_not_pruned()
+        if data is None or len(data) < stop - start:
+            raise corrupt(self._store, self._name, "it is missing" if data is None else "it is cut short")
+        run = pa.py_buffer(data).slice(0, stop - start)
+        stored = [run.slice(frame.offset - start, frame.size) for frame in frames]
+        return zip(frames, stored, decompress_all(self.codec, frames, stored, run), strict=True)
+
+    def _cached(self, frame: Frame) -> pa.Buffer | None:
+        """A copy that is damaged, or still being written, counts as none."""
+        stored = self._cache.get(self._snapshot, frame.checksum) if self._cache else None
+        with contextlib.suppress(Damaged):
+            return None if stored is None else open_frame(self.codec, frame, stored)
+        return None

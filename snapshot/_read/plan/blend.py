@@ -1,0 +1,121 @@
+"""Which source each position of a mixture draws on, and how many rows its lane has taken from that source before.
+
+Position `p` is step `p // lanes` of lane `p % lanes`. A lane deals its steps down a balanced tree of weights, in
+closed form, so any position is found at once. Each fork has another phase in each lane, spread evenly over the lanes.
+"""
+
+import bisect
+from typing import NamedTuple
+
+import numpy as np
+
+from snapshot._read.plan.portions import WHOLE, portion, ratio_of
+from snapshot._read.plan.randomness import Numbers, key_of, permutation
+
+_STAGES_APART = 16  # what was taken before every so many stages is kept, so that looking back costs little
+_RECENT = 4
+
+
+class Stage(NamedTuple):
+    first_row: int
+    weights: tuple[tuple[str, int], ...]  # sorted by name, and all above 0
+
+
+class Blend:
+    """Sources are numbered by their place in `names`, which has no effect on the order."""
+
+    def __init__(self, stages: list[Stage], names: list[str], lanes: int, key: int) -> None:
+        self._stages, self._lanes, self._key = stages, lanes, key
+        self._numbers = {name: number for number, name in enumerate(names)}
+        self._firsts = [stage.first_row for stage in stages]
+        self._trees: dict[int, _Tree] = {}
+        self._recently_taken: dict[int, Numbers] = {}  # by position
+        self._recently_before: dict[int, Numbers] = {}  # by stage
+        self._kept_before = {0: np.zeros((len(names), lanes), np.int64)}
+
+    def _tree(self, number: int) -> "_Tree":
+        if number not in self._trees:
+            first_row, weights = self._stages[number]
+            sources = [(self._numbers[name], weight) for name, weight in weights]
+            tree = _Tree(sources, self._lanes, key_of(self._key, "blend", first_row))
+            self._trees = dict([*self._trees.items(), (number, tree)][-_RECENT:])
+        return self._trees[number]
+
+    def _steps(self, number: int, position: int) -> Numbers:
+        """How many steps each lane takes in a stage, up to a position."""
+        lanes = np.arange(self._lanes)
+        steps: Numbers = (lanes - self._firsts[number]) // self._lanes - (lanes - position) // self._lanes
+        return steps
+
+    def _taken_before(self, number: int) -> Numbers:
+        known = self._kept_before | self._recently_before
+        nearest = max(stage for stage in known if stage <= number)
+        taken = known[nearest]
+        for stage in range(nearest, number):
+            taken = self._tree(stage).added_to(taken, self._steps(stage, self._firsts[stage + 1]))
+            if (stage + 1) % _STAGES_APART == 0:
+                self._kept_before[stage + 1] = taken
+        if nearest < number:
+            self._recently_before = dict([*self._recently_before.items(), (number, taken)][-_RECENT:])
+        return taken
+
+    def taken(self, position: int) -> Numbers:
+        """For each source and lane, the rows taken at the positions before this one."""
+        if (taken := self._recently_taken.get(position)) is None:
+            number = bisect.bisect_right(self._firsts, position) - 1
+            taken = self._tree(number).added_to(self._taken_before(number), self._steps(number, position))
+            self._recently_taken = dict([*self._recently_taken.items(), (position, taken)][-_RECENT:])
+        return taken
+
+    def pick(self, positions: Numbers) -> tuple[Numbers, Numbers]:
+        """Each one's source, and its place in that source's own order, counted on through the source's epochs."""
+        sources, places = np.empty_like(positions), np.empty_like(positions)
+        stages = np.searchsorted(self._firsts, positions, "right") - 1
+        for number in np.unique(stages).tolist():
+            mine = np.flatnonzero(stages == number)
+            lanes, steps = positions[mine] % self._lanes, (positions[mine] - self._firsts[number]) // self._lanes
+            sources[mine], depths = self._tree(number).pick(steps, lanes)
+            places[mine] = (depths + self._taken_before(number)[sources[mine], lanes]) * self._lanes + lanes
+        return sources, places
+
+
+class _Tree:
+    """A node is the number of a fork, or for a leaf `~source`."""
+
+    def __init__(self, sources: list[tuple[int, int]], lanes: int, key: int) -> None:
+        forks: list[tuple[int, int, int]] = []
+
+        def grow(some: list[tuple[int, int]]) -> int:
+            if len(some) == 1:
+                return ~some[0][0]
+            half = len(some) // 2
+            ratio = ratio_of(sum(weight for _, weight in some[:half]), sum(weight for _, weight in some))
+            forks.append((ratio, grow(some[:half]), grow(some[half:])))
+            return len(forks) - 1
+
+        self._root = grow(sources)
+        self._ratios, self._lefts, self._rights = np.array(forks, np.int64).reshape(-1, 3).T
+        keys = [key_of(key, number) for number in range(len(forks))]
+        self._phases = np.array([(permutation(lanes, key) * WHOLE + key % WHOLE) // lanes for key in keys], np.int64)
+
+    def pick(self, steps: Numbers, lanes: Numbers) -> tuple[Numbers, Numbers]:
+        nodes, counts = np.full(len(steps), self._root), steps.copy()
+        while len(open_ := np.flatnonzero(nodes >= 0)):
+            forks, count = nodes[open_], counts[open_]
+            ratio = self._ratios[forks], self._phases[forks, lanes[open_]]
+            left = portion(count, *ratio)
+            goes_left = portion(count + 1, *ratio) > left
+            nodes[open_] = np.where(goes_left, self._lefts[forks], self._rights[forks])
+            counts[open_] = np.where(goes_left, left, count - left)
+        return ~nodes, counts
+
+    def added_to(self, taken: Numbers, steps: Numbers) -> Numbers:
+        taken, waiting = taken.copy(), [(self._root, steps)]
+        while waiting:
+            node, count = waiting.pop()
+            if node < 0:
+                taken[~node] += count
+            else:
+                left = portion(count, self._ratios[node], self._phases[node])
+                waiting += [(self._lefts[node], left), (self._rights[node], count - left)]
+        return taken

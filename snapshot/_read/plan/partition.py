@@ -1,0 +1,87 @@
+"""Which positions of an order go to one rank."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from snapshot._read.plan.randomness import Numbers
+
+
+@dataclass(frozen=True)
+class Partition:
+    """From `start`, each step is the next `batch * world_size` positions, and each rank has its slice of them.
+
+    With a `stride`, it is only every so many steps: those of one of the rank's worker processes.
+    """
+
+    batch: int
+    rank: int
+    world_size: int
+    remainder: str
+    shuffled: bool
+    start: int = 0
+    stride: int = 1
+    in_turn: bool = False  # a padded last step is dealt rank after rank, so that all its repeats come last
+
+    @property
+    def step(self) -> int:
+        return self.batch * self.world_size
+
+    def end_of_step(self, position: int) -> int:
+        """Where the step that holds this position ends, if it is a full one."""
+        return position + self.step - (position - self.start) % self.step
+
+    def batches(self, rows: int) -> int:
+        """How many this rank gets from a dataset of this many rows."""
+        full = max(rows - self.start, 0) // self.step
+        return -(-full // self.stride) + bool(len(self._last_share(rows)) or self.padding(rows) is not None)
+
+    def is_uneven(self, rows: int) -> bool:
+        """Whether some ranks get a batch more than others."""
+        return self.remainder == "keep" and 0 < self._left_over(rows) < self.world_size
+
+    def positions(self, start: int, stop: int, rows: int) -> Numbers:
+        """This rank's positions in [start, stop). `rows` is all there are, or at least reaches the end of a step."""
+        period = self.step * self.stride
+        first = self.start + (start - self.start) // period * period
+        steps = np.arange(first, min(stop, rows - self.step + 1), period) + self.rank * self.batch
+        last = self._last_share(rows)
+        mine = (steps[:, None] + np.arange(self.batch if len(steps) else 0)).ravel()
+        if last.start < stop:
+            mine = np.append(mine, np.arange(last.start, last.stop))
+        return mine[np.searchsorted(mine, start) : np.searchsorted(mine, stop)]
+
+    def padded_rows(self, rows: int) -> int:
+        """How many repeats make this rank's last batch as long as every other rank's, or with "mask", full."""
+        left, mine = self._left_over(rows), len(self._last_share(rows))
+        return self._padded_size(left) - mine if left and self.remainder in ("pad", "mask") else 0
+
+    def _padded_size(self, left: int) -> int:
+        return self.batch if self.remainder == "mask" else -(-left // self.world_size)
+
+    def padding(self, rows: int) -> int | None:
+        """The position that this rank repeats."""
+        if not self.padded_rows(rows):
+            return None
+        left, last = self._left_over(rows), self._last_share(rows)
+        step_before = rows - left - self.step
+        if step_before >= 0:  # the rank has that row's block at hand
+            return step_before + self.rank * self.batch
+        return (last.stop if last else self.rank) % rows
+
+    def _left_over(self, rows: int) -> int:
+        """The rows of the short last step, if that is one of these steps."""
+        full, left = divmod(max(rows - self.start, 0), self.step)
+        return 0 if self.remainder == "drop" or full % self.stride else left
+
+    def _last_share(self, rows: int) -> range:
+        left = self._left_over(rows)
+
+        def edge(rank: int) -> int:
+            if self.in_turn:
+                return min(rank * self._padded_size(left), left)
+            if self.shuffled:  # these are the rows of the rank's own lanes
+                return -(-rank * left // self.world_size)
+            return rank * (left // self.world_size) + min(rank, left % self.world_size)
+
+        return range(rows - left + edge(self.rank), rows - left + edge(self.rank + 1))

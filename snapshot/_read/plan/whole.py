@@ -1,0 +1,116 @@
+"""The shuffle of a whole dataset. docs/reference/shuffle.md describes the same steps."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from snapshot._read.plan.layout import Layout, cut, in_runs, row_at_weight, share, weigh
+from snapshot._read.plan.randomness import Numbers, hashes, key_of, permutation, running_total
+from snapshot._read.plan.window import ShuffledWindow, Window
+
+_CHUNKS_IN_A_GROUP = 1024  # their indexes are read before the group's first row
+_LEAST_WINDOWS_IN_A_GROUP = 4
+_FEWEST_PIECES, _MOST_PIECES = 64, 256  # that a window asks for
+_SMALL_BUFFER, _MOST_PIECES_IN_A_SMALL_BUFFER = 160 << 20, 768  # a larger one holds enough whole blocks
+_MOST_READS_OF_A_BLOCK = 8
+_CHEAP_BYTES = 64 << 20  # a small dataset may be read more often than that, up to this much
+
+
+class _Group(NamedTuple):
+    pieces: Numbers
+    before: Numbers  # the running total of their rows
+    cuts: Numbers  # the positions where its windows start, and where the last stops
+
+
+class WholeShuffle:
+    def __init__(
+        self, layout: Layout, epoch_key: int, shuffle_bytes: int, lanes: int, split: bool = True, coarse: bool = False
+    ) -> None:
+        """Without `split`, no block is spread over windows to mix small ones better.
+
+        A `coarse` one reads each block once on one rank however small its buffer, and starts after few indexes.
+        """
+        self._layout, self._key, self._bytes, self._lanes = (
+            in_runs(layout, shuffle_bytes),
+            epoch_key,
+            shuffle_bytes,
+            lanes,
+        )
+        self._is_coarse = coarse or layout.rows_span_blocks
+        self._split = split and not self._is_coarse
+        chunks, weight = len(layout.sizes), int(layout.weights(shuffle_bytes).sum())
+        most = min(max(shuffle_bytes >> 18, 16), _CHUNKS_IN_A_GROUP) if self._is_coarse else _CHUNKS_IN_A_GROUP
+        count = max(min(-(-chunks // most), weight // (_LEAST_WINDOWS_IN_A_GROUP * shuffle_bytes)), 1)
+        self._chunks = permutation(chunks, key_of(epoch_key, "chunks"))
+        self._chunk_edges = np.arange(count + 1) * chunks // count
+        self._row_edges = running_total(np.diff(layout.starts)[self._chunks])[self._chunk_edges]
+        self._cut_edges = np.append(self._on_steps(self._row_edges[:-1]), layout.rows)
+        self._groups: dict[int, _Group] = {}
+
+    def window_at(self, position: int, layout: Layout) -> Window:
+        cuts = self._group(int(np.searchsorted(self._cut_edges, position, "right")) - 1).cuts
+        after = int(np.searchsorted(cuts, position, "right"))
+        start, stop = int(cuts[after - 1]), int(cuts[after])
+        parts = []
+        edges = self._row_edges
+        for number in range(int(np.searchsorted(edges, start, "right")) - 1, int(np.searchsorted(edges, stop))):
+            group, base = self._group(number), int(edges[number])
+            parts.append(cut(group.pieces, start - base, stop - base, group.before))
+        is_a_sample = stop - start < layout.rows
+        return ShuffledWindow(start, stop, np.concatenate(parts), self._lanes, self._key, is_a_sample, self._is_coarse)
+
+    def _on_steps(self, positions: Numbers) -> Numbers:
+        """Windows start on a step, and early enough that a short last step is never a window of its own."""
+        steps: Numbers = np.minimum(positions, max(self._layout.rows - self._lanes, 0)) // self._lanes
+        return steps * self._lanes
+
+    def _group(self, number: int) -> _Group:
+        if number not in self._groups:
+            self._groups = {n: group for n, group in self._groups.items() if abs(n - number) == 1}
+            self._groups[number] = self._plan(number)
+        return self._groups[number]
+
+    def _plan(self, number: int) -> _Group:
+        blocks = self._layout.blocks_of(np.sort(self._chunks[slice(*self._chunk_edges[number : number + 2])]))
+        weights = weigh(blocks["size"], blocks["rows"], 1, self._bytes)
+        rows, weight = int(blocks["rows"].sum()), int(weights.sum())
+        windows = max(min(-(-weight // self._bytes), rows // self._lanes), 1)
+        parts = self._parts_of_a_block(weights, windows)
+
+        order = _dealt(len(blocks) * parts, windows, key_of(self._key, "deal", number))
+        pieces = blocks[order // parts]
+        del blocks  # with a thousand ranks, these tables rival a rank's windows
+        if parts > 1:
+            part = order % parts
+            pieces["start"] = pieces["rows"] * part // parts
+            pieces["count"] = pieces["rows"] * (part + 1) // parts - pieces["start"]
+            order, pieces = order[pieces["count"] > 0], pieces[pieces["count"] > 0]
+
+        before = running_total(pieces["count"])
+        weight_before = running_total(share(weights[order // parts], pieces["count"], pieces["rows"]))
+        marks = share(weight_before[-1], np.arange(1, windows), np.asarray(windows))
+        inner = self._on_steps(self._row_edges[number] + row_at_weight(before, weight_before, marks))
+        return _Group(pieces, before, np.unique(np.append(inner, self._cut_edges[number : number + 2])))
+
+    def _parts_of_a_block(self, weights: Numbers, windows: int) -> int:
+        """A batch is only as varied as its window has pieces, but each part of a block is another read of it."""
+        if windows == 1 or not self._split:
+            return 1
+        batch = _MOST_PIECES if self._lanes == 1 else self._lanes  # callers make their own batches of single rows
+        limit = _MOST_PIECES_IN_A_SMALL_BUFFER if self._bytes < _SMALL_BUFFER else _MOST_PIECES
+        wanted = min(max(batch, _FEWEST_PIECES), limit) * windows
+        total = int(weights.sum())
+        blocks = total**2 // sum(weight * weight for weight in weights.tolist())  # small ones hardly count
+        most = max(_MOST_READS_OF_A_BLOCK, _CHEAP_BYTES // int(self._layout.sizes.sum() + 1))
+        return max(min((10 * wanted + 7 * blocks) // (10 * blocks), windows, most), 1)
+
+
+def _dealt(count: int, hands: int, key: int) -> Numbers:
+    """Deal each `hands` neighbours out at random, one to a hand, and lay the hands end to end.
+
+    Every hand is then an even sample of the stored order, which chance alone would not make it.
+    """
+    hands = min(hands, count)
+    numbers = np.arange(-(-count // hands) * hands).reshape(-1, hands)
+    dealt: Numbers = (np.argsort(hashes(numbers, key), axis=1) + numbers[:, :1]).T.ravel()
+    return dealt[dealt < count]

@@ -1,0 +1,103 @@
+"""A window: a run of positions whose rows are read together, and mixed among themselves."""
+
+import itertools
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from snapshot._read.plan.layout import Layout, cut
+from snapshot._read.plan.randomness import Numbers, hashes, key_of, permutation, running_total, runs, shuffled_runs
+
+# So little that every rank may as well read all of it.
+_FEW_BLOCKS, _FEW_BYTES = 32, 1 << 20
+_FEW_LANES = 16  # callers are likely to join such steps into larger batches
+
+
+@dataclass(frozen=True)
+class Window:
+    """This one leaves its rows in stored order."""
+
+    start: int
+    stop: int
+
+    def rows_at(self, positions: Numbers) -> Numbers:
+        return positions
+
+
+class Order(Protocol):
+    def window_at(self, position: int, layout: Layout) -> Window | None:
+        """The window of a position below `layout.rows`, or None if that depends on rows yet to come."""
+
+
+@dataclass(frozen=True)
+class ShuffledWindow(Window):
+    """Its pieces, shuffled, are cut into lanes, and a step takes the next row of every lane.
+
+    So neighbouring slots of a step hold rows of neighbouring pieces, and a rank reads only its own run of them.
+    """
+
+    pieces: Numbers
+    lanes: int
+    epoch_key: int
+    is_a_sample: bool  # of a larger dataset; lanes then keep a step from drawing twice on one piece
+    is_coarse: bool = False  # it has few pieces, so they are cut into lanes as they lie, however few they are
+
+    @property
+    def has_lanes(self) -> bool:
+        """If not, all its rows are permuted together."""
+        has_enough = self.is_coarse or len(self.pieces) > _FEW_BLOCKS
+        return has_enough and (self.is_a_sample or self.pieces["size"].sum() > _FEW_BYTES)
+
+    def rows_at(self, positions: Numbers) -> Numbers:
+        """It costs in proportion to the lanes that the positions span."""
+        key, count = key_of(self.epoch_key, "window", self.start), self.stop - self.start
+        if not self.has_lanes:
+            rows: Numbers = np.sort(self._rows_of(self.pieces))[permutation(count, key)]
+            return rows.take(positions - self.start)
+        lanes = min(self.lanes, count)
+        steps, rest = divmod(count, lanes)
+        depth, lane = np.divmod(positions - self.start, lanes)
+        if rest:  # an epoch's short last step draws on lanes that are evenly spread
+            short = depth == steps
+            lane[short] = lane[short] * lanes // rest
+        low = int(lane.min())
+        numbers = np.arange(low, int(lane.max()) + 2)
+        edges = numbers * steps - (-numbers * rest // lanes)
+        pieces = self.pieces[permutation(len(self.pieces), key_of(key, "pieces"))]
+        pieces = cut(pieces, int(edges[0]), int(edges[-1]))
+        rows = self._rows_of(pieces)
+        depth += (edges - edges[0])[lane - low]
+        del lane  # with tiny rows, these arrays outweigh the rows
+        if self.is_a_sample and self.lanes <= _FEW_LANES:
+            places = _in_rounds(pieces["count"], edges, key)[depth]
+        else:
+            places = shuffled_runs(edges[:-1], np.diff(edges), key)[depth]
+            places -= edges[0]
+        found: Numbers = rows[places]
+        return found
+
+    def _rows_of(self, pieces: Numbers) -> Numbers:
+        if self.is_coarse:
+            return runs(pieces["first"] + pieces["start"], pieces["count"])
+        key = key_of(self.epoch_key, "blocks")
+        return shuffled_runs(pieces["first"], pieces["rows"], key, (pieces["start"], pieces["count"]))
+
+
+def _in_rounds(counts: Numbers, edges: Numbers, key: int) -> Numbers:
+    """Permute each lane so that every piece is spread evenly along it. The places count from the first edge."""
+    cuts = np.union1d(edges, edges[0] + running_total(counts))
+    lanes = []
+    for start, stop in itertools.pairwise(edges.tolist()):
+        sizes = np.diff(cuts[(cuts >= start) & (cuts <= stop)])
+        # Row i of a piece's n goes to a random point of the lane's i-th n-th. Whole numbers sort alike everywhere.
+        points = runs(np.zeros_like(sizes), sizes) << 31
+        points |= (hashes(np.arange(start, stop), key) >> np.uint64(33)).view(np.int64)
+        points //= np.repeat(sizes, sizes)
+        points <<= 32
+        points |= np.arange(stop - start)
+        points.sort()
+        points &= (1 << 32) - 1
+        points += start - edges[0]
+        lanes.append(points)
+    return np.concatenate(lanes)

@@ -1,0 +1,1 @@
+"""The `Rows` interface: stored rows, views of them, and packing."""

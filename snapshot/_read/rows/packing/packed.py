@@ -1,0 +1,149 @@
+"""`ds.pack`, as a view."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from snapshot._format.rowtype import NO_ROWS, RowType
+from snapshot._notices import notice
+from snapshot._read.fetch.blocks import Columns
+from snapshot._read.fetch.buffer import Buffer
+from snapshot._read.fetch.combined import with_only
+from snapshot._read.fetch.memory import WORTH_GIVING_BACK, give_back_memory
+from snapshot._read.fetch.picking import Reading
+from snapshot._read.fetch.projection import column_names
+from snapshot._read.plan.layout import PIECE, Layout
+from snapshot._read.plan.randomness import Numbers, key_of
+from snapshot._read.plan.sorting import distinct
+from snapshot._read.rows.packing.buffer import PackedBuffer, Shape
+from snapshot._read.rows.packing.documents import LengthScanner, load_documents
+from snapshot._read.rows.packing.plan import PackStats, Plan
+from snapshot._read.rows.packing.spec import PackSpec
+from snapshot._read.rows.packing.split_plan import plan_split
+from snapshot._read.rows.packing.whole_plan import plan_whole
+from snapshot._read.rows.rows import Extent, Rows
+from snapshot.errors import SchemaError
+
+
+class Packed(Rows):
+    def __init__(self, documents: Rows, spec: PackSpec, scanned: Any = None) -> None:
+        self.parents, self._spec, self._scanned = [documents], spec, scanned
+        self._scanner = LengthScanner(documents)
+        self._plan: Plan | None = None
+        self._shape: Shape | None = None
+        self._is_shape_final = self._has_said_truncated = self._has_said_it_waits = False
+        self._look_at_the_columns()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """With what has been scanned, or each worker process would read every length again."""
+        return Packed, (self.parents[0], self._spec, self._plan.scanned if self._plan else self._scanned)
+
+    def over(self, parents: Sequence[Rows]) -> Rows:
+        return Packed(parents[0], self._spec)
+
+    def _look_at_the_columns(self) -> Shape | None:
+        """None until the documents have shown their types."""
+        if not self._is_shape_final:
+            has_ended = all(version.complete for version in self.versions())
+            has_rows = any(version.rows for version in self.versions())
+            columns = self._spec.columns_of(self.parents[0].row_type(), has_ended and has_rows)
+            if self._shape and columns and [c[:3] for c in columns] != [c[:3] for c in self._shape.columns]:
+                raise SchemaError(
+                    f"The packed columns of {self.name()} changed their type while it was being saved. Load it again, "
+                    "or declare their types with save's schema."
+                )
+            if columns and not self._shape:
+                self._shape = Shape(self._spec.length, columns, self._spec.row_type(columns))
+            self._is_shape_final = has_ended
+        return self._shape
+
+    def plan(self) -> Plan | None:
+        """For all the documents that are known. None if none of them has tokens."""
+        (documents,), plan = self.parents, self._plan
+        extent = documents.extent()
+        if plan is None or (plan.planned, plan.is_complete) < extent:
+            if (shape := self._look_at_the_columns()) is None:
+                self._say_if_it_waits(extent)
+                return None
+            planner = plan_split if self._spec.mode == "split" else plan_whole
+            plan = planner(documents, self._spec, shape.columns, self._scanner, plan.scanned if plan else self._scanned)
+            if self._plan is None or (plan.planned, plan.is_complete) > (self._plan.planned, self._plan.is_complete):
+                self._plan = plan  # unless another thread has come further
+            self._say_if_truncated(plan)
+        return plan
+
+    def _say_if_it_waits(self, documents: Extent) -> None:
+        """A wrong name is an error only once the save has ended, which may be hours away."""
+        if documents.rows and not self._has_said_it_waits:
+            self._has_said_it_waits = True
+            wanted = " and ".join(map(repr, self._spec.columns)) if self._spec.columns else "a column"
+            known = ", ".join(column_names(self.parents[0].row_type())) or "none"
+            notice(f"pack waits for lists of numbers in {wanted} of {self.name()}, whose columns so far are: {known}")
+
+    def _say_if_truncated(self, plan: Plan) -> None:
+        if plan.stats.truncated and not self._has_said_truncated:
+            self._has_said_truncated = True
+            notice(
+                f"pack truncated {plan.stats.truncated:,} tokens{'' if plan.is_complete else ' so far'} from documents "
+                f'longer than {self._spec.length:,}; overflow="split" keeps them'
+            )
+
+    def stats(self) -> PackStats:
+        plan = self.plan()
+        return plan.stats if plan else PackStats()
+
+    def extent(self) -> Extent:
+        is_complete = self.parents[0].extent().is_complete
+        plan = self.plan()
+        return Extent(plan.rows, plan.is_complete) if plan else Extent(0, is_complete)
+
+    def layout(self) -> Layout:
+        is_complete, none = self.parents[0].extent().is_complete, np.empty(0, np.int64)
+        plan = self.plan()
+        return (
+            plan.layout()
+            if plan
+            else Layout(np.zeros(1, np.int64), none, none, is_complete, lambda _: np.empty(0, PIECE))
+        )
+
+    def row_type(self, as_of: int | None = None) -> RowType:
+        shape = self._look_at_the_columns()
+        return shape.row_type if shape else NO_ROWS
+
+    def check(self) -> None:
+        super().check()
+        self._look_at_the_columns()
+
+    def is_counted(self) -> bool:
+        (documents,), plan = self.parents, self._plan
+        if not documents.is_counted():
+            return False
+        if plan is not None and plan.planned == documents.extent().rows:
+            return True
+        columns = self._shape.columns if self._shape else []
+        return self._spec.mode == "split" and all(documents.list_totals(column.stored) for column in columns)
+
+    def settings(self) -> list[Any]:
+        return list(dataclasses.astuple(self._spec))
+
+    def describe(self, first: int | None = None) -> str:
+        spec, plan = self._spec, None if first == 0 else self.plan()
+        # Further columns may come and go, as they do for any loader.
+        ids = self._shape.columns[0] if plan and self._shape else None
+        tokens = plan.stats.tokens if plan and first is None else ""  # a name may have been given to another column
+        cut = key_of(spec.mode, spec.overflow, f"{ids.stored} {ids.eos} {ids.pad}" if ids else "", tokens)
+        behind = plan.documents_behind(first) if plan and first else first
+        return f"pack {spec.length} {cut:016x} of {self.parents[0].describe(behind)}"
+
+    def load(self, numbers: Numbers, columns: Columns, reading: Reading) -> Buffer:
+        plan, shape = self.plan(), self._shape
+        assert plan is not None and shape is not None
+        wanted, order = distinct(numbers)
+        if len(wanted) < plan.rows and 2 * len(wanted) * shape.length > WORTH_GIVING_BACK:
+            give_back_memory()
+        documents, pieces = plan.pieces(
+            wanted, lambda some: load_documents(self.parents[0], some, shape.columns, reading)
+        )
+        return with_only(PackedBuffer.of(shape, documents, pieces, order), columns)

@@ -1,0 +1,113 @@
+"""The rows of one version of a snapshot."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from snapshot._format.rowtype import RowType
+from snapshot._read.fetch.block_buffer import BlockBuffer
+from snapshot._read.fetch.blocks import BlockReader, Columns
+from snapshot._read.fetch.buffer import Buffer, grouped
+from snapshot._read.fetch.ordered_buffer import OrderedBuffer
+from snapshot._read.fetch.picking import INDEXING, Reading, opened, pick
+from snapshot._read.fetch.projection import without_others
+from snapshot._read.fetch.resident import Resident
+from snapshot._read.plan.layout import Layout, whole_blocks
+from snapshot._read.plan.randomness import Numbers
+from snapshot._read.plan.sorting import distinct, is_ascending
+from snapshot._read.rows.rows import Extent, ListTotals, Rows
+from snapshot._table.version import Version
+
+ALL_ROWS = ":"
+
+
+class Stored(Rows):
+    def __init__(self, reader: BlockReader) -> None:
+        self.reader, self.version = reader, reader.version
+        self._resident = Resident(reader)
+
+    def over(self, parents: Sequence[Rows]) -> Rows:
+        return self
+
+    def describe(self, first: int | None = None) -> str:
+        return ALL_ROWS
+
+    def settings(self) -> list[Any]:
+        return [self.version.id, self.version.head.save.lineage]
+
+    def load(self, numbers: Numbers, columns: Columns, reading: Reading) -> Buffer:
+        if reading is INDEXING:
+            return self._resident.load(numbers, columns, functools.partial(self._blocks, reading=reading))
+        if reading.is_in_order and is_ascending(numbers):
+            parts = pick(self.reader, numbers, columns, reading)
+            return OrderedBuffer(parts, columns, len(numbers), self.loaded_type(numbers[-1:], columns, reading))
+        return self._blocks(numbers, columns, reading)
+
+    def _blocks(self, numbers: Numbers, columns: Columns, reading: Reading) -> BlockBuffer:
+        wanted, order = (numbers, None) if is_ascending(numbers) else distinct(numbers)
+        parts = [without_others(part, columns) for part in opened(pick(self.reader, wanted, columns, reading))]
+        buffer = BlockBuffer(parts, order, self.loaded_type(wanted[-1:], columns, reading))
+        buffer.is_one_of_many = len(wanted) < self.version.rows
+        return buffer
+
+    def extent(self) -> Extent:
+        is_complete = self.version.complete  # asked first, as another thread may poll
+        return Extent(self.version.rows, is_complete)
+
+    def layout(self) -> Layout:
+        is_complete, table = self.version.complete, self.version.chunks
+        starts = self.version.starts[: len(table) + 1]
+        chunks = np.flatnonzero(np.diff(starts))
+        sizes, blocks = (table[name][chunks].astype(np.int64) for name in ("raw_size", "blocks"))
+
+        def blocks_of(some: Numbers) -> Numbers:
+            found = self.reader.blocks_of(chunks[some])
+            return whole_blocks(found.firsts, found.rows, found.sizes)
+
+        return Layout(np.append(starts[chunks], starts[-1]), sizes, blocks, is_complete, blocks_of)
+
+    def list_totals(self, column: str) -> ListTotals | None:
+        totals = self.reader.chunk_totals(column)
+        if totals is None:
+            return None
+        chunks = np.flatnonzero(np.diff(self.version.starts[: len(totals) + 1]))
+
+        def of_blocks(some: Numbers) -> Numbers:
+            found = self.version.store.each(lambda c: self.reader.block_totals(c, column), chunks[some].tolist())
+            return np.concatenate([totals[:0], *(each for each in found if each is not None)])
+
+        return ListTotals(totals if len(chunks) == len(totals) else totals[chunks], of_blocks)
+
+    def lengths(self, column: str, numbers: Numbers) -> Numbers | None:
+        if self.version.head.format == 1:
+            return None
+        starts, lengths = self.version.starts, np.empty(len(numbers), np.int64)
+
+        def fill(group: tuple[int, Numbers, int]) -> None:
+            chunk, places, _ = group
+            found = self.reader.lengths(chunk, column, numbers[places] - starts[chunk])
+            assert found is not None
+            lengths[places] = found
+
+        self.version.store.each(fill, list(grouped(np.searchsorted(starts, numbers, "right") - 1)))
+        return lengths
+
+    def row_type(self, as_of: int | None = None) -> RowType:
+        if as_of is None:
+            return self.version.row_type
+        return self.version.row_type_at(int(np.searchsorted(self.version.starts, as_of, "right")) - 1)
+
+    def metadata(self) -> dict[str, Any]:
+        return self.version.catalog.manifest.metadata(self.version.head)
+
+    def versions(self) -> list[Version]:
+        return [self.version]
+
+    def at(self, versions: Iterator[Version]) -> Rows:
+        version = next(versions)
+        return self if version is self.version else Stored(BlockReader(version, self.reader.cache))
+
+    def waits_for(self) -> Version:
+        return self.version

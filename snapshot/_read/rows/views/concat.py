@@ -1,0 +1,165 @@
+"""Datasets one after another."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from snapshot._format.rowtype import Conflict, RowType
+from snapshot._notices import notice
+from snapshot._read.fetch.blocks import Columns
+from snapshot._read.fetch.buffer import Buffer, Chained, grouped, merged
+from snapshot._read.fetch.picking import Reading
+from snapshot._read.plan.layout import PIECE, Layout
+from snapshot._read.plan.randomness import Numbers, running_total
+from snapshot._read.plan.sorting import is_ascending
+from snapshot._read.rows.rows import Extent, ListTotals, Rows
+from snapshot.errors import SchemaError
+
+
+class Concat(Rows):
+    """A part's rows are known once every part before it has ended."""
+
+    def __init__(self, parts: Sequence[Rows]) -> None:
+        self.parents = list(parts)
+        self._starts: Numbers | None = None  # kept once they are final, and so is the type
+        self._type: RowType | None = None
+        self.row_type()
+
+    def over(self, parents: Sequence[Rows]) -> Rows:
+        return Concat(parents)
+
+    def _known(self) -> tuple[Numbers, bool]:
+        """The first row of each part that has begun, and then the number of rows."""
+        if self._starts is None:
+            counts = []
+            for part in self.parents:
+                count, is_complete = part.extent()
+                counts.append(count)
+                if not is_complete:
+                    return running_total(np.array(counts)), False
+            self._starts = running_total(np.array(counts))
+        return self._starts, True
+
+    def extent(self) -> Extent:
+        starts, is_complete = self._known()
+        return Extent(int(starts[-1]), is_complete)
+
+    def describe(self, first: int | None = None) -> str:
+        starts = self._known()[0]
+        counts = np.diff(starts if first is None else starts.clip(0, first)).tolist()
+        parts = zip(counts, self.parents, strict=False)
+        texts = [f"{n} of {part.describe(None if first is None else n)}" for n, part in parts if n or first is None]
+        return f"concat({', '.join(texts)})"
+
+    def row_type(self, as_of: int | None = None) -> RowType:
+        if self._type is not None:
+            return self._type
+        have_ended = [all(version.complete for version in part.versions()) for part in self.parents]
+        current, row = -1, None
+        if as_of is not None:
+            starts = self._known()[0]
+            current = int(np.searchsorted(starts, as_of, "right")) - 1
+            row = as_of - int(starts[current])
+        types = {
+            f"part {number}": part.row_type(None if has_ended or number != current else row)
+            for number, (part, has_ended) in enumerate(zip(self.parents, have_ended, strict=True))
+            if any(version.rows for version in part.versions()) and (as_of is None or has_ended or number <= current)
+        }
+        row_type = widest(types, "concat") if types else self.parents[0].row_type()
+        if all(have_ended):
+            self._type = row_type
+        return row_type
+
+    def metadata(self) -> dict[str, Any]:
+        return shared_metadata(self.parents)
+
+    def layout(self) -> Layout:
+        layouts = []
+        for part in self.parents:
+            layouts.append(part.layout())
+            if not layouts[-1].complete:
+                break
+        rows_before = running_total(np.array([layout.rows for layout in layouts]))
+        chunks_before = running_total(np.array([len(layout.sizes) for layout in layouts]))
+
+        def blocks_of(chunks: Numbers) -> Numbers:
+            found = [np.empty(0, PIECE)]
+            for part, places, _ in grouped(np.searchsorted(chunks_before, chunks, "right") - 1):
+                found.append(layouts[part].blocks_of(chunks[places] - chunks_before[part]))
+                found[-1]["first"] += rows_before[part]
+            return np.concatenate(found)
+
+        starts = [layout.starts[:-1] + before for layout, before in zip(layouts, rows_before, strict=False)]
+        sizes = np.concatenate([layout.sizes for layout in layouts])
+        block_counts = np.concatenate([layout.block_counts for layout in layouts])
+        edges, spans = np.concatenate([*starts, rows_before[-1:]]), layouts[0].rows_span_blocks
+        return Layout(edges, sizes, block_counts, layouts[-1].complete, blocks_of, spans)
+
+    def lengths(self, column: str, numbers: Numbers) -> Numbers | None:
+        starts, found = self._known()[0], np.empty_like(numbers)
+        for part, places, _ in grouped(np.searchsorted(starts, numbers, "right") - 1):
+            if (lengths := self.parents[part].lengths(column, numbers[places] - starts[part])) is None:
+                return None
+            found[places] = lengths
+        return found
+
+    def list_totals(self, column: str) -> ListTotals | None:
+        begun = self.parents[: len(self._known()[0]) - 1]
+        each = [totals for part in begun if (totals := part.list_totals(column)) is not None]
+        if len(each) < len(begun):
+            return None
+        before = running_total(np.array([len(totals.of_chunks) for totals in each]))
+
+        def of_blocks(chunks: Numbers) -> Numbers:
+            parts = grouped(np.searchsorted(before, chunks, "right") - 1)
+            return np.concatenate([each[part].of_blocks(chunks[places] - before[part]) for part, places, _ in parts])
+
+        return ListTotals(np.concatenate([totals.of_chunks for totals in each]), of_blocks)
+
+    def from_stored_order(self, numbers: Numbers) -> Numbers:
+        if self.is_in_stored_order():
+            return numbers
+        starts, found = self._known()[0], np.empty_like(numbers)
+        for part, places, _ in grouped(np.searchsorted(starts, numbers, "right") - 1):
+            found[places] = self.parents[part].from_stored_order(numbers[places] - starts[part]) + starts[part]
+        return found
+
+    def load(self, numbers: Numbers, columns: Columns, reading: Reading) -> Buffer:
+        starts, buffers = self._known()[0], list[Buffer]()
+        owners, inner = np.empty_like(numbers), np.empty_like(numbers)
+        for part, places, _ in grouped(np.searchsorted(starts, numbers, "right") - 1):
+            owners[places], inner[places] = len(buffers), np.arange(len(places))
+            buffers.append(self.parents[part].load(numbers[places] - starts[part], columns, reading))
+        row_type = self.loaded_type(numbers, columns, reading)
+        return Chained(buffers, row_type) if is_ascending(numbers) else merged(buffers, owners, inner, row_type)
+
+
+def widest(types: dict[str, RowType], call: str) -> RowType:
+    """The type that holds the rows of all."""
+
+    def widen(row_type: RowType, name: str) -> RowType:
+        try:
+            return row_type.widen(types[name])
+        except Conflict as conflict:
+            advice = "Rename that column with rename_columns, leave it out with select_columns, or save it as one type."
+            raise SchemaError(Conflict(conflict.path, conflict.problem, advice).at(f"{name} of the {call}")) from None
+
+    first, *others = types
+    return functools.reduce(widen, others, types[first])
+
+
+def shared_metadata(parts: Sequence[Rows]) -> dict[str, Any]:
+    """The keys on which no two disagree."""
+    each = [part.metadata() for part in parts]
+    joined = {key: value for metadata in each for key, value in metadata.items()}
+    return {key: value for key, value in joined.items() if all(other.get(key, value) == value for other in each)}
+
+
+def warn_of_unlike_classes(parts: Sequence[Rows]) -> None:
+    if any("classes" in part.metadata() for part in parts) and "classes" not in shared_metadata(parts):
+        notice(
+            'warning: these datasets differ in metadata["classes"], so one label stands for different classes. '
+            "Save them with the same files(..., classes=[...])."
+        )

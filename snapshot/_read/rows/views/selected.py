@@ -1,0 +1,70 @@
+"""What the views that leave rows out have in common."""
+
+from abc import abstractmethod
+from typing import Protocol
+
+import numpy as np
+
+from snapshot._format.rowtype import RowType
+from snapshot._read.fetch.blocks import Columns
+from snapshot._read.fetch.buffer import Buffer
+from snapshot._read.fetch.picking import Reading
+from snapshot._read.plan.layout import Layout, share, whole_blocks
+from snapshot._read.plan.randomness import Numbers
+from snapshot._read.rows.rows import Extent, Rows
+
+
+class Selection(Protocol):
+    """Some rows of a base."""
+
+    def __len__(self) -> int: ...
+
+    def pick(self, numbers: Numbers) -> Numbers:
+        """The base's numbers for these."""
+
+    def count_before(self, base_rows: Numbers) -> Numbers:
+        """How many lie before each of these ascending rows of the base."""
+
+
+class Selected(Rows):
+    base: Rows
+
+    @abstractmethod
+    def selection(self) -> tuple[Selection, bool]:
+        """Among all the base's rows that are known, and whether it is complete."""
+
+    def extent(self) -> Extent:
+        selection, is_complete = self.selection()
+        return Extent(len(selection), is_complete)
+
+    def load(self, numbers: Numbers, columns: Columns, reading: Reading) -> Buffer:
+        return self.base.load(self.selection()[0].pick(numbers), columns, reading)
+
+    def lengths(self, column: str, numbers: Numbers) -> Numbers | None:
+        return self.base.lengths(column, self.selection()[0].pick(numbers))
+
+    def row_type(self, as_of: int | None = None) -> RowType:
+        if as_of is None or not self.is_in_stored_order():
+            return self.base.row_type()
+        return self.base.row_type(int(self.selection()[0].pick(np.array([as_of]))[0]))
+
+    def layout(self) -> Layout:
+        """The base's chunks and blocks, holding only these rows."""
+        whole = self.base.layout()
+        selection, is_complete = self.selection()
+        starts = selection.count_before(whole.starts)
+        rows = np.diff(starts)
+        chunks = np.flatnonzero(rows)
+
+        def blocks_of(some: Numbers) -> Numbers:
+            blocks = whole.blocks_of(chunks[some])
+            edges = selection.count_before(np.stack([blocks["first"], blocks["first"] + blocks["rows"]], 1).ravel())
+            firsts, counts = edges[::2], edges[1::2] - edges[::2]
+            return whole_blocks(firsts, counts, share(blocks["size"], counts, blocks["rows"]))
+
+        if is_complete and not whole.complete and starts[-1] < len(selection):  # the base ended just now
+            return self.layout()
+        sizes = share(whole.sizes[chunks], rows[chunks], np.diff(whole.starts)[chunks])
+        block_counts = np.minimum(whole.block_counts[chunks], rows[chunks])
+        starts = np.append(starts[chunks], starts[-1])
+        return Layout(starts, sizes, block_counts, is_complete, blocks_of, whole.rows_span_blocks)

@@ -1,0 +1,150 @@
+"""Datasets side by side: as tuples, or with their columns merged."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from snapshot._format import kinds
+from snapshot._format.batches import from_columns
+from snapshot._format.conform import conform_batch
+from snapshot._format.rowtype import RowType
+from snapshot._read.fetch.blocks import Columns
+from snapshot._read.fetch.buffer import Buffer
+from snapshot._read.fetch.combined import Combined, with_only
+from snapshot._read.fetch.picking import Reading
+from snapshot._read.fetch.projection import column_names
+from snapshot._read.plan.layout import Layout, share, whole_blocks
+from snapshot._read.plan.randomness import Numbers
+from snapshot._read.rows.rows import Extent, Rows
+from snapshot._read.rows.views.concat import shared_metadata
+from snapshot._table.version import Version
+from snapshot.errors import InvalidArgumentError
+
+
+class _SideBySide(Rows):
+    call: str
+
+    def __init__(self, sides: Sequence[Rows]) -> None:
+        self.parents = list(sides)
+        self.row_type()
+        self.extent()
+
+    @abstractmethod
+    def _joined_type(self, types: list[RowType]) -> RowType: ...
+
+    def over(self, parents: Sequence[Rows]) -> Rows:
+        return type(self)(parents)
+
+    def describe(self, first: int | None = None) -> str:
+        return f"{self.call}({', '.join(side.describe(first) for side in self.parents)})"
+
+    def row_type(self, as_of: int | None = None) -> RowType:
+        return self._joined_type([side.row_type(as_of) for side in self.parents])
+
+    def metadata(self) -> dict[str, Any]:
+        return shared_metadata(self.parents)
+
+    def extent(self) -> Extent:
+        return self._shortest([side.extent() for side in self.parents])
+
+    def _shortest(self, extents: list[Extent]) -> Extent:
+        longest = max(extent.rows for extent in extents)
+        if any(extent.is_complete and extent.rows < longest for extent in extents):
+            lengths = " and ".join(f"{rows:,}{'' if is_complete else ' or more'}" for rows, is_complete in extents)
+            raise InvalidArgumentError(
+                f"{self.call} needs datasets of one length, but these have {lengths} rows. Slice or filter them alike, "
+                "or save the added rows for the shorter one too."
+            )
+        return Extent(min(extent.rows for extent in extents), all(extent.is_complete for extent in extents))
+
+    def waits_for(self) -> Version:
+        extents = [side.extent() for side in self.parents]
+        return self.parents[min(range(len(extents)), key=lambda n: extents[n][::-1])].waits_for()
+
+    def layout(self) -> Layout:
+        """A chunk ends wherever one of any side does. Its blocks are those of the side that has most of its bytes."""
+        layouts = [side.layout() for side in self.parents]
+        count, is_complete = self._shortest([Extent(layout.rows, layout.complete) for layout in layouts])
+        starts = np.unique(np.concatenate([layout.starts for layout in layouts]).clip(0, count))
+        rows = np.diff(starts)
+        within = [np.searchsorted(layout.starts, starts[:-1], "right") - 1 for layout in layouts]
+
+        def shares(name: str) -> Numbers:
+            pairs = zip(layouts, within, strict=True)
+            return np.stack([share(getattr(side, name)[n], rows, np.diff(side.starts)[n]) for side, n in pairs])
+
+        sizes = shares("sizes")
+        heaviest, total = sizes.argmax(0), sizes.sum(0)
+
+        def blocks_of(chunks: Numbers) -> Numbers:
+            edges = [starts[chunks]]
+            for side in np.unique(heaviest[chunks]).tolist():
+                own = chunks[heaviest[chunks] == side]
+                firsts = layouts[side].blocks_of(np.unique(within[side][own]))["first"]
+                edges.append(firsts[np.isin(np.searchsorted(starts, firsts, "right") - 1, own)])
+            firsts = np.unique(np.concatenate(edges))
+            chunk = np.searchsorted(starts, firsts, "right") - 1
+            counts = np.minimum(np.append(firsts[1:], count), starts[chunk + 1]) - firsts
+            return whole_blocks(firsts, counts, share(total[chunk], counts, rows[chunk]))
+
+        return Layout(starts, total, np.maximum(shares("block_counts").max(0), 1), is_complete, blocks_of)
+
+
+class Zipped(_SideBySide):
+    call = "zip"
+
+    def _joined_type(self, types: list[RowType]) -> RowType:
+        fields = [kinds.root_field(side.schema).with_name(str(number)) for number, side in enumerate(types)]
+        facts = {((str(number), *path), fact) for number, side in enumerate(types) for path, fact in side.facts}
+        return RowType(pa.schema(fields, metadata={kinds.KIND: kinds.TUPLE}), frozenset(facts))
+
+    def load(self, numbers: Numbers, columns: Columns, reading: Reading) -> Buffer:
+        buffers = [side.load(numbers, None, reading) for side in self.parents]
+        row_type = self._joined_type([buffer.row_type for buffer in buffers])
+
+        def tuples(*batches: pa.RecordBatch) -> pa.RecordBatch:
+            pairs = zip(batches, buffers, strict=True)
+            sides = [kinds.root_array(conform_batch(batch, buffer.row_type.schema)) for batch, buffer in pairs]
+            return pa.RecordBatch.from_arrays(sides, schema=row_type.schema)
+
+        return with_only(Combined(buffers, row_type, tuples), columns)
+
+
+class WithColumns(_SideBySide):
+    call = "with_columns"
+
+    def _joined_type(self, types: list[RowType]) -> RowType:
+        fields: dict[str, pa.Field] = {}
+        for side in types:
+            if kinds.kind_of(side.schema):
+                raise InvalidArgumentError(
+                    "with_columns needs a dict in every row of both datasets. Save the new values as "
+                    '{"name": value}, or pair the datasets with zip.'
+                )
+            for field in side.schema:
+                if fields.setdefault(field.name, field) is not field:
+                    raise InvalidArgumentError(
+                        f"Both datasets have a column {field.name!r}. Rename one with rename_columns, or leave it out "
+                        "with select_columns."
+                    )
+        marks = {key: value for side in types for key, value in (side.schema.metadata or {}).items()}
+        facts = frozenset(
+            fact for side in types for fact in side.facts if not fact[0] or fact[0][0] in side.schema.names
+        )
+        return RowType(pa.schema(list(fields.values()), metadata=marks or None), facts)
+
+    def load(self, numbers: Numbers, columns: Columns, reading: Reading) -> Buffer:
+        wanted: dict[Rows, Columns] = dict.fromkeys(self.parents)
+        if columns is not None:
+            own = {side: tuple(n for n in columns if n in column_names(side.row_type())) for side in self.parents}
+            wanted = {side: names for side, names in own.items() if names} or {self.parents[0]: columns}
+        buffers = [side.load(numbers, names, reading) for side, names in wanted.items()]
+        row_type = self._joined_type([buffer.row_type for buffer in buffers])
+
+        def merged(*batches: pa.RecordBatch) -> pa.RecordBatch:
+            return from_columns([c for batch in batches for c in batch.columns], row_type.schema, batches[0].num_rows)
+
+        return with_only(Combined(buffers, row_type, merged), columns)

@@ -1,0 +1,41 @@
+"""What `mode="cache"` has to do to make a path hold what is asked for."""
+
+from typing import Literal, NamedTuple
+
+from snapshot._storage.store import Store
+from snapshot._table.records import Head
+from snapshot._table.request import SCHEME, Changes, Request
+
+
+class Verdict(NamedTuple):
+    action: Literal["keep", "extend", "rebuild"]
+    reason: str = ""
+
+
+def is_whole(head: Head) -> bool:
+    """Whether its version comes from its save's input and `map` alone. The first release did not record that."""
+    save = head.save
+    return save.whole if save.scheme == SCHEME else save.id == save.first_lineage and not head.prior_rows
+
+
+def could_not_extend(head: Head) -> bool:
+    """Added rows must fit the old ones, where a whole save may find a type for both."""
+    return head.prior_rows is not None and head.failure is not None and head.failure.kind == "SchemaError"
+
+
+def judge(store: Store, head: Head, request: Request) -> Verdict:
+    changes = Changes(store, head.save, request)
+    added = changes.added_parts()
+    if changes.names and not added:
+        return Verdict("rebuild", changes.in_words(with_digests=False))
+    if not is_whole(head):
+        return Verdict("rebuild", "it also holds rows from another input or map")
+    if changes.now.has_gaps:
+        return Verdict("rebuild", "an earlier release saved it, and did not record the content of the objects in it")
+    if could_not_extend(head):
+        return Verdict("rebuild", "the rows of the new files do not fit the saved ones")
+    if added and head.save.retries and head.state != "finished":
+        return Verdict("rebuild", "files were added before its skipped items had been tried again")
+    if added:
+        return Verdict("extend", f"{added:,} input file{' was' if added == 1 else 's were'} added")
+    return Verdict("keep")

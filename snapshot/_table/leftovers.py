@@ -1,0 +1,39 @@
+"""Which files no kept version and no running save can need."""
+
+import re
+
+from snapshot._storage.backend import TEMP_SUFFIX
+from snapshot._table.catalog import Catalog
+from snapshot._table.manifest import STAGED, base_of
+from snapshot._table.records import CHUNK_FILE
+from snapshot._table.retention import Retention
+
+_TEMP = re.compile(rf"\.[0-9a-f]{{12}}{re.escape(TEMP_SUFFIX)}\Z")
+_OF_A_SAVE = re.compile(r"(?:streams|splits)/([0-9a-f]{12}|r[0-9a-f]{11})[-/]")
+_OF_A_STAGING = re.compile(rf"(?:plans/|manifest/[0-9a-f]{{16}}{STAGED})(r[0-9a-f]{{11,}})(/.*)?\.json\Z")
+
+
+def leftovers(catalog: Catalog, retention: Retention | None = None) -> list[str]:
+    """With a `retention`, the chunks that only its pruned versions have are among them."""
+    # The manifest is read last: it then knows each save whose files are listed, and a version newer than any pruned.
+    files = catalog.manifest.store.walk()
+    catalog.poll(thorough=True)
+    head = catalog.manifest.head
+    needed = {file for kept in catalog.longest((retention or Retention()).is_pruned) for file in catalog.files_of(kept)}
+    ended = {event.save for event in catalog.events} - ({head.save.id} if head.state != "finished" else set())
+
+    def has_ended(save: str) -> bool:
+        base = base_of(save)
+        return save in ended if base is None else base < head.first_chunk
+
+    def is_leftover(name: str) -> bool:
+        final = _TEMP.sub("", name)
+        if owner := _OF_A_SAVE.match(name):
+            ours = CHUNK_FILE.match(final) or (name.startswith("splits/") and final.endswith(".json"))
+            return bool(ours) and has_ended(owner[1]) and name not in needed
+        if owner := _OF_A_STAGING.match(final):
+            return has_ended(owner[1])
+        ours = final.startswith(("manifest/", "plans/")) or final == "snapshot.json"
+        return ours and final != name and head.state == "finished"
+
+    return sorted(filter(is_leftover, files))

@@ -1,0 +1,137 @@
+"""How compact and delete make a version: stage new chunks beside the snapshot, then swap them in with one record.
+
+That record is decided from the newest head, like any other, so it carries along whatever was appended meanwhile.
+"""
+
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from snapshot._notices import notice
+from snapshot._table.catalog import Catalog, outcome
+from snapshot._table.manifest import Manifest
+from snapshot._table.records import Chunk, Entry, Head, Origin
+from snapshot._table.staging import Group, Staged, open_staging, staged_groups
+from snapshot.errors import NotFinishedError, SnapshotError
+
+_LEAST_PATIENCE, _SAY_AFTER = 10.0, 2.0
+
+
+class Change(ABC):
+    """What one call does to a version."""
+
+    looks = 1  # how often it plans, if appends keep coming; later ones are carried along as they are
+
+    @abstractmethod
+    def groups(self, catalog: Catalog, head: Head) -> list[Group] | None:
+        """What to write anew, in order. None if no new version is needed."""
+
+    @abstractmethod
+    def origin(self) -> Origin:
+        """As of the last `groups`."""
+
+
+# Works on a staging until it is no longer open. It is given the version's head, and the groups that are its units.
+Stage = Callable[[Manifest, Head, list[Group]], None]
+
+
+def rewrite(catalog: Catalog, change: Change, stage: Stage) -> tuple[Head, Head]:
+    """The head that was last planned for, and that of the new version. They are the same if none was needed."""
+    manifest, clock = catalog.manifest, catalog.manifest.store.clock
+    began, looks = clock.now(), 0
+    planned: tuple[Head, Staged] | None = None
+    while True:
+        head = _wait_for_turn(catalog, max(clock.now() - began, _LEAST_PATIENCE))
+        if planned and planned[0].first_chunk != head.first_chunk:
+            planned, looks = None, 0
+        if planned and (planned[0].chunks == head.chunks or looks >= change.looks):
+            if _publish(catalog, head, planned[1], change.origin()):
+                return planned[0], manifest.head
+            continue
+        try:
+            if (groups := change.groups(catalog, head)) is None:
+                return head, head
+            planned, looks = (head, _staged(manifest, head, groups, stage)), looks + 1
+        except Exception:
+            # Once the base is gone, its chunks and our work may be removed at any moment, which shows in many ways.
+            with contextlib.suppress(SnapshotError):
+                manifest.refresh()
+            if manifest.head.first_chunk == head.first_chunk:
+                raise
+
+
+def _staged(manifest: Manifest, head: Head, groups: list[Group], stage: Stage) -> Staged:
+    wanted = [group for group in groups if group.rows]
+    done = staged_groups(manifest, head.first_chunk) if wanted else {}
+    if any(group not in done for group in wanted):
+        staging = open_staging(manifest, head.first_chunk, wanted, done)
+        save = staging.head.save
+        if staging.head.state == "open":
+            stage(staging, head, wanted)
+            staging.refresh()
+        outcome(staging, save)
+        done = staged_groups(manifest, head.first_chunk)
+    return {group: done[group] if group.rows else [] for group in groups}
+
+
+def _wait_for_turn(catalog: Catalog, patience: float) -> Head:
+    """The newest finished version, at a moment when no other is being written. Each gets `patience` seconds."""
+    manifest, store = catalog.manifest, catalog.manifest.store
+    lineage, has_said = None, False
+    while True:
+        catalog.poll()
+        head = manifest.head
+        if head.state == "finished":
+            return head
+        if head.state == "failed" and head.rows == head.prior_rows:  # an append that added nothing
+            return catalog.finished()[head.version - 1]
+        if head.save.lineage != lineage:
+            lineage, since, delays = head.save.lineage, store.clock.now(), store.poll_delays()
+        waited = store.clock.now() - since
+        if head.state == "failed" or waited > patience:
+            raise _in_the_way(manifest)
+        if waited > _SAY_AFTER and not has_said:
+            has_said = True
+            notice(f"waiting for version {head.version} of {store.url} to finish")
+        store.clock.sleep(next(delays))
+
+
+def _in_the_way(manifest: Manifest) -> NotFinishedError:
+    head = manifest.head
+    if head.state == "failed":
+        way = "It failed: finish it with mode='resume' (--resume), or replace it with mode='overwrite'"
+    elif head.save.order == "pushed":
+        way = "Let its writers finish, or end it with `snapshot finish`"
+    else:
+        way = "Let it finish (snapshot wait), or resume it (--resume) if its save has died"
+    return NotFinishedError(
+        f"Version {head.version} of {manifest.store.url} is unfinished, so no other can be made yet. {way}. Then run "
+        "this again; what it has written so far is kept."
+    )
+
+
+def _publish(catalog: Catalog, head: Head, staged: Staged, origin: Origin) -> bool:
+    """False if any record has come since `head` was seen."""
+    manifest, old, done = catalog.manifest, catalog.records_of(head), 0
+    chunks: list[Chunk] = []
+    for group, new in staged.items():
+        chunks += [*old[done : group.start], *new]
+        done = group.stop
+    chunks += old[done:]
+    number, lineage = manifest.log.length, manifest.store.clock.token()[:12]
+    rewritten = replace(
+        head,
+        version=head.version + 1,
+        save=replace(head.save, lineage=lineage, rewrites=head.save.first_lineage),
+        began_at=number,
+        rewritten_at=number,
+        rewritten_from=head.family,
+        first_chunk=head.chunks,
+        chunks=head.chunks + len(chunks),
+        rows=sum(chunk.rows for chunk in chunks),
+        size=sum(chunk.size for chunk in chunks),
+    )
+    entry = Entry("finish", rewritten, chunks, metadata=manifest.metadata(head), origin=origin)
+    return manifest.append(lambda _: entry, attempts=1)

@@ -1,0 +1,201 @@
+"""Runs `map` on an engine's workers for a source that only one reader can walk through."""
+
+import collections
+import contextvars
+import pickle
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
+from dataclasses import dataclass
+from typing import Any
+
+from snapshot._format.capture import capture
+from snapshot._format.images import UnreadableImage
+from snapshot._notices import Warnings, collecting, warn
+from snapshot._write.engines.engine import Cluster, Engine, WaitNotice
+from snapshot._write.engines.pickling import dump
+from snapshot._write.workers.calls import NOTHING, Call
+from snapshot._write.workers.deaths import WorkerDied, are_too_many, blame
+from snapshot._write.workers.mapping import Outcome, Raised, Row, Transform
+from snapshot.errors import InvalidArgumentError
+
+_BUNDLE_SECONDS = 0.05
+_BUNDLE_BYTES = 4 << 20
+_MOST_IN_A_BUNDLE = 1024
+_LOOK_EVERY = 0.01
+_RESIZE_EVERY = 1.0
+
+
+def map_bundle(transform: Transform, payloads: list[bytes | None]) -> tuple[list[Any], float, Warnings]:
+    began, outcomes = time.monotonic(), []
+    with collecting({}) as warnings:
+        for payload in payloads:
+            outcome = iter(()) if payload is None else transform(pickle.loads(payload))
+            outcomes.append(_copied(outcome))
+    return outcomes, time.monotonic() - began, warnings
+
+
+def _copied(outcome: Outcome) -> Row | list[Any]:
+    results: list[Any] = []
+    try:
+        if isinstance(outcome, Row):
+            return Row(capture(outcome.value)[0])
+        for result in outcome:
+            results.append(Row(capture(result.value)[0]) if isinstance(result, Row) else result)
+    except UnreadableImage as error:
+        results.append(Raised.by("map", error))
+    return results
+
+
+@dataclass
+class _Bundle:
+    calls: list[Call]
+    future: Future[Any]
+    deaths: tuple[str, ...] = ()
+
+
+class ParallelMap:
+    """The source is read on the caller's thread, and outcomes are handed over on another, even while it blocks."""
+
+    def __init__(self, engine: Engine, workers: int, elastic: bool) -> None:
+        self._engine, self._workers, self._elastic = engine, workers, elastic
+
+    def __call__(self, calls: Iterator[Call], emit: Callable[[Call, Outcome], None], check: Callable[[], None]) -> None:
+        _Run(self._engine, self._workers, self._elastic, emit, check).read(calls)
+
+
+class _Run:
+    def __init__(
+        self,
+        engine: Engine,
+        workers: int,
+        elastic: bool,
+        emit: Callable[[Call, Outcome], None],
+        check: Callable[[], None],
+    ) -> None:
+        self._engine, self._workers, self._emit, self._check = engine, workers, emit, check
+        self._growing = engine if elastic and isinstance(engine, Cluster) else None
+        self._resized = time.monotonic()
+        self._waiting_notice = WaitNotice(engine, lambda: isinstance(engine, Cluster) and not engine.slots())
+        self._changed = threading.Condition()
+        self._waiting: list[Call] = []
+        self._waiting_bytes = 0
+        self._bundles: collections.deque[_Bundle] = collections.deque()
+        self._bundle_size = 1
+        self._read_all = self._stopped = False
+        self._error: BaseException | None = None
+
+    def read(self, calls: Iterator[Call]) -> None:
+        context = contextvars.copy_context()  # so that warnings go where the caller's do
+        collector = threading.Thread(target=context.run, args=[self._collect], name="snapshot-collect", daemon=True)
+        collector.start()
+        try:
+            try:
+                for call in calls:
+                    self._offer(call._replace(payload=None if call.payload is NOTHING else _pickled(call.payload)))
+                    if self._error:
+                        break
+            except Exception:
+                self._finish(collector)  # the items before the source's error count, and so do their errors
+                raise
+            self._finish(collector)
+        finally:
+            self._stopped = True
+            collector.join()
+            for bundle in self._bundles:
+                self._engine.withdraw(bundle.future)
+
+    def _finish(self, collector: threading.Thread) -> None:
+        self._read_all = True
+        collector.join()
+        if self._error:
+            raise self._error
+
+    def _offer(self, call: Call) -> None:
+        with self._changed:
+            self._waiting.append(call)
+            self._waiting_bytes += len(call.payload or b"")
+            while self._is_full() and not self._error and not self._send():
+                self._changed.wait()
+
+    def _is_full(self) -> bool:
+        return len(self._waiting) >= self._bundle_size or self._waiting_bytes >= _BUNDLE_BYTES
+
+    def _send(self) -> bool:
+        running = sum(not bundle.future.done() for bundle in list(self._bundles))
+        if not self._waiting or running >= 2 * self._workers or len(self._bundles) >= 8 * self._workers:
+            return False
+        self._bundles.append(self._submit(self._waiting))
+        self._waiting, self._waiting_bytes = [], 0
+        self._changed.notify()
+        return True
+
+    def _submit(self, calls: list[Call], deaths: tuple[str, ...] = ()) -> _Bundle:
+        return _Bundle(calls, self._engine.submit(map_bundle, [call.payload for call in calls]), deaths)
+
+    def _collect(self) -> None:
+        try:
+            while not self._stopped:
+                self._check()
+                self._waiting_notice.check()
+                self._resize()
+                with self._changed:
+                    if self._is_full() or len(self._bundles) < self._workers:
+                        self._send()
+                    if not self._bundles:
+                        if self._read_all and not self._waiting:
+                            return
+                        self._changed.wait(_LOOK_EVERY)
+                        continue
+                if wait([self._bundles[0].future], _LOOK_EVERY).done:
+                    self._hand_over(self._bundles[0])
+        except BaseException as error:
+            with self._changed:
+                self._error = error
+                self._changed.notify_all()
+
+    def _resize(self) -> None:
+        """Use the workers that have joined, and ask for as many again while the source is quicker than they are."""
+        if self._growing and time.monotonic() - self._resized >= _RESIZE_EVERY:
+            running = sum(not bundle.future.done() for bundle in list(self._bundles))
+            behind = running > self._workers
+            self._workers = max(self._growing.slots(), 1)
+            self._growing.ask_for(2 * self._workers if behind else 0)
+            self._resized = time.monotonic()
+
+    def _hand_over(self, bundle: _Bundle) -> None:
+        again = []
+        try:
+            outcomes, seconds, warnings = bundle.future.result()
+        except WorkerDied as death:
+            again = self._after_death(bundle, (*bundle.deaths, str(death)))
+        else:
+            for kind, message in warnings.items():
+                warn(kind, message)
+            fitting = int(len(outcomes) * _BUNDLE_SECONDS / max(seconds, 1e-6))
+            self._bundle_size = max(min(fitting, 2 * self._bundle_size, _MOST_IN_A_BUNDLE), 1)
+            for call, outcome in zip(bundle.calls, outcomes, strict=True):
+                self._emit(call, outcome if isinstance(outcome, Row) else iter(outcome))
+        with self._changed:
+            self._bundles.popleft()
+            self._bundles.extendleft(reversed(again))
+
+    def _after_death(self, bundle: _Bundle, deaths: tuple[str, ...]) -> list[_Bundle]:
+        """Halve the bundle until the item to blame stands alone."""
+        calls, half = bundle.calls, len(bundle.calls) // 2
+        if half:
+            return [self._submit(calls[:half]), self._submit(calls[half:])]
+        if not are_too_many(deaths):
+            return [self._submit(calls, deaths)]
+        self._emit(calls[0], iter([Raised("SaveFailedError", blame(deaths), None, fatal=True)]))
+        return []
+
+
+def _pickled(item: Any) -> bytes:
+    try:
+        return pickle.dumps(item, pickle.HIGHEST_PROTOCOL) if type(item) in (int, str, bytes) else dump(item)
+    except Exception as error:
+        raise InvalidArgumentError(
+            f"An item cannot be sent to the workers ({error}). Yield plain values, or leave out `workers`."
+        ) from None

@@ -1,0 +1,48 @@
+"""The digest of `depends_on`."""
+
+import hashlib
+import os
+from typing import Any
+
+from xxhash import xxh3_64
+
+from snapshot._notices import notice
+from snapshot._write.fingerprint.walker import Place, Walker, hash_of
+from snapshot.errors import InvalidArgumentError
+
+
+def dependencies_digest(depends_on: Any, destination: str) -> str:
+    """Files count by their content, and not by where they are."""
+    values = list(depends_on) if isinstance(depends_on, list | tuple) else [depends_on]
+    for value in values:
+        if isinstance(value, str) and os.path.isfile(value):
+            notice(f"depends_on has the text {value!r}. For that file's content to count, give Path({value!r}).")
+    walker = Walker({}, of_path=lambda path: _of_path(path, destination))
+    found = hash_of(walker.digest(values, Place("depends_on")))
+    if walker.unseen:
+        raise InvalidArgumentError(
+            f"Cannot compare {next(iter(walker.unseen))} between runs. Give plain values, such as a name or a "
+            "version, and the Path of each file."
+        )
+    return found
+
+
+def _of_path(path: str, destination: str) -> Any:
+    try:
+        return _content(path, os.path.realpath(destination), ())
+    except OSError as error:
+        raise InvalidArgumentError(
+            f"Cannot read {error.filename}, which is in depends_on (--depends-on): {error.strerror}."
+        ) from None
+
+
+def _content(path: str, destination: str, above: tuple[str, ...]) -> Any:
+    real = os.path.realpath(os.path.expanduser(path))
+    if not os.path.isdir(real):
+        with open(os.path.expanduser(path), "rb") as file:
+            return hashlib.file_digest(file, xxh3_64).hexdigest()
+    if real in above:  # a link leads back up
+        return None
+    names = sorted(name for name in os.listdir(real) if not name.startswith(".") and name != "__pycache__")
+    paths = {name: os.path.join(real, name) for name in names}
+    return [(name, _content(at, destination, (*above, real))) for name, at in paths.items() if at != destination]

@@ -1,0 +1,106 @@
+"""Groups of a version's chunks, as the source of the save that writes them anew."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from snapshot._format import given, narrowing
+from snapshot._format.batches import take
+from snapshot._format.conform import conform_batch, conform_with_notes
+from snapshot._format.kinds import size_of
+from snapshot._format.rowtype import RowType
+from snapshot._prefetch import ahead
+from snapshot._read.fetch.blocks import BlockReader
+from snapshot._table.records import InputPart
+from snapshot._table.staging import Group
+from snapshot._write.rewrite.dictionaries import Entries, without_entries
+from snapshot._write.sources.source import At, Piece, Source
+from snapshot._write.workers.chunk_writer import MOST_BYTES_HELD
+
+_BLOCKS_IN_A_READ = 8
+
+
+class Removal(NamedTuple):
+    """What a chunk loses."""
+
+    rows: bytes = b""  # a bit for each of its rows
+    entries: Entries = frozenset()  # of its dictionaries
+
+    def mask(self, count: int) -> np.ndarray[Any, Any]:
+        return (
+            np.unpackbits(np.frombuffer(self.rows, np.uint8), count=count).view(bool)
+            if self.rows
+            else np.zeros(count, bool)
+        )
+
+
+def stored_blocks(reader: BlockReader, chunks: range) -> Iterator[tuple[int, pa.RecordBatch]]:
+    """Each with its chunk's number. Unlike rows, they still have their notes and their own types."""
+    counts = reader.version.chunks["blocks"][chunks.start : chunks.stop].tolist()
+    reads = (
+        (chunk, first, min(first + _BLOCKS_IN_A_READ, count))
+        for chunk, count in zip(chunks, counts, strict=True)
+        for first in range(0, count, _BLOCKS_IN_A_READ)
+    )
+    fetching = ahead(lambda read: (read[0], reader.fetch(*read)), reads, reader.threads, reader.threads)
+    with contextlib.closing(fetching):
+        for chunk, fetched in fetching:
+            yield from ((chunk, block) for block in fetched())
+
+
+class GroupSource(Source):
+    units_are_chunks = True
+
+    def __init__(self, reader: BlockReader, groups: list[Group], removals: Mapping[int, Removal]) -> None:
+        self._reader, self._groups, self._removals = reader, groups, removals
+        self.units = len(groups)
+
+    def parts(self) -> list[InputPart]:
+        return [group.part() for group in self._groups]
+
+    def locate(self, start: int, item: int) -> str:
+        version = self._reader.version
+        first = version.starts[self._groups[min(start, self.units - 1)].start]
+        return f"the chunks from row {first:,} of version {version.head.version}"
+
+    def read(self, start: int, stop: int) -> Iterator[Piece]:
+        for unit, group in enumerate(self._groups[start:stop], start):
+            yield At(unit)
+            blocks = (block for _, block in stored_blocks(self._reader, range(group.start, group.stop)))
+            batches = _widened(blocks, self._reader.version.row_type)
+            removal = self._removals.get(group.start)  # with one, the group is one chunk
+            yield from self._without(removal, group.start, batches) if removal else batches
+
+    def _without(self, removal: Removal, chunk: int, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        removed, done = removal.mask(int(self._reader.version.chunks[chunk]["rows"])), 0
+        for batch in batches:
+            kept = np.flatnonzero(~removed[done : done + len(batch)])
+            done += len(batch)
+            if len(kept):
+                yield without_entries(take(batch, kept), removal.entries)
+
+
+def _widened(blocks: Iterator[pa.RecordBatch], row_type: RowType) -> Iterator[pa.RecordBatch]:
+    """In the version's type, with notes on all that this hides.
+
+    A chunk has one schema, so batches are held back until it is known which notes any of them needs.
+    """
+    if row_type.exact:
+        yield from (conform_batch(block, row_type.schema) for block in blocks)
+        return
+    facts = set(row_type.facts)
+    while True:
+        held, size = [], 0
+        for block in blocks:
+            batch, column = given.detach(narrowing.restore(block))
+            notes = given.read(batch, column)
+            held.append((batch := conform_with_notes(batch, notes, row_type.schema), notes))
+            facts |= notes.keys()
+            if (size := size + size_of(batch)) >= MOST_BYTES_HELD:
+                break
+        if not held:
+            return
+        yield from (given.attach(batch, notes, facts) for batch, notes in held)

@@ -1,0 +1,177 @@
+"""From the arguments of a save to its first record, refusing all that can be refused before anything is created."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from snapshot._arguments import PathLike, StorageOptions
+from snapshot._notices import Warnings, collecting
+from snapshot._read.dataset import Dataset
+from snapshot._storage.store import Store, open_store
+from snapshot._table.begin import begin
+from snapshot._table.caching import is_whole, judge
+from snapshot._table.manifest import Manifest
+from snapshot._table.records import Head
+from snapshot._table.request import Request
+from snapshot._table.splits import read_plan
+from snapshot._write.engines.runner import SaveRunner
+from snapshot._write.fingerprint.comparison import Comparison
+from snapshot._write.save.fingerprint import Fingerprint, is_of_the_input
+from snapshot._write.save.origin import origin_of
+from snapshot._write.save.retrying import plan_retry
+from snapshot._write.sources.datasets import wait_until_saved
+from snapshot._write.sources.resolve import find_input
+from snapshot._write.sources.source import Source
+from snapshot._write.workers.mapping import Transform
+from snapshot._write.workers.options import SaveOptions
+from snapshot._write.workers.retry import RetrySource
+from snapshot._write.workers.worker import Assignment, Work
+from snapshot.errors import CorruptError, InvalidArgumentError
+
+
+@dataclass
+class Launch:
+    work: Work
+    runner: SaveRunner
+    manifest: Manifest
+    head: Head
+    warnings: Warnings  # from planning
+    comparison: Comparison
+
+    def assignment(self) -> Assignment:
+        return Assignment(self.manifest.id, self.head.save, read_plan(self.work.store, self.head.save.id).spans, 1)
+
+
+@dataclass
+class UpToDate:
+    """There is nothing to do, so no engine was reached and nothing was written."""
+
+    manifest: Manifest
+    head: Head
+    warnings: Warnings = dataclasses.field(default_factory=dict)
+
+
+def launch(
+    data: Any,
+    path: PathLike,
+    options: SaveOptions,
+    *,
+    function: Callable[..., Any] | None = None,
+    depends_on: Any = None,
+    engine: Any = "local",
+    storage_options: StorageOptions = None,
+    detached: bool = False,
+) -> Launch | UpToDate:
+    _check(options, function, detached)
+    store, mode = open_store(path, storage_options), options.mode
+    if mode == "cache" and isinstance(data, Dataset):
+        wait_until_saved(data)
+    fingerprint = Fingerprint(function if options.finish else None, options, depends_on, store.url)
+    found = _find(store) if mode in ("cache", "resume") else None
+    finished = found if found and found.head.state == "finished" else None
+    with collecting({}) as warnings:
+        listed = find_input(data, store.url, storage_options)
+        listing = listed.stamp()
+        if finished and mode == "cache" and _is_unchanged(finished.head, listing, fingerprint, options):
+            fingerprint.say_what_is_unseen()
+            return UpToDate(finished, finished.head)
+        source = listed.source
+        work = _work(source, function, options, store)
+        request = Request(mode, "pushed", metadata=source.metadata() | options.metadata)
+        if options.finish:
+            request = _described(request, source, fingerprint, options, warnings)
+    request = dataclasses.replace(
+        request, origin=origin_of(data, function, mode), listing=listing if source.is_told_by_listing else None
+    )
+    if finished and mode == "cache" and judge(store, finished.head, request).action == "keep":
+        return UpToDate(finished, finished.head)
+    if found and _is_a_retry(found.head, request, options, found):
+        retry, skipped = plan_retry(found, request, options.retry_skipped)
+        if finished and not skipped:
+            return UpToDate(finished, finished.head)
+        request = dataclasses.replace(request, retry=retry, origin=origin_of(data, function, "retry_skipped"))
+        work = dataclasses.replace(work, source=RetrySource(work.source, skipped))
+    runner = SaveRunner(work, engine, detached)
+    with contextlib.ExitStack() as on_failure, collecting(warnings):
+        on_failure.callback(runner.engine.close)
+        runner.check_workers_see()
+        manifest, head = begin(store, request)
+        if head.state != "finished":
+            on_failure.pop_all()
+    return Launch(work, runner, manifest, head, warnings, fingerprint.comparison)
+
+
+def _check(options: SaveOptions, function: Any, detached: bool) -> None:
+    if function is None and options.map_batch_size:
+        raise InvalidArgumentError("map_batch_size is set, but there is no map. Give one, or leave both out.")
+    if function is not None and not callable(function):
+        raise InvalidArgumentError(f"map must be a function or a class, not {function!r}.")
+    if not options.finish and (detached or options.mode in ("resume", "cache")):
+        raise InvalidArgumentError(
+            "With finish=False (--no-finish) no position is recorded, so the save can neither resume, be a cache nor "
+            "detach."
+        )
+    if options.retry_skipped and options.mode != "resume":
+        raise InvalidArgumentError("retry_skipped (--retry-skipped) goes with mode='resume' (--resume).")
+    if options.force and options.mode == "cache":
+        raise InvalidArgumentError(
+            "mode='cache' takes no force. To save again though nothing has changed, use mode='overwrite'."
+        )
+
+
+def _find(store: Store) -> Manifest | None:
+    try:
+        return Manifest.find(store)
+    except CorruptError:  # `begin` tells damage from somebody else's files
+        return None
+
+
+def _work(source: Source, function: Any, options: SaveOptions, store: Store) -> Work:
+    rules, batch_size = options.rules(source.lenient), options.map_batch_size
+    if function is None:
+        return Work(store, source.with_rules(rules), None, options)
+    mapped = source.for_map().with_rules(rules.for_map()) if batch_size else source.for_item_map()
+    return Work(store, mapped, Transform(function, batch_size, rules, options.max_errors > 0), options)
+
+
+def _described(
+    request: Request, source: Source, fingerprint: Fingerprint, options: SaveOptions, warnings: Warnings
+) -> Request:
+    if options.mode == "cache" and source.is_stream and not source.runs_code and not fingerprint.has_dependencies:
+        raise InvalidArgumentError(
+            "mode='cache' cannot tell whether an iterator or a pipe has changed without reading it. Pass the files, a "
+            "list or the generator function, or name what decides its items in depends_on (--depends-on)."
+        )
+    now = fingerprint.describe(source)
+    if options.mode in ("cache", "resume"):
+        fingerprint.say_what_is_unseen()
+    return dataclasses.replace(
+        request,
+        order=options.order,
+        force=options.force,
+        parts=now.parts,
+        fingerprint=now.fingerprint,
+        boundary=source.boundary,
+        warnings=warnings,
+        described_like=functools.partial(fingerprint.describe_like, source, now),
+    )
+
+
+def _is_unchanged(head: Head, listing: str | None, fingerprint: Fingerprint, options: SaveOptions) -> bool:
+    """Known without opening a file."""
+    save = head.save
+    rest = {name: part for name, part in save.fingerprint.items() if not is_of_the_input(name)}
+    same_files = listing is not None and save.listing == listing
+    return same_files and is_whole(head) and (save.order, rest) == (options.order, fingerprint.of_the_rest)
+
+
+def _is_a_retry(head: Head, request: Request, options: SaveOptions, manifest: Manifest) -> bool:
+    """A new one, or one under way that this save joins."""
+    if head.state == "finished":
+        return options.retry_skipped
+    if not head.save.retries:
+        return False
+    return options.mode == "resume" or judge(manifest.store, head, request).action == "keep"

@@ -1,0 +1,149 @@
+"""`save` and `distributed_save`."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from snapshot._arguments import PathLike, StorageOptions
+from snapshot._table.records import Position, Span
+from snapshot._write.save.job import Job
+from snapshot._write.save.launch import Launch, UpToDate, launch
+from snapshot._write.save.progress import progress_bar
+from snapshot._write.save.warnings import WarningPrinter
+from snapshot._write.upkeep.status import Status, status_of
+from snapshot._write.workers.chunk_writer import Stopped
+from snapshot._write.workers.copier import ReturnCheck, SpanCopier
+from snapshot._write.workers.exiting import delaying_exit
+from snapshot._write.workers.options import SaveOptions
+from snapshot._write.workers.session import Session
+from snapshot._write.workers.signals import stopping_on_signals
+from snapshot.errors import InvalidArgumentError, SchemaError
+
+
+def save(
+    data: Any,
+    path: PathLike,
+    *,
+    map: Callable[..., Any] | None = None,
+    map_batch_size: int | None = None,
+    workers: int | None = None,
+    engine: Any = "local",
+    compression: str | None = "auto",
+    mode: str = "create",
+    force: bool = False,
+    depends_on: Any = None,
+    retry_skipped: bool = False,
+    order: str = "source",
+    schema: Any = None,
+    exact: bool = False,
+    metadata: Mapping[str, Any] | None = None,
+    chunk_bytes: int | str = "64MiB",
+    flush_interval: float = 10.0,
+    lease: float = 30.0,
+    max_errors: int = 0,
+    progress: bool | None = None,
+    finish: bool = True,
+    resources: Mapping[str, float] | None = None,
+    storage_options: StorageOptions = None,
+) -> Status:
+    """Save `data`, through `map` if given, and return when the snapshot is finished. See docs/reference/python.md."""
+    options = SaveOptions.checked(
+        map_batch_size=map_batch_size,
+        workers=workers,
+        compression=compression,
+        mode=mode,
+        force=force,
+        retry_skipped=retry_skipped,
+        order=order,
+        schema=schema,
+        exact=exact,
+        metadata=metadata,
+        chunk_bytes=chunk_bytes,
+        flush_interval=flush_interval,
+        lease=lease,
+        max_errors=max_errors,
+        progress=progress,
+        finish=finish,
+        resources=resources,
+    )
+    start = functools.partial(
+        launch, data, path, options, function=map, depends_on=depends_on, engine=engine, storage_options=storage_options
+    )
+    with delaying_exit():
+        started = start()
+        try:
+            return _run(started)
+        except SchemaError:
+            if mode != "cache" or started.head.prior_rows is None:  # see `could_not_extend`
+                raise
+        return _run(start())
+
+
+def _run(started: Launch | UpToDate) -> Status:
+    if isinstance(started, UpToDate):
+        return status_of(started.manifest, started.head)
+    try:
+        with stopping_on_signals():
+            return _work_on(started)
+    finally:
+        if started.head.state == "open":
+            started.comparison.note_use()
+
+
+def _work_on(started: Launch) -> Status:
+    options = started.work.options
+    manifest, head = started.manifest, started.head
+    progress = progress_bar(manifest.store, manifest.id, head.state == "open" and options.progress)
+    if not options.finish:
+        with progress:
+            _push(started)
+        return status_of(manifest)
+    printer = WarningPrinter(manifest, head, started.warnings)
+    if head.state == "open":
+        with progress, printer.watching():
+            started.runner.run(started.assignment())
+    return Job(manifest.store, manifest.id, head.save, False, printer).wait()
+
+
+def _push(started: Launch) -> None:
+    """Add the rows to a version that stays open. A failure is this producer's alone."""
+    work = started.work
+    session = Session(started.manifest, started.head.save, work.options, work.source)
+    session.chunk_writer.warnings.update(started.warnings)
+    failure = None
+    with contextlib.closing(session), started.runner.parallel_map() as map_runner:
+        copier = SpanCopier(
+            work.source, work.transform, session.chunk_writer, False, work.options.max_errors, 0, map_runner
+        )
+        copier.return_check = ReturnCheck()
+        with contextlib.suppress(Stopped):  # closing says why
+            failure = copier.run(Span(Position(0), work.source.units))
+    if failure:
+        raise failure.error()
+
+
+def distributed_save(
+    data: Any, path: PathLike, address: Any = "local", compression: str | None = "auto", **save_options: Any
+) -> Job:
+    """Start a save that outlives the caller. `address` is the engine, and the other options are those of `save`."""
+    engine = save_options.pop("engine", address)
+    if address not in ("local", engine):
+        raise InvalidArgumentError(f"address={address!r} and engine={engine!r} name two engines. Give one.")
+    function, storage_options = save_options.pop("map", None), save_options.pop("storage_options", None)
+    depends_on = save_options.pop("depends_on", None)
+    options = SaveOptions.checked(compression=compression, **save_options)
+    started = launch(
+        data,
+        path,
+        options,
+        function=function,
+        depends_on=depends_on,
+        engine=engine,
+        storage_options=storage_options,
+        detached=True,
+    )
+    printer = WarningPrinter(started.manifest, started.head, started.warnings)
+    if isinstance(started, Launch) and started.head.state == "open":
+        started.runner.detach(started.assignment())
+    return Job(started.manifest.store, started.manifest.id, started.head.save, options.progress, printer)

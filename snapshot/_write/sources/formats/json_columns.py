@@ -1,0 +1,187 @@
+"""JSON Lines straight to Arrow, for blocks where that provably changes no value.
+
+Arrow's reader is given the types of rows seen before, so it never guesses dates or grows columns without end. It would
+still take a missing key for a null, an integer for a float, and values laid out in any way for lines. The counts below
+rule those out, except where the rows seen before make the writer do the same; there the batch gets the writer's notes
+too. In doubt, the caller parses the block.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.json
+
+from snapshot._format import given, kinds
+from snapshot._format.capture import capture_each
+from snapshot._format.encode import encode_rows
+from snapshot._format.facts import EXACT_IN_FLOAT, GIVEN_INT, GIVEN_NONE
+from snapshot._format.rowtype import Conflict, RowType
+from snapshot._write.sources.formats.json_notes import notes_of
+from snapshot._write.sources.formats.lines import matches
+
+Bytes = np.ndarray[Any, np.dtype[np.uint8]]
+
+_SMALLEST_BLOCK, _LARGEST_BLOCK = 16 << 10, 16 << 20
+_SAMPLE_BYTES = 8 << 10
+_LONGEST_REST = 64  # blocks
+_MOST_ROWS_LEARNT = 4096
+_FEW_FIELDS, _MOST_CELLS = 32, 8 << 20
+_ENDS_A_VALUE = np.isin(np.arange(256), list(b",]} "))
+_PLAIN = frozenset({pa.null(), pa.bool_(), pa.int64(), pa.uint64(), pa.float64(), pa.string()})
+
+
+class ColumnParser:
+    """With `as_written`, each row of a batch reads back just as its line parses: no key added, no integer widened."""
+
+    def __init__(self, decode: Callable[[bytes], Any], as_written: bool) -> None:
+        self._decode, self._as_written = decode, as_written
+        self._seen: RowType | None = None
+        self._sampled = self._wants_types = False
+        self._misses = self._rest = 0
+
+    def parse(self, data: bytes) -> pa.RecordBatch | None:
+        """The rows of whole lines, or None if in doubt."""
+        self._wants_types = False
+        if not _SMALLEST_BLOCK <= len(data) <= _LARGEST_BLOCK:
+            return None
+        if self._rest:
+            self._rest -= 1
+            return None
+        if not self._sampled:
+            self._sampled = True
+            lines = data[: data.find(b"\n", _SAMPLE_BYTES)].split(b"\n")
+            with contextlib.suppress(ValueError, msgspec.MsgspecError, RecursionError):
+                self._widen([self._decode(line) for line in lines if line.strip()])
+        batch = None if self._seen is None else _parse(data, self._seen.schema, self._as_written)
+        self._misses = 0 if batch is not None else self._misses + 1
+        self._rest = min(_LONGEST_REST, 2**self._misses // 4)  # tries grow rare where the rows keep differing
+        self._wants_types = batch is None
+        return batch
+
+    def learn(self, values: list[Any]) -> None:
+        """Take the types from the values of the block that `parse` just declined."""
+        if self._wants_types:
+            self._widen(values[:: len(values) // _MOST_ROWS_LEARNT + 1])
+
+    def _widen(self, values: list[Any]) -> None:
+        try:
+            seen = RowType.of(encode_rows(capture_each(values)))
+            seen = seen if self._seen is None or self._as_written else self._seen.widen(seen)
+        except Conflict:
+            self._seen = None
+        else:
+            fields = [field for _, field in kinds.walk(kinds.root_field(seen.schema))]
+            usable = len(seen.schema) and not kinds.kind_of(seen.schema) and all(map(_is_plain, fields))
+            self._seen = seen if usable and not (self._as_written and any(map(kinds.is_sparse, fields))) else None
+
+
+def _arrays_in(array: pa.Array) -> Iterator[pa.Array]:
+    """In the order of `kinds.walk`."""
+    yield array
+    if pa.types.is_struct(array.type):
+        for child in array.flatten():
+            yield from _arrays_in(child)
+    elif pa.types.is_list(array.type):
+        yield from _arrays_in(array.flatten())
+
+
+def _is_plain(field: pa.Field) -> bool:
+    """Not JSON kept as text, and not a name that would upset the count of floats."""
+    is_nested = pa.types.is_struct(field.type) or pa.types.is_list(field.type)
+    return (is_nested or field.type in _PLAIN) and not kinds.kind_of(field) and ".0" not in field.name
+
+
+def _parse(data: bytes, schema: pa.Schema, as_written: bool) -> pa.RecordBatch | None:
+    raw, fields = np.frombuffer(data, np.uint8), list(kinds.walk(kinds.root_field(schema)))
+    if len(fields) > _FEW_FIELDS and len(fields) * np.count_nonzero(matches(raw, "{")) > _MOST_CELLS:
+        return None  # short rows would be filled up with nulls beyond all measure
+    try:
+        table = pyarrow.json.read_json(
+            pa.BufferReader(data),
+            pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+            pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error"),
+        )
+        table.validate(full=not data.isascii())  # older versions of Arrow let any bytes into text
+    except pa.ArrowException:
+        return None
+    batches = table.to_batches()
+    if len(batches) != 1 or not table.schema.equals(schema) or not _has_an_object_a_line(raw, table.num_rows):
+        return None
+    arrays = list(_arrays_in(batches[0].to_struct_array()))
+    places = [(path, field, array) for (path, field), array in zip(fields, arrays, strict=True)]
+    with_nulls = [place for place in places if _may_lack_keys(place[2])]
+    if not all(kinds.is_sparse(field) for _, field, _ in with_nulls) and not _has_every_key(raw, arrays):
+        return None
+    whole = {path: _whole_floats(array) for path, _, array in places if pa.types.is_floating(array.type)}
+    if any(values is None for values in whole.values()):
+        return None
+    whole = {path: values for path, values in whole.items() if len(values)}
+    if whole and _has_point_zeros(raw, arrays, sum(map(len, whole.values()))):
+        whole = {}
+    if whole and (as_written or any(map(_unlike_integers, whole.values()))):
+        return None
+    in_doubt = [(path, GIVEN_INT) for path in whole]
+    nulls = [
+        ((*path, key), GIVEN_NONE)
+        for path, field, array in with_nulls
+        for key, child in zip(field.type.names, array.flatten(), strict=True)
+        if kinds.is_sparse(field) and child.null_count > array.null_count
+    ]
+    notes = notes_of(data, schema, in_doubt + nulls if nulls and b"null" in data else in_doubt)
+    batch = pa.RecordBatch.from_arrays(batches[0].columns, schema=schema)  # with the marks, which Arrow drops
+    return None if notes is None else given.attach(batch, notes)
+
+
+def _texts(arrays: list[pa.Array]) -> Iterator[Bytes]:
+    for array in arrays:
+        if pa.types.is_string(array.type) and len(array) and (values := array.buffers()[2]):
+            offsets = np.frombuffer(array.buffers()[1], np.int32, len(array) + 1, 4 * array.offset)
+            yield np.frombuffer(values, np.uint8)[offsets[0] : offsets[-1]]
+
+
+def _has_an_object_a_line(raw: Bytes, rows: int) -> bool:
+    """No value holds "}", a newline and "{" in a row. So each such line has a value or more, and the count decides."""
+    ends = np.flatnonzero(matches(raw, "\n"))
+    starts = np.concatenate(([0], ends[:-1] + 1))
+    ends -= raw[ends - 1] == ord("\r")
+    starts, ends = starts[ends > starts], ends[ends > starts]
+    return len(starts) == rows and bool((raw[starts] == ord("{")).all() and (raw[ends - 1] == ord("}")).all())
+
+
+def _may_lack_keys(array: pa.Array) -> bool:
+    return pa.types.is_struct(array.type) and any(child.null_count > array.null_count for child in array.flatten())
+
+
+def _has_every_key(raw: Bytes, arrays: list[pa.Array]) -> bool:
+    """Each key that is written has one colon outside any string. Escapes can only make this count too low."""
+    colons = np.count_nonzero(matches(raw, ":")) - sum(np.count_nonzero(matches(text, ":")) for text in _texts(arrays))
+    records = [array for array in arrays if pa.types.is_struct(array.type)]
+    expected = sum((len(r) - r.null_count) * sum(1 + field.name.count(":") for field in r.type) for r in records)
+    return bool(colons == expected)
+
+
+def _whole_floats(array: pa.Array) -> Any:
+    """The floats that may have been integers, or None if Arrow let in any that are not finite."""
+    values = kinds.as_numpy(array.drop_null())
+    return values[values == np.trunc(values)] if np.isfinite(values).all() else None
+
+
+def _unlike_integers(whole: np.ndarray[Any, Any]) -> bool:
+    """Whether any differs from the integer that it may have been, as "-0" and very large ones do."""
+    return bool((np.abs(whole) >= EXACT_IN_FLOAT).any() or np.signbit(whole[whole == 0]).any())
+
+
+def _has_point_zeros(raw: Bytes, arrays: list[pa.Array], count: int) -> bool:
+    """Whether `count` numbers are written like "1.0"."""
+    found = _point_zeros(raw)
+    return found >= count and count == found - sum(map(_point_zeros, _texts(arrays)))
+
+
+def _point_zeros(text: Bytes) -> int:
+    """How often ".0" comes before what can end a value."""
+    points = np.flatnonzero(matches(text[:-2], "."))
+    return int(np.count_nonzero(_ENDS_A_VALUE[text[points[text[points + 1] == ord("0")] + 2]]))

@@ -1,0 +1,142 @@
+"""WebDataset shards: tar files in which neighbouring members with one stem make a row."""
+
+import collections
+import contextlib
+import itertools
+import re
+import tarfile
+from collections.abc import Iterator
+from typing import Any, Self
+
+from snapshot._notices import warn
+from snapshot._write.sources.formats.indexed import IndexedReader
+from snapshot._write.sources.formats.reader import in_pieces
+from snapshot._write.sources.formats.signatures import unreadable
+from snapshot._write.sources.input_file import InputFile, printable
+from snapshot._write.sources.input_options import spelled
+from snapshot._write.sources.source import BadItem, Piece
+from snapshot.errors import InputError
+
+KEY = "__key__"
+_MOST_PADDING = 4 << 20  # tar pads to a whole record, which is 10 KiB unless it is told otherwise
+_MOST_KEYS_REMEMBERED = 100_000
+_SKIPPED_BY_THE_LIBRARY = re.compile(r"__[^/]*__(?:$|/)|(?:.*/)?[^./]*$", re.DOTALL)
+
+
+class _Member(tarfile.TarInfo):
+    @classmethod
+    def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
+        """`tarfile` takes a damaged or missing header for the end of the archive."""
+        try:
+            return super().fromtarfile(archive)
+        except tarfile.HeaderError as error:
+            if type(error).__name__ == "EOFHeaderError":
+                raise
+            raise tarfile.ReadError(str(error)) from None
+
+
+class WebDatasetReader(IndexedReader):
+    usual_item_bytes = 128 << 10
+
+    def walk(self, file: InputFile) -> Iterator[int]:
+        with _opened(file, 0) as archive:
+            for _, members in itertools.groupby(_members(archive, self.options.members), _key):
+                yield next(members).offset
+
+    def read(self, file: InputFile, start: int, stop: int) -> Iterator[Piece]:
+        if span := self.item_bytes(file, start, stop):
+            if not span[0] and span[1] < file.units:  # no part of a split file sees all its names
+                with _opened(file, 0) as archive:
+                    collections.deque(_unscattered(_members(archive, self.options.members), file.shown), 0)
+            yield from in_pieces(_samples(file, *span, self.options.members))
+
+
+def _samples(file: InputFile, start: int, stop: float, which: str | None) -> Iterator[tuple[Any, int]]:
+    with _opened(file, start) as archive:
+        wanted = itertools.takewhile(lambda member: member.offset < stop, _members(archive, which))
+        for key, members in itertools.groupby(_unscattered(wanted, file.shown), _key):
+            yield _sample(archive, key, members, file.shown, which)
+
+
+def _unscattered(members: Iterator[tarfile.TarInfo], shown: str) -> Iterator[tarfile.TarInfo]:
+    """Plain `tar` takes files in no order, which would make several partial rows of each sample."""
+    earlier: dict[str, list[str]] = {}
+    last = ""
+    for key, sample in itertools.groupby(members, _key):
+        names = []
+        for member in sample:
+            if key in earlier and member.name not in earlier[key]:
+                advice = "Make the archive again with: tar --sort=name"
+                if _SKIPPED_BY_THE_LIBRARY.match(last):
+                    advice = f"To pass over {printable(last)} between them, set {spelled('members', 'webdataset')}."
+                raise InputError(
+                    f"{printable(earlier[key][0])} and {printable(member.name)} belong to one sample, but are not "
+                    f"next to each other in {shown}. {advice}"
+                )
+            names.append(last := member.name)
+            yield member
+        if len(earlier) < _MOST_KEYS_REMEMBERED:
+            earlier.setdefault(key, names)
+
+
+def _sample(
+    archive: tarfile.TarFile, key: str, members: Iterator[tarfile.TarInfo], shown: str, which: str | None
+) -> tuple[Any, int]:
+    sample: dict[str, Any] = {KEY: key}
+    for member in members:
+        name = printable(member.name)
+        suffix = name.removeprefix(key).removeprefix(".")
+        if which == "webdataset":
+            suffix = suffix.lower()
+        elif not which and (not suffix.islower() or name.startswith("__")):
+            _warn_if_unlike_the_library(name, suffix, shown)
+        content = archive.extractfile(member) if member.isfile() else None
+        if content is None:
+            advice = "Make the archive again with: tar --dereference --hard-dereference"
+            return BadItem(InputError(f"{name} in {shown} is a link, not a file. {advice}")), 0
+        if suffix in sample:
+            return BadItem(InputError(f"{name} is in {shown} twice. Give each sample a name of its own.")), 0
+        sample[suffix] = content.read()
+    return sample, sum(map(len, sample.values()))
+
+
+def _warn_if_unlike_the_library(name: str, suffix: str, shown: str) -> None:
+    if (skipped := _SKIPPED_BY_THE_LIBRARY.match(name)) or suffix != suffix.lower():
+        there = "passes over it" if skipped else f"calls that {suffix.lower()!r}"
+        warn(
+            "webdataset member" if skipped else "webdataset suffix",
+            f"{name} in {shown} is saved in the column {suffix!r}, but the webdataset library {there}. To read as it "
+            f"does, set {spelled('members', 'webdataset')}; to keep this, set it to all.",
+        )
+
+
+@contextlib.contextmanager
+def _opened(file: InputFile, start: int) -> Iterator[tarfile.TarFile]:
+    try:
+        with file.open(start) as content:
+            mode: Any = "r:" if file.is_local and file.is_seekable else "r|"
+            with tarfile.open(fileobj=content, mode=mode, tarinfo=_Member, bufsize=1 << 16) as archive:
+                yield archive
+    except tarfile.TarError as error:
+        raise unreadable(file, "webdataset", error) from None
+
+
+def _members(archive: tarfile.TarFile, which: str | None) -> Iterator[tarfile.TarInfo]:
+    while member := archive.next():
+        archive.members.clear()  # type: ignore[attr-defined]  # it would keep every header
+        is_skipped = which == "webdataset" and _SKIPPED_BY_THE_LIBRARY.match(member.name)
+        if not member.isdir() and not member.name.rpartition("/")[2].startswith(".") and not is_skipped:
+            yield member
+    # Reading on also brings a compressed file to its checksum.
+    padding = 0
+    while rest := archive.fileobj.read(1 << 20):
+        if rest.strip(b"\0"):
+            raise tarfile.ReadError("there is data after the end of the archive")
+        if (padding := padding + len(rest)) > _MOST_PADDING:
+            raise tarfile.ReadError("it ends in megabytes of zeros, as an unfinished download does")
+
+
+def _key(member: tarfile.TarInfo) -> str:
+    """The path up to the first dot of the file's name."""
+    folder, slash, name = printable(member.name).rpartition("/")
+    return folder + slash + name.partition(".")[0]

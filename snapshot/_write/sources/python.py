@@ -1,0 +1,230 @@
+"""Sources that are Python objects: sequences, columns and iterables."""
+
+import contextlib
+import copy
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from snapshot._format.capture import is_instance
+from snapshot._format.columns import copy_batch, encode_columns, python_values, slice_columns
+from snapshot._format.decode import decode_rows
+from snapshot._format.foreign import Importer, class_metadata, hub_features
+from snapshot._format.kinds import size_of
+from snapshot._format.rowtype import Conflict
+from snapshot._format.rules import AS_THEY_ARE, Rules
+from snapshot._table.records import InputPart
+from snapshot._write.fingerprint.data_types import types_of
+from snapshot._write.fingerprint.stamps import digest, sequence_digest
+from snapshot._write.sources.source import BadItem, Items, Piece, Source
+
+_BATCH_BYTES = 2 << 20
+_ITEMS_AT_ONCE = 64
+_OF_PLAIN_SEQUENCES = ("builtins", "collections", "array", "numpy")
+
+
+class Indexed(Source):
+    """A source whose units are its items."""
+
+    units_are_items = True
+
+    def __init__(self, data: Any, units: int) -> None:
+        self.data, self.units = data, units
+
+    def parts(self) -> Sequence[InputPart]:
+        return [InputPart("", self.units, self.stamp())]
+
+    def stamp(self) -> str:
+        return digest(self.data, object_depth=2)
+
+    def held(self) -> Any:
+        return self.data
+
+
+class SequenceSource(Indexed):
+    def __init__(self, data: Any) -> None:
+        super().__init__(data, len(data))
+        is_plain = isinstance(data, Sequence | np.ndarray) and type(data).__module__ in _OF_PLAIN_SEQUENCES
+        self.runs_code = not is_plain and not is_instance(data, "datasets", "Dataset")
+
+    def stamp(self) -> str:
+        if type(self.data) in (list, tuple):
+            return sequence_digest(self.data)
+        return getattr(self.data, "_fingerprint", None) or digest([type(self.data), super().stamp()])
+
+    def interpretation(self) -> dict[str, Any]:
+        return {} if self.runs_code else {"types": types_of(self.data)}
+
+    def read(self, start: int, stop: int) -> Iterator[Piece]:
+        if type(self.data) in (list, tuple, range):
+            yield Items(self.data[start:stop])
+            return
+        indices = iter(range(start, stop))
+        errors: list[Exception] = []
+
+        def until_one_fails() -> Iterator[Any]:
+            for index in indices:
+                try:
+                    item = self.data[index]
+                except Exception as error:
+                    errors.append(error)
+                    return
+                yield item
+
+        yield Items(until_one_fails())
+        while errors:
+            yield BadItem(errors.pop())
+            yield Items(until_one_fails())
+
+
+class ColumnSource(Indexed):
+    """Data that gives Arrow for any range of its rows."""
+
+    rules = AS_THEY_ARE
+
+    def cut(self, start: int, stop: int) -> list[pa.RecordBatch]:
+        return [encode_columns(slice_columns(self.data, start, stop), self.rules)]
+
+    def interpretation(self) -> dict[str, Any]:
+        return {"types": types_of(self.data)}
+
+    def with_rules(self, rules: Rules) -> Source:
+        source = copy.copy(self)
+        source.rules = rules
+        return source
+
+    def read(self, start: int, stop: int) -> Iterator[Piece]:
+        step = 16
+        while start < stop:
+            end = min(start + step, stop)
+            try:
+                batches = self.cut(start, end)
+            except Conflict:  # as rows they reach `map`, or fail at the exact row
+                yield Items(_row(self.data, index) for index in range(start, end))
+            else:
+                yield from batches
+                size = sum(size_of(batch) for batch in batches)
+                step = max(min(step * 16, step * _BATCH_BYTES // max(size, 1)), 1)
+            start = end
+
+    def empty_schema(self) -> pa.Schema | None:
+        return encode_columns(slice_columns(self.data, 0, 0)).schema
+
+    def for_item_map(self) -> Source:
+        return _ColumnItems(self.data, self.units) if _holds_objects(self.data) else self
+
+
+class _ColumnItems(Indexed):
+    """Through Arrow, a Python value would take on the keys and number types of whichever values were cut with it."""
+
+    def read(self, start: int, stop: int) -> Iterator[Piece]:
+        for low in range(start, stop, _ITEMS_AT_ONCE):
+            yield Items(_items(slice_columns(self.data, low, min(low + _ITEMS_AT_ONCE, stop))))
+
+
+def _holds_objects(columns: Any) -> bool:
+    if isinstance(columns, Mapping):
+        return any(map(_holds_objects, columns.values()))
+    return python_values(slice_columns(columns, 0, 0)) is not None
+
+
+def _items(columns: Any) -> list[Any]:
+    if isinstance(columns, Mapping):
+        return [dict(zip(columns, row, strict=True)) for row in zip(*map(_items, columns.values()), strict=True)]
+    if (values := python_values(columns)) is not None:
+        return values
+    with contextlib.suppress(Conflict):
+        return decode_rows(encode_columns(columns))
+    return [_row(columns, index) for index in range(len(columns))]
+
+
+def _row(columns: Any, index: int) -> Any:
+    if isinstance(columns, Mapping):
+        return {name: _row(column, index) for name, column in columns.items()}
+    if values := python_values(slice_columns(columns, index, index + 1)):
+        return values[0]
+    value = getattr(columns, "iloc", columns)[index]
+    return value.as_py() if isinstance(value, pa.Scalar) else value
+
+
+class TableSource(ColumnSource):
+    def cut(self, start: int, stop: int) -> list[pa.RecordBatch]:
+        return list(map(Importer(self.data.schema), self.data.slice(start, stop - start).to_batches()))
+
+    def metadata(self) -> dict[str, Any]:
+        return class_metadata(self.data.schema)
+
+    def empty_schema(self) -> pa.Schema | None:
+        return Importer(self.data.schema).schema
+
+    def for_item_map(self) -> Source:
+        return self
+
+
+class HuggingFaceSource(ColumnSource):
+    """A Hugging Face dataset whose rows are its Arrow data, with nothing to decode or transform."""
+
+    def __init__(self, data: Any) -> None:
+        super().__init__(data.with_format("arrow"), len(data))
+        self._stamp: str = data._fingerprint  # noqa: SLF001 (it has no public name)
+        self._schema: pa.Schema = data.features.arrow_schema
+
+    def stamp(self) -> str:
+        return self._stamp
+
+    def cut(self, start: int, stop: int) -> list[pa.RecordBatch]:
+        return list(map(Importer(self._schema), self.data[start:stop].combine_chunks().to_batches()))
+
+    def metadata(self) -> dict[str, Any]:
+        return class_metadata(self._schema)
+
+    def empty_schema(self) -> pa.Schema | None:
+        return Importer(self._schema).schema
+
+    def for_item_map(self) -> Source:
+        return self
+
+
+class HuggingFaceRows(SequenceSource):
+    """One whose rows it has to decode, such as images, or to format."""
+
+    def __init__(self, data: Any) -> None:
+        super().__init__(data)
+        self.lenient = any(feature["_type"] == "Json" for feature in hub_features(data.features.arrow_schema).values())
+
+    def metadata(self) -> dict[str, Any]:
+        return class_metadata(self.data.features.arrow_schema)
+
+
+class StreamSource(Source):
+    """An iterable, which can only be read from its start."""
+
+    units = 1
+    is_stream = True
+
+    def __init__(self, data: Any) -> None:
+        self._data = data
+        self.movable = not isinstance(data, Iterator | pa.RecordBatchReader)
+
+    def parts(self) -> Sequence[InputPart]:
+        return [InputPart("", 1, "an iterable")]
+
+    def batch_boundary(self, unit: int, batch_size: int) -> int:
+        return self.boundary(unit)
+
+    def read(self, start: int, stop: int) -> Iterator[Piece]:
+        data = self._data
+        if not isinstance(data, pa.RecordBatchReader):
+            yield Items(data)
+            return
+        yield from map(copy_batch, map(Importer(data.schema), data))
+
+    def metadata(self) -> dict[str, Any]:
+        if is_instance(self._data, "datasets", "IterableDataset") and self._data.features:
+            return class_metadata(self._data.features.arrow_schema)
+        return class_metadata(self._data.schema) if isinstance(self._data, pa.RecordBatchReader) else {}
+
+    def empty_schema(self) -> pa.Schema | None:
+        return Importer(self._data.schema).schema if isinstance(self._data, pa.RecordBatchReader) else None

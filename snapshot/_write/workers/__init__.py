@@ -1,0 +1,1 @@
+"""The worker loop and the Writer: items in, committed chunks out."""

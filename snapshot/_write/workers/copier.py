@@ -1,0 +1,166 @@
+"""Carries one span of a source, through `map`, into a chunk writer."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from snapshot._format.images import UnreadableImage
+from snapshot._notices import Warnings, collecting
+from snapshot._table.publication import past_max_errors
+from snapshot._table.publisher import NO_RETURN
+from snapshot._table.records import Failure, Position, Span
+from snapshot._write.sources.source import At, BadItem, Items, Source
+from snapshot._write.workers.calls import NOTHING, Call, batch_calls, item_calls, pieces_of
+from snapshot._write.workers.chunk_writer import ChunkWriter, Stopped
+from snapshot._write.workers.mapping import INTERRUPTIONS, Outcome, Raised, Row, Transform
+
+T = TypeVar("T")
+_NONES_BEFORE_A_WARNING = 20
+
+# Runs the calls somewhere else, and hands over their outcomes in order. Its last argument raises to stop it.
+MapRunner = Callable[[Iterator[Call], Callable[[Call, Outcome], None], Callable[[], None]], None]
+
+
+class Failed(BaseException):
+    """The save cannot go on."""
+
+    def __init__(self, failure: Failure) -> None:
+        self.failure = failure
+
+
+def locate_call(source: Source, transform: Transform | None, start: Position) -> str:
+    item = source.locate(start.unit, start.items)
+    return f"the batch that starts at {item}" if transform and transform.batch_size else item
+
+
+class ReturnCheck:
+    """Watches the first results of `map` for a forgotten `return`. It is false once it has seen enough."""
+
+    def __init__(self) -> None:
+        self._left = _NONES_BEFORE_A_WARNING
+
+    def __bool__(self) -> bool:
+        return self._left > 0
+
+    def see(self, result: object, warnings: Warnings) -> None:
+        self._left = self._left - 1 if result is None else -1
+        if not self._left:
+            warnings.setdefault(*NO_RETURN)
+
+
+@dataclass
+class SpanCopier:
+    source: Source
+    transform: Transform | None
+    chunk_writer: ChunkWriter
+    force: bool
+    max_errors: int
+    errors: int  # items skipped so far, by anyone, as far as we know
+    map_runner: MapRunner | None = None
+    careful: bool = False
+    return_check: "ReturnCheck | None" = None
+
+    def run(self, span: Span) -> Failure | None:
+        """Returns why it could not reach the end. Raises `Stopped` if the chunk writer does."""
+        try:
+            with collecting(self.chunk_writer.warnings):
+                if self.transform is None:
+                    self._copy(span)
+                else:
+                    self._map(span, self.transform)
+        except Failed as failed:
+            return failed.failure
+        except (Stopped, SystemExit, *INTERRUPTIONS):
+            raise
+        except BaseException as error:
+            return Raised.by("the source", error).failure(self._locate(self.chunk_writer.position()))
+        return None
+
+    def _copy(self, span: Span) -> None:
+        for piece in pieces_of(self.source, span, self.force):
+            if isinstance(piece, Items):
+                self.chunk_writer.add_rows(self._paced(piece.values))
+            elif isinstance(piece, At):
+                if piece.unit != span.start.unit:
+                    self.chunk_writer.mark(Position(piece.unit))
+                    if self.source.units_are_chunks:
+                        self.chunk_writer.flush()
+            elif isinstance(piece, BadItem):
+                at = self.chunk_writer.position()
+                skipped = self._skip(Raised.by("the source", piece.error), at)
+                self.chunk_writer.mark(Position(at.unit, at.items + 1), skipped=(skipped,))
+            else:
+                self.chunk_writer.add_batch(piece)
+
+    def _map(self, span: Span, transform: Transform) -> None:
+        if transform.batch_size:
+            calls = batch_calls(self.source, span, self.force, transform.batch_size)
+        else:
+            calls = item_calls(self.source, span, self.force)
+        if self.map_runner:
+            self.map_runner(calls, self._emit, self.chunk_writer.raise_if_stopped)
+            return
+        for call in self._paced(calls):
+            self._emit(call, iter(()) if call.payload is NOTHING else transform(call.payload))
+
+    def _emit(self, call: Call, outcome: Outcome) -> None:
+        chunk_writer = self.chunk_writer
+        if self.return_check and type(outcome) is Row:
+            self.return_check.see(outcome.value, chunk_writer.warnings)
+        if type(outcome) is Row and not call.start.rows:
+            chunk_writer.mark(call.end, after_next_row=True)
+            try:
+                chunk_writer.add_rows(outcome)  # a Row is a tuple of its one value
+                return
+            except UnreadableImage as error:  # the marks that follow take the place of that one
+                outcome = iter([Raised.by("map", error)])
+        skipped = [self._skip(Raised.by("the source", error), at) for at, error in call.unreadable]
+        chunk_writer.mark(call.start, within_item=True)
+        saved = call.start.rows
+        for given, result in enumerate([outcome] if isinstance(outcome, Row) else outcome):
+            if isinstance(result, Raised):
+                skipped.append(self._skip_in(call, result))
+            elif saved >= len(result):
+                saved -= len(result)
+            elif isinstance(result, Row):
+                try:
+                    chunk_writer.add_rows(result)
+                except UnreadableImage as error:
+                    skipped.append(self._skip_in(call, Raised.by("map", error, rows=given)))
+                    break
+            else:
+                chunk_writer.add_batch(result.slice(saved))
+                saved = 0
+        chunk_writer.mark(call.end, skipped=tuple(skipped))
+
+    def _skip_in(self, call: Call, raised: Raised) -> Failure:
+        at = call.position_of(raised.offset or 0)
+        if raised.offset is not None:
+            return self._skip(raised, replace(at, rows=raised.rows))
+        # A retry may fail again before it is past the rows that are saved.
+        at, count = replace(at, rows=max(raised.rows, call.start.rows)), sum(length for _, length in call.runs)
+        return self._skip(raised, at, count or 1, locate_call(self.source, self.transform, call.start))
+
+    def _skip(self, raised: Raised, at: Position, count: int = 1, where: str | None = None) -> Failure:
+        failure = raised.failure(where or self._locate(at))
+        if raised.fatal:
+            raise Failed(failure)
+        self.errors += 1
+        if self.errors > self.max_errors:
+            raise Failed(past_max_errors(failure, self.max_errors))
+        return replace(failure, at=self.source.in_input(at), count=count)
+
+    def _locate(self, position: Position) -> str:
+        return self.source.locate(position.unit, position.items)
+
+    def _paced(self, items: Iterable[T]) -> Iterable[T]:
+        return self._committing_often(items) if self.careful else items
+
+    def _committing_often(self, items: Iterable[T]) -> Iterator[T]:
+        """Commit after items 1, 2, 4 and so on. Each crash then halves the way to the item that causes it."""
+        for count, item in enumerate(items, 1):
+            yield item
+            if count & (count - 1) == 0:
+                self.chunk_writer.drain()

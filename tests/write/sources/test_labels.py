@@ -1,0 +1,128 @@
+"""Classes from folders, and columns from a metadata file."""
+
+import unicodedata
+
+import pyarrow as pa
+import pytest
+
+import snapshot
+from tests.write.sources.reading import json_lines, plan, read, saved, warned, write
+from tests.write.sources.samples import parquet
+
+
+def images(folder, *names):
+    return [write(folder / name, "x") for name in names]
+
+
+def labelled(*patterns, **options):
+    rows, warnings = warned(*patterns, **options)
+    return [row["label"] for row in rows], plan(*patterns, **options).metadata()["classes"], warnings
+
+
+def test_classes_that_are_numbers(tmp_path):
+    images(tmp_path, "10/a.png", "2/a.png")
+    labels, classes, warnings = labelled(tmp_path, labels="folder")
+    assert (labels, classes) == ([0, 1], ["10", "2"]) and "sort" in warnings and "classes" in warnings
+    assert labelled(tmp_path, labels="folder", sort="natural") == ([0, 1], ["2", "10"], "")
+    assert labelled(tmp_path, classes="2, 10") == ([1, 0], ["2", "10"], "")
+    assert labelled(tmp_path, classes=range(11))[0] == [10, 2]
+    with pytest.raises(snapshot.InputError, match="class '10', which classes"):
+        read(tmp_path, classes=["2"])
+    with pytest.raises(snapshot.InvalidArgumentError, match="each class once"):
+        snapshot.files(tmp_path, classes=["2", "2"])
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("cat/images/1.png", "dog/images/2.png"),
+        ("cat/x/1.png", "dog/x/2.png"),
+        ("cat/1.png", "dog/2.png", "dog/z/3.png"),
+    ],
+)
+def test_classes_further_up(tmp_path, names):
+    paths = images(tmp_path, *names)
+    assert 'labels="top" (--labels top)' in labelled(tmp_path, labels="folder")[2]
+    expected = ([0, 1, 1][: len(names)], ["cat", "dog"], "")
+    assert labelled(tmp_path, labels="top") == labelled(*paths, labels="top") == expected
+
+
+def test_an_empty_class_folder(tmp_path):
+    images(tmp_path, "ant/1.png", "bee/.DS_Store", "cat/2.png")
+    for pattern in (tmp_path, tmp_path / "*/*.png"):
+        labels, _, warnings = labelled(pattern, labels="folder")
+        assert labels == [0, 1] and "'bee'" in warnings and "--classes" in warnings
+    assert labelled(tmp_path, classes=["ant", "bee", "cat"]) == ([0, 2], ["ant", "bee", "cat"], "")
+
+
+@pytest.mark.parametrize(("labels", "below"), [("folder", ""), ("top", "images/")])
+def test_a_label_means_the_same_in_every_split(tmp_path, labels, below):
+    images(tmp_path, f"train/cat/{below}1.png", f"train/dog/{below}2.png", f"val/dog/{below}3.png", "test/4.png")
+    assert labelled(tmp_path, labels=labels, split="train") == ([0, 1], ["cat", "dog"], "")
+    assert labelled(tmp_path, labels=labels, split="validation") == ([1], ["cat", "dog"], "")
+    with pytest.raises(snapshot.InputError, match="folder named after its class"):
+        read(tmp_path, labels=labels, split="test")
+
+
+def test_an_ordinary_folder_of_classes_gets_no_warning(tmp_path):
+    images(tmp_path, *(f"{name}/{n}.png" for name in ("bus", "car", "ship", "test_tube", "train") for n in (2, 10)))
+    assert labelled(tmp_path, labels="folder")[2] == ""
+
+
+CAPTIONS = [{"file_name": "./b/2.png", "text": "two", "n": 2}, {"file_name": "1.png", "text": "one", "n": 1}]
+METADATA = {
+    "jsonl": json_lines(CAPTIONS),
+    "csv": "\ufeffFile Name;text;n\r\nb\\2.png;two;2\r\n1.png;one;1\r\n",
+    "parquet": parquet(pa.Table.from_pylist(CAPTIONS)),
+}
+
+
+@pytest.mark.parametrize("suffix", METADATA)
+def test_metadata_is_joined_by_file_name(tmp_path, suffix):
+    paths = [*images(tmp_path / "in", "1.png", "b/2.png"), write(tmp_path / f"in/metadata.{suffix}", METADATA[suffix])]
+    rows = [
+        {"path": "1.png", "bytes": b"x", "text": "one", "n": 1},
+        {"path": "b/2.png", "bytes": b"x", "text": "two", "n": 2},
+    ]
+    assert warned(tmp_path / "in") == (rows, "")
+    assert list(saved(tmp_path, tmp_path / "in")) == rows
+    assert [row["path"] for row in read(tmp_path / "in", format="bytes")][-1] == f"metadata.{suffix}"
+    assert "Give the folder" in warned(*paths)[1]
+
+
+def test_metadata_that_does_not_pair_off_with_the_files(tmp_path):
+    images(tmp_path, unicodedata.normalize("NFD", "é.png"), "other.png")
+    described = [{"file_name": name, "path": n} for n, name in enumerate(["é.png", "gone.png", "é.png"])]
+    write(tmp_path / "metadata.jsonl", json_lines(described))
+    rows, warnings = warned(tmp_path)
+    assert [row["metadata_path"] for row in rows] == [0, 2, None]
+    assert all(word in warnings for word in ("other.png", "'gone.png'", "'metadata_path'"))
+    assert plan(tmp_path).locate(0, 2).endswith("other.png")
+
+
+@pytest.mark.parametrize(("content", "problem"), [('{"image": "1.png"}', "no file_name.*'image'"), ("{", "not valid")])
+def test_metadata_that_cannot_be_joined(tmp_path, content, problem):
+    images(tmp_path, "1.png")
+    write(tmp_path / "metadata.jsonl", content)
+    with pytest.raises(snapshot.InputError, match=problem):
+        read(tmp_path)
+
+
+@pytest.mark.parametrize("is_shared", [True, False])
+def test_metadata_of_splits(tmp_path, is_shared):
+    images(tmp_path, "train/1.png", "test/1.png")
+    if is_shared:
+        write(tmp_path / "metadata.csv", "file_name,text\ntrain/1.png,train\ntest/1.png,test\n")
+    for split in () if is_shared else ("train", "test"):
+        write(tmp_path / split / "metadata.csv", f"file_name,text\n1.png,{split}\n")
+    assert warned(tmp_path, split="test") == ([{"path": "test/1.png", "bytes": b"x", "text": "test"}], "")
+    with pytest.raises(snapshot.InputError, match="--split train"):
+        read(tmp_path)
+
+
+def test_a_resume_notices_changed_metadata(tmp_path):
+    images(tmp_path, "1.png")
+    write(tmp_path / "metadata.csv", "file_name,text\n1.png,a\n")
+    before = plan(tmp_path).parts()
+    write(tmp_path / "metadata.csv", "file_name,text\n1.png,b\n")
+    assert plan(tmp_path).parts() != before
