@@ -41,7 +41,7 @@ if TYPE_CHECKING:
     from snapshot._write.upkeep.verify import verify
     from snapshot._write.workers.writer import Writer
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 
 # Names load on first use, so that `snapshot --help` does not wait for pyarrow.
 _HOMES = {

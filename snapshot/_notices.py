@@ -1,6 +1,7 @@
-"""Messages for the person at the terminal, and the warnings about a save's input that `status` keeps."""
+"""The `snapshot` logger, and the warnings about a save's input that `status` keeps."""
 
 import contextlib
+import logging
 import sys
 from collections.abc import Iterator
 from contextvars import ContextVar
@@ -12,11 +13,27 @@ _LONGEST_WARNING = 2000
 _collected: ContextVar[Warnings | None] = ContextVar("warnings", default=None)
 
 
+class _DefaultHandler(logging.Handler):
+    """Prints to stderr until the program sets up a handler of its own. Python's last resort would drop INFO."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if len(logger.handlers) > 1 or (logger.propagate and logging.root.handlers):
+            return
+        kind = "warning: " if record.levelno >= logging.WARNING else ""
+        # A closed stderr must not stop a save or a training job.
+        with contextlib.suppress(OSError, ValueError, AttributeError):
+            sys.stderr.write(f"snapshot: {kind}{record.getMessage()}\n")
+            sys.stderr.flush()
+
+
+logger = logging.getLogger("snapshot")
+logger.addHandler(_DefaultHandler())
+if logger.level == logging.NOTSET:  # the program may have chosen one before this module was loaded
+    logger.setLevel(logging.INFO)
+
+
 def notice(message: str) -> None:
-    # A closed stderr must not stop a save or a training job.
-    with contextlib.suppress(OSError, ValueError, AttributeError):
-        sys.stderr.write(f"snapshot: {message}\n")
-        sys.stderr.flush()
+    logger.info(message)
 
 
 def warn(kind: str, message: str) -> None:
@@ -32,7 +49,7 @@ def warn(kind: str, message: str) -> None:
 
 
 def show_warning(message: str) -> None:
-    notice(f"warning: {message}")
+    logger.warning(message)
 
 
 @contextlib.contextmanager

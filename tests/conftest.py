@@ -1,3 +1,4 @@
+import logging
 import os
 import shutil
 
@@ -16,6 +17,9 @@ os.environ |= {
     "NO_GCE_CHECK": "true",
     "RAY_USAGE_STATS_ENABLED": "0",
 }
+
+# Tests read messages from stderr, whatever handlers the frameworks that they import give to the root logger.
+logging.getLogger("snapshot").propagate = False
 
 S3_SERVERS = ["moto", "minio"] if shutil.which("minio") else ["moto"]
 
