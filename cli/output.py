@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import select
 import signal
 import stat
@@ -22,6 +23,8 @@ _FORMAT_OF_SUFFIX = {f".{name}": name for name in FORMATS} | {
     ".pq": "parquet",
 }
 _COMPRESSED = (".gz", ".zst", ".bz2", ".xz")
+# In UTF-8, what a terminal would obey: all control characters but tabs and line ends.
+_CONTROL = re.compile(rb"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]|\xc2[\x80-\x9f]|\r(?!\n)")
 
 
 class Output:
@@ -50,12 +53,13 @@ class Output:
     def opened(self) -> Iterator[Callable[[bytes], None]]:
         """A function that writes. Nothing is buffered, so what it has returned from is out."""
         with self._descriptor() as descriptor:
-            if (self.is_binary or self._compression) and os.isatty(descriptor):
+            is_terminal = os.isatty(descriptor)
+            if is_terminal and (self.is_binary or self._compression):
                 raise InvalidArgumentError("This output is binary, and a terminal cannot show it. Use -o or a pipe.")
             self._watcher.register(descriptor, select.POLLERR)
 
             def write(data: bytes) -> None:
-                rest = memoryview(data)
+                rest = memoryview(_escaped(data) if is_terminal else data)
                 with self._naming_the_output():
                     while rest:
                         rest = rest[os.write(descriptor, rest) :]
@@ -104,6 +108,11 @@ class Output:
             raise
         except OSError as error:
             raise StorageError(f"Cannot write to {self._name or 'standard output'}: {error.strerror}.") from error
+
+
+def _escaped(text: bytes) -> bytes:
+    """In JSON's way, so that JSON keeps its value."""
+    return _CONTROL.sub(lambda match: b"\\u%04x" % match[0][-1], text)
 
 
 def _is_a_stream(name: str) -> bool:

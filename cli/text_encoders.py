@@ -8,7 +8,7 @@ from snapshot import Dataset
 from snapshot._format.json_values import as_builtins, has_non_finite, json_lines
 
 from .encoder import KIND, Encoder, changed_midway, no_columns
-from .messages import say
+from .messages import counted, say
 
 # A spreadsheet runs a cell that starts like this, unless all of it is a number.
 _FORMULA = re.compile(r"(?![+-](\d++\.?\d*+|\.\d+)([eE][+-]?\d+)?\Z)([\t\r]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20])")
@@ -35,6 +35,7 @@ class CsvEncoder(Encoder):
         self._names: list[str] | None = None
         self._holds_bare_values = False
         self._json = JsonLinesEncoder()
+        self._guarded = 0  # cells
 
     def encode(self, items: list[Any]) -> bytes:
         lines = []
@@ -49,7 +50,11 @@ class CsvEncoder(Encoder):
         return b"".join([(line.encode(errors="backslashreplace") or b'""') + b"\r\n" for line in lines])
 
     def finish(self) -> bytes:
-        return self.encode([])
+        header = self.encode([])
+        if self._guarded:
+            cells = counted(self._guarded, "cell")
+            say(f"put a ' before {cells} that a spreadsheet would run as a formula; --raw-csv leaves them as they are")
+        return header
 
     def _columns(self, rows: list[Any], names: list[str]) -> list[Sequence[Any]]:
         if not names:
@@ -70,7 +75,10 @@ class CsvEncoder(Encoder):
     def _cell(self, value: Any) -> str:
         kind = type(value)
         if kind is str:
-            return _quoted(f"'{value}" if self._guard_formulas and _FORMULA.match(value) else value)
+            if self._guard_formulas and _FORMULA.match(value):
+                self._guarded += 1
+                value = f"'{value}"
+            return _quoted(value)
         if value is None:
             return ""
         if kind in _NUMBERS:

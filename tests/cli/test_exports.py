@@ -3,6 +3,8 @@ import csv
 import datetime as dt
 import io
 import json
+import os
+import tty
 from decimal import Decimal
 from pathlib import Path
 
@@ -121,6 +123,31 @@ def test_csv_keeps_formulas_as_text_and_numbers_as_numbers(run):
     assert guarded[1][1:] == ["-1.5", "-2.0"]
     raw = csv_rows(run("load", "data", "--format", "csv", "--raw-csv"))
     assert [row[0] for row in raw] == ["=text", *risky, *safe]
+
+
+def test_csv_says_how_many_cells_it_guarded(run):
+    snapshot.save([{"=name": "=1", "b": "plain"}, {"=name": "-5", "b": "@x"}], "data")
+    assert "put a ' before 3 cells" in run("load", "data", "--format", "csv").err
+    assert run("load", "data", "--format", "csv", "--raw-csv").err == ""
+    assert run("load", "data", "--format", "csv", "--columns", "b", "--limit", 1).err == ""
+
+
+@pytest.mark.parametrize("format_", ["csv", "jsonl"])
+def test_a_terminal_gets_no_control_characters_and_a_pipe_gets_them_all(run, format_):
+    row = {"\x1b[2Jname": "a\x1b]0;title\x07\x9b31m\x7f\rb \u00db"}
+    snapshot.save([row], "data")
+    screen, terminal = os.openpty()
+    with open(screen, "rb", buffering=0) as shown, open(terminal, "wb"):
+        tty.setraw(terminal)
+        run("load", "data", "--format", format_, "-o", os.ttyname(terminal))
+        text = shown.read(1000).decode()
+    assert text.replace("\r\n", "").rstrip("\n").isprintable()
+    piped = run("load", "data", "--format", format_)
+    if format_ == "csv":
+        assert text == '\\u001b[2Jname\r\n"a\\u001b]0;title\\u0007\\u009b31m\\u007f\\u000db \u00db"\r\n'
+        assert csv_rows(piped) == [list(row), list(row.values())]
+    else:
+        assert [json.loads(text)] == piped.rows == [row]
 
 
 def test_csv_quotes_what_could_be_misread(run):
