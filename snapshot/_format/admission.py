@@ -10,10 +10,8 @@ from snapshot._format.conflict import Conflict, check_names
 from snapshot._format.conform import conform_with_notes
 from snapshot._format.declared import fit_batch
 from snapshot._format.decode import decode_rows
-from snapshot._format.facts import GIVEN_INT
 from snapshot._format.rowtype import RowType, same_schema
 from snapshot._format.rules import Rules
-from snapshot._notices import warn
 
 
 def admit(batch: pa.RecordBatch, so_far: RowType | None, rules: Rules) -> tuple[pa.RecordBatch, RowType]:
@@ -53,20 +51,3 @@ def _check_unchanged(before: Any, after: Any, path: tuple[str, ...]) -> None:
         elif type(a) is not type(b) or not (isinstance(a, np.ndarray) or a == b or a != a):
             problem = "would not come back from its declared type as it was given, which exact=True asks for"
             raise Conflict(path, problem, "Declare it as pa.json_(), or leave out `schema` or `exact`.")
-
-
-def warn_of_altered_dicts(row_type: RowType) -> None:
-    """Only of dicts within rows. A row's own keys are a table's columns, of which nobody expects otherwise."""
-    for path, field in () if row_type.exact else kinds.walk(kinds.root_field(row_type.schema)):
-        if not path or not kinds.is_record(field) or kinds.kind_of(field):
-            continue
-        floats = [f.name for f in field.type if pa.types.is_floating(f.type)]
-        if kinds.is_sparse(field):
-            change = "differ in their keys, so each comes back with the keys of all, and None for those it lacked"
-        elif mixed := [key for key in floats if ((*path, key), GIVEN_INT) in row_type.facts]:
-            change = f"have both ints and floats under {mixed[0]!r}, so all of those come back as floats"
-        else:
-            continue
-        advice = "To get them back as given, save with exact=True (--exact), or declare them as pa.json_() in `schema`."
-        warn("altered dicts", f"The dicts in {kinds.field_name(path)} {change}. {advice}")
-        return

@@ -62,7 +62,8 @@ class _Conformer:
             return kinds.lists(kinds.list_lengths(column), items, target.type, kinds.null_mask(column))
         if pa.types.is_dictionary(column.type) and column.type != target.type:
             column = column.dictionary_decode()
-        if self._hidden is not None and pa.types.is_integer(column.type) and pa.types.is_floating(target.type):
+        hides_ints = pa.types.is_integer(column.type) and pa.types.is_floating(target.type)
+        if self._hidden is not None and hides_ints and not kinds.has(target, kinds.INTS):
             self._hidden[path, GIVEN_INT] = np.ones(len(column) - column.null_count, bool)
         if kinds.is_text(target.type) and not kinds.is_text(column.type) and column.null_count < len(column):
             raise pa.ArrowInvalid(f"{kinds.field_name(path)} has values of {column.type}, but its type is text")
@@ -94,11 +95,19 @@ class _Conformer:
 
 
 def _tensors(column: pa.Array, field: pa.Field, target: pa.Field, tensor: TensorType) -> pa.Array:
-    if tensor == TensorType.of(field) and column.type == target.type:
+    held = TensorType.of(field)
+    if tensor == held and column.type == target.type:
         return column
+    are_plain = held and all(type_.dtype.kind in "iuf" and type_.dtype.isbuiltin == 1 for type_ in (held, tensor))
+    if held and are_plain and held.with_dtype(tensor.dtype) == tensor and kinds.kind_of(field):
+        return column.cast(target.type)
     values = decode_column(column, field)
     # Lists and arrays without elements may be of any type.
-    arrays = [v if np.size(v) else np.empty(np.shape(v), tensor.dtype) for v in values if v is not None]
+    arrays = [
+        np.asarray(v, tensor.dtype) if np.size(v) else np.empty(np.shape(v), tensor.dtype)
+        for v in values
+        if v is not None
+    ]
     return with_nulls(tensors.encode_arrays(arrays, tensor)[0], np.array([v is not None for v in values], bool))
 
 

@@ -23,7 +23,7 @@ from snapshot._format.capture import Unstorable
 from snapshot._format.conflict import Conflict
 from snapshot._format.conform import conform, with_nulls
 from snapshot._format.decode import decode_column
-from snapshot._format.facts import EXACT, GIVEN_INT, GIVEN_NONE, facts_of
+from snapshot._format.facts import EXACT, GIVEN_INT, GIVEN_NONE, NESTED, facts_of, is_nested
 from snapshot._format.images import EncodedImage
 from snapshot._format.kinds import FieldPath
 from snapshot._format.packed import PACKED, unpacked
@@ -57,6 +57,10 @@ class Encoder:
         batch = kinds.batch_of(root, kinds.schema_of(field, root.null_count > 0))
         return given.attach(batch, self._notes) if self._rules.keeps_notes else batch
 
+    def _as_given(self, nested: bool) -> bool:
+        """Whether keys, ints and unlike values are kept. A declared schema says for itself what becomes of them."""
+        return self._rules.exact or (nested and self._rules.schema is None)
+
     def column(self, values: list[Any], path: FieldPath) -> Column:
         rules = self._rules
         serialize = path in rules.serialized
@@ -81,7 +85,8 @@ class Encoder:
         try:
             return self._alike(values, types.pop(), path) if len(types) == 1 else self._groups(values, type, path)
         except Conflict as conflict:
-            if (rules.lenient or rules.exact) and conflict.path == path and (whole := self._serialized(values, path)):
+            keeps = self._as_given(is_nested(path))
+            if (rules.lenient or keeps) and conflict.path == path and (whole := self._serialized(values, path, keeps)):
                 return whole
             raise
 
@@ -142,14 +147,17 @@ class Encoder:
         return column, kinds.with_mark(field, kinds.ESCAPED)
 
     def _dicts(self, values: list[dict[str, Any]], path: FieldPath) -> Column:
-        keys, columns = list(values[0]), None
+        keys, columns, as_given = list(values[0]), None, self._as_given(nested=bool(path))
         if sum(map(len, values)) == len(keys) * len(values):  # then any with another key lacks one of these
             with contextlib.suppress(KeyError):
                 columns = _transposed(values, keys)
         if columns is None:
             keys = list(dict.fromkeys(itertools.chain.from_iterable(values)))
-            if kinds.is_used_as_map(len(keys), path) and (whole := self._serialized(values, path)):
+            if kinds.is_used_as_map(len(keys), path) and (whole := self._serialized(values, path, as_given)):
                 return whole
+        looks_like_a_list = path and as_given and not self._rules.exact and kinds.ITEM in keys  # to a field's path
+        if looks_like_a_list and (whole := self._serialized(values, path, mixed=True)):
+            return whole
         for key in keys:
             if not isinstance(key, str):
                 if self._rules.stores and (whole := self._serialized(values, path, mixed=True)):
@@ -160,22 +168,25 @@ class Encoder:
         if columns is not None:
             encoded = [self.column(column, (*path, key)) for key, column in zip(keys, columns, strict=True)]
             return _record(keys, encoded, len(values), path)
-        encoded = [self._key(*members, (*path, key)) for key, members in zip(keys, _members(values, keys), strict=True)]
+        encoded = [
+            self._key(*members, (*path, key), as_given)
+            for key, members in zip(keys, _members(values, keys), strict=True)
+        ]
         column, field = _record(keys, encoded, len(values), path)
-        return column, field if self._rules.exact else kinds.with_mark(field, kinds.SPARSE)
+        return column, field if as_given else kinds.with_mark(field, kinds.SPARSE)
 
-    def _key(self, values: list[Any], present: np.ndarray[Any, Any], path: FieldPath) -> Column:
+    def _key(self, values: list[Any], present: np.ndarray[Any, Any], path: FieldPath, as_given: bool) -> Column:
         """One key of dicts that differ in their keys: its values, and which of the dicts have it."""
         column, field = self.column(values, path)
         has_none = column.null_count > 0
-        if self._rules.exact and len(values) < len(present):
+        if as_given and len(values) < len(present):
             if has_none:  # null is for the dicts that lack it
-                whole = self._serialized(values, path)
+                whole = self._serialized(values, path, mixed=True)
                 assert whole
                 column, field = whole
             return with_nulls(column, present), kinds.with_mark(field, kinds.ABSENT)
         column = with_nulls(column, present)
-        if has_none and self._rules.keeps_notes:
+        if has_none and self._rules.keeps_notes and not as_given:
             self._notes[path, GIVEN_NONE] = present & kinds.as_numpy(column.is_null())
         return column, field
 
@@ -239,7 +250,8 @@ class Encoder:
             group = group_of(value)
             groups.setdefault(list if group in PACKED else group, []).append(index)
         parts = [self.column([values[i] for i in indices], path) for indices in groups.values()]
-        seen = [Seen(f, frozenset([*facts_of(c, f, path, exact), *[EXACT] * exact])) for c, f in parts]
+        rule = [EXACT] if exact else [NESTED] * self._as_given(nested=True)
+        seen = [Seen(f, frozenset([*facts_of(c, f, path, exact), *rule])) for c, f in parts]
         joined, facts = functools.reduce(lambda a, b: join(a, b, path, self._rules.lenient), seen)
         if kinds.kind_of(joined) in kinds.SERIALIZED:
             if whole := self._serialized(values, path, mixed=kinds.kind_of(joined) == kinds.MIXED):

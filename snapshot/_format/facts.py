@@ -16,15 +16,21 @@ PAST_NANOSECONDS = "past_nanoseconds"
 EMPTY = "empty"  # it has a type but no values; the only fact that later rows can undo
 GIVEN_INT = "given_int"  # an int is stored as a float
 GIVEN_NONE = "given_none"  # a key was there with None, which is not the same as its being absent
-WHOLE_FLOAT = "whole_float"  # a float such as 1.0; looked for only in exact rows
+WHOLE_FLOAT = "whole_float"  # a float such as 1.0; looked for only where values are kept as given
 EXACT: Fact = ((), "exact")
+NESTED: Fact = ((), "nested_as_given")  # the dicts within rows widen only in ways that keep their keys and ints
 
 UNITS = ["s", "ms", "us", "ns"]
 EXACT_IN_FLOAT = 2**53
 
 
+def is_nested(path: FieldPath) -> bool:
+    """Whether a field lies in a dict or tuple within the row, and so is none of the table's own columns."""
+    return len(path) > 1 and any(key != kinds.ITEM for key in path[1:])
+
+
 def facts_of(column: pa.Array, field: pa.Field, path: FieldPath, exact: bool = False) -> Iterator[Fact]:
-    type_ = field.type
+    type_, exact = field.type, exact or is_nested(path)
     has_values = column.null_count < len(column)
     if column.null_count:
         yield path, NULL
@@ -36,7 +42,7 @@ def facts_of(column: pa.Array, field: pa.Field, path: FieldPath, exact: bool = F
     elif kinds.is_record(field):
         for child, child_field in zip(column.flatten(), type_, strict=True):
             inner = (*path, child_field.name)
-            if exact and child.null_count > column.null_count and not kinds.has(child_field, kinds.ABSENT):
+            if (exact or path) and child.null_count > column.null_count and not kinds.has(child_field, kinds.ABSENT):
                 yield inner, GIVEN_NONE
             yield from facts_of(child, child_field, inner, exact)
     elif kinds.is_list(type_) and kinds.kind_of(field) is None:
@@ -69,12 +75,14 @@ def _about_values(column: pa.Array, field: pa.Field, exact: bool) -> Iterator[st
             yield WHOLE_FLOAT
 
 
-def as_exact(field: pa.Field, path: FieldPath, facts: Set[Fact]) -> Set[Fact]:
-    """The facts of rows that were not saved as exact, with the worst assumed of what nobody looked for."""
-    if EXACT in facts:
+def assuming(rule: Fact, field: pa.Field, path: FieldPath, facts: Set[Fact]) -> Set[Fact]:
+    """The facts of rows that were not saved under EXACT or NESTED, with the worst assumed where nobody looked."""
+    if rule in facts or EXACT in facts:
         return facts
-    assumed = {EXACT}
+    assumed = {rule}
     for at, inner in kinds.walk(field, path):
+        if NESTED in facts if is_nested(at) else rule == NESTED:
+            continue
         if pa.types.is_floating(getattr(inner.type, "value_type", inner.type)) and not kinds.has(inner, kinds.INTS):
             assumed.add((at, WHOLE_FLOAT))
         if (at, NULL) in facts and not kinds.has(inner, kinds.ABSENT):

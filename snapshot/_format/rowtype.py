@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from snapshot._format import kinds
 from snapshot._format.conflict import Conflict, check_names, describe
-from snapshot._format.facts import EXACT, NULL, Fact, facts_of
+from snapshot._format.facts import EXACT, NESTED, NULL, Fact, facts_of, is_nested
 from snapshot._format.kinds import FieldPath
 from snapshot._format.widen import Seen, join
 
@@ -23,8 +23,13 @@ class RowType:
     @staticmethod
     def of(batch: pa.RecordBatch, exact: bool = False) -> "RowType":
         """An `exact` type, and any that it joins, widens only in ways that change no value."""
-        facts = frozenset(facts_of(kinds.root_array(batch), kinds.root_field(batch.schema), (), exact))
-        return RowType(batch.schema, facts | {EXACT} if exact else facts)
+        root = kinds.root_field(batch.schema)
+        facts = frozenset(facts_of(kinds.root_array(batch), root, (), exact))
+        if exact:
+            return RowType(batch.schema, facts | {EXACT})
+        is_flat = not any(type_.num_fields for type_ in batch.schema.types)
+        has_nested = not is_flat and any(is_nested(path) for path, _ in kinds.walk(root))
+        return RowType(batch.schema, facts | {NESTED} if has_nested else facts)
 
     @property
     def exact(self) -> bool:
@@ -37,12 +42,15 @@ class RowType:
         """Whether any row holds None at `path`: the keys that lead to the value, where () is the row itself."""
         return (path, NULL) in self.facts
 
-    def widen(self, other: "RowType", lenient: bool = False) -> "RowType":
-        """The type that holds the rows of both. If `lenient`, unlike JSON values are kept as JSON text."""
+    def widen(self, other: "RowType", lenient: bool = False, *, dtypes: bool = False) -> "RowType":
+        """The type that holds the rows of both.
+
+        If `lenient`, unlike JSON values are kept as JSON text. With `dtypes`, arrays may change their dtype.
+        """
         if self == other:
             return self
         old, new = (Seen(kinds.root_field(side.schema), side.facts) for side in (self, other))
-        root, facts = join(old, new, (), lenient)
+        root, facts = join(old, new, (), lenient, dtypes)
         if same_schema(self.schema, other.schema):
             return RowType(self.schema, facts)
         return RowType(kinds.schema_of(root, ((), NULL) in facts), facts)

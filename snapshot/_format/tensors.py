@@ -7,7 +7,7 @@ One shape for all rows is a fixed-size list, 1-D arrays of any length are a list
 import itertools
 import json
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -34,6 +34,25 @@ def is_storable(dtype: np.dtype[Any]) -> bool:
     return dtype.kind in "biumM" or dtype.name.startswith(("bfloat", "float8"))
 
 
+def element_dtype(type_: pa.DataType) -> np.dtype[Any]:
+    """Arrow's `to_pandas_dtype` needs pandas in some versions."""
+    if pa.types.is_integer(type_) or pa.types.is_floating(type_):
+        return kinds.dtype_of(type_)
+    return np.dtype(bool if pa.types.is_boolean(type_) else pa.array([], type_).to_numpy(zero_copy_only=False).dtype)
+
+
+def common_dtype(a: np.dtype[Any], b: np.dtype[Any]) -> np.dtype[Any] | None:
+    """The smallest that holds every number of both exactly, if there is one."""
+
+    def holds(wide: np.dtype[Any], narrow: np.dtype[Any]) -> bool:
+        rounds = narrow.kind in "iu" and narrow.itemsize == 8 and wide.kind not in "iu"  # NumPy calls that safe
+        return narrow.kind not in "bmM" and np.can_cast(narrow, wide) and not rounds
+
+    wider = map(np.dtype, ["i2", "i4", "i8", "f2", "f4", "f8", "c8", "c16"])
+    own = [dtype for dtype in (a, b) if dtype.isbuiltin == 1]
+    return next((dtype for dtype in (*own, *wider) if holds(dtype, a) and holds(dtype, b)), None)
+
+
 def _stored_as(dtype: np.dtype[Any]) -> np.dtype[Any]:
     if dtype.name.startswith(("bfloat", "float8")):
         return np.dtype(f"u{dtype.itemsize}")
@@ -55,7 +74,7 @@ class TensorType:
         type_ = field.type
         if isinstance(type_, pa.FixedShapeTensorType):
             axes = list(type_.permutation or range(len(type_.shape)))
-            dtype, logical = np.dtype(type_.value_type.to_pandas_dtype()), tuple(type_.shape[axis] for axis in axes)
+            dtype, logical = element_dtype(type_.value_type), tuple(type_.shape[axis] for axis in axes)
             return TensorType(dtype, logical, axes=None if axes == sorted(axes) else tuple(axes))
         if kinds.kind_of(field) != kinds.ARRAY:
             return None
@@ -82,6 +101,9 @@ class TensorType:
         else:
             type_ = pa.struct({"data": pa.list_(element), "shape": pa.list_(pa.int64())})
         return pa.field(name, type_, metadata=metadata)
+
+    def with_dtype(self, dtype: np.dtype[Any]) -> "TensorType":
+        return replace(self, dtype=dtype)
 
     def widen(self, other: "TensorType") -> "TensorType | None":
         if self.dtype != other.dtype:

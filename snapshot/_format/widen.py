@@ -14,6 +14,7 @@ from snapshot._format.facts import (
     GIVEN_INT,
     GIVEN_NONE,
     NEGATIVE,
+    NESTED,
     NULL,
     PAST_FLOAT,
     PAST_INT64,
@@ -21,12 +22,13 @@ from snapshot._format.facts import (
     UNITS,
     WHOLE_FLOAT,
     Fact,
-    as_exact,
+    assuming,
     empty_paths,
+    is_nested,
     paths_with_values,
 )
 from snapshot._format.kinds import FieldPath
-from snapshot._format.tensors import TensorType
+from snapshot._format.tensors import TensorType, common_dtype
 
 
 class Seen(NamedTuple):
@@ -34,13 +36,15 @@ class Seen(NamedTuple):
     facts: frozenset[Fact]
 
 
-def join(old: Seen, new: Seen, path: FieldPath, lenient: bool) -> Seen:
+def join(old: Seen, new: Seen, path: FieldPath, lenient: bool, dtypes: bool = False) -> Seen:
     sides: list[Set[Fact]] = [old.facts, new.facts]
     alike = old.field.equals(new.field, check_metadata=True)
     # Rows copied from an exact snapshot bring its marks, but not its facts.
-    if any(EXACT in facts for facts in sides) or (not alike and any(_is_exact(side.field) for side in (old, new))):
-        sides = [as_exact(side.field, path, side.facts) for side in (old, new)]
-    widener = Widener({*sides[0], *sides[1]}, lenient, empty_paths(old.facts), empty_paths(new.facts))
+    if any(EXACT in facts for facts in sides) or (not alike and any(_is_exact(side, path) for side in (old, new))):
+        sides = [assuming(EXACT, side.field, path, side.facts) for side in (old, new)]
+    elif any(NESTED in facts for facts in sides):
+        sides = [assuming(NESTED, side.field, path, side.facts) for side in (old, new)]
+    widener = Widener({*sides[0], *sides[1]}, lenient, empty_paths(old.facts), empty_paths(new.facts), dtypes)
     field = widener.widen(old.field, new.field, path)
     if widener.old_empty or widener.new_empty:
         for side in (old, new):
@@ -48,8 +52,17 @@ def join(old: Seen, new: Seen, path: FieldPath, lenient: bool) -> Seen:
     return Seen(field, frozenset(widener.facts))
 
 
-def _is_exact(field: pa.Field) -> bool:
-    return any(kinds.is_exact(inner) for _, inner in kinds.walk(field))
+def _is_exact(side: Seen, path: FieldPath) -> bool:
+    """Whether it has a mark that only `exact` can have given it."""
+    return any(
+        kinds.is_exact(inner)
+        and (NESTED not in side.facts or not is_nested(at) or kinds.has(inner, kinds.NUMPY) or _is_path(inner))
+        for at, inner in kinds.walk(side.field, path)
+    )
+
+
+def _is_path(field: pa.Field) -> bool:
+    return kinds.kind_of(field) == kinds.PATH
 
 
 def _holds_json(field: pa.Field, exact: bool) -> bool:
@@ -89,10 +102,14 @@ class Widener:
     lenient: bool
     old_empty: Set[FieldPath] = frozenset()
     new_empty: Set[FieldPath] = frozenset()
+    dtypes: bool = False  # arrays may change their dtype
 
     @property
     def _exact(self) -> bool:
         return EXACT in self.facts
+
+    def _as_given(self, nested: bool) -> bool:
+        return self._exact or (nested and NESTED in self.facts)
 
     def widen(self, old: pa.Field, new: pa.Field, path: FieldPath) -> pa.Field:
         if old.equals(new, check_metadata=True):
@@ -104,7 +121,7 @@ class Widener:
             joined = self._join(old, new, path) if alike else None
             joined = joined or (old if path in self.new_empty else new.with_name(old.name))
         else:
-            joined = self._join(old, new, path) or self._serialized([old, new], self.lenient)
+            joined = self._join(old, new, path) or self._serialized([old, new], is_nested(path), self.lenient)
         if joined is None:
             raise Conflict(path, f"is {describe(new)}, but was {describe(old)} before{self._why(path)}")
         return joined.with_nullable(old.nullable or new.nullable)
@@ -112,12 +129,12 @@ class Widener:
     def _why(self, path: FieldPath) -> str:
         return ", and no number type holds all its values exactly" if (path, PAST_FLOAT) in self.facts else ""
 
-    def _serialized(self, fields: list[pa.Field], lenient: bool = True) -> pa.Field | None:
+    def _serialized(self, fields: list[pa.Field], nested: bool, lenient: bool = True) -> pa.Field | None:
         """A field that keeps each value whole, if these may become one."""
-        held, name = set(map(kinds.kind_of, fields)), fields[0].name
-        if (lenient or self._exact or kinds.JSON in held) and all(_holds_json(f, self._exact) for f in fields):
+        held, name, as_given = set(map(kinds.kind_of, fields)), fields[0].name, self._as_given(nested)
+        if (lenient or as_given or kinds.JSON in held) and all(_holds_json(f, self._exact) for f in fields):
             return kinds.marked(name, pa.string(), kinds.JSON)
-        if (self._exact or kinds.MIXED in held) and all(_has_known_values(field.type) for field in fields):
+        if (as_given or kinds.MIXED in held) and all(_has_known_values(field.type) for field in fields):
             return kinds.marked(name, pa.binary(), kinds.MIXED)
         return None
 
@@ -147,6 +164,8 @@ class Widener:
             is_bare_list = kinds.is_list(field.type) and pa.types.is_null(field.type.value_type)
             if (items in empty or is_bare_list) and not self._exact and (joined := self._lend_type(other, field)):
                 return joined.with_name(old.name)
+        if a and b and self.dtypes and not self._exact and (dtype := common_dtype(a.dtype, b.dtype)) is not None:
+            return self._join_tensors(a.with_dtype(dtype).field(old.name), b.with_dtype(dtype).field(old.name), path)
         return None
 
     def _lend_type(self, field: pa.Field, empty: pa.Field) -> pa.Field | None:
@@ -155,7 +174,7 @@ class Widener:
         if untyped is None and (kinds.kind_of(empty) or not kinds.is_list(empty.type)):
             return None
         if tensor:
-            untyped = dataclasses.replace(untyped or TensorType(tensor.dtype, (0,)), dtype=tensor.dtype)
+            untyped = (untyped or TensorType(tensor.dtype, (0,))).with_dtype(tensor.dtype)
             widened = tensor.widen(untyped)
             return widened.field(field.name) if widened else None
         if untyped and _is_1d(untyped) and kinds.is_list(field.type) and not kinds.kind_of(field):
@@ -182,28 +201,31 @@ class Widener:
         olds, news = {f.name: f for f in old.type}, {f.name: f for f in new.type}
         if len(olds) < old.type.num_fields or len(news) < new.type.num_fields:
             raise Conflict(path, "has two columns of one name", "Rename one of them.")
-        lacking = olds.keys() ^ news.keys()
-        fields = [self._join_key([s[name] for s in (olds, news) if name in s], (*path, name)) for name in olds | news]
+        lacking, as_given = olds.keys() ^ news.keys(), self._as_given(nested=bool(path))
+        fields = [
+            self._join_key([s[name] for s in (olds, news) if name in s], (*path, name), as_given)
+            for name in olds | news
+        ]
         joined = old.with_type(pa.struct(fields))
         if lacking or kinds.is_sparse(old) or kinds.is_sparse(new) or any(kinds.has(f, kinds.ABSENT) for f in fields):
-            if kinds.is_used_as_map(len(fields), path) and (self._exact or _holds_json(joined, exact=False)):
-                return self._serialized([joined])
+            if kinds.is_used_as_map(len(fields), path) and (as_given or _holds_json(joined, exact=False)):
+                return self._serialized([joined], nested=bool(path))
             if len(fields) > kinds.MAX_KEYS:
                 raise Conflict(path, f"has more than {kinds.MAX_KEYS} keys", "Store them as a list of pairs.")
             self.facts.update(((*path, name), NULL) for name in lacking)
-            # The keys of exact dicts say for themselves what a null means.
-            joined = kinds.without(joined, kinds.SPARSE) if self._exact else kinds.with_mark(joined, kinds.SPARSE)
+            # The keys of dicts that are kept as given say for themselves what a null means.
+            joined = kinds.without(joined, kinds.SPARSE) if as_given else kinds.with_mark(joined, kinds.SPARSE)
         return joined
 
-    def _join_key(self, fields: list[pa.Field], path: FieldPath) -> pa.Field:
+    def _join_key(self, fields: list[pa.Field], path: FieldPath, as_given: bool) -> pa.Field:
         """`fields` has only one if the other dict lacks the key."""
-        if not self._exact:
+        if not as_given:
             return self.widen(fields[0], fields[1], path) if len(fields) == 2 else fields[0].with_nullable(True)
         joined = self.widen(kinds.without(fields[0], kinds.ABSENT), kinds.without(fields[-1], kinds.ABSENT), path)
         if len(fields) == 2 and not any(kinds.has(field, kinds.ABSENT) for field in fields):
             return joined
         # Null is about to mean that the key is absent, so None needs a value of its own.
-        field = self._serialized([joined]) if (path, GIVEN_NONE) in self.facts else joined
+        field = self._serialized([joined], nested=True) if (path, GIVEN_NONE) in self.facts else joined
         if field is None:
             raise Conflict(path, "is None in one row and absent in another", "Give it in every row.")
         return kinds.with_mark(field, kinds.ABSENT).with_nullable(True)
@@ -221,7 +243,7 @@ class Widener:
             kinds.has(s, kinds.INTS) or pa.types.is_integer(getattr(s.type, "value_type", s.type)) for s in sides
         )
         if pa.types.is_floating(type_) and any(has_ints):
-            if self._exact:
+            if self._as_given(is_nested(path)):
                 return None if (path, WHOLE_FLOAT) in self.facts else kinds.with_mark(joined, kinds.INTS)
             self.facts.add((path, GIVEN_INT))
         return joined

@@ -4,10 +4,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from snapshot._format.admission import warn_of_altered_dicts
 from snapshot._format.features import features_of, refuse_in_format_1
 from snapshot._format.rowtype import Conflict, RowType
-from snapshot._notices import collecting
 from snapshot._storage.urls import without_credentials
 from snapshot._table import gate
 from snapshot._table.manifest import Manifest
@@ -52,9 +50,6 @@ class Publication:
         if self._head.format == 1:
             refuse_in_format_1(widened.schema)
         self._type = widened
-        if self._type != self._stored_type:  # the rows of each stream may have agreed among themselves
-            with collecting(self._warnings):
-                warn_of_altered_dicts(self._type)
 
     def entry(self, **changes: Any) -> Entry:
         head = self._head

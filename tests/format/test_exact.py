@@ -1,4 +1,4 @@
-"""`exact=True`, columns declared as JSON, and the warning that names them."""
+"""`exact=True`, and columns declared as JSON."""
 
 import random
 
@@ -27,7 +27,7 @@ def test_any_rows_come_back_equal_and_of_the_same_types_however_they_are_cut(lea
             assert_same(stored(rows, Rules(exact=True, stores=True), cuts)[0], rows, f"seed {seed}")
 
 
-@pytest.mark.parametrize("options", [{"exact": True}, {"schema": {"args": pa.json_()}}], ids=["exact", "declared"])
+@pytest.mark.parametrize("options", [{}, {"exact": True}, {"schema": {"args": pa.json_()}}], ids=str)
 @pytest.mark.parametrize("source", ["rows", "file", "long file", "columns", "frame", "function"])
 def test_tool_calls_come_back_as_given(tmp_path, capsys, source, options):
     rows = [call for call in CALLS for _ in range(2000)] if source == "long file" else CALLS
@@ -36,21 +36,6 @@ def test_tool_calls_come_back_as_given(tmp_path, capsys, source, options):
     data = data.get(source) if source in data else write(tmp_path / "a.jsonl", json_lines(rows))
     assert_same(list(saved(tmp_path, data, **options)), rows)
     assert "warning" not in capsys.readouterr().err
-
-
-@pytest.mark.parametrize("rows", [CALLS, CALLS[1:]], ids=["keys", "numbers"])
-@pytest.mark.parametrize("workers", [None, 2])
-def test_otherwise_a_warning_names_both(tmp_path, capsys, rows, workers):
-    for index, row in enumerate(rows):
-        write(tmp_path / "in" / f"{index}.jsonl", json_lines([row]) * 200)
-    (warning,) = snapshot.save(tmp_path / "in", tmp_path / "out", workers=workers).warnings
-    assert all(words in warning for words in ("'args'", "exact=True", "--exact", "pa.json_()"))
-    assert capsys.readouterr().err.count(warning) == 1
-
-
-def test_even_dicts_and_a_rows_own_keys_get_no_warning(path):
-    rows = [{"x": 1, "meta": {"a": None, "box": [1, 2.5]}}, {"x": 0.5, "late": 1, "meta": {"a": "b", "box": []}}]
-    assert snapshot.save(rows, path).warnings == []
 
 
 def test_a_number_and_then_text_need_exact_which_the_error_names(tmp_path):

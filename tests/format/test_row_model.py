@@ -113,10 +113,7 @@ WIDENINGS = {
     "null to a type": ([{"a": None}, {"a": None}, {"a": "x"}], None),
     "empty list to a list": ([{"a": []}, {"a": [[1]]}], None),
     "late key": ([{"a": 1}, {"a": 2, "b": 3}], [{"a": 1, "b": None}, {"a": 2, "b": 3}]),
-    "late nested key": (
-        [{"m": [{"a": 1}]}, {"m": [{"b": 2}]}],
-        [{"m": [{"a": 1, "b": None}]}, {"m": [{"a": None, "b": 2}]}],
-    ),
+    "late nested key": ([{"m": [{"a": 1}]}, {"m": [{"b": 2}]}], None),
     "keys in another order": ([{"a": 1, "b": "x"}, {"b": "y", "a": 2}], None),
     "int to float": ([{"a": 2**53}, {"a": 0.5}], [{"a": float(2**53)}, {"a": 0.5}]),
     "lists of ints, then of larger ints": ([[1, -(2**31)], [], [2**31, 1], [None, 2]], None),
@@ -155,9 +152,18 @@ CONFLICTS = [
 @IN_ONE_CHUNK_AND_APART
 def test_a_conflict_names_the_field_the_row_and_both_types(path, first, second, old, new, chunk_bytes):
     with pytest.raises(snapshot.SchemaError) as caught:
-        snapshot.save(iter([{"m": {"v": v}} for v in [first] * 7 + [second, first]]), path, chunk_bytes=chunk_bytes)
-    assert all(word in str(caught.value) for word in ("'m.v'", "item 7", old, new))
+        snapshot.save(iter([{"v": v} for v in [first] * 7 + [second, first]]), path, chunk_bytes=chunk_bytes)
+    assert all(word in str(caught.value) for word in ("'v'", "item 7", old, new))
     assert len(snapshot.load(path, partial=True)) == 7
+
+
+@pytest.mark.parametrize(
+    ("first", "second"), [conflict[:2] for conflict in CONFLICTS if conflict[3] != "timestamp[ns]"]
+)
+@IN_ONE_CHUNK_AND_APART
+def test_within_a_dict_unlike_values_are_kept(first, second, chunk_bytes):
+    rows = [{"m": {"v": value}} for value in (first, second, first)]
+    assert_same(through(rows, chunk_bytes=chunk_bytes), rows)
 
 
 @pytest.mark.parametrize("odd", [True, "abc", b"", (), None.__class__])

@@ -9,7 +9,6 @@ from typing import Any, Literal, Protocol, TypeVar
 import pyarrow as pa
 from msgspec.structs import replace
 
-from snapshot._format.admission import warn_of_altered_dicts
 from snapshot._format.capture import ByteBudget, capture_into
 from snapshot._format.encode import encode_rows
 from snapshot._format.features import features_of
@@ -201,8 +200,6 @@ class ChunkWriter:
                 self._seal()
             if fitted.row_type != self._stream.row_type:
                 self._rules = self._rules.after(fitted.row_type)
-                with collecting(self.warnings):
-                    warn_of_altered_dicts(fitted.row_type)
             self._stream.row_type = fitted.row_type
             self._chunk = self._chunk or OpenChunk(schema)
             self._batches.append(fitted.batch)

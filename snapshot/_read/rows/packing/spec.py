@@ -11,7 +11,7 @@ import pyarrow as pa
 from snapshot._arguments import one_of, whole_number
 from snapshot._format import kinds
 from snapshot._format.rowtype import RowType, describe
-from snapshot._format.tensors import TensorType
+from snapshot._format.tensors import TensorType, element_dtype
 from snapshot._read.rows.views.columns import checked_names
 from snapshot.errors import InvalidArgumentError
 
@@ -114,7 +114,7 @@ def _dtype_of(field: pa.Field) -> np.dtype[Any] | None:
     if kinds.kind_of(field) or not kinds.is_list(field.type) or kinds.kind_of(item := field.type.value_field):
         return None
     is_number = pa.types.is_integer(item.type) or pa.types.is_floating(item.type) or pa.types.is_boolean(item.type)
-    return np.dtype(item.type.to_pandas_dtype()) if is_number else None
+    return element_dtype(item.type) if is_number else None
 
 
 def _fitted(argument: str, value: Any, column: str, dtype: np.dtype[Any]) -> Any:

@@ -141,7 +141,7 @@ def widest(types: dict[str, RowType], call: str) -> RowType:
 
     def widen(row_type: RowType, name: str) -> RowType:
         try:
-            return row_type.widen(types[name])
+            return row_type.widen(types[name], dtypes=True)
         except Conflict as conflict:
             advice = "Rename that column with rename_columns, leave it out with select_columns, or save it as one type."
             raise SchemaError(Conflict(conflict.path, conflict.problem, advice).at(f"{name} of the {call}")) from None

@@ -3,7 +3,7 @@
 Arrow's reader is given the types of rows seen before, so it never guesses dates or grows columns without end. It would
 still take a missing key for a null, an integer for a float, and values laid out in any way for lines. The counts below
 rule those out, except where the rows seen before make the writer do the same; there the batch gets the writer's notes
-too. In doubt, the caller parses the block.
+or marks too. In doubt, the caller parses the block.
 """
 
 import contextlib
@@ -18,12 +18,15 @@ import pyarrow.json
 from snapshot._format import given, kinds
 from snapshot._format.capture import capture_each
 from snapshot._format.encode import encode_rows
-from snapshot._format.facts import EXACT_IN_FLOAT, GIVEN_INT, GIVEN_NONE
+from snapshot._format.facts import EXACT_IN_FLOAT, GIVEN_INT, GIVEN_NONE, Fact, is_nested
 from snapshot._format.rowtype import Conflict, RowType
 from snapshot._write.sources.formats.json_notes import notes_of
 from snapshot._write.sources.formats.lines import matches
 
 Bytes = np.ndarray[Any, np.dtype[np.uint8]]
+_Place = tuple[kinds.FieldPath, pa.Field, pa.Array]
+# How many values must have been written as an integer or as null, or None where any may have been, and get a note.
+_Expected = dict[Fact, int | None]
 
 _SMALLEST_BLOCK, _LARGEST_BLOCK = 16 << 10, 16 << 20
 _SAMPLE_BYTES = 8 << 10
@@ -76,7 +79,8 @@ class ColumnParser:
         else:
             fields = [field for _, field in kinds.walk(kinds.root_field(seen.schema))]
             usable = len(seen.schema) and not kinds.kind_of(seen.schema) and all(map(_is_plain, fields))
-            self._seen = seen if usable and not (self._as_written and any(map(kinds.is_sparse, fields))) else None
+            is_uneven = any(kinds.is_sparse(field) or kinds.is_exact(field) for field in fields)
+            self._seen = seen if usable and not (self._as_written and is_uneven) else None
 
 
 def _arrays_in(array: pa.Array) -> Iterator[pa.Array]:
@@ -91,8 +95,8 @@ def _arrays_in(array: pa.Array) -> Iterator[pa.Array]:
 
 def _is_plain(field: pa.Field) -> bool:
     """Not JSON kept as text, and not a name that would upset the count of floats."""
-    is_nested = pa.types.is_struct(field.type) or pa.types.is_list(field.type)
-    return (is_nested or field.type in _PLAIN) and not kinds.kind_of(field) and ".0" not in field.name
+    has_parts = pa.types.is_struct(field.type) or pa.types.is_list(field.type)
+    return (has_parts or field.type in _PLAIN) and not kinds.kind_of(field) and ".0" not in field.name
 
 
 def _parse(data: bytes, schema: pa.Schema, as_written: bool) -> pa.RecordBatch | None:
@@ -113,27 +117,46 @@ def _parse(data: bytes, schema: pa.Schema, as_written: bool) -> pa.RecordBatch |
         return None
     arrays = list(_arrays_in(batches[0].to_struct_array()))
     places = [(path, field, array) for (path, field), array in zip(fields, arrays, strict=True)]
-    with_nulls = [place for place in places if _may_lack_keys(place[2])]
-    if not all(kinds.is_sparse(field) for _, field, _ in with_nulls) and not _has_every_key(raw, arrays):
+    nones, ints = _nones(data, raw, places), _ints(raw, places, as_written)
+    if nones is None or ints is None or (notes := notes_of(data, schema, [*ints, *nones])) is None:
         return None
-    whole = {path: _whole_floats(array) for path, _, array in places if pa.types.is_floating(array.type)}
-    if any(values is None for values in whole.values()):
-        return None
-    whole = {path: values for path, values in whole.items() if len(values)}
-    if whole and _has_point_zeros(raw, arrays, sum(map(len, whole.values()))):
-        whole = {}
-    if whole and (as_written or any(map(_unlike_integers, whole.values()))):
-        return None
-    in_doubt = [(path, GIVEN_INT) for path in whole]
-    nulls = [
-        ((*path, key), GIVEN_NONE)
-        for path, field, array in with_nulls
-        for key, child in zip(field.type.names, array.flatten(), strict=True)
-        if kinds.is_sparse(field) and child.null_count > array.null_count
-    ]
-    notes = notes_of(data, schema, in_doubt + nulls if nulls and b"null" in data else in_doubt)
+    for fact, count in (ints | nones).items():
+        if count is not None and np.count_nonzero(notes.pop(fact, [])) != count:
+            return None
     batch = pa.RecordBatch.from_arrays(batches[0].columns, schema=schema)  # with the marks, which Arrow drops
-    return None if notes is None else given.attach(batch, notes)
+    return given.attach(batch, notes)
+
+
+def _nones(data: bytes, raw: Bytes, places: list[_Place]) -> _Expected | None:
+    """Of the keys that have nulls. None if a key is absent where the schema says that it is not."""
+    expected: _Expected = {}
+    for path, field, array in places:
+        for key, child in zip(field.type, array.flatten(), strict=True) if pa.types.is_struct(field.type) else ():
+            if nulls := child.null_count - array.null_count:
+                count = 0 if kinds.has(key, kinds.ABSENT) else nulls
+                expected[(*path, key.name), GIVEN_NONE] = None if kinds.is_sparse(field) else count
+    if expected and b"null" not in data:
+        return None if any(expected.values()) else {}
+    if expected and all(expected.values()):
+        return {} if _has_every_key(raw, [array for _, _, array in places]) else None
+    return expected
+
+
+def _ints(raw: Bytes, places: list[_Place], as_written: bool) -> _Expected | None:
+    """Of the floats that may have been integers. None if that would change one."""
+    floats = {path: (field, _whole_floats(array)) for path, field, array in places if pa.types.is_floating(array.type)}
+    if any(whole is None for _, whole in floats.values()):
+        return None
+    floats = {path: (field, whole) for path, (field, whole) in floats.items() if len(whole)}
+    count = sum(len(whole) for _, whole in floats.values())
+    if floats and _has_point_zeros(raw, [array for _, _, array in places], count):
+        return None if any(kinds.has(field, kinds.INTS) for field, _ in floats.values()) else {}
+    if floats and (as_written or any(_unlike_integers(whole) for _, whole in floats.values())):
+        return None
+    return {
+        (path, GIVEN_INT): len(whole) * kinds.has(field, kinds.INTS) if is_nested(path) else None
+        for path, (field, whole) in floats.items()
+    }
 
 
 def _texts(arrays: list[pa.Array]) -> Iterator[Bytes]:
@@ -150,10 +173,6 @@ def _has_an_object_a_line(raw: Bytes, rows: int) -> bool:
     ends -= raw[ends - 1] == ord("\r")
     starts, ends = starts[ends > starts], ends[ends > starts]
     return len(starts) == rows and bool((raw[starts] == ord("{")).all() and (raw[ends - 1] == ord("}")).all())
-
-
-def _may_lack_keys(array: pa.Array) -> bool:
-    return pa.types.is_struct(array.type) and any(child.null_count > array.null_count for child in array.flatten())
 
 
 def _has_every_key(raw: Bytes, arrays: list[pa.Array]) -> bool:
