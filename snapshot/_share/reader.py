@@ -1,21 +1,18 @@
 """`ds.shared`: readers that draw from one position, which is kept in storage."""
 
 import contextlib
-import json
 import math
 import threading
-import types
 import weakref
 from collections.abc import Generator, Iterator
 from typing import Any, Self
 from urllib.parse import quote
 
 import msgspec
-import numpy as np
-from xxhash import xxh3_64_hexdigest
 
 from snapshot._arguments import PathLike, StorageOptions, whole_number
 from snapshot._format.kinds import size_of
+from snapshot._migrations.groups import is_old_name_of
 from snapshot._read.loading.formats import Formatter
 from snapshot._read.loading.options import checked_shuffle
 from snapshot._read.loading.orders import needs_every_row, wait_for_every_row
@@ -29,6 +26,7 @@ from snapshot._table import ranges
 from snapshot._table.group import GroupMember, GroupState, group_folder, group_log
 from snapshot._table.records import Range
 from snapshot._table.waiting import Waiter
+from snapshot._write.fingerprint.stamps import digest
 from snapshot.errors import (
     FailedPreconditionError,
     InvalidArgumentError,
@@ -77,6 +75,10 @@ class SharedReader:
         self._group = store, folder, GroupState(view.head.version, epoch, order)
         self._supply = rows, batch_size, shuffle, seed, epoch, linger, store
         self._start()
+
+    @property
+    def _rows(self) -> Rows:
+        return self._supply[0]
 
     def _start(self) -> None:
         self._claimant = Claimant(GroupMember(*self._group), _Positions(*self._supply))
@@ -143,7 +145,7 @@ class SharedReader:
         except (KeyError, TypeError, msgspec.ValidationError) as error:
             raise StateMismatchError(f"That is not a shared reader's state ({error!r}).") from None
         for key, ours in self._identity.items():
-            if state.get(key) != ours:
+            if state.get(key) != ours and not (key == "rows" and is_old_name_of(state.get(key), self._rows.recipe())):
                 raise StateMismatchError(
                     f"The state has {key}={state.get(key)!r}, and this reader {key}={ours!r}. Open it to match."
                 )
@@ -154,24 +156,14 @@ def _described(rows: Rows, store: Store, folder: str) -> str:
     """A group that began while its view was growing names it by how it is made, as its rows were not known."""
     if rows.describe(0) == ALL_ROWS:
         return ALL_ROWS
-    by_recipe = f"made as {xxh3_64_hexdigest(json.dumps(rows.recipe(), default=_as_json).encode())}"
+    recipe = rows.recipe()
+    by_recipe = f"made by {digest(recipe)}"
     log = group_log(store, folder)
     log.refresh()
-    if log.last is not None and log.last.order["rows"] == by_recipe:
-        return by_recipe
+    stored = log.last.order.get("rows") if log.last else None
+    if stored == by_recipe or is_old_name_of(stored, recipe):
+        return str(stored)
     return rows.describe() if rows.poll().is_complete else by_recipe
-
-
-def _as_json(setting: Any) -> Any:
-    if isinstance(setting, np.ndarray | bytes):
-        return xxh3_64_hexdigest(np.asarray(setting).tobytes())
-    if isinstance(setting, types.CodeType):
-        return [setting.co_code, setting.co_names, setting.co_consts]
-    if isinstance(setting, types.FunctionType):
-        held = [*(setting.__defaults__ or ()), *(cell.cell_contents for cell in setting.__closure__ or ())]
-        # Other objects may differ between readers that keep the same rows, as a counter does.
-        return [setting.__code__, [value for value in held if isinstance(value, str | int | float)]]
-    return getattr(setting, "__qualname__", type(setting).__qualname__)
 
 
 def _check_writable(store: Store, folder: str) -> None:

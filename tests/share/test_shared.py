@@ -9,6 +9,7 @@ import subprocess
 import threading
 import time
 
+import numpy as np
 import pytest
 
 import snapshot
@@ -226,3 +227,37 @@ def test_a_state_from_an_overwritten_save_is_refused(path):
     snapshot.save(range(3), path, mode="overwrite")
     with pytest.raises(snapshot.StateMismatchError):
         snapshot.load(path).shared("team").load_state_dict(state)
+
+
+def is_in(kept):
+    return lambda row: row in kept
+
+
+def contains(kept, row):
+    return row in kept
+
+
+FILTERS = {
+    "a set": lambda kept: is_in(set(kept)),
+    "a range": is_in,
+    "an array": lambda kept: is_in(np.array(kept)),
+    "a partial": lambda kept: functools.partial(contains, list(kept)),
+    "a method": lambda kept: list(kept).__contains__,
+    "a function": lambda kept: lambda row, inner=is_in(kept): inner(row),  # noqa: B008
+}
+
+
+@pytest.mark.parametrize("make", FILTERS.values(), ids=FILTERS)
+def test_filters_that_differ_only_in_what_they_hold_never_share_a_position(path, make):
+    def reader(kept):
+        return snapshot.load(path, wait=True).filter(make(kept)).shared("team")
+
+    with snapshot.Writer(path) as writer:
+        writer.write_batch(list(range(20)))
+        writer.flush()
+        for expected in (0, 1):
+            with reader(range(10)) as rows:
+                assert next(rows) == expected
+        with pytest.raises(snapshot.StateMismatchError, match="another name"):
+            reader(range(10, 20))
+    assert list(reader(range(10))) == list(range(2, 10))
