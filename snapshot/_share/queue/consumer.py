@@ -26,23 +26,11 @@ class Consumer:
         self.reader = self.state.reader()
         self.passes = Passes(self.reader.version.catalog, config.save, config.producers)
         self.producers = ProducerMonitor(self.state, self.passes)
-        self._progress: object = None
-        self._quiet_since = 0.0
 
     def rows(self, start: int, stop: int) -> Generator[Any]:
         with contextlib.closing(read_in_order(Stored(self.reader), start, stop)) as batches:
             for batch in batches:
                 yield from decode_rows(batch)
-
-    def note_progress(self, progress: object) -> bool:
-        """True if it differs from the last."""
-        if progress == self._progress:
-            return False
-        self._progress, self._quiet_since = progress, self.state.store.clock.now()
-        return True
-
-    def quiet_for(self) -> float:
-        return self.state.store.clock.now() - self._quiet_since
 
 
 class Pass:
@@ -50,14 +38,15 @@ class Pass:
 
     step = 1
 
-    def __init__(self, consumer: Consumer, is_closed: Callable[[], bool], own: Callable[[], str | None]) -> None:
+    def __init__(self, consumer: Consumer, is_closed: Callable[[], bool]) -> None:
         self._consumer, self._state, self._view = consumer, consumer.state, consumer.reader.version
-        self._number, self._is_closed, self._own = consumer.number, is_closed, own
+        self._number, self._is_closed = consumer.number, is_closed
         self._waiter = Waiter(self._state.store, self._state.config.timeout)
         self.member = self._state.member()
         self.most = max(self._state.config.capacity / 2, 1)  # so that producers refill one half while the other is read
         self.ended = self._saw_close = False
-        self._limit = 0
+        self._limit, self._quiet_since = 0, 0.0
+        self._progress: object = None
 
     def limit(self) -> tuple[int, bool]:
         self._view.poll()
@@ -77,7 +66,9 @@ class Pass:
     def pause(self, member: GroupMember, ended: bool) -> bool:
         consumer = self._consumer
         in_this_pass = ranges.count(ranges.gaps(member.withheld, self._limit))
-        if consumer.note_progress((self._number, in_this_pass, len(consumer.passes.open_ends()), member.state.done)):
+        progress = in_this_pass, len(consumer.passes.open_ends()), member.state.done
+        if progress != self._progress:
+            self._progress, self._quiet_since = progress, self._state.store.clock.now()
             self._waiter.progressed()
         checking = self._waiter.is_time_to_check()
         if (ended or checking) and member.look_for_the_gone():
@@ -98,8 +89,7 @@ class Pass:
             raise error
         if checking:
             self._view.catalog.manifest.check_still_there()
-            consumer.producers.check(consumer.quiet_for())
-            consumer.producers.settle(consumer.quiet_for(), self._own())
+            consumer.producers.check(self._state.store.clock.now() - self._quiet_since)
         return self._wait("rows, or for end()", consumer.producers.describe())
 
     def _wait(self, what: str, cause: str = "") -> bool:
@@ -119,7 +109,7 @@ class Pass:
         return any(low <= start < high for start in held for low, high in ours) or bool(member.free(self._limit))
 
     def is_removed(self) -> bool:
-        return self._state.is_removed()
+        return self._state.config.is_removed()
 
     def recorded(self, member: GroupMember) -> None:
         """Free the chunks whose last unread rows our record has marked as done."""

@@ -1,10 +1,12 @@
 """The loops over one copy of a queue, and what becomes of the row that each has in hand when it is left.
 
-A generator cannot tell `break` from an exception in the loop's body. A `with` block around the queue can, so inside
-one the row stays held until the thread's next loop, or until the block is left.
+A generator cannot tell `break` from an exception in the loop's body, so that row stays held. It is done once its thread
+loops again or closes the queue without an exception, and is given out again if the thread or the queue is gone first.
 """
 
 import contextlib
+import multiprocessing
+import os
 import sys
 import threading
 import weakref
@@ -14,43 +16,62 @@ from typing import Any
 from snapshot._share.claimant import Claimant
 from snapshot.errors import SnapshotError
 
-_MOST_LEFT = 32  # each has a thread that keeps its row held
+
+class _Hand:
+    """It lasts as long as both a thread and a queue, or as a loop that the thread began."""
+
+    closed_well = False
 
 
 class _Loop:
-    def __init__(self, claimant: Claimant) -> None:
-        self.claimant, self.thread, self.is_left = claimant, threading.current_thread(), False
-        self.at_exit = weakref.finalize(claimant, _abandon, claimant)
+    def __init__(self, claimant: Claimant, hand: _Hand) -> None:
+        self.claimant, self.hand, self.is_left = claimant, weakref.ref(hand), False
+        # Only here does an exception that nothing catches end the program, and so show at exit.
+        self._is_program = (
+            threading.current_thread() is threading.main_thread() and not multiprocessing.parent_process()
+        )
+        self._pid = os.getpid()
 
-
-def _abandon(claimant: Claimant) -> None:
-    """A loop that is still open at exit is closed too late to use the store."""
-    claimant.abandon(last_is_done=not hasattr(sys, "last_value"))  # set by an exception that nothing caught
+    def abandon(self) -> None:
+        """When its hand has gone, or at exit."""
+        if self._pid == os.getpid():  # a fork drops the other threads' hands
+            ends_well = self._is_program and self.hand() is not None and not hasattr(sys, "last_value")
+            self.claimant.abandon(last_is_done=ends_well)
 
 
 class Loops:
     """It takes no lock, since the garbage collector may close a loop at any point."""
 
     def __init__(self, is_closed: Callable[[], bool]) -> None:
-        self._is_closed = is_closed
-        self._loops: dict[_Loop, None] = {}  # oldest first
-        self.in_block = False
-        self._closed = self._failed = False
+        self._is_closed, self._closed = is_closed, False
+        self._loops: weakref.WeakKeyDictionary[_Loop, weakref.finalize[Any, Any]] = weakref.WeakKeyDictionary()
+        self._local = threading.local()
+
+    def _own_hand(self) -> _Hand:
+        hand: _Hand = vars(self._local).setdefault("hand", _Hand())
+        return hand
+
+    def _all(self) -> list[_Loop]:
+        return [loop for reference in self._loops.keyrefs() if (loop := reference())]
 
     def rows(self, claimant: Claimant, on_end: Callable[[], None]) -> Iterator[Any]:
-        left = [loop for loop in list(self._loops) if loop.is_left]
-        for index, earlier in enumerate(reversed(left)):
-            if earlier.thread is threading.current_thread() or index >= _MOST_LEFT:
+        hand = self._own_hand()
+        for earlier in self._all():
+            if earlier.is_left and earlier.hand() is hand:
                 self._finish(earlier, last_is_done=True)
-        loop = _Loop(claimant)
-        self._loops[loop] = None
+        loop = _Loop(claimant, hand)
+        self._loops[loop] = weakref.finalize(hand, loop.abandon)
         try:
             for row in claimant.items():
                 yield row
                 if self._closed:
                     break
         except GeneratorExit:
-            self._leave(loop)
+            loop.is_left = True
+            if self._closed:
+                self._finish(loop, last_is_done=hand.closed_well)
+            else:
+                claimant.keep_only_last()
             raise
         except BaseException as error:
             with contextlib.suppress(SnapshotError):
@@ -61,24 +82,19 @@ class Loops:
             self._finish(loop, last_is_done=True)
             on_end()
 
-    def _leave(self, loop: _Loop) -> None:
-        loop.is_left = True
-        if self.in_block and not self._closed:
-            loop.claimant.keep_only_last()
-        else:
-            self._finish(loop, last_is_done=not self._failed)
-
     def close(self, failed: bool) -> None:
         """Other threads may be in the middle of a row. Their loops end when they ask for the next."""
-        self._closed, self._failed = True, failed
+        hand = self._own_hand()
+        self._closed, hand.closed_well = True, not failed
         with contextlib.ExitStack() as stack:
-            for loop in list(self._loops):
-                if loop.is_left or (failed and loop.thread is threading.current_thread()):
-                    stack.callback(self._finish, loop, last_is_done=not failed)
+            for loop in self._all():
+                is_own = loop.hand() is hand
+                if loop.is_left or (failed and is_own):
+                    stack.callback(self._finish, loop, last_is_done=is_own and not failed)
 
     def _finish(self, loop: _Loop, last_is_done: bool) -> None:
-        self._loops.pop(loop, None)
-        if loop.at_exit.detach():
+        finalizer = self._loops.pop(loop, None)
+        if finalizer and finalizer.detach():
             try:
                 loop.claimant.close(last_is_done)
             except SnapshotError:

@@ -1,210 +1,63 @@
-"""A copy's way into a queue: writers that keep within the capacity, and hurry for a waiting consumer."""
+"""What `Queue.producer` returns."""
 
-import contextlib
-import math
-import threading
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol, Self
 
-from snapshot._notices import notice
-from snapshot._share.queue.callers import Caller, Callers
-from snapshot._share.queue.monitors import ConsumerMonitor
-from snapshot._share.queue.passes import EarlyStream, EndCall, declare_early_stream
-from snapshot._share.queue.state import QueueConfig, QueueState
-from snapshot._table.manifest import Manifest
-from snapshot._table.pushing import check_version_is_open
-from snapshot._ticker import Ticker
-from snapshot._write.workers.options import SaveOptions
-from snapshot._write.workers.session import Session
-from snapshot.errors import InvalidArgumentError, SnapshotError, WaitTimeoutError
-
-_LOOK_EVERY_ON_DISK, _LOOK_EVERY_REMOTE = 0.005, 0.1
-_LOOKS_IN_A_CHECK = 20
-_CHECK_CONSUMERS_EVERY = 1.0
-_OPTIONS = SaveOptions.checked(chunk_bytes="8MiB", flush_interval=1.0)
+from snapshot._share.queue.writer import Place, QueueWriter
+from snapshot.errors import InvalidArgumentError
 
 
-def closed_error(url: str) -> InvalidArgumentError:
-    return InvalidArgumentError(f"The queue at {url} is closed. Open its path again, or make a new one.")
+class _Queue(Protocol):
+    def fail(self, error: BaseException) -> None: ...
 
+    def _own_writer(self) -> QueueWriter: ...
 
-@dataclass
-class _Stream:
-    session: Session
-    earliest: int  # the first pass that its rows may go to
-    credit: float  # rows that may be put before the next look at the capacity
-    flushed: int = 0
+    def _free_seat(self, number: int) -> None: ...
 
 
 class Producer:
-    """It closes itself once `is_closed`, so a copy of a queue that is dropped leaves no threads."""
+    """One of a queue's `producers`, whichever threads call it. It may be pickled, to go on in another process."""
 
-    def __init__(self, config: QueueConfig, creator: threading.Thread, is_closed: Callable[[], bool]) -> None:
-        self._config, self._store, self._is_closed = config, config.store, is_closed
-        self._state, self._timers_state = QueueState(config), QueueState(config)
-        self._consumers, self._callers = ConsumerMonitor(self._state), Callers(creator)
-        self._streams = {0: self._open_stream(0)}  # replaced, never changed, so that it can be read without the lock
-        self.name = self._streams[0].session.name
-        self._lock, self._flushing = threading.Lock(), threading.RLock()
+    def __init__(self, queue: _Queue, name: str, first_pass: int) -> None:
+        self._queue, self._place, self._first_pass = queue, Place(name, first_pass), first_pass
+        self._writer: QueueWriter | None = None
         self._closed = False
-        self._looks = 0
-        self._look_every = _LOOK_EVERY_REMOTE if self._store.remote else _LOOK_EVERY_ON_DISK
-        # If it fails, rows still go out on the writer's timer, and `put` meets the fault itself.
-        self._ticker = Ticker(self._tick, self._look_every, lambda _: None)
-        self._ticker.__enter__()
 
-    def _open_stream(self, earliest: int) -> _Stream:
-        config = self._config
-        self._state.manifest.check_still_there()
-        patient = self._store.with_timeout(math.inf)  # giving up would lose rows that `put` has accepted
-        session = Session(Manifest.reopen(patient, config.snapshot), config.save, _OPTIONS)
-        return _Stream(session, earliest, math.inf if config.capacity == math.inf else 0)
+    def __reduce__(self) -> tuple[Callable[..., "Producer"], tuple[Any, ...]]:
+        return Producer, (self._queue, self._place.name, self._place.earliest)
 
-    def put(self, row: Any, timeout: float | None) -> None:
-        caller = self._callers.local.caller
-        if caller is None or not caller.is_putting or caller.unsettled:
-            caller = self._begin_putting()
-        stream = self._streams[caller.stream]
-        while stream.credit < 1:
-            self._wait_for_room(stream, timeout)
-        stream.credit -= 1  # threads may race on it, which "about `capacity`" allows
-        stream.session.add_rows((row,))
+    def put(self, row: Any, timeout: float | None = None) -> None:
+        """Add a row to this producer's pass. It blocks as `Queue.put` does."""
+        self._own_writer().put(self._place, row, timeout)
 
-    def _begin_putting(self) -> Caller:
-        with self._lock:
-            caller = self._callers.enter()
-            if caller.unsettled and (end := caller.unsettled.recorded()):
-                self._callers.ended(caller, end)
-            caller.unsettled = None
-            if not caller.is_putting:
-                several = self._config.producers > 1
-                is_early = several and caller.earliest and self._state.passes().is_early(self.name, caller.earliest)
-                if is_early and caller.earliest not in self._streams:
-                    self._add_early_stream(caller.earliest)
-                self._callers.begin_putting(caller, caller.earliest if is_early else 0)
-            return caller
+    def end(self) -> None:
+        """Flush, and end this producer's part of its pass. Its next rows are of the next."""
+        self._own_writer().end(self._place)
 
-    def _add_early_stream(self, earliest: int) -> None:
+    def fail(self, error: BaseException) -> None:
+        """As `Queue.fail`. An exception that leaves the `with` block does this."""
+        self._queue.fail(error)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, _: object) -> None:
+        """It flushes, and ends no pass: another producer may go on in its place."""
         if self._closed:
-            raise closed_error(self._store.url)
-        self._streams[0].session.add_rows(())  # raises if it is broken, or was closed at exit
-        stream = self._open_stream(earliest)
-        with contextlib.ExitStack() as on_error:
-            on_error.callback(stream.session.close)
-            declare_early_stream(self._store, stream.session.name, EarlyStream(self.name, earliest))
-            on_error.pop_all()
-        self._streams = {**self._streams, earliest: stream}
+            return
+        self._closed = True
+        if self._place.earliest == self._first_pass:
+            self._queue._free_seat(self._first_pass)  # noqa: SLF001
+        if isinstance(error, Exception):
+            self.fail(error)
+        elif self._writer and error is None:
+            self._writer.leave(self._place)
 
-    def _wait_for_room(self, stream: _Stream, timeout: float | None) -> None:
-        """A call's own timeout is a deadline. The queue's starts again whenever a consumer gets on."""
-        clock, limit = self._store.clock, self._config.timeout if timeout is None else timeout
-        since = checked = clock.now()
-        done = None
-        for delay in self._store.poll_delays():
-            if self._is_closed():
-                raise closed_error(self._store.url)
-            if not stream.session.closed:  # as it is at exit, when a daemon thread should stay blocked
-                stream.session.add_rows(())  # raises if the rows that take up the room will never be published
-            now = clock.now()
-            with self._lock:
-                if stream.credit >= 1:
-                    return
-                room = self._room_for(stream)
-                check_version_is_open(self._state.manifest, self._config.save)
-                if room >= 1:
-                    stream.credit = math.ceil(room / self._config.producers)
-                    return
-                stream.session.chunk_writer.flush()
-                if timeout is None and done != (done := self._state.done()):
-                    since = now
-                if now - since >= limit:
-                    raise WaitTimeoutError(
-                        f"The queue at {self._store.url} stayed full for {limit:g} s: {self._why_full(stream)}"
-                    )
-                if now - checked >= _CHECK_CONSUMERS_EVERY:
-                    checked = now
-                    self._consumers.report(now - since)
-            clock.sleep(min(delay, max(since + limit - clock.now(), 0)))
-
-    def _room_for(self, stream: _Stream) -> float:
-        """Rows of later passes take no room from the open one, which could otherwise never end."""
-        unpublished = stream.session.unpublished()
-        unread, early = self._state.unread(), self._state.early()
-        counted = unread if self._state.is_early(self.name, stream.earliest) else unread - early
-        return self._config.capacity - unpublished - counted
-
-    def _why_full(self, stream: _Stream) -> str:
-        if self._state.is_early(self.name, stream.earliest):
-            return "this producer is a pass ahead of the others. Check that each of them calls end()."
-        return f"{self._consumers.describe()}. Check that one is reading, or raise the timeout."
-
-    def _tick(self) -> float:
-        self._looks += 1
-        if self._looks % _LOOKS_IN_A_CHECK or not self._is_closed():
-            for stream in self._streams.values():
-                self._hurry(stream)
-            return self._look_every
-        removed = self._timers_state.is_removed()
-        for stream in self._streams.values():
-            stream.credit = 0
-        try:
-            self.close()
-        except SnapshotError as error:
-            if not removed:
-                notice(f"the last rows put into the queue at {self._store.url} were lost: {error}")
-        return self._look_every
-
-    def _hurry(self, stream: _Stream) -> None:
-        rows, state = stream.session.chunk_writer.rows, self._timers_state
-        if (
-            rows > stream.flushed
-            and state.unread() <= state.early()
-            and not state.is_early(self.name, stream.earliest)
-            and stream.session.unpublished() <= rows - stream.flushed
-        ):
-            stream.flushed = rows
-            stream.session.chunk_writer.flush()
-
-    def flush(self) -> None:
-        if self._is_closed():
-            raise closed_error(self._store.url)
-        with self._flushing:
-            for stream in self._streams.values():
-                stream.session.flush()
-
-    def end(self, handed_out: bool) -> None:
-        """`handed_out`: the copies came from this one, so an owner with no rows to end acts for their producers."""
-        with self._flushing:
-            self.flush()
-            self._close_spent_streams()
-            with self._lock, self._state.manifest.blaming_removal():
-                caller = self._callers.enter()
-                passes = self._state.passes() if self._config.producers > 1 else None
-                for_others = handed_out and caller.is_owner and not self._callers.has_rows_to_end(caller)
-                earliest = 0 if for_others else caller.earliest
-                call = self._callers.describe_end(caller, self.name, earliest, passes.open if passes else 0)
-                caller.unsettled = caller.unsettled or EndCall(self._state.manifest, self._config.save, passes)
-                self._callers.ended(caller, caller.unsettled.record(call))
-
-    def _close_spent_streams(self) -> None:
-        """Before the end is recorded, so that nothing can fail after that."""
-        with self._lock:
-            in_use = {0, *self._callers.streams_in_use()}
-            spent = [stream for earliest, stream in self._streams.items() if earliest not in in_use]
-            self._streams = {earliest: stream for earliest, stream in self._streams.items() if earliest in in_use}
-        _close_all(spent)
-
-    def close(self) -> None:
-        try:
-            self._ticker.__exit__()
-        finally:
-            with self._lock:
-                self._closed = True
-            _close_all(list(self._streams.values()))
-
-
-def _close_all(streams: list[_Stream]) -> None:
-    with contextlib.ExitStack() as stack:
-        for stream in streams:
-            stack.callback(stream.session.close)
+    def _own_writer(self) -> QueueWriter:
+        if self._closed:
+            raise InvalidArgumentError("This producer's block has ended. Get another from queue.producer().")
+        writer = self._queue._own_writer()  # noqa: SLF001
+        if self._writer not in (None, writer):  # after a fork
+            self._place = Place(self._place.name, self._place.earliest)
+        self._writer = writer
+        return writer

@@ -1,10 +1,13 @@
 """`Queue`."""
 
+import collections
 import contextlib
+import itertools
 import math
 import multiprocessing.util
 import os
 import shutil
+import sys
 import tempfile
 import threading
 import time
@@ -17,10 +20,11 @@ from snapshot._arguments import PathLike, StorageOptions, timeout_seconds, whole
 from snapshot._share.claimant import Claimant
 from snapshot._share.queue.consumer import Consumer, Pass
 from snapshot._share.queue.loops import Loops
-from snapshot._share.queue.producer import Producer, closed_error
+from snapshot._share.queue.producer import Producer
 from snapshot._share.queue.state import QueueConfig, QueueState
+from snapshot._share.queue.writer import Place, QueueWriter, closed_error
 from snapshot._storage.store import Store, open_store
-from snapshot._table import identity, ranges
+from snapshot._table import ranges
 from snapshot._table.begin import begin
 from snapshot._table.manifest import Manifest
 from snapshot._table.records import QUEUE_PRODUCERS
@@ -31,8 +35,14 @@ from snapshot.errors import AlreadyExistsError, InvalidArgumentError, SnapshotEr
 
 _WAIT_FOR_A_NEW_RUN = 2.0
 
-_forks: list[None] = []  # one for each of this process, since a fork copies every queue
-os.register_at_fork(before=lambda: _forks.append(None))
+
+class _Local(threading.local):
+    """What each thread has of each copy."""
+
+    consumer: Consumer | None = None
+
+    def __init__(self) -> None:
+        self.place = Place(f"thread {threading.current_thread().name!r}")
 
 
 class Queue:
@@ -66,14 +76,15 @@ class Queue:
 
     def _start(self, passes: int) -> None:
         self._pid, self._passes = os.getpid(), passes
-        self._lock, self._local = threading.Lock(), threading.local()
-        self._producer: Producer | None = None
+        self._lock, self._local = threading.Lock(), _Local()
+        self._writer: QueueWriter | None = None
+        self._seats = collections.Counter[int]()  # for each pass, how many of our `producer`s began in it
+        self._producers_made = 0
+        self._state: QueueState | None = None
         self._closed = False
-        self._creator, self._forks_before, self._is_pickled = threading.current_thread(), len(_forks), False
         self._loops = Loops(self._weak_is_closed())
 
     def __getstate__(self) -> tuple[QueueConfig, int]:
-        self._is_pickled = True
         return self._config, self._passes
 
     def __setstate__(self, state: tuple[QueueConfig, int]) -> None:
@@ -86,12 +97,33 @@ class Queue:
 
     def put(self, row: Any, timeout: float | None = None) -> None:
         """Add a row. It blocks while about `capacity` rows are unread, for `timeout` seconds at most."""
-        self._own_producer().put(row, None if timeout is None else timeout_seconds(timeout))
+        self._own_writer().put(self._local.place, row, timeout)
 
     def end(self) -> None:
-        """Flush, and end this producer's part of the pass. It ends for the consumers once `producers` have."""
-        handed_out = self._original_pid == os.getpid() and (self._remove_folder is not None or self._is_copied())
-        self._own_producer().end(handed_out)
+        """Flush, and end this thread's part of the pass. It ends for the consumers once `producers` have."""
+        self._own_writer().end(self._local.place)
+
+    def producer(self) -> Producer:
+        """A producer of its own, for a pool's task or for one loop that plays several.
+
+        It begins in the open pass, or in a later one if this copy has made `producers` of them for that.
+        """
+        self._after_any_fork()
+        with self._lock:
+            if self._closed or self._config.is_removed():
+                raise closed_error(self.path)
+            self._producers_made += 1
+            number = 0
+            if self._config.producers > 1:
+                self._state = self._state or QueueState(self._config)
+                numbers = itertools.count(self._state.passes().open)
+                number = next(number for number in numbers if self._seats[number] < self._config.producers)
+                self._seats[number] += 1
+            return Producer(self, f"producer {self._producers_made}", number)
+
+    def _free_seat(self, number: int) -> None:
+        with self._lock:
+            self._seats[number] = max(self._seats[number] - 1, 0)
 
     def fail(self, error: BaseException) -> None:
         """Pass a producer's exception on: consumers get the rows put so far, and then `SaveFailedError`."""
@@ -101,18 +133,18 @@ class Queue:
         if self._is_closed():  # the error is most likely the one by which `put` said so
             return
         with contextlib.suppress(SnapshotError):  # the rows matter less than the news
-            self._own_producer().flush()
+            self._own_writer().flush()
         QueueState(self._config).manifest.fail(self._config.save, Raised.by("a producer", error).failure("the queue"))
 
     def __iter__(self) -> Iterator[Any]:
         """The rest of this thread's current pass."""
         self._after_any_fork()
-        if self._closed or self._is_removed():
+        if self._closed or self._config.is_removed():
             return iter(())
-        if not hasattr(self._local, "consumer"):
+        if self._local.consumer is None:
             self._local.consumer = Consumer(self._config, max(self._passes, _passes_of_an_earlier_run(self._config)))
         consumer = self._local.consumer  # the loop may go on in another thread
-        pass_ = Pass(consumer, self._is_closed, self._sole_producer)
+        pass_ = Pass(consumer, self._weak_is_closed())
         return self._loops.rows(Claimant(pass_.member, pass_), lambda: self._after_loop(consumer, pass_))
 
     def _after_loop(self, consumer: Consumer, pass_: Pass) -> None:
@@ -122,7 +154,7 @@ class Queue:
 
     def close(self) -> None:
         """Flush, and wake whoever is blocked on this queue or a copy of it: loops end, and `put` raises."""
-        self._close(failed=False)
+        self._close(failed=sys.exception() is not None)  # as in a `finally`
 
     def _close(self, failed: bool) -> None:
         self._after_any_fork()
@@ -132,10 +164,10 @@ class Queue:
             self._closed = True
         original = self._original_pid == os.getpid()
         try:
-            is_discarded = self._remove_folder is not None or self._is_removed()
+            is_discarded = self._remove_folder is not None or self._config.is_removed()
             with contextlib.suppress(*[SnapshotError] * is_discarded), contextlib.ExitStack() as stack:
-                if self._producer:
-                    stack.callback(self._producer.close)
+                if self._writer:
+                    stack.callback(self._writer.close)
                 self._loops.close(failed)
         finally:
             if original and self._remove_folder:
@@ -144,8 +176,6 @@ class Queue:
                 self._config.store.put(self._config.closed_mark, [b"closed"], durable=False)
 
     def __enter__(self) -> Self:
-        self._after_any_fork()
-        self._loops.in_block = True
         return self
 
     def __exit__(self, kind: object, *_: object) -> None:
@@ -159,35 +189,24 @@ class Queue:
         if self._pid != os.getpid():
             self._start(self._passes)
 
-    def _own_producer(self) -> Producer:
+    def _own_writer(self) -> QueueWriter:
         self._after_any_fork()
-        if self._producer is None or self._closed:
+        if self._writer is None or self._closed:
             with self._lock:
-                if self._closed or self._is_removed():
+                if self._closed or self._config.is_removed():
                     raise closed_error(self.path)
-                self._producer = self._producer or Producer(self._config, self._creator, self._weak_is_closed())
-        return self._producer
-
-    def _is_copied(self) -> bool:
-        return self._is_pickled or len(_forks) > self._forks_before
-
-    def _sole_producer(self) -> str | None:
-        """This queue's own producer, if no copy can be another."""
-        is_alone = self._original_pid == os.getpid() and not self._is_copied()
-        return self._producer.name if self._producer and is_alone else None
+                self._writer = self._writer or QueueWriter(self._config, self._weak_is_closed())
+        return self._writer
 
     def _weak_is_closed(self) -> Callable[[], bool]:
         """It does not keep the queue alive, and one that is dropped counts as closed."""
         method = weakref.WeakMethod(self._is_closed)
         return lambda: (is_closed := method()) is None or is_closed()
 
-    def _is_removed(self) -> bool:
-        return self._config.store.size(identity.NAME) is None
-
     def _is_closed(self) -> bool:
         if self._closed or self._original_pid == os.getpid():
             return self._closed
-        return self._is_removed() or self._config.store.size(self._config.closed_mark) is not None
+        return self._config.is_removed() or self._config.store.size(self._config.closed_mark) is not None
 
 
 def _remove(folder: str) -> None:

@@ -28,6 +28,9 @@ class QueueConfig:
     closed_mark: str  # the file by which the original tells its copies in other processes that it has closed
     rows_left_read: int = 0  # all there were, if it was opened with every row read and no producer alive
 
+    def is_removed(self) -> bool:
+        return self.store.size(identity.NAME) is None
+
 
 class QueueState:
     """One for each thread that needs it. The consumers are a group whose positions are the queue's row numbers."""
@@ -77,9 +80,6 @@ class QueueState:
         self._passes.update()
         return ranges.count(self._passes.early_rows(self._passes.open))
 
-    def is_early(self, producer: str, earliest: int) -> bool:
+    def is_early(self, earliest: int) -> bool:
         """As of the last `early` or `passes`."""
-        return earliest > 0 and self._passes.is_early(producer, earliest)
-
-    def is_removed(self) -> bool:
-        return self.store.size(identity.NAME) is None
+        return earliest > 0 and earliest > self._passes.open

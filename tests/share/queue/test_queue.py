@@ -125,7 +125,8 @@ def test_a_full_queue_does_not_hide_that_its_rows_were_refused():
 def test_rows_that_a_consumer_gives_back_stay_in_their_pass(pool):
     with snapshot.Queue() as queue:
         produce(queue, 2, 1000)
-        quitter = iter(copy_of(queue))
+        copy = copy_of(queue)
+        quitter = iter(copy)
         taken = list(itertools.islice(quitter, 20))
         reading = pool.submit(lambda: [list(queue), list(queue)])
         eventually(lambda: snapshot.status(queue.path).groups[0].rows_done > 900)

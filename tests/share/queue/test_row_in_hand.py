@@ -1,7 +1,10 @@
 """The row whose loop body raised is given out again. The one at which a loop broke is not."""
 
+import contextlib
 import itertools
+import multiprocessing
 import subprocess
+import threading
 
 import pytest
 
@@ -41,7 +44,8 @@ def test_a_break_gives_back_all_but_its_row(path):
     with snapshot.Queue(path) as queue:
         produce(queue, 1, 30)
         assert list(itertools.islice(queue, 12)) == ROWS[:12]
-        assert list(itertools.islice(copy_of(queue), 3)) == ROWS[12:15]
+        with copy_of(queue) as copy:
+            assert list(itertools.islice(copy, 3)) == ROWS[12:15]
         assert list(itertools.islice(queue, 3)) == ROWS[15:18]
     with pytest.raises(KeyError), snapshot.Queue(path) as queue:
         assert next(iter(queue)) == ROWS[18]
@@ -59,3 +63,57 @@ def test_an_exception_that_ends_the_program_with_a_loop_open(path):
         with running(code, path, stderr=subprocess.PIPE) as consumer:
             assert consumer.stderr.read().endswith("ZeroDivisionError: division by zero\n")
         assert list(queue) == ROWS[24:]
+
+
+@pytest.mark.parametrize("queue", ["snapshot.Queue(sys.argv[1])", "(queue := snapshot.Queue(sys.argv[1]))"])
+def test_a_program_that_dies_in_a_loop_outside_a_block(path, queue):
+    code = f"import sys, snapshot\nfor _, i in {queue}: 1 / (i - 17)"
+    with snapshot.Queue(path) as queue:
+        produce(queue, 1, 30)
+        with running(code, path, stderr=subprocess.PIPE) as consumer:
+            assert consumer.stderr.read().endswith("ZeroDivisionError: division by zero\n")
+        assert list(queue) == ROWS[17:]
+
+
+def test_a_program_that_breaks_and_ends_well_is_done_with_its_row(path):
+    code = "import sys, snapshot\nqueue = snapshot.Queue(sys.argv[1])\nfor _, i in queue:\n  if i == 17: break"
+    with snapshot.Queue(path) as queue:
+        produce(queue, 1, 30)
+        with running(code, path) as consumer:
+            assert consumer.wait() == 0
+        assert list(queue) == ROWS[18:]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("kind", ["thread", "fork", "spawn"])
+def test_a_thread_or_child_that_dies_outside_a_block(path, kind, monkeypatch):
+    monkeypatch.setattr(threading, "excepthook", lambda _: None)
+    with snapshot.Queue(path) as queue:
+        produce(queue, 1, 30)
+        start = threading.Thread if kind == "thread" else multiprocessing.get_context(kind).Process
+        consumer = start(target=fail_at, args=(queue, 17))
+        consumer.start()
+        consumer.join()
+        assert list(queue) == ROWS[17:]
+
+
+def test_a_task_that_dies_on_a_copy_or_on_a_queue_that_another_closes(path, pool):
+    with snapshot.Queue(path) as queue:
+        produce(queue, 1, 30)
+        with contextlib.suppress(KeyError):
+            fail_at(copy_of(queue), 5)
+        assert isinstance(pool.submit(fail_at, queue, 5).exception(), KeyError)
+    with pytest.raises(KeyError), contextlib.closing(snapshot.Queue(path)) as queue:
+        fail_at(queue, 5)
+    assert list(snapshot.Queue(path)) == ROWS[5:]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_fork_leaves_another_threads_row_alone(path, pool):
+    with snapshot.Queue(path) as queue:
+        produce(queue, 1, 30)
+        assert pool.submit(lambda: next(iter(queue))).result() == ROWS[0]
+        child = multiprocessing.get_context("fork").Process(target=int)
+        child.start()
+        child.join()
+        assert list(queue) == ROWS[1:]

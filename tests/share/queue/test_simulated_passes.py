@@ -10,7 +10,7 @@ from snapshot._table.catalog import Catalog
 from snapshot._table.group import NOTHING, GroupMember, GroupState
 from snapshot._table.manifest import Manifest
 from snapshot._table.pushing import push
-from snapshot._table.records import Chunk, Output, PassEnd
+from snapshot._table.records import Chunk, Output
 from snapshot.errors import StorageError
 from tests.simulation.actors import beating
 from tests.simulation.world import Faults, World
@@ -62,7 +62,7 @@ class Schedule:
             stream = f"{name}-{process.token()}"
             passes.catalog.poll()
             passes.update()
-            if passes.is_early(name, number):
+            if number > passes.open:
                 declare_early_stream(process.store, stream, EarlyStream(name, number))
             for index in range(rng.randint(0, 3)):
                 process.sleep(slowness * rng.random())
@@ -71,7 +71,7 @@ class Schedule:
                 push(manifest, save, Output(Chunk(file, 1, 1, 1, 1, 0, 0, "0" * 16)))
             call = EndCall(manifest, save, passes)
             for _ in range(rng.randint(1, 2)):  # as after an error
-                assert call.record(PassEnd(name, "", number)).earliest == number
+                assert call.record(name, number).earliest == number
 
     def consume(self, process, name, manifest, passes):
         member, done, number = GroupMember(process.store, "groups/queue/0-0", GroupState(1, 0, {})), NOTHING, 0

@@ -67,7 +67,7 @@ def test_a_killed_producer_is_named_and_its_pass_can_be_ended(path, pool, said, 
 
 def test_nobody_at_the_other_end_is_said_once(said, monkeypatch):
     monkeypatch.setattr("snapshot._share.queue.monitors._SAY_NOBODY_AFTER", 0)
-    monkeypatch.setattr("snapshot._share.queue.producer._CHECK_CONSUMERS_EVERY", 0)
+    monkeypatch.setattr("snapshot._share.queue.writer._CHECK_CONSUMERS_EVERY", 0)
     with snapshot.Queue(capacity=1, timeout=0.1) as queue, copy_of(queue) as copy:
         for _ in range(2):
             with pytest.raises(snapshot.WaitTimeoutError, match=r"No progress for 0\.1 s.*no producer is alive"):
