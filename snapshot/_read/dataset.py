@@ -33,6 +33,7 @@ from snapshot._read.rows.views.concat import Concat, warn_of_unlike_classes
 from snapshot._read.rows.views.condition import condition_of
 from snapshot._read.rows.views.filtered import Filtered
 from snapshot._read.rows.views.picked import Picked, as_numbers, resolved
+from snapshot._read.rows.views.row_ids import PickedById, WithRowIds
 from snapshot._read.rows.views.split import split
 from snapshot._read.rows.views.zipped import WithColumns, Zipped
 from snapshot._share.reader import SharedReader
@@ -142,8 +143,14 @@ class Dataset:
         numbers = as_numbers(indices)
         return decode_rows(read_rows(self._rows, resolved(self._rows, numbers))) if len(numbers) else []
 
-    def take(self, indices: Iterable[int] | Iterable[bool]) -> "Dataset":
-        """The rows with these numbers, in that order; or those where a mask is true."""
+    def take(
+        self, indices: Iterable[int] | Iterable[bool] | None = None, *, row_ids: Iterable[int] | None = None
+    ) -> "Dataset":
+        """The rows with these numbers or `row_ids`, in that order; or those where a mask is true."""
+        if indices is None and isinstance(row_ids, Iterable):
+            return Dataset(PickedById(self._rows, as_numbers(row_ids)))
+        if indices is None or row_ids is not None:
+            raise InvalidArgumentError("take needs one list: of row numbers, or as row_ids=[...].")
         if isinstance(indices, int):
             raise TypeError(f"take needs row numbers or a mask. For the first rows, use ds.head({indices}).")
         return Dataset(Picked(self._rows, as_numbers(indices, self._rows)))
@@ -157,6 +164,10 @@ class Dataset:
 
     def select_columns(self, names: str | Sequence[str]) -> "Dataset":
         return Dataset(Projected(self._rows, checked_names(names, "select_columns")))
+
+    def with_row_ids(self, name: str = "row_id") -> "Dataset":
+        """With a column of each row's id, which it keeps through appends, `compact`, `delete` and `upsert`."""
+        return Dataset(WithRowIds(self._rows, name))
 
     def rename_columns(self, mapping: Mapping[str, str]) -> "Dataset":
         return Dataset(Renamed(self._rows, mapping))

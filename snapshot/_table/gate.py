@@ -13,7 +13,8 @@ from snapshot._format import features
 from snapshot._storage.store import Store
 from snapshot.errors import FailedPreconditionError
 
-READER_FEATURES = frozenset({*features.FEATURES})
+ROW_IDS, SPLICES = "row_ids", "splices"
+READER_FEATURES = frozenset({*features.FEATURES, ROW_IDS, SPLICES})
 WRITER_FEATURES = frozenset[str]()
 
 

@@ -179,6 +179,24 @@ class Save(Record, frozen=True):
         return self.rewrites or self.lineage
 
 
+class Checkpoint(Record, frozen=True):
+    """The record from which a reader can learn a version's chunks, and what has been rewritten since."""
+
+    record: Count
+    first_chunk: Count
+    splices: Count = 0
+    dropped: Count = 0  # chunks
+
+
+class Splice(Record, frozen=True):
+    """A rewrite's chunks, as those of the version before it with some replaced by the record's own."""
+
+    of: Count  # the `first_chunk` of the version before
+    first_chunk: Count
+    cuts: list[tuple[Count, Count, Count]]  # its chunks from a start to a stop, and how many take their place
+    type_at: Count
+
+
 class Head(gate.Gated, frozen=True):
     """The state of the snapshot after a manifest record, so that a writer needs only the newest."""
 
@@ -199,9 +217,16 @@ class Head(gate.Gated, frozen=True):
     progress: Progress = Progress()
     failure: Failure | None = None
     warnings_at: Count | None = None  # the record with the version's warnings
-    format: Literal[1, 2] = 1  # the snapshot's, for life
-    rewritten_at: Count = 0  # the record of the last compact or delete, which published `first_chunk`
+    format: Literal[1, 2] = 1  # 1 if any of the version's chunks may be of that format
+    rewritten_at: Count = 0  # the record of the last rewrite
     rewritten_from: Count | None = None  # the `first_chunk` before any such record
+    checkpoint: Checkpoint | None = None  # unless the record `rewritten_at` lists all its version's chunks
+    ids_from: Count | None = None  # the `first_chunk` of the version whose rows were first given these ids
+    id_files: tuple[Id, ...] = ()  # none while ids are row numbers
+
+    @property
+    def start(self) -> Checkpoint:
+        return self.checkpoint or Checkpoint(self.rewritten_at, self.first_chunk if self.rewritten_at else 0)
 
     @property
     def family(self) -> int:
@@ -210,7 +235,7 @@ class Head(gate.Gated, frozen=True):
 
     @property
     def is_rewrite(self) -> bool:
-        """Whether compact or delete made this version. It then keeps the `save` of the one before, in a new lineage."""
+        """Whether a rewrite made this version. It then keeps the `save` of the one before, in a new lineage."""
         return self.began_at == self.rewritten_at > 0
 
     @property
@@ -251,12 +276,13 @@ class Origin(Record, frozen=True):
     map: str | None = None
     deleted: Count = 0  # rows
     first_deleted: Count = 0  # the number that the first of them had
+    updated: Count = 0  # rows
 
 
 class Entry(Record, frozen=True):
     """A record of the manifest."""
 
-    type: Literal["begin", "publish", "end", "fail", "finish"]
+    type: Literal["begin", "publish", "end", "fail", "finish", "upgrade"]
     head: Head
     chunks: list[Chunk] = field(default_factory=list)
     row_type: dict[str, Any] | None = None
@@ -265,6 +291,7 @@ class Entry(Record, frozen=True):
     end: PassEnd | None = None
     warnings: dict[str, str] = field(default_factory=dict)  # all the version's so far, where it has a new one
     origin: Origin | None = None  # in the record that `began_at` names
+    splice: Splice | None = None
 
 
 R = TypeVar("R")

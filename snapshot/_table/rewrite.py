@@ -1,19 +1,21 @@
-"""How compact and delete make a version: stage new chunks beside the snapshot, then swap them in with one record.
+"""How a rewrite makes a version: stage new chunks beside the snapshot, then swap them in with one record.
 
 That record is decided from the newest head, like any other, so it carries along whatever was appended meanwhile.
 """
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
-from msgspec.structs import replace
-
+from snapshot._format.rowtype import RowType
 from snapshot._notices import notice
 from snapshot._table.catalog import Catalog, outcome
 from snapshot._table.manifest import Manifest
-from snapshot._table.records import Chunk, Entry, Head, Origin
+from snapshot._table.records import Head, Origin
+from snapshot._table.row_ids import Runs
 from snapshot._table.staging import Group, Staged, open_staging, staged_groups
+from snapshot._table.swap import swap_entry
 from snapshot.errors import NotFinishedError, SnapshotError
 
 _LEAST_PATIENCE, _SAY_AFTER = 10.0, 2.0
@@ -30,7 +32,22 @@ class Change(ABC):
 
     @abstractmethod
     def origin(self) -> Origin:
-        """As of the last `groups`."""
+        """This and the rest are as of the last `groups`."""
+
+    def sources(self) -> Mapping[Group, Runs]:
+        """For each group that does not keep its rows as they are, which rows it has.
+
+        They are numbers in the version that was planned for, or `swap.NEW`. A row keeps its id, and `changed` is 1 if
+        its values differ.
+        """
+        return {}
+
+    def row_type(self, stored: RowType) -> RowType | None:  # noqa: B027
+        """The new version's, unless it stays as it is."""
+
+    def metadata(self) -> dict[str, Any]:
+        """The keys that change."""
+        return {}
 
 
 # Works on a staging until it is no longer open. It is given the version's head, and the groups that are its units.
@@ -47,7 +64,7 @@ def rewrite(catalog: Catalog, change: Change, stage: Stage) -> tuple[Head, Head]
         if planned and planned[0].first_chunk != head.first_chunk:
             planned, looks = None, 0
         if planned and (planned[0].chunks == head.chunks or looks >= change.looks):
-            if _publish(catalog, head, planned[1], change.origin()):
+            if _publish(catalog, head, planned[1], change):
                 return planned[0], manifest.head
             continue
         try:
@@ -112,26 +129,8 @@ def _in_the_way(manifest: Manifest) -> NotFinishedError:
     )
 
 
-def _publish(catalog: Catalog, head: Head, staged: Staged, origin: Origin) -> bool:
+def _publish(catalog: Catalog, head: Head, staged: Staged, change: Change) -> bool:
     """False if any record has come since `head` was seen."""
-    manifest, old, done = catalog.manifest, catalog.records_of(head), 0
-    chunks: list[Chunk] = []
-    for group, new in staged.items():
-        chunks += [*old[done : group.start], *new]
-        done = group.stop
-    chunks += old[done:]
-    number, lineage = manifest.log.length, manifest.store.clock.token()[:12]
-    rewritten = replace(
-        head,
-        version=head.version + 1,
-        save=replace(head.save, lineage=lineage, rewrites=head.save.first_lineage),
-        began_at=number,
-        rewritten_at=number,
-        rewritten_from=head.family,
-        first_chunk=head.chunks,
-        chunks=head.chunks + len(chunks),
-        rows=sum(chunk.rows for chunk in chunks),
-        size=sum(chunk.size for chunk in chunks),
-    )
-    entry = Entry("finish", rewritten, chunks, metadata=manifest.metadata(head), origin=origin)
-    return manifest.append(lambda _: entry, attempts=1)
+    row_type = change.row_type(catalog.manifest.row_type(head.type_at))
+    entry = swap_entry(catalog, head, staged, change.sources(), change.origin(), row_type, change.metadata())
+    return catalog.manifest.append(lambda _: entry, attempts=1)

@@ -17,14 +17,19 @@ from snapshot._table.manifest import STAGED, Manifest, base_of, staged_name
 from snapshot._table.records import Chunk, Entry, Head, InputPart, Plan, Position, Save, Span
 from snapshot._table.splits import plan_name, read_plan
 
+END = 2**48  # as a group's start and stop: after the last chunk, however many are appended meanwhile
+
 
 class Group(NamedTuple):
-    """A version's chunks [start, stop), which are written anew. It is one unit of the save, and ends a chunk."""
+    """A version's chunks [start, stop), which are written anew. It is one unit of the save, and ends a chunk.
+
+    One without chunks inserts its rows there.
+    """
 
     start: int
     stop: int
     rows: int  # that it will have
-    stamp: str = ""  # a digest of what is left out
+    stamp: str = ""  # a digest of what changes
 
     def part(self) -> InputPart:
         return InputPart(f"{self.start}:{self.stop}", 1, f"{self.rows}@{self.stamp}")

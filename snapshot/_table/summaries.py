@@ -12,7 +12,7 @@ import zstandard
 from msgspec import field
 
 from snapshot._table.log import Log, create_record, paged_name
-from snapshot._table.records import CHUNK_FILE, Count, Entry, Head, Record, corrupt, read_record
+from snapshot._table.records import CHUNK_FILE, Count, Entry, Head, Record, Splice, corrupt, read_record
 from snapshot._table.totals import TOTAL, Totals
 from snapshot.errors import CorruptError
 
@@ -55,6 +55,7 @@ class Summary(Record, frozen=True):
     chunks: bytes  # `count` rows of CHUNK, in zstd
     columns: list[str] = field(default_factory=list)
     totals: bytes = b""  # rows of TOTAL, in zstd
+    splices: list[Splice] = field(default_factory=list)
 
 
 class Run(NamedTuple):
@@ -62,6 +63,7 @@ class Run(NamedTuple):
     events: list[Event]
     chunks: ChunkTable
     totals: Totals
+    splices: list[Splice]
 
 
 def summary_name(log: Log[Entry], start: int, size: int) -> str:
@@ -119,23 +121,23 @@ def _run_of_entry(log: Log[Entry], number: int, entry: Entry) -> Run:
     events = [Event("skipped", number, head.save.id, head.rows)] if entry.skipped else []
     if entry.type in ("begin", "end"):
         events.append(Event(entry.type, number, head.save.id, head.rows))
-    return Run([head], events, np.array(rows, CHUNK), Totals.of(entry.chunks))
+    return Run([head], events, np.array(rows, CHUNK), Totals.of(entry.chunks), [entry.splice] if entry.splice else [])
 
 
 def _run_of_summary(log: Log[Entry], start: int, size: int, summary: Summary) -> Run:
     try:
-        chunks = _unpacked(summary.chunks, CHUNK, _MOST_CHUNKS)
-        totals = _unpacked(summary.totals, TOTAL, _MOST_TOTALS) if summary.totals else np.empty(0, TOTAL)
+        chunks = unpacked(summary.chunks, CHUNK, _MOST_CHUNKS)
+        totals = unpacked(summary.totals, TOTAL, _MOST_TOTALS) if summary.totals else np.empty(0, TOTAL)
         if len(chunks) != summary.count:
             raise ValueError("it has the wrong size")
         if (totals["chunk"] >= len(chunks)).any() or (totals["column"] >= len(summary.columns)).any():
             raise ValueError("it has totals of an unknown chunk or column")
-        return Run(summary.heads, summary.events, chunks, Totals(summary.columns, totals))
+        return Run(summary.heads, summary.events, chunks, Totals(summary.columns, totals), summary.splices)
     except (zstandard.ZstdError, ValueError) as error:
         raise corrupt(log.store, summary_name(log, start, size), f"its chunk table is unreadable: {error}") from error
 
 
-def _unpacked(packed: bytes, dtype: np.dtype[Any], most: int) -> np.ndarray[Any, Any]:
+def unpacked(packed: bytes, dtype: np.dtype[Any], most: int) -> np.ndarray[Any, Any]:
     if not 0 <= zstandard.frame_content_size(packed) <= most * dtype.itemsize:
         raise ValueError("it has the wrong size")
     return np.frombuffer(zstandard.decompress(packed), dtype)
@@ -161,7 +163,8 @@ def write_newest(log: Log[Entry]) -> None:
         packed = zstandard.compress(b"".join(run.chunks.tobytes() for run in runs), 1)
         columns, totals = Totals.joined(placed)
         packed_totals = zstandard.compress(totals.tobytes(), 1) if columns else b""
-        summary = Summary(list(heads.values()), events, count, packed, columns, packed_totals)
+        splices = [splice for run in runs for splice in run.splices]
+        summary = Summary(list(heads.values()), events, count, packed, columns, packed_totals, splices)
         create_record(log.store, summary_name(log, start, size), summary)
         size *= FAN
 

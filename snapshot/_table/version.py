@@ -1,5 +1,6 @@
 """One version of a snapshot, which may still be growing."""
 
+import functools
 import os
 import threading
 from typing import Any
@@ -11,9 +12,11 @@ from snapshot._storage.store import Store
 from snapshot._storage.timer import AbandonedError
 from snapshot._table import retention
 from snapshot._table.catalog import Catalog
+from snapshot._table.id_files import read_ids
 from snapshot._table.log import paged_name
 from snapshot._table.manifest import Manifest
 from snapshot._table.records import QUEUE_PRODUCERS, Head, corrupt
+from snapshot._table.row_ids import Numbering, RowIds
 from snapshot._table.summaries import ChunkTable
 from snapshot._table.waiting import Waiter
 from snapshot.errors import FailedPreconditionError, NotFinishedError, NotFoundError, SaveFailedError
@@ -58,6 +61,19 @@ class Version:
     @property
     def row_type(self) -> RowType:
         return self.catalog.manifest.row_type(self.head.type_at)
+
+    @property
+    def row_ids(self) -> RowIds:
+        """Of the rows so far. Nothing is read for them until a rewrite has deleted or changed a row."""
+        return self._stored_ids.with_rows(self.rows)
+
+    @functools.cached_property
+    def _stored_ids(self) -> RowIds:
+        return read_ids(self.catalog.manifest, self.head)
+
+    @functools.cached_property
+    def numbering(self) -> Numbering:
+        return self.catalog.numbering_of(self.head)
 
     def row_type_at(self, chunk: int) -> RowType:
         """The type of the rows as of when a chunk was published."""

@@ -7,7 +7,9 @@ from snapshot._table import log, pruning, retention, rewrite, streams
 from snapshot._table.catalog import Catalog
 from snapshot._table.leftovers import leftovers
 from snapshot._table.records import Head
+from snapshot._table.row_ids import runs_of
 from snapshot._table.splits import SplitLogs
+from snapshot._table.staging import END, Group
 from snapshot.errors import CorruptError
 from tests.simulation.scenarios import crowd, play
 from tests.simulation.upkeep import Upkeep
@@ -87,13 +89,12 @@ def test_it_catches_a_swap_that_overlooks_an_append(monkeypatch):
         planned[manifest] = head
         return plan(manifest, head, *rest)
 
-    def publish_as_planned(catalog, head, staged, origin):
-        old, new = catalog.records_of(planned[catalog.manifest]), catalog.records_of
-        catalog.records_of = lambda _: old
-        try:
-            return publish(catalog, head, staged, origin)
-        finally:
-            catalog.records_of = new
+    def publish_as_planned(catalog, head, staged, change):
+        old = planned[catalog.manifest]
+        late = Group(old.chunks - old.first_chunk, END, 0)
+        sources = {**change.sources(), late: runs_of(0, 0)}
+        monkeypatch.setattr(change, "sources", lambda: sources)
+        return publish(catalog, head, staged | {late: []}, change)
 
     monkeypatch.setattr(rewrite, "_staged", remember)
     monkeypatch.setattr(rewrite, "_publish", publish_as_planned)

@@ -4,17 +4,21 @@ import contextlib
 import json
 import math
 
+import numpy as np
+
 from snapshot._table import pushing, retention
 from snapshot._table.begin import begin
 from snapshot._table.catalog import Catalog
 from snapshot._table.config import WorkerConfig
 from snapshot._table.erasure import erase_errors
 from snapshot._table.heartbeat import Heartbeat, Pulses
+from snapshot._table.id_files import read_ids
 from snapshot._table.manifest import Manifest
 from snapshot._table.member import SaveMember
 from snapshot._table.pruning import mark_pruned
 from snapshot._table.records import Failure, Origin, Output, Position
 from snapshot._table.rewrite import Change, rewrite
+from snapshot._table.row_ids import runs_of
 from snapshot._table.splits import read_plan
 from snapshot._table.staging import Group
 from snapshot._table.version import Version, open_version
@@ -51,8 +55,15 @@ class Deletion(Change):
     def groups(self, catalog, head):
         version, self._searched = Version(catalog, head, False, math.inf), head.rows
         chunks = self._process.store.each(lambda n: read_chunk(self._process, version, n), range(len(version.chunks)))
-        changed = [(number, self.kept(rows)) for number, rows in enumerate(chunks) if self.kept(rows) != rows]
-        return [Group(number, number + 1, len(rows), str(rows)) for number, rows in changed] or None
+        self._sources = {
+            Group(number, number + 1, len(kept), str(kept)): runs_of(start + np.flatnonzero(np.isin(rows, kept)))
+            for number, (rows, start) in enumerate(zip(chunks, version.starts, strict=False))
+            if (kept := self.kept(rows)) != rows
+        }
+        return list(self._sources) or None
+
+    def sources(self):
+        return self._sources
 
     def origin(self):
         return Origin("delete", [json.dumps([*self._rule, self._searched])])
@@ -84,6 +95,17 @@ def copy_groups(process, staging, version, groups, kept):
             for rows, position, done in commits(claimed.record.span):
                 if not member.commit(claimed, stream.store(rows), position, done):
                     break
+
+
+def check_ids(rows_of, ids):
+    """Rows are unique, so each must have one id, and each id one row."""
+    pairs = set()
+    for number, (numbering, row_ids) in ids.items():
+        own = row_ids.ids_of(np.arange(len(rows_of[number]))).tolist()
+        assert own == sorted(own), "ids do not rise"
+        pairs |= {((numbering, id_), row) for id_, row in zip(own, rows_of[number], strict=True)}
+    assert len(pairs) == len(dict(pairs)), "an id is given twice"
+    assert len(pairs) == len({row for _, row in pairs}), "a row changed its id"
 
 
 class Upkeep(Scenario):
@@ -207,10 +229,11 @@ class Upkeep(Scenario):
         manifest = Manifest.open(process.store)
         catalog = Catalog(manifest)
         origins = {n: manifest.log.require(head.began_at).origin for n, head in catalog.finished().items()}
-        return catalog, origins, retention.read(manifest)
+        ids = {n: (catalog.numbering_of(head), read_ids(manifest, head)) for n, head in catalog.finished().items()}
+        return catalog, origins, retention.read(manifest), ids
 
     def check(self, is_tidy=False):
-        catalog, origins, state = self.run_to_the_end(self.history)
+        catalog, origins, state, ids = self.run_to_the_end(self.history)
         finished, rows_of, before = catalog.finished(), {}, []
         assert list(finished) == list(range(1, len(finished) + 1))
         for number, head in finished.items():
@@ -227,6 +250,7 @@ class Upkeep(Scenario):
                 expected = Deletion(None, period, remainder).kept(before[:searched]) + before[searched:]
                 assert rows == expected, "a delete lost or kept the wrong row"
             before = rows
+        check_ids(rows_of, ids)
         assert all(rows == rows_of[number] for number, rows in self.read), "a reader got other rows"
         for name in self.granted.keys() - self.untagged:
             assert state.tags.get(name) == self.granted[name], "a granted tag is lost"

@@ -86,6 +86,14 @@ class Rows(ABC):
         """The rows that `layout` numbers so. A shuffle goes by these, so that neighbours share blocks."""
         return numbers
 
+    def to_stored(self, numbers: Numbers) -> tuple[Numbers, Numbers]:
+        """For each of these known rows: the place of its version in `versions`, and its number in that version."""
+        return self.parents[0].to_stored(numbers)
+
+    def from_stored(self, source: int, numbers: Numbers) -> Numbers:
+        """The inverse, for rows of one version: the first known row that each is, or -1."""
+        return self.parents[0].from_stored(source, numbers)
+
     def lengths(self, column: str, numbers: Numbers) -> Numbers | None:
         """Of these rows' lists in a column, if that can be told without reading the lists."""
         return None

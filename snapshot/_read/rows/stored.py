@@ -68,6 +68,12 @@ class Stored(Rows):
 
         return Layout(np.append(starts[chunks], starts[-1]), sizes, blocks, is_complete, blocks_of)
 
+    def to_stored(self, numbers: Numbers) -> tuple[Numbers, Numbers]:
+        return np.zeros_like(numbers), numbers
+
+    def from_stored(self, source: int, numbers: Numbers) -> Numbers:
+        return np.full_like(numbers, -1) if source else numbers  # a later one is another side's, in a zip
+
     def list_totals(self, column: str) -> ListTotals | None:
         totals = self.reader.chunk_totals(column)
         if totals is None:

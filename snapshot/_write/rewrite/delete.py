@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from xxhash import xxh3_128_hexdigest
 
 from snapshot._arguments import PathLike, StorageOptions
@@ -17,6 +18,7 @@ from snapshot._table import retention
 from snapshot._table.catalog import Catalog
 from snapshot._table.records import Head, Origin
 from snapshot._table.rewrite import Change
+from snapshot._table.row_ids import Runs, runs_of
 from snapshot._table.staging import Group
 from snapshot._table.version import open_version
 from snapshot._write.rewrite.running import reader_of, run_change
@@ -78,6 +80,7 @@ class _Deletion(Change):
         self._searched: Head | None = None
         self._found = Found()
         self._origin = Origin("delete")
+        self._sources: dict[Group, Runs] = {}
         self.removals = Found()
 
     def groups(self, catalog: Catalog, head: Head) -> list[Group] | None:
@@ -88,7 +91,7 @@ class _Deletion(Change):
         self._found, self._searched = (self._found if first else {}) | found, head
         self.removals.clear()
         self.removals.update(sorted(with_lost_entries(reader, self._found).items()))
-        groups, deleted, first_deleted = [], 0, 0
+        self._sources, deleted, first_deleted = {}, 0, 0
         for chunk, removal in self.removals.items():
             mask = removal.mask(int(reader.version.chunks[chunk]["rows"]))
             count = int(mask.sum())
@@ -97,9 +100,13 @@ class _Deletion(Change):
             deleted += count
             # Work is reused by what it leaves out, never by the condition, which may have changed its mind.
             stamp = xxh3_128_hexdigest(removal.rows + repr(sorted(removal.entries)).encode())
-            groups.append(Group(chunk, chunk + 1, len(mask) - count, stamp))
+            kept = runs_of(reader.version.starts[chunk] + np.flatnonzero(~mask))
+            self._sources[Group(chunk, chunk + 1, len(mask) - count, stamp)] = kept
         self._origin = Origin("delete", deleted=deleted, first_deleted=first_deleted)
-        return groups if groups or _has_recorded_errors(catalog, head) else None
+        return list(self._sources) if self._sources or _has_recorded_errors(catalog, head) else None
+
+    def sources(self) -> dict[Group, Runs]:
+        return self._sources
 
     def origin(self) -> Origin:
         return self._origin

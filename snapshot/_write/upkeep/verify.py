@@ -9,6 +9,7 @@ from snapshot._read.rows.stored import Stored
 from snapshot._storage.store import open_store
 from snapshot._table import ranges, retention, summaries
 from snapshot._table.catalog import Catalog
+from snapshot._table.id_files import read_ids
 from snapshot._table.manifest import Manifest
 from snapshot._table.records import corrupt
 from snapshot._table.splits import read_plan
@@ -26,13 +27,14 @@ def verify(path: PathLike, *, storage_options: StorageOptions = None) -> Status:
     if not Catalog(manifest).has_the_chunks_of(catalog):
         raise corrupt(store, f"{manifest.log.folder}/summaries", "they do not agree with the records")
     retention.check_all(manifest)
-    checked = set[str]()  # a compaction or a delete lists most chunks again
+    checked = set[str]()  # a rewrite keeps most chunks
     for head in catalog.longest(retention.read(manifest).is_pruned):
         files = catalog.files_of(head)
         reader = BlockReader(Version(catalog, head, follows=False, timeout=math.inf))
         for start, stop in ranges.merged((n, n + 1) for n, file in enumerate(files) if file not in checked):
             _check_chunks(reader, start, files[start:stop])
         checked.update(files)
+        read_ids(manifest, head)
     if manifest.head.save.order != "pushed":
         read_plan(store, manifest.head.save.id)
     return status_of(manifest)

@@ -24,7 +24,7 @@ from snapshot._read.rows.packing.spec import PackSpec
 from snapshot._read.rows.packing.split_plan import plan_split
 from snapshot._read.rows.packing.whole_plan import plan_whole
 from snapshot._read.rows.rows import Extent, Rows
-from snapshot.errors import SchemaError
+from snapshot.errors import InvalidArgumentError, SchemaError
 
 
 class Packed(Rows):
@@ -42,6 +42,15 @@ class Packed(Rows):
 
     def over(self, parents: Sequence[Rows]) -> Rows:
         return Packed(parents[0], self._spec)
+
+    def to_stored(self, numbers: Numbers) -> tuple[Numbers, Numbers]:
+        raise self._has_no_ids()
+
+    def from_stored(self, source: int, numbers: Numbers) -> Numbers:
+        raise self._has_no_ids()
+
+    def _has_no_ids(self) -> InvalidArgumentError:
+        return InvalidArgumentError("A packed row holds pieces of several rows, so it has no id. Use ids before pack.")
 
     def _look_at_the_columns(self) -> Shape | None:
         """None until the documents have shown their types."""

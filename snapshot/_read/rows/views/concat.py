@@ -105,6 +105,25 @@ class Concat(Rows):
             found[places] = lengths
         return found
 
+    def to_stored(self, numbers: Numbers) -> tuple[Numbers, Numbers]:
+        starts, sources, stored = self._known()[0], np.empty_like(numbers), np.empty_like(numbers)
+        for part, places, _ in grouped(np.searchsorted(starts, numbers, "right") - 1):
+            sources[places], stored[places] = self.parents[part].to_stored(numbers[places] - starts[part])
+            sources[places] += self._first_sources[part]
+        return sources, stored
+
+    def from_stored(self, source: int, numbers: Numbers) -> Numbers:
+        starts, part = self._known()[0], int(np.searchsorted(self._first_sources, source, "right")) - 1
+        if part >= len(starts) - 1:
+            return np.full_like(numbers, -1)
+        found = self.parents[part].from_stored(source - int(self._first_sources[part]), numbers)
+        return np.where(found < 0, -1, found + starts[part])
+
+    @functools.cached_property
+    def _first_sources(self) -> Numbers:
+        """The place in `versions` of each part's first."""
+        return running_total(np.array([len(part.versions()) for part in self.parents]))
+
     def list_totals(self, column: str) -> ListTotals | None:
         begun = self.parents[: len(self._known()[0]) - 1]
         each = [totals for part in begun if (totals := part.list_totals(column)) is not None]

@@ -40,6 +40,17 @@ class Selected(Rows):
     def load(self, numbers: Numbers, columns: Columns, reading: Reading) -> Buffer:
         return self.base.load(self.selection()[0].pick(numbers), columns, reading)
 
+    def to_stored(self, numbers: Numbers) -> tuple[Numbers, Numbers]:
+        return self.base.to_stored(self.selection()[0].pick(numbers) if len(numbers) else numbers)
+
+    def from_stored(self, source: int, numbers: Numbers) -> Numbers:
+        in_base, selection = self.base.from_stored(source, numbers), self.selection()[0]
+        found, places = np.full_like(numbers, -1), np.flatnonzero(in_base >= 0)
+        places = places[np.argsort(in_base[places])]
+        before, through = (selection.count_before(in_base[places] + end) for end in (0, 1))
+        found[places[before < through]] = self.from_stored_order(before[before < through])
+        return found
+
     def lengths(self, column: str, numbers: Numbers) -> Numbers | None:
         return self.base.lengths(column, self.selection()[0].pick(numbers))
 

@@ -1,0 +1,156 @@
+"""Row ids, through any view: as a column, and as a way to take rows."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from snapshot._format import kinds
+from snapshot._format.batches import from_columns
+from snapshot._format.rowtype import RowType
+from snapshot._read.fetch.blocks import Columns
+from snapshot._read.fetch.buffer import Buffer, grouped
+from snapshot._read.fetch.combined import Combined, with_only
+from snapshot._read.fetch.picking import Reading
+from snapshot._read.plan.randomness import Numbers
+from snapshot._read.rows.rows import ListTotals, Rows
+from snapshot._read.rows.views.picked import Picked
+from snapshot._table.row_ids import ABSENT, Numbering
+from snapshot.errors import InvalidArgumentError, NotFoundError
+
+_IDS_NAMED = 5
+
+
+class Identities(NamedTuple):
+    sources: Numbers  # each row's place in `Rows.versions`
+    ids: Numbers
+    changed: Numbers  # the version that last changed it, or 0
+
+
+def identities(rows: Rows, numbers: Numbers) -> Identities:
+    sources, stored = rows.to_stored(numbers)
+    versions, found = rows.versions(), Identities(sources, np.empty_like(stored), np.empty_like(stored))
+    for source, places, _ in grouped(sources):
+        row_ids = versions[source].row_ids
+        found.ids[places], found.changed[places] = row_ids.ids_of(stored[places]), row_ids.changed_in(stored[places])
+    return found
+
+
+def numbers_with_ids(rows: Rows, numbering: Numbering, ids: Numbers) -> Numbers:
+    """The first known row that has each id of a numbering, or ABSENT."""
+    numbers = np.full(len(ids), ABSENT)
+    for source, version in enumerate(rows.versions()):
+        if version.numbering == numbering:
+            stored = version.row_ids.numbers_of(ids)
+            wanted = np.flatnonzero((stored != ABSENT) & (numbers == ABSENT))
+            numbers[wanted] = rows.from_stored(source, stored[wanted])
+    return numbers
+
+
+class PickedById(Picked):
+    """In another version it has the same rows, whatever their numbers are there."""
+
+    def __init__(self, source: Rows, ids: Numbers) -> None:
+        self._ids = ids
+        super().__init__(source, _waiting_for_ids(source, ids))
+
+    def over(self, parents: Sequence[Rows]) -> Rows:
+        return PickedById(parents[0], self._ids)
+
+    def settings(self) -> list[Any]:
+        return [self._ids]
+
+
+def _waiting_for_ids(rows: Rows, ids: Numbers) -> Numbers:
+    count, is_complete = rows.poll()
+    while True:
+        numberings = dict.fromkeys(version.numbering for version in rows.versions())
+        found = np.stack([numbers_with_ids(rows, numbering, ids) for numbering in numberings])
+        holders = (found != ABSENT).sum(0)
+        if (holders > 1).any():
+            raise InvalidArgumentError(
+                f"Several snapshots of {rows.name()} have a row with the id {ids[holders > 1][0]}. Take rows by id "
+                "from each, and then concat those."
+            )
+        if holders.all():
+            numbers: Numbers = found.max(0)
+            return numbers
+        missing = ids[holders == 0]
+        if is_complete or missing.min() < min(version.row_ids.next_id for version in rows.versions()):
+            named = ", ".join(map(str, missing[:_IDS_NAMED].tolist())) + ", and more" * (len(missing) > _IDS_NAMED)
+            raise NotFoundError(
+                f"No row of {rows.name()} has the id {named}: it was deleted, is not in this view, or was never given."
+            )
+        count, is_complete = rows.wait_for(count + 1)
+
+
+class WithRowIds(Rows):
+    """It has the rows of its parent, so a state does not name it."""
+
+    def __init__(self, parent: Rows, name: str) -> None:
+        if not isinstance(name, str):
+            raise InvalidArgumentError(f"with_row_ids takes the name of the new column, not {name!r}.")
+        self.parents, self._name = [parent], name
+        parent.to_stored(np.empty(0, np.int64))  # packed rows refuse
+        self.row_type()
+
+    def describe(self, first: int | None = None) -> str:
+        return self.parents[0].describe(first)
+
+    def from_stored_order(self, numbers: Numbers) -> Numbers:
+        return self.parents[0].from_stored_order(numbers)
+
+    def over(self, parents: Sequence[Rows]) -> Rows:
+        return WithRowIds(parents[0], self._name)
+
+    def settings(self) -> list[Any]:
+        return [self._name]
+
+    def lengths(self, column: str, numbers: Numbers) -> Numbers | None:
+        return self.parents[0].lengths(column, numbers)
+
+    def list_totals(self, column: str) -> ListTotals | None:
+        return self.parents[0].list_totals(column)
+
+    def row_type(self, as_of: int | None = None) -> RowType:
+        return self._of(self.parents[0].row_type(as_of))
+
+    def _of(self, row_type: RowType) -> RowType:
+        if kinds.kind_of(row_type.schema):
+            raise InvalidArgumentError(
+                f'with_row_ids needs a dict in every row of {self.name()}. Save the values as {{"name": value}}.'
+            )
+        if self._name in row_type.schema.names:
+            raise InvalidArgumentError(
+                f"{self.name()} has a column {self._name!r} already. Give the ids another name: with_row_ids(name)."
+            )
+        return RowType(row_type.schema.append(pa.field(self._name, pa.int64())), row_type.facts)
+
+    def load(self, numbers: Numbers, columns: Columns, reading: Reading) -> Buffer:
+        (parent,) = self.parents
+        if columns is not None and self._name not in columns:
+            return parent.load(numbers, columns, reading)
+        ids = _IdBuffer(identities(parent, numbers).ids, self._name)
+        others = None if columns is None else tuple(name for name in columns if name != self._name)
+        if others == ():
+            return ids
+        buffer = parent.load(numbers, others, reading)
+        row_type = self._of(buffer.row_type)
+
+        def with_ids(batch: pa.RecordBatch, own: pa.RecordBatch) -> pa.RecordBatch:
+            return from_columns([*batch.columns, *own.columns], row_type.schema, own.num_rows)
+
+        return with_only(Combined([buffer, ids], row_type, with_ids), columns)
+
+
+class _IdBuffer(Buffer):
+    is_in_order = True
+
+    def __init__(self, ids: Numbers, name: str) -> None:
+        super().__init__(RowType(pa.schema([(name, pa.int64())])), len(ids), ids.nbytes)
+        self._ids = ids
+
+    def draw(self, places: Numbers) -> pa.RecordBatch:
+        column = pa.Array.from_buffers(pa.int64(), len(places), [None, pa.py_buffer(self._ids[places])])
+        return pa.RecordBatch.from_arrays([column], schema=self.row_type.schema)
