@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from snapshot._format import tensors
-from snapshot._format.images import EncodedImage, encode_image
+from snapshot._format.images import EncodedImage, UnstorableImage, encode_image
 from snapshot._format.kinds import MAX_DEPTH
 from snapshot._format.packed import PACKED, pack
 from snapshot._format.tuples import ListRecord, tuple_like
@@ -187,8 +187,11 @@ def _capture_unusual(value: Any, depth: int) -> tuple[Any, int]:
     if isinstance(value, np.generic) and tensors.is_storable(value.dtype):
         return value, _SMALL_BYTES
     if is_instance(value, "PIL.Image", "Image"):
-        encoded = encode_image(value)
-        return (Unstorable(f"an image of mode {value.mode}"), 0) if encoded is None else (encoded, len(encoded))
+        try:
+            encoded = encode_image(value)
+        except UnstorableImage as error:
+            return Unstorable(str(error)), 0
+        return encoded, len(encoded)
     if (pandas := sys.modules.get("pandas")) and (value is pandas.NA or value is pandas.NaT):
         return None, _SMALL_BYTES
     if isinstance(value, _TIMES):

@@ -1,11 +1,15 @@
-"""PIL images, stored without loss as PNG, or as TIFF for the modes that PNG lacks."""
+"""PIL images, stored without loss: as the file that they came from, as PNG, or as TIFF for the modes that PNG lacks."""
 
 import io
 import struct
 from typing import Any
 
 from snapshot._arguments import import_extra
+from snapshot.errors import CorruptError
 
+# PIL would open many more, and hands some to other programs, as PostScript to Ghostscript.
+_STORED_FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "GIF")
+_FILE = "_snapshot_file"  # an attribute, which a copy of the image does not get
 _PNG_MODES = frozenset({"1", "L", "LA", "P", "RGB", "RGBA", "I;16"})
 _TIFF_MODES = frozenset({"CMYK", "F", "I", "LAB", "PA", "I;16B"})
 _DESCRIPTION, _ORIENTATION = 270, 274  # tags
@@ -20,12 +24,29 @@ class UnreadableImage(OSError):
     """PIL decodes a file only when its pixels are needed, which may be after `map` has returned it."""
 
 
-def encode_image(image: Any) -> EncodedImage | None:
-    """None for a mode that no lossless format holds."""
+class UnstorableImage(ValueError):
+    """Its message says what the image is."""
+
+
+def remember_file(image: Any, data: bytes | None) -> None:
+    """As long as the image stays what this file holds, the file is stored in its place."""
+    setattr(image, _FILE, data)
+
+
+def encode_image(image: Any) -> EncodedImage:
     try:
         image.load()
+        # The further frames of a camera's JPEG are previews and depth maps.
+        pages = 1 if image.format == "MPO" or image.tell() else getattr(image, "n_frames", 1)
     except (OSError, SyntaxError, ValueError) as error:
         raise UnreadableImage(str(error)) from error
+    if (file := getattr(image, _FILE, None)) and _is_in(file, image):
+        return EncodedImage(file)
+    if pages > 1:
+        raise UnstorableImage(
+            f"an image of {pages} pages or frames (give a list of them, PIL.ImageSequence.all_frames(image), or the "
+            "first alone, image.copy())"
+        )
     out = io.BytesIO()
     orientation = _orientation(image)
     if image.mode in _PNG_MODES:
@@ -35,18 +56,47 @@ def encode_image(image: Any) -> EncodedImage | None:
         # PIL turns a TIFF by its orientation as it reads it, which would change the pixels.
         image.save(out, "TIFF", compression="raw", **({"description": f"{_TURN}{orientation}"} if orientation else {}))
     else:
-        return None
+        raise UnstorableImage(f"an image of mode {image.mode}")
     return EncodedImage(out.getvalue())
 
 
+def open_image(data: bytes) -> Any:
+    """Raises OSError for a file of a format that is never stored."""
+    return import_extra("PIL.Image", "images", "Reading images").open(io.BytesIO(data), formats=_STORED_FORMATS)
+
+
 def decode_image(data: bytes) -> Any:
-    image = import_extra("PIL.Image", "images", "Reading images").open(io.BytesIO(data))
+    try:
+        return load_image(data)
+    except (OSError, SyntaxError, ValueError) as error:
+        raise CorruptError(
+            f"A stored image is damaged, or is none of {', '.join(_STORED_FORMATS)}, so it is not opened ({error}). "
+            "Save it again from its source."
+        ) from None
+
+
+def load_image(data: bytes) -> Any:
+    image = open_image(data)
     image.load()
     description = image.tag_v2.get(_DESCRIPTION, "") if image.format == "TIFF" else ""
     if description.startswith(_TURN):
         image = image.copy()  # no longer a TIFF, whose EXIF are its own tags
         image.info["exif"] = _exif(int(description.removeprefix(_TURN)))
+    remember_file(image, data)
     return image
+
+
+def _is_in(file: bytes, image: Any) -> bool:
+    """PIL can change an image in place, so only a comparison tells."""
+
+    def content(one: Any) -> tuple[Any, ...]:
+        notes = [one.info.get(name) for name in ("transparency", "icc_profile")]
+        return one.mode, one.size, one.getpalette(None), _orientation(one), notes, one.tobytes()
+
+    try:
+        return not image.tell() and content(load_image(file)) == content(image)
+    except (OSError, SyntaxError, ValueError):
+        return False
 
 
 def _with_whole_palette(image: Any) -> Any:

@@ -1,7 +1,6 @@
 """The encodings of MDS columns. A decoder raises one of `UNREADABLE` for bytes that are not such a value."""
 
 import decimal
-import io
 import itertools
 import json
 import struct
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from snapshot._arguments import import_extra
-from snapshot._format.images import EncodedImage, decode_image
+from snapshot._format.images import EncodedImage, load_image, open_image
 
 Decoder = Callable[[bytes], Any]
 UNREADABLE = (ValueError, LookupError, ArithmeticError, OSError, SyntaxError, RecursionError, struct.error)
@@ -37,7 +36,7 @@ _PLAIN: dict[str, Decoder] = {
 def decoder_of(encoding: str, for_map: bool) -> Decoder | None:
     """None for an unknown encoding. Unless it is `for_map`, a JPEG or PNG is stored without being decoded."""
     name, *details = encoding.split(":")
-    image_file = decode_image if for_map else _image_file
+    image_file = load_image if for_map else _image_file
     images = {"pil": _pixels, "jpeg": image_file, "png": image_file}
     if name == "ndarray" and len(details) < 3:
         return _array_decoder(*details)
@@ -80,7 +79,7 @@ def _elements(data: bytes) -> list[bytes]:
 
 def _image_file(data: bytes) -> EncodedImage:
     """The writer takes any bytes for an image. Stored unchecked, they would make the row fail to load."""
-    _pillow().open(io.BytesIO(data)).verify()
+    open_image(data).verify()
     return EncodedImage(data)
 
 
@@ -89,8 +88,5 @@ def _pixels(data: bytes) -> Any:
     pixels = data[12 + length :]
     if width * height > 8 * len(pixels):  # Pillow sets the memory aside first
         raise ValueError(f"it is too short for {width} by {height} pixels")
-    return _pillow().frombytes(data[12 : 12 + length].decode(), (width, height), pixels)
-
-
-def _pillow() -> Any:
-    return import_extra("PIL.Image", "images", "Reading images")
+    pillow = import_extra("PIL.Image", "images", "Reading images")
+    return pillow.frombytes(data[12 : 12 + length].decode(), (width, height), pixels)
