@@ -61,9 +61,15 @@ class RemoteBackend(Backend):
             raise
         if len(data) > stop - start:  # a plain web server sends the whole file
             return data[start:stop]
-        if len(data) < stop - start and self.size(name) >= stop:
-            raise ConnectionError("the reply was cut short")
-        return data
+        if len(data) == stop - start:
+            return data
+        parts, at, end = [data], start + len(data), min(stop, self.size(name))
+        while at < end:  # a server may send less of a range than was asked for
+            parts.append(self._fs.cat_file(self._path(name), start=at, end=end))
+            if not 0 < len(parts[-1]) <= end - at:
+                raise ConnectionError("the reply was cut short")
+            at += len(parts[-1])
+        return b"".join(parts)
 
     def size(self, name: str) -> int:
         return int(self._fs.size(self._path(name)))
