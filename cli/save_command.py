@@ -72,11 +72,17 @@ def _number_or_text(text: str) -> float | str:
 )
 @click.option("--progress/--no-progress", default=None, help="Show a progress bar. [default: on a terminal]")
 @click.option("--input-format", metavar="FORMAT", help="jsonl, csv, parquet and so on. [default: by name and content]")
-@click.option("--split", metavar="NAME", help="Read only the files of this split, such as train.")
-@click.option("--sort", metavar="ORDER", help="text (the default), or natural for part-2 before part-10.")
+@click.option("--split", metavar="NAME", help="Read only the files of this split, such as train; all joins them.")
+@click.option("--sort", metavar="ORDER", help="natural (the default: part-2 before part-10), text or random.")
+@click.option("--seed", metavar="N", help="The seed of --sort random. [default: 0]")
+@click.option("--allow-missing", is_flag=True, help="Save what is there, though a shard, a file or a partner is not.")
 @click.option("--path-column", metavar="NAME", help="Add a column with each row's file.")
 @click.option("--labels", metavar="folder|top", help="Label each image or sound by its folder, or by the first one.")
 @click.option("--classes", metavar="A,B", help="The classes in the order of their labels. [default: sorted]")
+@click.option("--pair", is_flag=True, help="Files with one stem, such as 7.wav and 7.txt, are one row.")
+@click.option("--decode", is_flag=True, help="Decode .txt, .json and .cls in paired files and WebDataset.")
+@click.option("--metadata-file", metavar="TABLE", help="A table that names the images or sounds, and adds columns.")
+@click.option("--file-column", metavar="NAME", help="The column of that table that names the files.")
 @click.option("--delimiter", metavar="CHAR", help='What separates CSV fields: a character, or "tab".')
 @click.option("--escape", metavar="CHAR", help="What comes before a quote in a CSV value. [default: another quote]")
 @click.option("--encoding", metavar="NAME", help="The encoding of text input, such as cp1252.")
@@ -119,7 +125,8 @@ def save(
         raise click.UsageError("A save from standard input cannot --detach, since its input ends with this command.")
     if dest == "-":
         raise click.UsageError("DEST is a folder or a URL. For standard input, write: snapshot save - DEST")
-    flags = given(format=options.pop("input_format"), **{name: options.pop(name) for name in FLAGGED})
+    flags = given(format=options.pop("input_format"), metadata=options.pop("metadata_file"))
+    flags |= {name: value for name in FLAGGED if (value := options.pop(name)) not in (None, False)}
     if twice := flags.keys() & input_options.keys():
         raise click.UsageError(f"The input option {min(twice)!r} is given twice.")
 
@@ -158,6 +165,7 @@ def _data(sources: tuple[str, ...], input_options: dict[str, Any], storage_optio
         raise click.UsageError(f"{objects[0]} is a Python object, so it must be the only SOURCE.")
     if input_options:
         name = min(input_options)
-        spelled = flag(name) if name in FLAGGED else "--input-format" if name == "format" else "--input-option"
+        others = {"format": "--input-format", "metadata": "--metadata-file"}
+        spelled = flag(name) if name in FLAGGED else others.get(name, "--input-option")
         raise click.UsageError(f"{spelled} is for files, but {objects[0]} is a Python object.")
     return user_code.load_source(objects[0])

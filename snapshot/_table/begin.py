@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from snapshot._format.classes import CLASSES, inherited
 from snapshot._notices import notice
 from snapshot._storage.store import Store
 from snapshot._table import identity
@@ -16,7 +17,7 @@ from snapshot._table.records import Entry, Head, InputPart, Origin, Plan, Progre
 from snapshot._table.replan import everything, remaining_work, unpublished, was_appended
 from snapshot._table.request import COUNTED_IN_ITEMS, SCHEME, THE_INPUT, Changes, Request, Retry
 from snapshot._table.splits import plan_name, read_plan
-from snapshot.errors import AlreadyExistsError, SaveFailedError, SourceChangedError
+from snapshot.errors import AlreadyExistsError, SaveFailedError, SchemaError, SourceChangedError
 
 
 def begin(store: Store, request: Request) -> tuple[Manifest, Head]:
@@ -232,9 +233,14 @@ class _SaveOpener:
         retries = request.retry.of if request.retry else None
         return replace(save, scheme=SCHEME, listing=request.listing, whole=whole, retries=retries)
 
-    def _entry(self, head: Head, inherited: dict[str, Any]) -> Entry:
+    def _entry(self, head: Head, stored: dict[str, Any]) -> Entry:
+        if (metadata := inherited(stored, self._request.metadata)) is None:
+            raise SchemaError(
+                f"Cannot add rows to {self._store.url} with these classes, as its labels would change their meaning. "
+                f"Number the new rows by its metadata['classes'], and list new classes last: {stored[CLASSES]!r:.200}"
+            )
         number, warnings = self._manifest.log.length, merged_warnings(self._manifest, head, self._request.warnings)
         warnings_at = number if warnings else head.warnings_at
         head = replace(head, state="open", failure=None, began_at=number, warnings_at=warnings_at)
         origin = self._request.origin or Origin(self._request.mode)
-        return Entry("begin", head, metadata=inherited | self._request.metadata, warnings=warnings, origin=origin)
+        return Entry("begin", head, metadata=metadata, warnings=warnings, origin=origin)

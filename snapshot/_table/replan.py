@@ -32,6 +32,8 @@ def changed_parts(old: list[InputPart], new: list[InputPart]) -> Iterator[str]:
     for name in before | after:
         if name and before.get(name) != after.get(name):
             yield f"{name} {'is new' if name not in before else 'changed' if name in after else 'is gone'}"
+    if before == after and old != new:
+        yield 'its files come in another order (releases before 0.3 read them as sort="text" does)'
 
 
 def have_only_gained_versions(old: list[InputPart], new: list[InputPart]) -> bool:

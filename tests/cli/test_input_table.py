@@ -55,8 +55,8 @@ def test_what_to_type(run, number):
 
 
 def test_a_warning_about_names_comes_once_and_stays_in_status(run):
-    for name in ("train", "test"):
-        write(pathlib.Path("data/lang=en", f"{name}.jsonl"), ONE)
-    shown = run("save", "data", "out", "--workers", 2).err
+    for name in ("train", "test", "other"):
+        write(pathlib.Path("data", f"{name}.jsonl"), ONE)
+    shown = run("save", "data", "out", "--workers", 2, "--split", "train").err
     for text in (shown, run("status", "out").text):
-        assert text.count("--split train") == text.count("partitions=true") == 1
+        assert text.count("other.jsonl") == 1

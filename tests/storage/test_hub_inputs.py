@@ -7,7 +7,7 @@ import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
 import snapshot
-from snapshot._write.sources import remote_listing
+from snapshot._write.sources import remote_file
 
 
 class Hub(MemoryFileSystem):
@@ -28,7 +28,7 @@ def test_a_resume_sees_a_change_of_the_same_size(tmp_path, monkeypatch):
     Hub().pipe_file(url, b"1\n2\n")
     snapshot.save(url, tmp_path / "new")
     with monkeypatch.context() as release:
-        release.setattr(remote_listing, "_VERSION_KEYS", ())
+        release.setattr(remote_file, "_VERSION_KEYS", ())
         snapshot.save(url, tmp_path / "old")
     assert [snapshot.save(url, tmp_path / name, mode="resume").rows for name in ("new", "old")] == [2, 2]
     for name, content in {"new": b"1\n3\n", "old": b"1\n23\n"}.items():

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from snapshot._arguments import PathLike, StorageOptions
+from snapshot._migrations.input_defaults import check_is_read_alike
 from snapshot._notices import Warnings, collecting
 from snapshot._read.dataset import Dataset
 from snapshot._storage.store import Store, open_store
@@ -19,6 +20,7 @@ from snapshot._table.request import Request
 from snapshot._table.splits import read_plan
 from snapshot._write.engines.runner import SaveRunner
 from snapshot._write.fingerprint.comparison import Comparison
+from snapshot._write.save.classes import with_stored_classes
 from snapshot._write.save.fingerprint import Fingerprint, is_of_the_input
 from snapshot._write.save.origin import origin_of
 from snapshot._write.save.retrying import plan_retry
@@ -70,7 +72,9 @@ def launch(
     if mode == "cache" and isinstance(data, Dataset):
         wait_until_saved(data)
     fingerprint = Fingerprint(function if options.finish else None, options, depends_on, store.url)
-    found = _find(store) if mode in ("cache", "resume") else None
+    found = _find(store) if mode in ("cache", "resume", "append") else None
+    if found and found.head.state != "finished" and mode != "append" and not options.force:
+        check_is_read_alike(store.url, found.warnings(found.head))
     finished = found if found and found.head.state == "finished" else None
     with collecting({}) as warnings:
         listed = find_input(data, store.url, storage_options)
@@ -79,8 +83,9 @@ def launch(
             fingerprint.say_what_is_unseen()
             return UpToDate(finished, finished.head)
         source = listed.source
-        work = _work(source, function, options, store)
-        request = Request(mode, "pushed", metadata=source.metadata() | options.metadata)
+        relabelled, metadata = with_stored_classes(source, found, options)
+        work = _work(relabelled, function, options, store)
+        request = Request(mode, "pushed", metadata=metadata)
         if options.finish:
             request = _described(request, source, fingerprint, options, warnings)
     request = dataclasses.replace(
@@ -88,7 +93,7 @@ def launch(
     )
     if finished and mode == "cache" and judge(store, finished.head, request).action == "keep":
         return UpToDate(finished, finished.head)
-    if found and _is_a_retry(found.head, request, options, found):
+    if found and mode != "append" and _is_a_retry(found.head, request, options, found):
         retry, skipped = plan_retry(found, request, options.retry_skipped)
         if finished and not skipped:
             return UpToDate(finished, finished.head)

@@ -5,7 +5,9 @@ from typing import Any
 
 import pyarrow as pa
 
+from snapshot._format.classes import CLASSES, Classes, classes_in, merged, with_classes
 from snapshot._table.records import InputPart
+from snapshot._write.sources.renumbered import renumbered
 from snapshot._write.sources.source import At, Piece, Source
 from snapshot._write.sources.spans import Spans, with_unique_names
 
@@ -13,6 +15,8 @@ from snapshot._write.sources.spans import Spans, with_unique_names
 class ChainSource(Source):
     def __init__(self, sources: Sequence[Source]) -> None:
         self._sources = sources
+        self._classes: Classes = merged(classes_in(source.metadata()) for source in sources)
+        self._relabelled = [renumbered(source, self._classes) for source in sources]
         self._spans = Spans([source.units for source in sources])
         self.units = self._spans.total
         self.first_split = min(source.first_split for source in sources)
@@ -25,7 +29,7 @@ class ChainSource(Source):
             first = self._spans.start(index)
             if not low:
                 yield At(first)
-            for piece in self._sources[index].read(low, high):
+            for piece in self._relabelled[index].read(low, high):
                 yield At(first + piece.unit) if isinstance(piece, At) else piece
 
     def for_map(self) -> "ChainSource":
@@ -35,7 +39,8 @@ class ChainSource(Source):
         return with_unique_names(part for source in self._sources for part in source.parts())
 
     def interpretation(self) -> dict[str, Any]:
-        return {key: value for source in self._sources for key, value in source.interpretation().items()}
+        found = {key: value for source in self._sources for key, value in source.interpretation().items()}
+        return found if self._relabelled == list(self._sources) else found | {CLASSES: self._classes}
 
     def boundary(self, unit: int) -> int:
         for index, offset, _ in self._spans.overlaps(unit, unit + 1):
@@ -58,7 +63,8 @@ class ChainSource(Source):
         return {key: value for source in self._sources for key, value in source.settings().items()}
 
     def metadata(self) -> dict[str, Any]:
-        return {key: value for source in self._sources for key, value in source.metadata().items()}
+        found = {key: value for source in self._sources for key, value in source.metadata().items()}
+        return with_classes(found, self._classes)
 
     def empty_schema(self) -> pa.Schema | None:
         return self._sources[0].empty_schema()

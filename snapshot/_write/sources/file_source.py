@@ -13,7 +13,6 @@ import xxhash
 from msgspec.structs import replace
 
 from snapshot._table.records import InputPart
-from snapshot._write.sources.formats import format_of_reader
 from snapshot._write.sources.formats.reader import Places, Reader
 from snapshot._write.sources.input_file import InputFile, naming_read_faults, printable
 from snapshot._write.sources.item_size import item_bytes
@@ -73,7 +72,8 @@ class FileSource(Source):
         if (file := self._recent.get(index)) is None:
             if len(self._recent) >= _FILES_REMEMBERED:
                 self._recent = {}
-            file = InputFile(self._roots[self._root_of[index]], self._name(index), int(self._sizes[index]))
+            root = self._roots[self._root_of[index]]
+            file = InputFile(root, self._name(index), int(self._sizes[index]), int(self._versions[index]))
             self._recent[index] = file
         return file
 
@@ -89,7 +89,7 @@ class FileSource(Source):
                 if span := (low, high) if not low and high == file.units else reader.own_range(file, low, high):
                     pieces = reader.read(file, *span)
                     if self._columns:
-                        pieces = self._columns.added_to(pieces, file, format_of_reader(reader))
+                        pieces = self._columns.added_to(pieces, file, reader.one_item_per_file)
                     yield from pieces
 
     def boundary(self, unit: int) -> int:
@@ -180,7 +180,7 @@ class FileSource(Source):
     def units_per_item(self, start: int, stop: int) -> float:
         index, low, high = next(self._spans.overlaps(start, stop), (0, 0, 0))
         shared = self._file(index)
-        file = InputFile(shared.root, shared.name, shared.size)  # the thread that reads it keeps its own
+        file = InputFile(shared.root, shared.name, shared.size, shared.version)  # the reading thread keeps its own
         return item_bytes(self._reader(index), file, low, high) if high else 0
 
     def settings(self) -> dict[str, Any]:

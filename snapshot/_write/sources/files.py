@@ -20,7 +20,10 @@ class Files:
     storage_options: StorageOptions = None
 
     def __repr__(self) -> str:
-        settings = [f"{name}={value!r}" for name, value in self.settings().items()]
+        shown = self.settings()
+        if self.options.metadata:
+            shown["metadata"] = without_credentials(self.options.metadata)
+        settings = [f"{name}={value!r}" for name, value in shown.items()]
         return f"files({', '.join([repr(without_credentials(pattern)) for pattern in self.patterns] + settings)})"
 
     def settings(self) -> dict[str, Any]:
@@ -32,11 +35,12 @@ def files(
 ) -> Files:
     """Files, folders, globs, URLs and other snapshots as the `data` of a save. "-" is standard input.
 
-    Each pattern's matches are read in the order of their paths. Without `format`, it comes from each file's name
-    and content: "jsonl", "json", "csv", "tsv", "text", "parquet", "arrow", "npy", "webdataset", "tfrecord", "mds",
+    Each pattern's matches are read in natural order. Without `format`, it comes from each file's name and
+    content: "jsonl", "json", "csv", "tsv", "text", "parquet", "arrow", "npy", "webdataset", "tfrecord", "mds",
     "megatron", or "bytes" for images and audio.
 
-    The options are `split`, `sort`, `path_column` and `partitions` for any files; `labels` and `classes` for bytes;
+    The options are `split`, `sort`, `seed`, `path_column`, `partitions`, `allow_missing` and `underscored` for any
+    files; `labels`, `classes`, `pair`, `metadata` and `file_column` for bytes; `decode` for pairs and WebDataset;
     `members` for WebDataset; `int96_unit` for Parquet; `encoding` and `max_line_bytes` for text of any kind; and
     `delimiter`, `quote`, `escape`, `decimal`, `thousands`, `skip_rows`, `header`, `names` and `text_columns` for CSV.
     """

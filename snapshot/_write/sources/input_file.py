@@ -5,6 +5,7 @@ import errno
 import functools
 import io
 import os
+import platform
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
@@ -12,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from snapshot._write.sources import decompression
-from snapshot._write.sources.remote_file import Remote, RemoteFile
+from snapshot._write.sources.remote_file import Remote, RemoteFile, refuse_replaced
 from snapshot.errors import InputError, SourceChangedError, StorageError
 
 T = TypeVar("T")
@@ -31,13 +32,15 @@ class Root:
     remote: Remote | None = None
     query: str = ""  # of a web address
     seekable: bool = True
+    host: str = ""  # that listed a local folder. Another may have a copy of it, with other dates.
 
 
 class InputFile:
     is_pipe = False
 
-    def __init__(self, root: Root, name: str, size: int) -> None:
-        self.root, self.name, self.size = root, name, size
+    def __init__(self, root: Root, name: str, size: int, version: int | None = None) -> None:
+        """`version` is the one that its listing gave."""
+        self.root, self.name, self.size, self.version = root, name, size, version
         self.path = root.path + name
         self.shown = printable(root.shown + name)
         self.units = max(1, size)
@@ -102,11 +105,12 @@ class InputFile:
         try:
             if self.root.remote is None:
                 local = io.FileIO(self.path)
-                stored, size = io.BufferedReader(local), os.fstat(local.fileno()).st_size
+                stored, found = io.BufferedReader(local), os.fstat(local.fileno())
+                size, version = found.st_size, local_version(found) if self.root.host == platform.node() else None
             else:
                 remote = RemoteFile(self.root.remote, self.path + self.root.query, self.shown, self.root.seekable)
                 stored = io.BufferedReader(remote, max(1, min(ahead, _REMOTE_READ_AHEAD)))
-                size = self.size if remote.size is None else remote.size
+                size, version = self.size if remote.size is None else remote.size, remote.version
         except FileNotFoundError:
             raise SourceChangedError(
                 f"{self.shown} was there when the save began, but cannot be found now. "
@@ -120,6 +124,9 @@ class InputFile:
                 f"{self.shown} had {self.size:,} bytes when the save began, and has {size:,} now. "
                 "Save it again once nothing is writing to it."
             )
+        if None not in (version, self.version) and version != self.version:
+            stored.close()
+            raise refuse_replaced(self.shown)
         return stored
 
     def refuse_if_empty_but_compressed(self) -> None:
@@ -162,6 +169,10 @@ def naming_read_faults(file: InputFile) -> Iterator[None]:
             f"Cannot read {file.shown} ({os.strerror(error.errno)}). Check the disk or the mount, then go on with "
             "mode='resume' (--resume)."
         ) from error
+
+
+def local_version(found: os.stat_result) -> int:
+    return found.st_mtime_ns % 2**64
 
 
 def read_up_to(content: io.BufferedReader, count: int) -> bytes:

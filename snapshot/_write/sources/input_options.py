@@ -2,6 +2,7 @@
 
 import codecs
 import dataclasses
+import os
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -14,14 +15,21 @@ FLAGGED = (
     "path_column",
     "labels",
     "classes",
+    "seed",
+    "pair",
+    "decode",
+    "file_column",
+    "allow_missing",
     "delimiter",
     "encoding",
     "decimal",
     "skip_rows",
     "escape",
 )
-_OWN_FLAGS = {"format": "input-format"} | {name: name.replace("_", "-") for name in FLAGGED}
-_ANY_FORMAT = ("split", "sort", "path_column", "partitions")
+_OWN_FLAGS = {"format": "input-format", "metadata": "metadata-file"} | {
+    name: name.replace("_", "-") for name in FLAGGED
+}
+_ANY_FORMAT = ("split", "sort", "seed", "path_column", "partitions", "allow_missing", "underscored")
 _TEXT = frozenset({"encoding", "max_line_bytes"})
 _DIALECT = {"delimiter", "quote", "escape", "decimal", "thousands"}
 _TABLE = _TEXT | _DIALECT | {"skip_rows", "header", "names", "text_columns"}
@@ -34,11 +42,11 @@ OPTIONS_OF_FORMAT: dict[str, frozenset[str]] = {
     "parquet": frozenset({"int96_unit"}),
     "arrow": frozenset(),
     "npy": frozenset(),
-    "webdataset": frozenset({"members"}),
+    "webdataset": frozenset({"members", "decode"}),
     "tfrecord": frozenset(),
     "mds": frozenset(),
     "megatron": frozenset(),
-    "bytes": frozenset({"labels", "classes"}),
+    "bytes": frozenset({"labels", "classes", "pair", "decode", "metadata", "file_column"}),
 }
 _FORMAT_ALIASES = {"ndjson": "jsonl", "txt": "text", "tar": "webdataset", "feather": "arrow", "numpy": "npy"}
 
@@ -66,6 +74,13 @@ class InputOptions:
     sort: str | None = None
     path_column: str | None = None
     partitions: bool | None = None
+    seed: int = 0
+    allow_missing: bool = False
+    underscored: str | None = None
+    pair: bool = False
+    decode: bool = False
+    metadata: str | None = None
+    file_column: str | None = None
 
     @property
     def has_labels(self) -> bool:
@@ -79,6 +94,8 @@ class InputOptions:
         options = InputOptions(**{k: _PARSERS[k](_both_names(k), v) for k, v in given.items() if v is not None})
         if options.thousands == (options.decimal or ".") and options.decimal:
             raise InvalidArgumentError(f"{_both_names('decimal')} and {_both_names('thousands')} must differ.")
+        if options.seed and options.sort != "random":
+            raise InvalidArgumentError(f"{_both_names('seed')} goes with {spelled('sort', 'random')}.")
         for name in ("quote", "escape"):
             if options.delimiter and options.delimiter == getattr(options, name):
                 raise InvalidArgumentError(f"{_both_names('delimiter')} and {_both_names(name)} must differ.")
@@ -103,7 +120,7 @@ class InputOptions:
 
     def check_need_no_paths(self) -> None:
         for name in self.given():
-            if name in (*_ANY_FORMAT, "labels", "classes"):
+            if name in (*_ANY_FORMAT, "labels", "classes", "pair", "metadata", "file_column"):
                 raise InvalidArgumentError(f"{_both_names(name)} goes by the paths of files, but this input is a pipe.")
 
 
@@ -115,6 +132,8 @@ def format_named(name: object) -> str:
 
 def spelled(name: str, value: object) -> str:
     """A setting for a message, as Python and as the command take it."""
+    if value is True and name in _OWN_FLAGS:
+        return f"{name}=True ({_flag(name)})"
     word = str(value).lower() if isinstance(value, bool) else str(value)
     word = word if word.replace("-", "").replace("_", "").isalnum() else "'\\'" if word == "\\" else repr(word)
     in_python = '"{}"'.format(value.replace("\\", "\\\\")) if isinstance(value, str) else value
@@ -168,6 +187,10 @@ def _name(name: str, value: object) -> str:
     return value
 
 
+def _path(name: str, value: object) -> str:
+    return _name(name, os.fsdecode(value) if isinstance(value, os.PathLike) else value)
+
+
 def _classes(name: str, value: object) -> tuple[str, ...]:
     """Folders named by numbers may be given as `range(10)`."""
     listed = [part.strip() for part in value.split(",")] if isinstance(value, str) else value
@@ -198,7 +221,14 @@ _PARSERS: dict[str, Callable[[str, Any], Any]] = {
     "int96_unit": lambda name, value: one_of(name, value, ("ns", "us")),
     "members": lambda name, value: one_of(name, value, ("all", "webdataset")),
     "split": _name,
-    "sort": lambda name, value: one_of(name, value, ("text", "natural")),
+    "sort": lambda name, value: one_of(name, value, ("natural", "text", "random")),
     "path_column": _name,
     "partitions": _truth,
+    "seed": _count,
+    "allow_missing": _truth,
+    "underscored": lambda name, value: one_of(name, value, ("read", "skip")),
+    "pair": _truth,
+    "decode": _truth,
+    "metadata": _path,
+    "file_column": _name,
 }

@@ -3,28 +3,33 @@
 import glob
 import itertools
 import os
+import platform
 import re
 import stat
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import msgspec
 import xxhash
 
-from snapshot._write.sources.input_file import InputFile, Root
+from snapshot._write.sources.input_file import InputFile, Root, local_version
 from snapshot.errors import InputError, InvalidArgumentError
 
 SNAPSHOT_MARKER, TENSORFLOW_MARKER = "snapshot.json", "snapshot.metadata"
 MARKERS = (SNAPSHOT_MARKER, TENSORFLOW_MARKER)
-DELTA_LOG = "_delta_log"
+# By a name in its folder: what the table is, and the package that reads it.
+TABLE_MARKERS = {
+    "_delta_log": ("a Delta Lake table", "deltalake"),
+    ".hoodie": ("a Hudi table", "hudi"),
+    ".hoodie_partition_metadata": ("part of a Hudi table", "hudi"),
+}
 # What Windows and macOS leave in folders of pictures, and hide there.
 _LITTER = frozenset({"thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r"})
 # Folders in which Spark and others keep files that look like data.
-_WORK_FOLDERS = frozenset({"_temporary", "_logs", "_spark_metadata", "__MACOSX", "__pycache__"})
-_MOST_LEFT_OUT_IN_A_FOLDER = 100_000
+_WORK_FOLDERS = frozenset({"_temporary", "_logs", "_spark_metadata", "_delta_log", "__MACOSX", "__pycache__"})
 _FINE_TICK, _COARSE_TICK = 0.01, 2.0  # seconds between the dates that a disk can give
 _FIXED_START = re.compile(r"(?:[^*?\[/]*/)*")
 
@@ -39,7 +44,7 @@ class Entry(NamedTuple):
     touched: int = 0  # on a local disk: the last change of any kind, which no program can set back
 
     def file(self) -> InputFile:
-        return InputFile(self.root, self.name, self.size)
+        return InputFile(self.root, self.name, self.size, self.version)
 
 
 @dataclass(frozen=True)
@@ -60,7 +65,7 @@ class Lister(ABC):
 
     def __init__(self, shown: str) -> None:
         self.shown = shown
-        self.left_out: set[str] = set()  # the files that only a leading "_" kept from matching
+        self.left_out: dict[str, Entry] = {}  # the files that only a leading "_" kept from matching
 
     @abstractmethod
     def find(self) -> Iterator[Match]:
@@ -79,24 +84,32 @@ class Lister(ABC):
         """A file that goes with a match, such as its index, whether or not the pattern matches it."""
 
     @abstractmethod
-    def empty_folders(self, parent: str, known: Container[str]) -> list[str]:
-        """The names of the folders in the path `parent` that hold no files. Those in `known` are not searched."""
+    def children(self, folder: str) -> dict[str, bool] | None:
+        """What is in the path `folder`, and whether each is a folder. None where nothing can be listed."""
 
-    def note_left_out(self, name: str, steps: list[str]) -> None:
-        """`steps` are the parts of `name` below the folder that is being listed."""
-        if not any(step in _WORK_FOLDERS or is_left_out(step.lstrip("_")) for step in steps):
-            self.left_out.add(name)
+    @abstractmethod
+    def holds_files(self, folder: str) -> bool:
+        """At any depth below this path."""
+
+    @abstractmethod
+    def meets_destination(self, folder: str) -> bool:
+        """Whether either lies in the other."""
+
+    def folders(self, parent: str) -> list[str]:
+        """The names of those in the path `parent` that its listing would enter."""
+        names = (name for name, is_folder in (self.children(parent) or {}).items() if is_folder)
+        return [name for name in names if not is_left_out(name) and not self.meets_destination(f"{parent}{name}/")]
 
     def matches(self) -> list[Match]:
         found = {match.name: match for match in self.find()}  # `**` meets a file again through each of its folders
-        self.left_out = {name for name in self.left_out if name not in found}
+        self.left_out = {name: entry for name, entry in self.left_out.items() if name not in found}
         snapshots = tuple(name for name, match in found.items() if isinstance(match, SnapshotFolder))
         return [found[name] for name in sorted(found) if name in snapshots or not name.startswith(snapshots)]
 
     def refuse_no_match(self) -> InputError:
         return InputError(
             f"No input file matches {self.shown}. Check the path; in a folder, names that start with "
-            "'.' or '_' are left out, and so is the destination."
+            "'.' are left out, as are most that start with '_', and the destination."
         )
 
     def refuse_destination(self) -> InvalidArgumentError:
@@ -129,10 +142,22 @@ def is_left_out(name: str) -> bool:
     return name.startswith((".", "_")) or name.lower() in _LITTER or name.endswith(":Zone.Identifier")
 
 
-def refuse_delta_table(shown: str) -> InputError:
+def is_only_underscored(steps: Iterable[str]) -> bool:
+    """Whether nothing but a leading "_" keeps a path out of a folder's listing."""
+    return not any(step in _WORK_FOLDERS or is_left_out(step.lstrip("_")) for step in steps)
+
+
+def is_in_work_folder(name: str, pattern: str) -> bool:
+    """A wildcard does not lead into one, but its name does."""
+    return "_" in name and not _WORK_FOLDERS.intersection(name.split("/")) <= set(pattern.split("/"))
+
+
+def refuse_table(marker: str, shown: str) -> InputError:
+    table, package = TABLE_MARKERS[marker]
+    anyway = ", or give the glob '**/part-*.parquet' to read every file all the same" * (package == "deltalake")
     return InputError(
-        f"{shown} is a Delta Lake table, whose files also hold deleted and replaced rows. Read it with the deltalake "
-        "package and save that, or give the glob '**/part-*.parquet' to read every file all the same."
+        f"{shown} is {table}, whose files also hold deleted and replaced rows. Read it with the {package} package "
+        f"and save that{anyway}."
     )
 
 
@@ -174,6 +199,8 @@ class LocalLister(Lister):
             start = fixed_start(pattern)
             root = _local_root(start)
             for name in glob.iglob(pattern[len(start) :], root_dir=root.path, recursive=True):
+                if is_in_work_folder(name, pattern):
+                    continue
                 folder, _, base = (root.path + name.rstrip("/")).rpartition("/")
                 if not self._in_destination(f"{self._real_folder(folder or '/').rstrip('/')}/{base}"):
                     yield from self._match(root, name)
@@ -202,8 +229,8 @@ class LocalLister(Lister):
     def walk(self, root: Root, folder: str, above: tuple[str, ...] = ()) -> Iterator[Match]:
         with os.scandir(root.path + folder) as children:
             for child in children:
-                if child.name == DELTA_LOG:
-                    raise refuse_delta_table(root.shown + folder)
+                if child.name in TABLE_MARKERS:
+                    raise refuse_table(child.name, root.shown + folder)
                 if is_left_out(child.name):
                     self._pass_over(root, folder, child)
                 elif child.is_dir():
@@ -214,12 +241,13 @@ class LocalLister(Lister):
     def _pass_over(self, root: Root, folder: str, child: os.DirEntry[str]) -> None:
         if not child.name.startswith("_") or child.name in _WORK_FOLDERS:
             return
-        if not os.path.isdir(child):
-            self.note_left_out(folder + child.name, [child.name])
-        elif not self._in_destination(os.path.realpath(child)):
-            paths = (os.path.join(top, name) for top, _, names in os.walk(child.path) for name in names)
-            for path in itertools.islice(paths, _MOST_LEFT_OUT_IN_A_FOLDER):
-                self.note_left_out(path.removeprefix(root.path), path.removeprefix(root.path + folder).split("/"))
+        if self._in_destination(os.path.realpath(child) if child.is_dir() else ""):
+            return
+        below = (os.path.join(top, name) for top, _, names in os.walk(child.path) for name in names)
+        for path in below if child.is_dir() else [child.path]:
+            name = path.removeprefix(root.path)
+            if is_only_underscored(name.removeprefix(folder).split("/")) and (entry := self.entry(root, name)):
+                self.left_out[name] = entry
 
     def address(self, root: Root, name: str) -> str:
         return root.path + name
@@ -228,20 +256,23 @@ class LocalLister(Lister):
         path = root.path + name
         return _local_entry(root, name, os.stat(path)) if os.path.isfile(path) else None
 
-    def empty_folders(self, parent: str, known: Container[str]) -> list[str]:
-        def is_empty(path: str) -> bool:
-            has_files = any(not is_left_out(name) for _, _, names in os.walk(path, followlinks=True) for name in names)
-            return not has_files and not self._in_destination(os.path.realpath(path))
+    def children(self, folder: str) -> dict[str, bool]:
+        _, folders, files = next(os.walk(folder), ("", [], []))
+        return dict.fromkeys(files, False) | dict.fromkeys(folders, True)
 
-        _, folders, _ = next(os.walk(parent), ("", [], []))
-        return [name for name in folders if name not in known and not is_left_out(name) and is_empty(parent + name)]
+    def holds_files(self, folder: str) -> bool:
+        return any(not is_left_out(name.lstrip("_")) for _, _, names in os.walk(folder) for name in names)
+
+    def meets_destination(self, folder: str) -> bool:
+        real = os.path.realpath(folder)
+        return self._in_destination(real) or (self._destination or "").startswith(f"{real}/")
 
 
 def _local_root(folder: str) -> Root:
     # Not `abspath`, which takes "link/.." for the wrong folder.
     path = os.path.realpath(folder) if ".." in folder.split("/") else os.path.abspath(folder)
-    return Root(os.path.join(path, ""), os.path.join(folder, ""))
+    return Root(os.path.join(path, ""), os.path.join(folder, ""), host=platform.node())
 
 
 def _local_entry(root: Root, name: str, found: os.stat_result) -> Entry:
-    return Entry(root, name, found.st_size, found.st_mtime_ns % 2**64, found.st_ctime_ns)
+    return Entry(root, name, found.st_size, local_version(found), found.st_ctime_ns)

@@ -8,9 +8,8 @@ import pyarrow as pa
 
 from snapshot._format import kinds
 from snapshot._format.decode import decode_rows
-from snapshot._notices import warn
 from snapshot._write.sources.input_file import InputFile, Root, printable
-from snapshot._write.sources.input_options import InputOptions, spelled
+from snapshot._write.sources.input_options import InputOptions
 from snapshot._write.sources.source import Items, Piece
 from snapshot.errors import InputError
 
@@ -37,62 +36,53 @@ class PathColumns:
         """What the rows take from where their patterns start. `has_paths` if they have their paths anyway."""
         below = {root.path.removeprefix(self._top) for root in roots if has_paths or self._path_column}
         values = {repr(partition_of(root.shown)) for root in roots if self._partitions}
+        values |= {repr(self._telling_values(root)) for root in roots if self._partitions is None and not has_paths}
         return sorted(map(printable, (below | values) - {"", "{}"}))
 
     def may_apply(self, names: bytes) -> bool:
         """`names` are those of all the files, joined."""
         return bool(self._path_column or self.keys_in_patterns or b"=" in names)
 
-    def added_to(self, pieces: Iterator[Piece], file: InputFile, format: str | None) -> Iterator[Piece]:
+    def added_to(self, pieces: Iterator[Piece], file: InputFile, has_paths: bool) -> Iterator[Piece]:
         added: Values = {}
-        unread: list[str] = []
         if self._partitions:
             added = partition_of(file.root.shown + file.name)
-        elif self._partitions is None and format != "bytes" and "=" in file.shown:  # whole files keep their path
-            below = partition_of(file.name)
-            added = below if format == "parquet" else {}
-            telling = [key for key in partition_of(file.root.shown) if key in self._telling]
-            unread = [key for key in [*telling, *below] if key not in added]
+        elif self._partitions is None and not has_paths and "=" in file.shown:
+            added = self._telling_values(file.root) | partition_of(file.name)
         if self._path_column:
             added[self._path_column] = printable(file.path.removeprefix(self._top))
-        if not added and not unread:
-            return pieces
-        return (self._piece(piece, file, added, unread) for piece in pieces)
+        return (self._piece(piece, file, added) for piece in pieces) if added else pieces
 
-    def _piece(self, piece: Piece, file: InputFile, added: Values, unread: list[str]) -> Piece:
+    def _telling_values(self, root: Root) -> Values:
+        return {key: value for key, value in partition_of(root.shown).items() if key in self._telling}
+
+    def _piece(self, piece: Piece, file: InputFile, added: Values) -> Piece:
         if isinstance(piece, pa.RecordBatch):
             if kinds.kind_of(piece.schema) is None:
-                self._check(piece.schema.names, file, unread)
+                self._check(piece.schema.names, file)
                 for name, value in added.items():
                     if name not in piece.schema.names:
                         piece = piece.append_column(name, pa.repeat(pa.scalar(value, pa.string()), piece.num_rows))
                 return piece
-            if not self._partitions and not self._path_column:
+            if not self._partitions and not self._path_column and not kinds.is_record(kinds.root_field(piece.schema)):
                 return piece
             piece = Items(decode_rows(piece))
         if isinstance(piece, Items):
-            return Items([self._row(row, file, added, unread) for row in piece.values])
+            return Items([self._row(row, file, added) for row in piece.values])
         return piece
 
-    def _row(self, row: Any, file: InputFile, added: Values, unread: list[str]) -> Any:
+    def _row(self, row: Any, file: InputFile, added: Values) -> Any:
         if isinstance(row, dict):
-            self._check(row, file, unread)
-            return row | {name: value for name, value in added.items() if name not in row} if added else row
-        if added:
+            self._check(row, file)
+            return row | {name: value for name, value in added.items() if name not in row}
+        if self._partitions or self._path_column:
             option = "path_column (--path-column)" if self._path_column else "partitions (--input-option partitions)"
             raise InputError(f"{option} adds columns, but {file.shown} has a row that is not a dict. Leave it out.")
         return row
 
-    def _check(self, columns: Any, file: InputFile, unread: list[str]) -> None:
+    def _check(self, columns: Any, file: InputFile) -> None:
         if self._path_column and self._path_column in columns:
             raise InputError(
                 f"The rows of {file.shown} have a column {self._path_column!r} already. Give path_column "
                 "(--path-column) another name."
-            )
-        if lacking := unread and [key for key in unread if key not in columns]:
-            unread.clear()
-            warn(
-                "partition",
-                f"The rows of {file.shown} lack the column {lacking[0]!r} that its folder names. To add it, set "
-                f"{spelled('partitions', True)}; to leave it out, set it to false.",
             )

@@ -7,8 +7,11 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from snapshot._format.classes import Classes
+from snapshot._notices import warn
 from snapshot._table.records import InputPart
 from snapshot._write.sources import formats
+from snapshot._write.sources.formats.columnar import ColumnarReader
 from snapshot._write.sources.input_file import InputFile, Root
 from snapshot._write.sources.input_options import InputOptions
 from snapshot._write.sources.source import Piece, Source
@@ -59,6 +62,7 @@ class PipeSource(Source):
         self._shown = pattern if self._path else "standard input"
         self._format = format or formats.format_by_name(pattern) or "jsonl"
         self._options, self._settings = options, settings
+        self.stored_classes: Classes = {}  # of the snapshot that it is added to; its own come only as it is read
         options.check_used_by([self._format])
         self.lenient = formats.reader_class(self._format).lenient
 
@@ -70,12 +74,17 @@ class PipeSource(Source):
             yield from self._read(pipe)
             return
         with pipe.on_disk() as path:  # the other formats are read twice, or from their end
-            copy = InputFile(Root("", ""), path, os.path.getsize(path))
-            copy.name = copy.shown = self._shown
-            yield from self._read(copy)
+            file = InputFile(Root("", ""), path, os.path.getsize(path))
+            file.name = file.shown = self._shown
+            yield from self._read(file)
 
     def _read(self, file: InputFile) -> Iterator[Piece]:
-        return formats.reader_class(self._format)(self._options, [file]).read(file, 0, file.units)
+        reader = formats.reader_class(self._format)(self._options, [file])
+        if isinstance(reader, ColumnarReader) and reader.classes:
+            if not self.stored_classes:
+                warn("piped classes", f"The names of the classes in {file.shown} are not kept. Give the file itself.")
+            reader.classes = self.stored_classes or reader.classes
+        return reader.read(file, 0, file.units)
 
     def parts(self) -> list[InputPart]:
         return [InputPart("-", 1, "stream")]

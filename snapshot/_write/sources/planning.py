@@ -3,22 +3,28 @@
 import dataclasses
 import functools
 import itertools
+import os
 from collections.abc import Sequence
 from typing import Any
 
+import xxhash
+
 from snapshot._arguments import StorageOptions
+from snapshot._format.classes import classes_in
 from snapshot._write.fingerprint.stamps import digest
 from snapshot._write.sources import formats
 from snapshot._write.sources.chain import ChainSource
 from snapshot._write.sources.file_source import FileSource
 from snapshot._write.sources.files import Files
+from snapshot._write.sources.formats.paired import PairedReader
 from snapshot._write.sources.formats.reader import Reader
 from snapshot._write.sources.formats.whole_files import WholeFileReader
 from snapshot._write.sources.input_options import InputOptions, spelled
-from snapshot._write.sources.layouts import media_metadata, numbering, splits
+from snapshot._write.sources.layouts.card import with_card_options
+from snapshot._write.sources.layouts.choosing import ChosenFiles, choose_files
 from snapshot._write.sources.layouts.labels import find_labels
-from snapshot._write.sources.layouts.recognise import check_left_out, recognise_layout, without_companions
 from snapshot._write.sources.layouts.selection import Selection, shown
+from snapshot._write.sources.layouts.splits import ALL
 from snapshot._write.sources.listing import (
     SNAPSHOT_MARKER,
     Entry,
@@ -28,11 +34,12 @@ from snapshot._write.sources.listing import (
     shared_folder,
 )
 from snapshot._write.sources.path_columns import PathColumns
-from snapshot._write.sources.patterns import list_patterns
+from snapshot._write.sources.patterns import find_table, list_patterns
 from snapshot._write.sources.pipe import PipeSource, is_pipe
 from snapshot._write.sources.source import Source
 from snapshot.errors import InputError, InvalidArgumentError
 
+_CSV = ("csv", "tsv")
 _ALIKE = {"json": "jsonl", "tsv": "csv"}
 _Input = tuple[Entry, str] | SnapshotFolder  # a file comes with its format
 
@@ -57,40 +64,42 @@ class ListedFiles:
 
     def __init__(self, files: Files, destination: str, storage_options: StorageOptions) -> None:
         self._files = files
-        self._selections, self._any_braces = list_patterns(files, destination, storage_options)
+        self._selections = list_patterns(files, destination, storage_options)
+        self._table = find_table(files, destination, storage_options)
         self._listing = listing_stamp([selection.matches for selection in self._selections])
 
     @functools.cached_property
     def source(self) -> Source:
-        return _plan(self._files, self._selections, self._any_braces)
+        return _plan(self._files, choose_files(self._selections, self._files, self._table))
 
     def stamp(self) -> str | None:
-        # An empty folder is in no listing, and bears on the classes.
+        # These are in no listing: a card above the patterns, empty folders, and the folders of other splits.
+        options = _options(self._files, self._selections).given()
         classes = self.source.metadata() if self._files.options.has_labels else None
-        return self._listing and digest([self._listing, self._files.settings(), self._any_braces, classes])
+        return self._listing and digest([self._listing, self._files.format, options, classes])
 
 
-def _plan(files: Files, selections: list[Selection], any_braces: bool) -> Source:
-    selections, other_splits = _chosen(selections, files)
+def _plan(files: Files, chosen: ChosenFiles) -> Source:
+    selections = chosen.selections
     inputs = [found for selection in selections for found in _inputs_of(selection, files.format)]
+    if files.options.sort == "random":
+        inputs = _shuffled(inputs, files.options.seed)
     entries_of: dict[str, list[Entry]] = {}
     for found in inputs:
         if isinstance(found, tuple):
             entries_of.setdefault(found[1], []).append(found[0])
         elif files.options.path_column:
             raise InvalidArgumentError(f"path_column (--path-column) is for files, but {shown(found)} is a snapshot.")
-    metadata_files = [entry for selection in selections for entry in selection.metadata_files]
-    files.options.check_used_by({*entries_of, *map(formats.format_of, metadata_files)})
-    _check_names(inputs, selections, files.options)
+    files.options.check_used_by({*entries_of, *map(formats.format_of, chosen.tables)})
+    _check_media_options(files.options, chosen, "webdataset" in entries_of)
 
-    options, settings = files.options, files.settings()
-    if any_braces and not options.members:
-        options = dataclasses.replace(options, members="webdataset")
+    options = _options(files, selections)
+    settings = dataclasses.replace(files, options=options).settings()
     indexes = {entry.file().identity: index for s in selections for entry, index in s.indexes.items()}
     readers: dict[str, Reader] = {}
     for format, entries in entries_of.items():
         if format == "bytes":
-            readers[format] = _whole_file_reader(options, entries, other_splits, selections)
+            readers[format] = _whole_file_reader(options, entries, chosen).with_indexes(indexes)
             settings |= readers[format].metadata() if options.split else {}  # other splits' files bear on the classes
         else:
             reader_class = formats.reader_class(format)
@@ -100,29 +109,39 @@ def _plan(files: Files, selections: list[Selection], any_braces: bool) -> Source
     columns = PathColumns(options, shared_folder(root.path for root in roots), roots)
     if options.partitions:
         settings["partitions"] = columns.keys_in_patterns
-    return _joined(inputs, readers, settings, columns)
+    return _joined(inputs, readers, _bearing_on_rows(settings), columns)
 
 
-def _chosen(selections: list[Selection], files: Files) -> tuple[list[Selection], list[Entry]]:
-    """The selections, narrowed to the data to read and in order, and the files of the splits that are not read."""
-    for selection in selections:
-        recognise_layout(selection, files.format, files.options.split)
-        if not selection.matches:
-            raise InputError(f"{selection.lister.shown} holds a dataset without any data files.")
-    selections = without_companions(selections)
-    others: list[Entry] = []
-    if files.options.split:
-        for selection, matches in zip(selections, splits.choose_split(selections, files.options.split), strict=True):
-            names = {match.name for match in matches}
-            others += [entry for entry in selection.entries() if entry.name not in names]
-            selection.matches = matches
-        selections = [selection for selection in selections if selection.matches]
-        if not selections:
-            raise InputError(f"The split {files.options.split!r} has no data files.")
-    else:
-        for selection in selections:
-            splits.check_not_joined(selection)
-    return numbering.sort_naturally(selections) if files.options.sort == "natural" else selections, others
+def _options(files: Files, selections: Sequence[Selection]) -> InputOptions:
+    def is_csv(entry: Entry) -> bool:
+        return (files.format or formats.format_by_name(entry.name)) in _CSV
+
+    tables = [(s.lister, entry) for s in selections if (entry := next(filter(is_csv, s.entries()), None))]
+    return with_card_options(files.options, tables) if tables else files.options
+
+
+def _bearing_on_rows(settings: dict[str, Any]) -> dict[str, Any]:
+    """A resume compares the files themselves, so it need not compare the options that only let them in."""
+    joins = {"split"} if settings.get("split") == ALL else set()
+    return {k: v for k, v in settings.items() if k not in {"allow_missing", "underscored", "metadata", *joins}}
+
+
+def _check_media_options(options: InputOptions, chosen: ChosenFiles, has_shards: bool) -> None:
+    if options.decode and not options.pair and not has_shards:
+        raise InvalidArgumentError(f"decode (--decode) is for WebDataset, or goes with {spelled('pair', True)}.")
+    if options.file_column and not chosen.tables:
+        raise InvalidArgumentError(
+            "file_column (--file-column) goes with a table. Name it as metadata (--metadata-file)."
+        )
+
+
+def _shuffled(inputs: list[_Input], seed: int) -> list[_Input]:
+    """By a hash of each path below the patterns' folder: the order survives a move, and more files do not stir it."""
+    matches = [found[0] if isinstance(found, tuple) else found for found in inputs]
+    top = shared_folder({match.root.path for match in matches})
+    paths = (os.fsencode(f"{seed} {(match.root.path + match.name).removeprefix(top)}") for match in matches)
+    keys = list(map(xxhash.xxh3_64_intdigest, paths))
+    return [inputs[index] for index in sorted(range(len(inputs)), key=keys.__getitem__)]
 
 
 def _inputs_of(selection: Selection, format: str | None) -> Sequence[_Input]:
@@ -141,44 +160,37 @@ def _inputs_of(selection: Selection, format: str | None) -> Sequence[_Input]:
             if len(examples) > 1:
                 raise InputError(
                     f"{selection.lister.shown} holds inputs of different kinds: {' and '.join(examples.values())}. "
-                    f"Pick the ones to read with a glob such as '**/*.jsonl', give a pattern for each kind, or store "
-                    f"every file as it is with {spelled('format', 'bytes')}."
+                    "Pick the ones to read with a glob such as '**/*.jsonl', or give a pattern for each kind. Files "
+                    f"with one stem make one row with {spelled('pair', True)}, a table describes the others as "
+                    f"metadata (--metadata-file), and {spelled('format', 'bytes')} stores every file as it is."
                 )
-    check_left_out(selection, formats.format_by_name(selection.matches[0].name) or kind)
     return inputs
 
 
-def _check_names(inputs: Sequence[_Input], selections: Sequence[Selection], options: InputOptions) -> None:
-    if len(selections) > 1 or not selections[0].is_one_file:
-        numbering.check_shards(match for selection in selections for match in selection.matches)
-    # A whole file's row has its path, and images are seldom numbered with leading zeros.
-    others = [found for found in inputs if isinstance(found, SnapshotFolder) or found[1] != "bytes"]
-    matches = [found[0] if isinstance(found, tuple) else found for found in others]
-    if not options.sort and not any(selection.is_ordered for selection in selections):
-        numbering.check_order(matches)
-
-
-def _whole_file_reader(
-    options: InputOptions, entries: list[Entry], other_splits: list[Entry], selections: Sequence[Selection]
-) -> Reader:
+def _whole_file_reader(options: InputOptions, entries: list[Entry], chosen: ChosenFiles) -> Reader:
     # Paths start at the folder that all the patterns share, so that a glob and a shell's expansion of it agree.
-    roots = {folder_of(entry.root.path + entry.name): entry.root for entry in (*other_splits, *entries)}
-    top = shared_folder({root.path for root in roots.values()})
-    labels = metadata = None
+    roots = {folder_of(entry.root.path + entry.name): entry.root for entry in (*chosen.of_other_splits, *entries)}
+    starts = {root.path for root in roots.values()}
+    top, labels = shared_folder(starts), None
     if options.has_labels:
-        listers = {selection.matches[0].root: selection.lister for selection in selections}
+        listers = {selection.matches[0].root: selection.lister for selection in chosen.selections}
         folders = {folder_of(entry.root.path + entry.name): listers[entry.root] for entry in entries}
-        labels = find_labels(options, top, folders, roots.keys() - folders.keys())
-    if sources := [entry for selection in selections for entry in selection.metadata_files]:
-        metadata = media_metadata.MediaMetadata(sources, options, entries, other_splits)
-    return WholeFileReader(options, top=top, labels=labels, described=metadata)
+        labels = find_labels(options, top, folders, roots.keys() - folders.keys(), [root.path for root in listers])
+    reader_class = PairedReader if options.pair else WholeFileReader
+    return reader_class(options, top=top, labels=labels, described=chosen.metadata)
 
 
 def _joined(
     inputs: Sequence[_Input], readers: dict[str, Reader], settings: dict[str, Any], columns: PathColumns
 ) -> Source:
     sources: list[Source] = []
-    for _, group in itertools.groupby(inputs, type):
+    labelled = [format for format, reader in readers.items() if classes_in(reader.metadata())]
+
+    def run_of(found: _Input) -> Any:
+        """A chain matches the classes of its sources, so readers that each have classes get a source each."""
+        return (found[1] if len(labelled) > 1 else "") if isinstance(found, tuple) else None
+
+    for _, group in itertools.groupby(inputs, run_of):
         run = list(group)
         sources += [_snapshot_source(found) for found in run if isinstance(found, SnapshotFolder)]
         if plain := [found for found in run if isinstance(found, tuple)]:

@@ -9,9 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from snapshot._format.capture import is_instance
+from snapshot._format.classes import as_metadata, hub_classes
 from snapshot._format.columns import copy_batch, encode_columns, python_values, slice_columns
 from snapshot._format.decode import decode_rows
-from snapshot._format.foreign import Importer, class_metadata, hub_features
+from snapshot._format.foreign import Importer
 from snapshot._format.kinds import size_of
 from snapshot._format.rowtype import Conflict
 from snapshot._format.rules import AS_THEY_ARE, Rules
@@ -57,6 +58,9 @@ class SequenceSource(Indexed):
     def interpretation(self) -> dict[str, Any]:
         return {} if self.runs_code else {"types": types_of(self.data)}
 
+    def item(self, index: int) -> Any:
+        return self.data[index]
+
     def read(self, start: int, stop: int) -> Iterator[Piece]:
         if type(self.data) in (list, tuple, range):
             yield Items(self.data[start:stop])
@@ -67,7 +71,7 @@ class SequenceSource(Indexed):
         def until_one_fails() -> Iterator[Any]:
             for index in indices:
                 try:
-                    item = self.data[index]
+                    item = self.item(index)
                 except Exception as error:
                     errors.append(error)
                     return
@@ -154,48 +158,13 @@ class TableSource(ColumnSource):
         return list(map(Importer(self.data.schema), self.data.slice(start, stop - start).to_batches()))
 
     def metadata(self) -> dict[str, Any]:
-        return class_metadata(self.data.schema)
+        return as_metadata(hub_classes(self.data.schema))
 
     def empty_schema(self) -> pa.Schema | None:
         return Importer(self.data.schema).schema
 
     def for_item_map(self) -> Source:
         return self
-
-
-class HuggingFaceSource(ColumnSource):
-    """A Hugging Face dataset whose rows are its Arrow data, with nothing to decode or transform."""
-
-    def __init__(self, data: Any) -> None:
-        super().__init__(data.with_format("arrow"), len(data))
-        self._stamp: str = data._fingerprint  # noqa: SLF001 (it has no public name)
-        self._schema: pa.Schema = data.features.arrow_schema
-
-    def stamp(self) -> str:
-        return self._stamp
-
-    def cut(self, start: int, stop: int) -> list[pa.RecordBatch]:
-        return list(map(Importer(self._schema), self.data[start:stop].combine_chunks().to_batches()))
-
-    def metadata(self) -> dict[str, Any]:
-        return class_metadata(self._schema)
-
-    def empty_schema(self) -> pa.Schema | None:
-        return Importer(self._schema).schema
-
-    def for_item_map(self) -> Source:
-        return self
-
-
-class HuggingFaceRows(SequenceSource):
-    """One whose rows it has to decode, such as images, or to format."""
-
-    def __init__(self, data: Any) -> None:
-        super().__init__(data)
-        self.lenient = any(feature["_type"] == "Json" for feature in hub_features(data.features.arrow_schema).values())
-
-    def metadata(self) -> dict[str, Any]:
-        return class_metadata(self.data.features.arrow_schema)
 
 
 class StreamSource(Source):
@@ -222,9 +191,7 @@ class StreamSource(Source):
         yield from map(copy_batch, map(Importer(data.schema), data))
 
     def metadata(self) -> dict[str, Any]:
-        if is_instance(self._data, "datasets", "IterableDataset") and self._data.features:
-            return class_metadata(self._data.features.arrow_schema)
-        return class_metadata(self._data.schema) if isinstance(self._data, pa.RecordBatchReader) else {}
+        return as_metadata(hub_classes(self._data.schema)) if isinstance(self._data, pa.RecordBatchReader) else {}
 
     def empty_schema(self) -> pa.Schema | None:
         return Importer(self._data.schema).schema if isinstance(self._data, pa.RecordBatchReader) else None

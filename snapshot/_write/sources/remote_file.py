@@ -5,13 +5,30 @@ import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import xxhash
+
 from snapshot._arguments import StorageOptions
 from snapshot._storage import faults, urls
 from snapshot._storage.clock import Clock
 from snapshot._storage.request import Requests
-from snapshot.errors import SnapshotError
+from snapshot.errors import SnapshotError, SourceChangedError
 
 T = TypeVar("T")
+# Each store has its own word for the same thing. The first that it gives is used.
+_VERSION_KEYS = (
+    *("ETag", "etag", "md5Hash", "CRC", "mtime", "LastModified", "Last-Modified", "last_modified", "created"),
+    "blob_id",  # the Hugging Face Hub's
+)
+
+
+def version_of(info: dict[str, Any]) -> int:
+    return xxhash.xxh3_64_intdigest(next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), "").encode())
+
+
+def refuse_replaced(shown: str) -> SourceChangedError:
+    return SourceChangedError(
+        f"{shown} was replaced or written to after the save began. Save it again once nothing is writing to it."
+    )
 
 
 class Remote:
@@ -74,12 +91,21 @@ class RemoteFile(io.RawIOBase):
         self._remote, self._path, self._shown, self._seekable = remote, path, shown, seekable
         self._position = 0
         self._file: Any = None
+        self.version: int | None = None  # where the store gives a tag of the content
         self.size: int | None = remote.call(self._open, shown).size
 
     def _open(self) -> Any:
         if self._file is None:
-            how = {"cache_type": "none"} if self._seekable else {"block_size": 0}
-            self._file = self._remote.connect()[0].open(self._path, "rb", **how)
+            filesystem = self._remote.connect()[0]
+            how: dict[str, Any] = {"cache_type": "none"} if self._seekable else {"block_size": 0}
+            info = filesystem.info(self._path) if self._remote.is_http else {}  # its open files do not keep the tag
+            file = filesystem.open(self._path, "rb", **how, **({"size": info["size"]} if info else {}))
+            info = info or getattr(file, "details", None) or {}
+            if info.get("ETag") or info.get("etag"):
+                if self.version not in (None, version_of(info)):
+                    raise refuse_replaced(self._shown)
+                self.version = version_of(info)
+            self._file = file
             left = 0 if self._seekable else self._position
             while left and (passed := len(self._file.read(min(left, 1 << 20)))):
                 left -= passed
@@ -94,7 +120,7 @@ class RemoteFile(io.RawIOBase):
             if count and not data and self._position < (self.size or 0):
                 raise ConnectionError("the reply was cut short")
         except Exception:
-            self._file = None
+            self._file = None  # if S3 has refused a range of a replaced object, opening it again will tell
             raise
         return data
 

@@ -2,32 +2,28 @@
 
 import glob
 import posixpath
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-import xxhash
-
 from snapshot._storage.urls import scheme_of, without_credentials
+from snapshot._write.sources.formats.signatures import WEB_PAGE
 from snapshot._write.sources.input_file import Root
 from snapshot._write.sources.listing import (
-    DELTA_LOG,
     MARKERS,
+    TABLE_MARKERS,
     Entry,
     Lister,
     Match,
     SnapshotFolder,
     fixed_start,
+    is_in_work_folder,
     is_left_out,
-    refuse_delta_table,
+    is_only_underscored,
+    refuse_table,
 )
-from snapshot._write.sources.remote_file import Remote
-
-# Each store has its own word for the same thing. The first that it gives is used.
-_VERSION_KEYS = (
-    *("ETag", "etag", "md5Hash", "CRC", "mtime", "LastModified", "Last-Modified", "last_modified", "created"),
-    "blob_id",  # the Hugging Face Hub's
-)
+from snapshot._write.sources.remote_file import Remote, version_of
+from snapshot.errors import InputError
 
 
 class RemoteLister(Lister):
@@ -50,17 +46,24 @@ class RemoteLister(Lister):
     def _find(self) -> Iterator[Match]:
         path = self._path
         info = self._info(path) if path else None
-        if info and info["type"] == "file" and info.get("mimetype") != "text/html":
+        if info and info["type"] == "file" and not self._is_page_of_a_snapshot(info):
             root = self._root(path[: path.rfind("/") + 1])
             if self._remote.is_http and not self._sends_ranges(info):
                 root = replace(root, seekable=False)
-            yield _entry(root, path, info)
+            entry = _entry(root, path, info)
+            if info.get("mimetype") == "text/html" and WEB_PAGE.match(entry.file().stored_head):
+                raise InputError(
+                    f"{self.shown} is a web page. Give the address of the file itself: web folders are not listed."
+                )
+            yield entry
         elif not info and glob.has_magic(path) and not self._remote.is_http:
             root = self._root(fixed_start(path))
             hidden_too = "/." in "/" + path.removeprefix(root.path)
             for found, details in self._fs.glob(path, detail=True).items():
                 name = found.removeprefix(root.path)
                 if self._in_destination(found) or ("/." in "/" + name and not hidden_too):
+                    continue
+                if is_in_work_folder(name, path):
                     continue
                 if details["type"] == "directory":
                     yield from self._folder(root, name and name.rstrip("/") + "/")
@@ -75,6 +78,11 @@ class RemoteLister(Lister):
         except FileNotFoundError:
             return None
         return info
+
+    def _is_page_of_a_snapshot(self, info: dict[str, Any]) -> bool:
+        """A server lists a folder as HTML. Some call every file that, and some give one file for any path below it."""
+        markers = (self._info(f"{self._path}/{name}") for name in MARKERS)
+        return info.get("mimetype") == "text/html" and any(m and m["size"] != info["size"] for m in markers)
 
     def _sends_ranges(self, info: dict[str, Any]) -> bool:
         if not info["size"] or not info.get("partial", True):
@@ -105,12 +113,13 @@ class RemoteLister(Lister):
         for path, info in self._remote.call(lambda: self._fs.find(top, detail=True), self.shown).items():
             steps = path.removeprefix(top).split("/")
             left_out = next(filter(is_left_out, steps), None)
-            if left_out == DELTA_LOG:
-                raise refuse_delta_table(posixpath.join(root.shown + folder, *steps[: steps.index(DELTA_LOG)]))
+            if left_out and left_out in TABLE_MARKERS:
+                raise refuse_table(left_out, posixpath.join(root.shown + folder, *steps[: steps.index(left_out)]))
             if not steps[-1] or self._in_destination(path):
                 continue
             if left_out:
-                self.note_left_out(path.removeprefix(root.path), steps)
+                if is_only_underscored(steps):
+                    self.left_out[path.removeprefix(root.path)] = _entry(root, path, info)
             elif len(steps) > 1 and steps[-1] in MARKERS:
                 yield SnapshotFolder(self, root, posixpath.join(folder, *steps[:-1], ""), steps[-1])
             else:
@@ -124,19 +133,23 @@ class RemoteLister(Lister):
         info = self._info(root.path + name)
         return _entry(root, root.path + name, info) if info and info["type"] == "file" else None
 
-    def empty_folders(self, parent: str, known: Container[str]) -> list[str]:
-        def is_empty(name: str) -> bool:
-            paths = self._fs.find(parent + name)
-            return all(path.endswith("/") or is_left_out(posixpath.basename(path)) for path in paths)
+    def children(self, folder: str) -> dict[str, bool] | None:
+        if self._remote.is_http:
+            return None
+        try:
+            found = self._remote.call(lambda: self._fs.ls(folder, detail=True), self.shown) if folder else []
+        except FileNotFoundError:
+            return {}
+        paths = {info["name"].rstrip("/"): info["type"] == "directory" for info in found}
+        return {posixpath.basename(path): is_folder for path, is_folder in paths.items() if f"{path}/" != folder}
 
-        def find() -> list[str]:
-            folders = (info["name"] for info in self._fs.ls(parent, detail=True) if info["type"] == "directory")
-            names = (posixpath.basename(path.rstrip("/")) for path in folders if not self._in_destination(path))
-            return [name for name in names if name not in known and not is_left_out(name) and is_empty(name)]
+    def holds_files(self, folder: str) -> bool:
+        paths = self._remote.call(lambda: self._fs.find(folder), self.shown)
+        return not all(path.endswith("/") or is_left_out(posixpath.basename(path).lstrip("_")) for path in paths)
 
-        return [] if self._remote.is_http else self._remote.call(find, self.shown)
+    def meets_destination(self, folder: str) -> bool:
+        return self._in_destination(folder) or (self._destination or "").startswith(folder)
 
 
 def _entry(root: Root, path: str, info: dict[str, Any]) -> Entry:
-    version = next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), "")
-    return Entry(root, path.removeprefix(root.path), int(info["size"] or 0), xxhash.xxh3_64_intdigest(version.encode()))
+    return Entry(root, path.removeprefix(root.path), int(info["size"] or 0), version_of(info))

@@ -11,7 +11,6 @@ import pyarrow as pa
 from snapshot._arguments import StorageOptions
 from snapshot._format.capture import is_instance
 from snapshot._format.columns import as_arrow, column_count, frame_columns
-from snapshot._format.foreign import hub_features
 from snapshot._format.rowtype import Conflict, check_names
 from snapshot._format.rules import AS_THEY_ARE, Rules
 from snapshot._read.dataset import Dataset
@@ -20,18 +19,10 @@ from snapshot._table.records import InputPart
 from snapshot._write.fingerprint.stamps import code_parts, digest
 from snapshot._write.sources.datasets import DatasetSource
 from snapshot._write.sources.files import Files, files
-from snapshot._write.sources.python import (
-    ColumnSource,
-    HuggingFaceRows,
-    HuggingFaceSource,
-    SequenceSource,
-    StreamSource,
-    TableSource,
-)
+from snapshot._write.sources.huggingface import HuggingFaceStream, huggingface_source
+from snapshot._write.sources.python import ColumnSource, SequenceSource, StreamSource, TableSource
 from snapshot._write.sources.source import Piece, Source
 from snapshot.errors import InvalidArgumentError
-
-_ARROW_FEATURES = frozenset({"Value", "ClassLabel", "Json"})
 
 
 class Input(Protocol):
@@ -108,7 +99,9 @@ def _in_columns(data: Any) -> Source | None:
     if is_instance(data, "datasets", "DatasetDict") or is_instance(data, "datasets", "IterableDatasetDict"):
         raise InvalidArgumentError(f"The data has the splits {list(data)}. Save one at a time, as in data['train'].")
     if is_instance(data, "datasets", "Dataset"):
-        return HuggingFaceSource(data) if _is_plain_arrow(data) else HuggingFaceRows(data)
+        return huggingface_source(data)
+    if is_instance(data, "datasets", "IterableDataset"):
+        return HuggingFaceStream(data)
     if is_instance(data, "polars", "LazyFrame"):
         data = data.collect()
     if (table := as_arrow(data)) is not None:
@@ -144,21 +137,6 @@ def _arrow_stream(data: Any) -> Source:
         return ColumnSource(column, len(column))
 
 
-def _is_plain_arrow(dataset: Any) -> bool:
-    from datasets.features.features import require_decoding
-
-    every_column = dataset.format["columns"] in (None, dataset.column_names)
-    features = dataset.features
-    leaves = hub_features(features.arrow_schema)
-    plain = {path[0] for path in leaves} - {path[0] for path in leaves if leaves[path]["_type"] not in _ARROW_FEATURES}
-    decodes = any(
-        require_decoding(feature) or "extension<" in str(features.arrow_schema.field(name).type)
-        for name, feature in features.items()
-        if name not in plain
-    )
-    return dataset.format["type"] is None and every_column and not decodes
-
-
 def _in_rows(data: Any) -> Source:
     # These have a length and take an index like a sequence, but the index picks a column.
     if any(is_instance(data, "pandas.api.typing", name) for name in ("DataFrameGroupBy", "SeriesGroupBy", "Resampler")):
@@ -168,7 +146,6 @@ def _in_rows(data: Any) -> Source:
         )
     if not isinstance(data, bytes | bytearray | type):
         iterates = is_instance(data, "torch.utils.data", "IterableDataset")
-        iterates |= is_instance(data, "datasets", "IterableDataset")
         if hasattr(data, "__getitem__") and hasattr(data, "__len__") and not iterates:
             return SequenceSource(data)
         if isinstance(data, set | frozenset):

@@ -20,7 +20,8 @@ def test_what_save_to_disk_wrote_is_read_without_its_caches(tmp_path):
     folder = shutil.copytree(DATA / "saved_to_disk", tmp_path / "in")
     shutil.copy(folder / "test/data-00000-of-00001.arrow", folder / "train/cache-0a1b.arrow")
     assert warned(folder / "train") == warned(folder / "train", format="arrow", split="train") == (TRAIN, "")
-    assert "Give the folder" in warned(*(folder / "test").iterdir())[1]
+    with pytest.raises(snapshot.InputError, match="Give the folder"):
+        read(*(folder / "test").iterdir())
     for remove, problem in [
         (lambda: shutil.rmtree(folder / "test"), "the split 'test', which is missing"),
         ((folder / "train/data-00001-of-00002.arrow").unlink, "00002.arrow, which is missing"),
@@ -47,6 +48,26 @@ def test_a_text_file_among_text_files_is_data(tmp_path):
 
 def card(folder, configs):
     write(folder / "README.md", f"\ufeff---\nlicense: mit\nconfigs: {configs}\n---\n# Title\n".replace("\n", "\r\n"))
+
+
+@pytest.mark.parametrize(
+    ("options", "content"),
+    [
+        ("names: [text, tag], sep: '|'", "good, long|x\nbad|y\n"),
+        ('column_names: [text, tag], delimiter: "\\t", quoting: 3', "good, long\tx\nbad\ty\n"),
+        ("names: [text, tag], header: 0", 'a,b\n"good, long",x\nbad,y\n'),
+    ],
+)
+def test_a_card_says_how_its_files_are_read(tmp_path, options, content):
+    path = write(tmp_path / "en/data/a.csv", content)
+    card(tmp_path, f"[{{data_dir: en, {options}}}]")
+    rows = [{"text": "good, long", "tag": "x"}, {"text": "bad", "tag": "y"}]
+    assert read(tmp_path) == read(tmp_path / "en") == read(path) == rows
+    assert read(tmp_path, names="a,b")[0] == {"a": "good, long", "b": "x"}
+    snapshot.save(path, tmp_path / "out", mode="cache")
+    card(tmp_path, f"[{{data_dir: en, {options.replace('tag', 'kind')}}}]")
+    snapshot.save(path, tmp_path / "out", mode="cache")
+    assert snapshot.load(tmp_path / "out").column_names == ["text", "kind"]
 
 
 def test_a_card_picks_the_files(tmp_path):

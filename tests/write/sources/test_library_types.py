@@ -46,14 +46,6 @@ def test_class_names_beside_images_and_of_several_columns(tmp_path):
     assert dataset.metadata["classes"] == {"label": ["cat", "dog"], "tags": ["O", "B"]}
 
 
-def test_files_that_differ_in_their_class_names_get_a_warning(tmp_path):
-    for name, names in [("a", ["cat", "dog"]), ("b", ["dog", "cat"])]:
-        features = datasets.Features(label=datasets.ClassLabel(names=names))
-        datasets.Dataset.from_list([{"label": 0}], features).to_parquet(tmp_path / f"{name}.parquet")
-    (warning,) = snapshot.save(tmp_path / "*.parquet", tmp_path / "out").warnings
-    assert "b.parquet has names for a ClassLabel" in warning
-
-
 def test_json_that_is_not_valid_is_refused(tmp_path):
     schema = datasets.Features(args=datasets.Json()).arrow_schema
     pq.write_table(pa.table([pa.array(["1,2"], pa.json_())], schema=schema), tmp_path / "a.parquet")

@@ -1,6 +1,7 @@
 import gzip
 
 import pytest
+import webdataset
 
 import snapshot
 from tests.write.sources.reading import DATA, items, items_in_steps, plan, read, saved, warned, write
@@ -48,7 +49,7 @@ def test_shards_that_would_lose_members(tmp_path, content, problem):
 
 @pytest.fixture
 def pets(tmp_path):
-    for name in ["dog/2.JPG", "dog/1.png", "cat/3.wav", "cat/.DS_Store", "_old/4.png"]:
+    for name in ["dog/2.JPG", "dog/1.png", "cat/3.wav", "cat/.DS_Store"]:
         write(tmp_path / "pets" / name, name)
     return tmp_path / "pets"
 
@@ -83,20 +84,33 @@ def test_shards_named_with_braces():
     assert warned(DATA / "webdataset" / "shard-{000..002}.tar.gz") == (rows, "")
 
 
-def test_members_that_the_webdataset_library_reads_otherwise(tmp_path):
+def test_members_that_the_webdataset_library_passes_over(tmp_path):
     path = write(tmp_path / "0.tar", tar([("v1.0/README", b"r"), ("__meta__/x.json", b"m"), ("a.JPG", b"1")]))
     everything = [{"__key__": "v1.0/README", "": b"r"}, {"__key__": "__meta__/x", "json": b"m"}]
     everything.append({"__key__": "a", "JPG": b"1"})
-    rows, warnings = warned(path)
-    assert rows == everything and all(word in warnings for word in ("README", "'jpg'", 'members="webdataset"'))
     assert warned(path, members="all") == warned(tmp_path / "{0..0}.tar", members="all") == (everything, "")
-    like_the_library = [{"__key__": "a", "jpg": b"1"}]
-    assert warned(path, members="webdataset") == warned(tmp_path / "{0..0}.tar") == (like_the_library, "")
+    samples = webdataset.WebDataset(str(path), shardshuffle=False)
+    like_the_library = [
+        {k: v for k, v in sample.items() if k not in ("__url__", "__local_path__")} for sample in samples
+    ]
+    assert warned(path) == warned(tmp_path / "{0..0}.tar") == (like_the_library, "")
+    assert like_the_library == [{"__key__": "a", "jpg": b"1"}]
     assert items_in_steps(plan(path, members="webdataset"), 300) == like_the_library
 
 
 def test_a_member_without_a_suffix_inside_a_sample(tmp_path):
     path = write(tmp_path / "a.tar", tar([("a.jpg", b"1"), ("LICENSE", b""), ("a.cls", b"2")]))
-    with pytest.raises(snapshot.InputError, match="pass over LICENSE between them, set members"):
-        read(path)
-    assert read(path, members="webdataset") == [{"__key__": "a", "jpg": b"1", "cls": b"2"}]
+    with pytest.raises(snapshot.InputError, match="pass over LICENSE between them"):
+        read(path, members="all")
+    assert read(path) == [{"__key__": "a", "jpg": b"1", "cls": b"2"}]
+    with pytest.raises(snapshot.InputError, match=r"no samples.*LICENSE"):
+        read(write(path, tar([("LICENSE", b"")])))
+
+
+def test_decoded_samples(tmp_path):
+    members = [("a.jpg", b"1"), ("a.cls", b"7\n"), ("a.en.txt", "é\n".encode()), ("a.json", b'{"n": [1]}')]
+    path = write(tmp_path / "a.tar", tar([*members, ("b.cls", b"cat"), ("b.jpg", b"2")]))
+    with pytest.raises(snapshot.InputError, match=r"Cannot decode b\.cls in"):
+        read(path, decode=True)
+    rows = saved(tmp_path, snapshot.files(path, decode=True), max_errors=1)
+    assert list(rows) == [{"__key__": "a", "jpg": b"1", "cls": 7, "en.txt": "é\n", "json": {"n": [1]}}]

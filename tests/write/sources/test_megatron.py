@@ -30,6 +30,16 @@ def test_however_the_pair_is_named(names, format):
     assert (tokens(rows), warnings) == (DOCUMENTS, "")
 
 
+def test_the_modes_of_a_multimodal_dataset(folder):
+    index = (folder / f"{STEM}.idx").read_bytes()
+    sequences = int.from_bytes(index[18:26], "little")
+    write(folder / f"{STEM}.idx", index + bytes(range(sequences)))
+    rows = items_in_steps(plan(folder), 30)
+    assert [row["input_ids"].tolist() for row in rows] == DOCUMENTS
+    assert [row["sequence_lengths"].sum() for row in rows] == list(map(len, DOCUMENTS))
+    assert [mode for row in rows for mode in row["sequence_modes"]] == list(range(sequences))
+
+
 def test_many_workers_share_one_file(tmp_path, monkeypatch):
     assert tokens(list(saved(tmp_path, DATA / "megatron", workers=2))) == DOCUMENTS
     monkeypatch.setattr(megatron, "_DOCUMENTS_AT_ONCE", 3)

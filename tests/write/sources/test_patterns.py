@@ -109,8 +109,11 @@ def test_stamps_follow_content_or_for_large_inputs_the_time(data, monkeypatch):
     assert plan(path).parts() != before
 
 
-@pytest.mark.parametrize("change", [lambda path: write(path, "1\n"), os.remove])
+@pytest.mark.parametrize(
+    "change", [lambda path: write(path, "1\n"), lambda path: write(path, path.read_text().upper()), os.remove]
+)
 def test_a_file_that_changes_after_planning(data, change):
+    os.utime(data / "b.jsonl", (1, 1))
     source = plan(data)
     change(data / "b.jsonl")
     with pytest.raises(snapshot.SourceChangedError, match=r"b\.jsonl"):

@@ -4,6 +4,7 @@ import io
 import threading
 import uuid
 import zipfile
+from pathlib import Path
 
 import fsspec
 import pyarrow as pa
@@ -35,10 +36,12 @@ class Handler(http.server.BaseHTTPRequestHandler):
             return self.send_error(404 if body is None else 403)
         if self.command == "GET" and self.server.faults:
             return self.send_error(self.server.faults.pop())
-        if manner == "ranges" and "Range" in self.headers:
+        if manner in ("ranges", "short") and "Range" in self.headers:
             low, high = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
+            high = min(high, low + 99) if manner == "short" else high
             status, headers, body = 206, {"Content-Range": f"bytes {low}-{high}/{len(body)}"}, body[low : high + 1]
         self.send_response(status)
+        self.send_header("Content-Type", "text/html" if manner == "html" else "application/octet-stream")
         for key, value in (headers | ({} if manner == "unsized" else {"Content-Length": len(body)})).items():
             self.send_header(key, value)
         self.end_headers()
@@ -59,7 +62,7 @@ def web():
         server.shutdown()
 
 
-@pytest.mark.parametrize("manner", ["ranges", "whole", "unsized"])
+@pytest.mark.parametrize("manner", ["ranges", "short", "whole", "unsized", "html"])
 @pytest.mark.parametrize("name", CONTENT)
 def test_web_servers_of_every_manner(web, manner, name):
     source = plan(f"{web.url}/{manner}/{name}?signature=very-secret")
@@ -67,7 +70,7 @@ def test_web_servers_of_every_manner(web, manner, name):
     assert [part.name for part in source.parts()] == [name]
     assert "secret" not in source.locate(0, 0)
     is_split = max(len(items(source, *span)) for span in ranges(source, 100)) < len(ROWS)
-    assert is_split == (manner == "ranges" and not name.endswith(".gz"))
+    assert is_split == (manner in ("ranges", "short") and not name.endswith(".gz"))
 
 
 def test_an_index_on_the_web_leads_to_its_files(web, monkeypatch):
@@ -78,6 +81,21 @@ def test_an_index_on_the_web_leads_to_its_files(web, monkeypatch):
     assert len(items_in_steps(plan(f"{web.url}/ranges/web_text_document.bin"), 30)) == 5
     with pytest.raises(snapshot.InputError, match="does not send parts"):
         read(f"{web.url}/whole/web_text_document.bin")
+
+
+@pytest.mark.parametrize("manner", ["short", "html"])
+def test_a_snapshot_on_such_a_server(web, tmp_path, monkeypatch, manner):
+    snapshot.save(ROWS, tmp_path / "rows")
+    monkeypatch.setitem(CONTENT, "rows", b"<!DOCTYPE html>")
+    for path in filter(Path.is_file, tmp_path.rglob("*")):
+        monkeypatch.setitem(CONTENT, str(path.relative_to(tmp_path)), path.read_bytes())
+    assert list(snapshot.load(f"{web.url}/{manner}/rows")) == read(f"{web.url}/html/rows") == ROWS
+
+
+def test_a_web_page_is_no_input(web, monkeypatch):
+    monkeypatch.setitem(CONTENT, "b.csv", b"\n<!DOCTYPE html>\n<p>Sign in")
+    with pytest.raises(snapshot.InputError, match="is a web page"):
+        plan(f"{web.url}/html/b.csv")
 
 
 def test_web_errors(web, steady_clock):
@@ -96,7 +114,7 @@ def test_web_errors(web, steady_clock):
 
 def test_memory_folders_and_globs():
     top = f"memory://{uuid.uuid4().hex}"
-    for name in ["b.jsonl", "a/c.jsonl", "_x/d.jsonl", ".e.jsonl"]:
+    for name in ["b.jsonl", "a/c.jsonl", "_logs/d.jsonl", ".e.jsonl"]:
         fsspec.filesystem("memory").pipe_file(f"{top}/{name}", json_lines([name]).encode())
     assert read(top) == read(f"{top}/[ab]*") == ["a/c.jsonl", "b.jsonl"]
     assert not plan(top).movable

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from snapshot._format import kinds
 from snapshot._format.batches import from_columns
+from snapshot._format.classes import classes_in, keys_of, with_classes
 from snapshot._format.conform import conform_batch
 from snapshot._format.rowtype import NULL, RowType
 from snapshot._read.fetch.blocks import Columns
@@ -45,7 +46,7 @@ def check_columns(rows: Rows, names: Iterable[str]) -> None:
         raise InvalidArgumentError(f"{rows.name()} has no column {unknown[0]!r}. Its columns are: {listed}.")
 
 
-class _OfColumns(Rows):
+class OfColumns(Rows):
     """It has the rows of its parent, so a state does not name it."""
 
     def __init__(self, parent: Rows, names: Iterable[str]) -> None:
@@ -81,7 +82,7 @@ class _OfColumns(Rows):
         return None if name is None else self.parents[0].list_totals(name)
 
 
-class Projected(_OfColumns):
+class Projected(OfColumns):
     def over(self, parents: Sequence[Rows]) -> Rows:
         return Projected(parents[0], self.names)
 
@@ -97,7 +98,7 @@ class Projected(_OfColumns):
         return with_only(self.parents[0].load(numbers, self.names, reading), columns)
 
 
-class Values(_OfColumns):
+class Values(OfColumns):
     def over(self, parents: Sequence[Rows]) -> Rows:
         return Values(parents[0], self.names)
 
@@ -126,7 +127,7 @@ class Values(_OfColumns):
         return with_only(Combined([buffer], row_type, values), columns)
 
 
-class Renamed(_OfColumns):
+class Renamed(OfColumns):
     def __init__(self, parent: Rows, mapping: Mapping[str, str]) -> None:
         if not isinstance(mapping, Mapping) or not all(isinstance(n, str) for pair in mapping.items() for n in pair):
             raise InvalidArgumentError(f"rename_columns takes a dict of old names and new ones, not {mapping!r}.")
@@ -146,6 +147,14 @@ class Renamed(_OfColumns):
 
     def settings(self) -> list[Any]:
         return list(self._mapping.items())
+
+    def metadata(self) -> dict[str, Any]:
+        """Classes follow their column to its new name."""
+        metadata, renamed = self.parents[0].metadata(), {}
+        for column, names in classes_in(metadata).items():
+            own, *inner = keys_of(column, self._mapping)
+            renamed[".".join([self._mapping.get(own, own), *inner])] = names
+        return metadata if renamed == classes_in(metadata) else with_classes(metadata, renamed)
 
     def row_type(self, as_of: int | None = None) -> RowType:
         return self._of(self.parents[0].row_type(as_of))

@@ -27,7 +27,12 @@ _READERS = {
 }
 _FORMAT_OF_READER = {reader.partition(".")[2]: format for format, reader in _READERS.items()}
 _IMAGES = "jpg jpeg jpe jfif png gif bmp webp tif tiff avif heic heif jp2 jxl ppm pgm pbm pnm"
-_AUDIO_AND_VIDEO = "wav flac mp3 ogg oga opus m4a aac aif aiff au wma sph mp4 mov mkv webm avi"
+_MEDIA = {
+    "image": _IMAGES,
+    "audio": "wav flac mp3 ogg oga opus m4a aac aif aiff au wma sph",
+    "video": "mp4 mov mkv webm avi",
+}
+_MEDIUM_OF_SUFFIX = {suffix: medium for medium, suffixes in _MEDIA.items() for suffix in suffixes.split()}
 _SUFFIXES = {
     "jsonl": "jsonl ndjson jsonlines ldjson",
     "json": "json",
@@ -40,7 +45,7 @@ _SUFFIXES = {
     "webdataset": "tar tgz tbz2 txz",
     "tfrecord": "tfrecord tfrecords tfrec",
     "mds": "mds",
-    "bytes": f"{_IMAGES} {_AUDIO_AND_VIDEO}",
+    "bytes": " ".join(_MEDIUM_OF_SUFFIX),
 }
 _FORMAT_OF_SUFFIX = {suffix: format for format, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
 _SHARD_NUMBER = re.compile(r"-\d+-of-\d+$")
@@ -54,6 +59,11 @@ def reader_class(format: str) -> type[Reader]:
 
 def format_of_reader(reader: Reader) -> str | None:
     return _FORMAT_OF_READER.get(type(reader).__name__)
+
+
+def medium_of(name: str) -> str | None:
+    stem, _, suffix = name.lower().rpartition(".")
+    return _MEDIUM_OF_SUFFIX.get(suffix) if stem else None
 
 
 def format_by_name(name: str) -> str | None:

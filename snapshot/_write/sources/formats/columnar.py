@@ -4,13 +4,14 @@ import contextlib
 import io
 import itertools
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import pyarrow as pa
 
-from snapshot._format.foreign import Importer, class_metadata
-from snapshot._notices import warn
+from snapshot._format.classes import CLASSES, Classes, Renumbering, as_metadata, hub_classes, merged
+from snapshot._format.foreign import Importer
 from snapshot._write.sources.formats.reader import PIECE_BYTES, Reader
 from snapshot._write.sources.formats.signatures import unreadable
 from snapshot._write.sources.input_file import InputFile, naming_read_faults
@@ -19,38 +20,49 @@ from snapshot._write.sources.spans import Spans
 from snapshot.errors import InputError, SnapshotError
 
 _LARGEST_SHARED_GROUP = 4 << 20
-_FILES_TRIED = 4
+_FILES_TRIED, _FILES_AT_ONCE = 4, 16
 
 
 class ColumnarReader(Reader):
-    """The classes of a Hugging Face `ClassLabel` are those of the first file, and the others are checked as read."""
+    """The labels of a Hugging Face `ClassLabel` are matched by name across the files."""
 
     magic: tuple[bytes, ...]
 
     def __init__(self, options: InputOptions, files: Iterable[InputFile] = ()) -> None:
+        """Most inputs have no classes, and are spared a look at every file."""
         super().__init__(options)
-        self._classes: dict[str, Any] = {}
-        with contextlib.suppress(SnapshotError, OSError):  # reading it will say what is wrong, and where
-            for file in itertools.islice(files, _FILES_TRIED):  # some may be of another format
-                if file.is_seekable and file.head.startswith(self.magic):
-                    self._classes = class_metadata(self.stored_schema(file))
-                    break
+        files = iter(files)
+        self.classes = merged(map(self._classes_of, itertools.islice(files, _FILES_TRIED)))
+        if self.classes:
+            with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
+                self.classes = merged(itertools.chain([self.classes], pool.map(self._classes_of, files)))
+
+    def _classes_of(self, file: InputFile) -> Classes:
+        try:
+            return hub_classes(self.stored_schema(file)) if file.head.startswith(self.magic) else {}
+        except (InputError, OSError):  # reading it will say what is wrong, and where
+            return {}
+        finally:
+            file.forget()
 
     @abstractmethod
     def stored_schema(self, file: InputFile) -> pa.Schema: ...
 
-    def importer(self, file: InputFile, schema: pa.Schema) -> Importer:
-        if (classes := class_metadata(schema)) and classes != self._classes:
-            warn(
-                "class names",
-                f"{file.shown} has names for a ClassLabel that are not those in the snapshot's metadata['classes'], "
-                "which come from the first file if it is not compressed or piped. Labels are saved as the numbers that "
-                "they are; give their names with `metadata` (--metadata).",
+    def importer(self, file: InputFile, schema: pa.Schema) -> Callable[[pa.RecordBatch], pa.RecordBatch]:
+        own, imported = hub_classes(schema), Importer(schema)
+        if merged([self.classes, own]) != self.classes:
+            raise InputError(
+                f"{file.shown} has names for a ClassLabel that were not known when the save began. Give that file "
+                "first, and as a file of its own, not through a pipe or joined to another."
             )
-        return Importer(schema)
+        renumbering = Renumbering(own, self.classes)
+        return (lambda batch: renumbering.batch(imported(batch))) if renumbering else imported
 
     def metadata(self) -> dict[str, Any]:
-        return self._classes
+        return as_metadata(self.classes)
+
+    def interpretation(self) -> dict[str, Any]:
+        return {CLASSES: self.metadata()[CLASSES]} if self.classes else {}
 
     def empty_schema(self, file: InputFile) -> pa.Schema:
         return Importer(self.stored_schema(file)).schema

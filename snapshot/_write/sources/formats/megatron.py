@@ -2,6 +2,7 @@
 
 The `.bin` holds the tokens end to end. After its header, the `.idx` has three arrays: each sequence's length, each
 sequence's first byte, and each document's first sequence, with the number of sequences at the end.
+A multimodal one has a fourth, with each sequence's mode.
 """
 
 import io
@@ -13,7 +14,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from snapshot._notices import warn
 from snapshot._write.sources.formats.reader import PIECE_BYTES, Reader, Stamp, spread_evenly
 from snapshot._write.sources.formats.signatures import MEGATRON_INDEX
 from snapshot._write.sources.input_file import InputFile, read_up_to
@@ -33,6 +33,7 @@ class _Index:
     dtype: np.dtype[Any]
     sequences: int
     marks: int  # the length of the array of documents
+    has_modes: bool
 
     @property
     def documents(self) -> int:
@@ -42,9 +43,7 @@ class _Index:
     def offsets(self, documents: range, size: int) -> Array:
         """The first byte of each document, and the byte after the last. `size` is that of the tokens' file."""
         with self.file.open_stored(ahead=1) as stored:
-            firsts = np.arange(documents.start, documents.stop + 1)
-            if self.marks > 1:
-                firsts = _array(stored, _HEADER.size + 12 * self.sequences, "<i8", documents.start, len(firsts))
+            firsts = self._firsts(stored, documents)
             low, high = int(firsts[0]), int(firsts[-1])
             reaches_ends = (documents.start or not low) and (documents.stop < self.documents or high == self.sequences)
             if not reaches_ends or low < 0 or high > self.sequences or (firsts[1:] < firsts[:-1]).any():
@@ -57,7 +56,23 @@ class _Index:
         fits = (np.diff(offsets) == lengths * self.dtype.itemsize).all() and (lengths >= 0).all()
         if not fits or (offsets[0] and not low) or offsets[0] < 0 or offsets[-1] > size:
             raise _damaged(self.file, f"its sequences do not fill the {size:,} bytes of the .bin end to end")
-        return offsets[firsts - low]
+        return np.take(offsets, firsts - low)
+
+    def modes(self, documents: range) -> Iterator[dict[str, Array]]:
+        """The further columns of each document, whose `offsets` have been checked."""
+        with self.file.open_stored(ahead=1) as stored:
+            firsts = self._firsts(stored, documents)
+            low, count = int(firsts[0]), int(firsts[-1] - firsts[0])
+            lengths = _array(stored, _HEADER.size, "<i4", low, count)
+            modes = _array(stored, self.file.size - self.sequences, "i1", low, count)
+        for a, b in itertools.pairwise((firsts - low).tolist()):
+            yield {"sequence_lengths": lengths[a:b].copy(), "sequence_modes": modes[a:b].copy()}
+
+    def _firsts(self, stored: io.BufferedReader, documents: range) -> Array:
+        """The first sequence of each document, and the one after the last."""
+        if self.marks > 1:
+            return _array(stored, _HEADER.size + 12 * self.sequences, "<i8", documents.start, len(documents) + 1)
+        return np.arange(documents.start, documents.stop + 1)
 
 
 class MegatronReader(Reader):
@@ -83,7 +98,9 @@ class MegatronReader(Reader):
         if not index.documents:
             index.offsets(documents, file.size)
         for at in range(0, len(documents), _DOCUMENTS_AT_ONCE):
-            offsets = index.offsets(documents[at : at + _DOCUMENTS_AT_ONCE], file.size)
+            some = documents[at : at + _DOCUMENTS_AT_ONCE]
+            offsets = index.offsets(some, file.size)
+            modes = index.modes(some) if index.has_modes else None
             with file.open_stored(int(offsets[-1] - offsets[0])) as stored:
                 stored.seek(int(offsets[0]))
                 cuts = np.flatnonzero(np.diff(offsets[:-1] // PIECE_BYTES)) + 1
@@ -92,7 +109,8 @@ class MegatronReader(Reader):
                     tokens = np.empty(ends[-1], index.dtype)
                     if stored.readinto(tokens.view(np.uint8).data) < tokens.nbytes:
                         raise _damaged(index.file, "the .bin ends early")
-                    yield Items([{"input_ids": tokens[a:b]} for a, b in itertools.pairwise(ends)])
+                    rows = [{"input_ids": tokens[a:b]} for a, b in itertools.pairwise(ends)]
+                    yield Items([row | next(modes) for row in rows] if modes else rows)
 
     def stamp_of_others(self, file: InputFile, stamp: Stamp) -> str:
         return stamp(self._entry(file))
@@ -118,9 +136,7 @@ def _read_header(file: InputFile) -> _Index:
     modes = file.size - (_HEADER.size + 12 * sequences + 8 * marks)
     if modes not in (0, sequences):
         raise _damaged(file, f"its size does not fit {sequences:,} sequences")
-    if modes:
-        warn("megatron modes", f"{file.shown} is multimodal. Its tokens are saved, but not each sequence's mode.")
-    return _Index(file, np.dtype(_DTYPES[code]), sequences, marks)
+    return _Index(file, np.dtype(_DTYPES[code]), sequences, marks, bool(modes))
 
 
 def _array(stored: io.BufferedReader, offset: int, dtype: str, first: int, count: int) -> Array:

@@ -15,9 +15,10 @@ _MAGIC = re.compile(
 LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 MEGATRON_INDEX = b"MMIDIDX\0\0"
 _NEVER_TEXT = (LFS_POINTER, b"PAR1\x15", b"ARROW1\0\0", b"\x93NUMPY", b"PK\x03\x04", b"\x04\x22\x4d\x18")
+WEB_PAGE = re.compile(rb"(?i)\s*<(!doctype html|html)")
 _NOT_READ = {
     re.escape(LFS_POINTER): "It is a Git LFS pointer, not the data. Fetch that with: git lfs pull",
-    rb"(?i)\s*<(!doctype html|html)": "It is a web page, as a failed download leaves. Download the file itself.",
+    WEB_PAGE.pattern: "It is a web page, as a failed download leaves. Download the file itself.",
     rb"(?s)PK\x03\x04.{26}[^\0]{1,200}?\.npy": "It is an .npz archive. Unzip it, or save dict(numpy.load(path)).",
     rb"PK\x03\x04": (
         "It is a zip archive. Unpack it, or name its members, as in 'zip://*.csv::a.zip'. Export a spreadsheet as CSV."

@@ -5,19 +5,18 @@ import contextlib
 import itertools
 import re
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
-from snapshot._notices import warn
 from snapshot._write.sources.formats.indexed import IndexedReader
+from snapshot._write.sources.formats.members import KEY, decoded
 from snapshot._write.sources.formats.reader import in_pieces
 from snapshot._write.sources.formats.signatures import unreadable
 from snapshot._write.sources.input_file import InputFile, printable
-from snapshot._write.sources.input_options import spelled
+from snapshot._write.sources.input_options import InputOptions, spelled
 from snapshot._write.sources.source import BadItem, Piece
 from snapshot.errors import InputError
 
-KEY = "__key__"
 _MOST_PADDING = 4 << 20  # tar pads to a whole record, which is 10 KiB unless it is told otherwise
 _MOST_KEYS_REMEMBERED = 100_000
 _SKIPPED_BY_THE_LIBRARY = re.compile(r"__[^/]*__(?:$|/)|(?:.*/)?[^./]*$", re.DOTALL)
@@ -38,6 +37,10 @@ class _Member(tarfile.TarInfo):
 class WebDatasetReader(IndexedReader):
     usual_item_bytes = 128 << 10
 
+    def __init__(self, options: InputOptions, files: Iterable[InputFile] = ()) -> None:
+        super().__init__(options)
+        self.lenient = options.decode
+
     def walk(self, file: InputFile) -> Iterator[int]:
         with _opened(file, 0) as archive:
             for _, members in itertools.groupby(_members(archive, self.options.members), _key):
@@ -48,14 +51,22 @@ class WebDatasetReader(IndexedReader):
             if not span[0] and span[1] < file.units:  # no part of a split file sees all its names
                 with _opened(file, 0) as archive:
                     collections.deque(_unscattered(_members(archive, self.options.members), file.shown), 0)
-            yield from in_pieces(_samples(file, *span, self.options.members))
+            yield from in_pieces(_samples(file, *span, self.options))
 
 
-def _samples(file: InputFile, start: int, stop: float, which: str | None) -> Iterator[tuple[Any, int]]:
+def _samples(file: InputFile, start: int, stop: float, options: InputOptions) -> Iterator[tuple[Any, int]]:
     with _opened(file, start) as archive:
-        wanted = itertools.takewhile(lambda member: member.offset < stop, _members(archive, which))
+        wanted = itertools.takewhile(lambda member: member.offset < stop, _members(archive, options.members))
+        key = None
         for key, members in itertools.groupby(_unscattered(wanted, file.shown), _key):
-            yield _sample(archive, key, members, file.shown, which)
+            yield _sample(archive, key, members, file.shown, options)
+    if key is None and not start and stop >= file.size and options.members != "all":
+        with _opened(file, 0) as archive:
+            if other := next(_members(archive, "all"), None):
+                raise InputError(
+                    f"{file.shown} has no samples, as the webdataset library passes over members like "
+                    f"{printable(other.name)}. To read those, set {spelled('members', 'all')}."
+                )
 
 
 def _unscattered(members: Iterator[tarfile.TarInfo], shown: str) -> Iterator[tarfile.TarInfo]:
@@ -68,7 +79,7 @@ def _unscattered(members: Iterator[tarfile.TarInfo], shown: str) -> Iterator[tar
             if key in earlier and member.name not in earlier[key]:
                 advice = "Make the archive again with: tar --sort=name"
                 if _SKIPPED_BY_THE_LIBRARY.match(last):
-                    advice = f"To pass over {printable(last)} between them, set {spelled('members', 'webdataset')}."
+                    advice = f"To pass over {printable(last)} between them, leave out {spelled('members', 'all')}."
                 raise InputError(
                     f"{printable(earlier[key][0])} and {printable(member.name)} belong to one sample, but are not "
                     f"next to each other in {shown}. {advice}"
@@ -80,34 +91,27 @@ def _unscattered(members: Iterator[tarfile.TarInfo], shown: str) -> Iterator[tar
 
 
 def _sample(
-    archive: tarfile.TarFile, key: str, members: Iterator[tarfile.TarInfo], shown: str, which: str | None
+    archive: tarfile.TarFile, key: str, members: Iterator[tarfile.TarInfo], shown: str, options: InputOptions
 ) -> tuple[Any, int]:
     sample: dict[str, Any] = {KEY: key}
+    size = 0
     for member in members:
         name = printable(member.name)
         suffix = name.removeprefix(key).removeprefix(".")
-        if which == "webdataset":
-            suffix = suffix.lower()
-        elif not which and (not suffix.islower() or name.startswith("__")):
-            _warn_if_unlike_the_library(name, suffix, shown)
+        suffix = suffix if options.members == "all" else suffix.lower()
         content = archive.extractfile(member) if member.isfile() else None
         if content is None:
             advice = "Make the archive again with: tar --dereference --hard-dereference"
             return BadItem(InputError(f"{name} in {shown} is a link, not a file. {advice}")), 0
         if suffix in sample:
             return BadItem(InputError(f"{name} is in {shown} twice. Give each sample a name of its own.")), 0
-        sample[suffix] = content.read()
-    return sample, sum(map(len, sample.values()))
-
-
-def _warn_if_unlike_the_library(name: str, suffix: str, shown: str) -> None:
-    if (skipped := _SKIPPED_BY_THE_LIBRARY.match(name)) or suffix != suffix.lower():
-        there = "passes over it" if skipped else f"calls that {suffix.lower()!r}"
-        warn(
-            "webdataset member" if skipped else "webdataset suffix",
-            f"{name} in {shown} is saved in the column {suffix!r}, but the webdataset library {there}. To read as it "
-            f"does, set {spelled('members', 'webdataset')}; to keep this, set it to all.",
-        )
+        data = content.read()
+        try:
+            sample[suffix] = decoded(suffix, data, f"{name} in {shown}") if options.decode else data
+        except InputError as error:
+            return BadItem(error), 0
+        size += len(data)
+    return sample, size
 
 
 @contextlib.contextmanager
@@ -124,7 +128,7 @@ def _opened(file: InputFile, start: int) -> Iterator[tarfile.TarFile]:
 def _members(archive: tarfile.TarFile, which: str | None) -> Iterator[tarfile.TarInfo]:
     while member := archive.next():
         archive.members.clear()  # type: ignore[attr-defined]  # it would keep every header
-        is_skipped = which == "webdataset" and _SKIPPED_BY_THE_LIBRARY.match(member.name)
+        is_skipped = which != "all" and _SKIPPED_BY_THE_LIBRARY.match(member.name)
         if not member.isdir() and not member.name.rpartition("/")[2].startswith(".") and not is_skipped:
             yield member
     # Reading on also brings a compressed file to its checksum.

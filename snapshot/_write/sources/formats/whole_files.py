@@ -29,6 +29,16 @@ class Describer(Protocol):
     def stamp(self, file: InputFile) -> str: ...
 
 
+def content_of(file: InputFile) -> bytes:
+    if file.size > _LARGEST_FILE:
+        raise InputError(f"{file.shown} is too large for one row: the limit is 2 GiB.")
+    with file.open_stored(file.size) as stored:
+        content = stored.read()
+    if content.startswith(LFS_POINTER) and format_by_name(file.name) == "bytes":
+        raise InputError(f"Cannot read {file.shown}. {why_not_read(LFS_POINTER)}")
+    return content
+
+
 class WholeFileReader(Reader):
     one_item_per_file = True
 
@@ -49,17 +59,20 @@ class WholeFileReader(Reader):
         return False
 
     def read(self, file: InputFile, start: int, stop: int) -> Iterator[Piece]:
-        if file.size > _LARGEST_FILE:
-            yield BadItem(InputError(f"{file.shown} is too large for one row: the limit is 2 GiB."))
-            return
-        with file.open_stored(file.size) as stored:
-            row: dict[str, Any] = {"path": printable(file.path.removeprefix(self._top)), "bytes": stored.read()}
-        if row["bytes"].startswith(LFS_POINTER) and format_by_name(file.name) == "bytes":
-            yield BadItem(InputError(f"Cannot read {file.shown}. {why_not_read(LFS_POINTER)}"))
+        try:
+            row = self.own_row(file)
+        except InputError as error:
+            yield BadItem(error)
             return
         if self._labels:
             row["label"] = self._labels.label(file.path)
         yield Items([row | more for more in self._described.rows(file)] if self._described else [row])
+
+    def own_row(self, file: InputFile) -> dict[str, Any]:
+        return {"path": self.path_of(file), "bytes": content_of(file)}
+
+    def path_of(self, file: InputFile) -> str:
+        return printable(file.path.removeprefix(self._top))
 
     def places(self, file: InputFile, start: int, stop: int) -> Iterator[Places]:
         yield Places(None, range(sum(self.counts(file, start, stop)) if self._described else 1), file.shown)

@@ -1,19 +1,20 @@
 """The class of an image or a sound, from the folders that it is in."""
 
-import itertools
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
-from snapshot._notices import warn
 from snapshot._write.sources.input_file import printable
 from snapshot._write.sources.input_options import InputOptions, spelled
-from snapshot._write.sources.layouts.numbering import first_out_of_order, naturally
-from snapshot._write.sources.layouts.splits import split_in
+from snapshot._write.sources.layouts.numbering import naturally
+from snapshot._write.sources.layouts.splits import ALL, split_in, without_split
 from snapshot._write.sources.listing import Lister, folder_of
-from snapshot.errors import InputError
+from snapshot.errors import InputError, StorageError
 
 _NO_CLASS = frozenset({"images", "image", "imgs", "img", "frames", "audio", "wav", "wavs", "videos", "data"})
-_MOST_FOLDERS_SEARCHED = 8
+_FOLDERS_AT_ONCE = 16
+_LAST_TWO_STEPS = re.compile(r"(|.*?/)((?:[^/]+/){0,2})", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -31,15 +32,18 @@ class Labels:
     def class_folder(self, folder: str) -> str:
         """The folder that names the class of the files in `folder`. It is empty if they have no class."""
         steps = folder.removeprefix(self.top).split("/")[:-1]
-        depths = (at + 1 for at, step in enumerate(steps) if split_in(step, self.split) or split_in(step))
-        first = next(depths, 0) if self.split else 0
+        # Where nothing is chosen, a class may well be called "train".
+        above = steps[:-1] if self.split == ALL else steps if self.split else []
+        first = next((at + 1 for at, step in enumerate(above) if split_in(step, self.split) or split_in(step)), 0)
         if first == len(steps):
             return ""
         return folder if self.rule == "folder" else self.top + "/".join(steps[: first + 1]) + "/"
 
 
-def find_labels(options: InputOptions, top: str, folders: Mapping[str, Lister], other_splits: set[str]) -> Labels:
-    """`folders` hold the files to read, and `other_splits` those that `split` leaves out."""
+def find_labels(
+    options: InputOptions, top: str, folders: Mapping[str, Lister], other_splits: set[str], starts: Iterable[str]
+) -> Labels:
+    """`folders` hold the files to read, `other_splits` those that `split` leaves out. `starts` are the patterns'."""
     labels = Labels(top, options.labels or "folder", options.split, {})
     class_folders: dict[str, Lister] = {}
     for folder, lister in folders.items():
@@ -49,9 +53,8 @@ def find_labels(options: InputOptions, top: str, folders: Mapping[str, Lister], 
                 f"files directly in {printable(folder)}. Give the folder above the classes, or the glob '*/*'."
             )
         class_folders[found] = lister
-    names = set(map(_name, class_folders))
     if options.classes:
-        if unknown := names.difference(options.classes):
+        if unknown := set(map(_name, class_folders)).difference(options.classes):
             advice = f", or try {spelled('labels', 'top')}" if labels.rule == "folder" else ""
             raise InputError(
                 f"There are files of the class {min(unknown)!r}, which classes (--classes) does not list. Add it, or "
@@ -59,15 +62,17 @@ def find_labels(options: InputOptions, top: str, folders: Mapping[str, Lister], 
             )
         classes = list(options.classes)
     else:
-        # A label means the same in every split, though one may lack a class.
-        others = {_name(found) for found in map(labels.class_folder, other_splits) if found}
-        names |= others if others & names else set()
-        classes = naturally(names) if options.sort == "natural" else sorted(names)
-        if not options.sort:
-            _check_order(classes)
-        _check_none_is_empty(class_folders, names)
         if labels.rule == "folder":
             _check_depth(list(class_folders), top)
+        are_named = all(start.startswith(tuple(class_folders)) for start in starts)
+        try:
+            names = _all_classes(class_folders, set(filter(None, map(labels.class_folder, other_splits))), are_named)
+        except StorageError as error:
+            raise InputError(
+                f"Cannot look for classes in the folders beside {printable(top)}: {error} If that cannot be mended, "
+                "list the classes as classes (--classes)."
+            ) from None
+        classes = sorted(names) if options.sort == "text" else naturally(names)
     return replace(labels, numbers={name: label for label, name in enumerate(classes)})
 
 
@@ -75,36 +80,61 @@ def _name(folder: str) -> str:
     return printable(folder[:-1].rpartition("/")[2])
 
 
-def _check_order(classes: list[str]) -> None:
-    if pair := first_out_of_order(classes):
-        warn(
-            "class order",
-            f"The class {pair[0]!r} has a lower label than {pair[1]!r}, as names are sorted as text. Set "
-            f"{spelled('sort', 'natural')}, or give them in order as classes (--classes).",
-        )
-
-
-def _check_none_is_empty(class_folders: Mapping[str, Lister], names: set[str]) -> None:
+def _all_classes(class_folders: Mapping[str, Lister], of_other_splits: set[str], are_named: bool) -> set[str]:
+    """A class keeps its number where it has no files: in an empty folder, or in a split that lacks it."""
+    names = set(map(_name, class_folders))
     parents = {folder_of(folder[:-1]): lister for folder, lister in class_folders.items()}
-    for parent, lister in itertools.islice(parents.items(), _MOST_FOLDERS_SEARCHED):
-        if empty := set(map(printable, lister.empty_folders(parent, names))) - names:
-            warn(
-                "empty class",
-                f"The folder {min(empty)!r} has no files, so it is no class, and the labels after it are one lower. "
-                "To keep its place, list all the classes as classes (--classes).",
-            )
-            return
+
+    def look_in(parent: str) -> tuple[set[str], set[str], list[set[str]]]:
+        lister = parents[parent]
+        unread = {name for name in lister.folders(parent) if printable(name) not in names}
+        full = {name for name in unread if lister.holds_files(f"{parent}{name}/")}
+        splits = [set(map(printable, lister.folders(twin))) for twin in _in_other_splits(parent, lister)]
+        return set(map(printable, unread - full)), set(map(printable, full)), splits
+
+    with ThreadPoolExecutor(_FOLDERS_AT_ONCE) as pool:
+        empty, unpicked, beside = zip(*pool.map(look_in, parents), strict=True)
+    if are_named and any(unpicked):  # the patterns pick some of the classes
+        return names
+    listed: dict[str, set[str]] = {}
+    for folder in of_other_splits:
+        listed.setdefault(folder_of(folder[:-1]), set()).add(_name(folder))
+    splits = [*listed.values(), *(split for each in beside for split in each)]
+    found = names.union(*empty)
+    # A split that shares no class with the rest, such as `test/unknown`, has no labels.
+    while sharing := [split for split in splits if split & found]:
+        splits = [split for split in splits if not split & found]
+        found = found.union(*sharing, *unpicked)
+    return found
+
+
+def _in_other_splits(parent: str, lister: Lister) -> Iterator[str]:
+    """For `data/val/` that is `data/train/`, and for `img_val/images/` it is `img_train/images/`."""
+    match = _LAST_TWO_STEPS.fullmatch(parent)
+    assert match
+    above, steps = match[1], match[2].split("/")[:-1]
+    for at, step in enumerate(steps):
+        if split_in(step):
+            for name in lister.folders(above + "".join(f"{each}/" for each in steps[:at])):
+                if name != step and without_split(name) == without_split(step):
+                    yield above + "".join(f"{each}/" for each in [*steps[:at], *_like(steps[at:], name)])
+
+
+def _like(steps: list[str], name: str) -> list[str]:
+    """An archive `train.zip` is often unpacked to `train/train/`."""
+    return [name if step == steps[0] else step for step in steps]
 
 
 def _check_depth(folders: list[str], top: str) -> None:
     """Signs that the classes are further up: one name all over, a name like `images`, or a class inside a class."""
     names, known = set(map(_name, folders)), set(folders)
     for folder in folders:
-        name, is_deep = _name(folder), folder_of(folder[:-1]) != top
-        if is_deep and (len(names) == 1 < len(folders) or name.lower() in _NO_CLASS or folder_of(folder[:-1]) in known):
-            warn(
-                "class depth",
-                f"The files in {printable(folder.removeprefix(top))} get the class {name!r}, from the folder that "
-                f"holds them. If the first folder is their class, set {spelled('labels', 'top')}.",
+        name, parent = _name(folder), folder_of(folder[:-1])
+        is_doubtful = len(names) == 1 < len(folders) or name.lower() in _NO_CLASS or parent in known
+        is_in_a_split = bool(split_in(_name(parent))) and len(names) > 1 and parent not in known
+        if parent != top and is_doubtful and not is_in_a_split:
+            raise InputError(
+                f"The files in {printable(folder.removeprefix(top))} would get the class {name!r}, from the folder "
+                f"that holds them. If the first folder is their class, set {spelled('labels', 'top')}. If this is what "
+                "you mean, list the classes as classes (--classes)."
             )
-            return

@@ -58,7 +58,7 @@ def read_mds_indexes(selection: Selection, format: str | None) -> None:
         )
     selection.remove(shards + indexes)
     selection.matches += [*listed.values(), *(entry for name, entry in others.items() if not name.startswith(indexed))]
-    selection.is_dataset, selection.is_ordered = True, bool(indexes)
+    selection.is_ordered = bool(indexes)
 
 
 def _name(index: Entry, file: ShardFile) -> str:

@@ -26,4 +26,3 @@ def pair_with_indexes(selection: Selection, format: str | None) -> None:
         selection.indexes[tokens], selection.formats[tokens.name] = index, "megatron"
     if pairs:
         selection.matches = list(dict.fromkeys(pairs.get(match.name, match) for match in selection.matches))
-        selection.is_dataset = True

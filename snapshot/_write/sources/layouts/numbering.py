@@ -4,79 +4,69 @@ import itertools
 import re
 from collections.abc import Iterable, Sequence
 
-from snapshot._notices import warn
 from snapshot._write.sources.input_options import spelled
 from snapshot._write.sources.layouts.selection import Selection, shown
-from snapshot._write.sources.listing import Match
+from snapshot._write.sources.listing import Lister, Match, folder_of
+from snapshot.errors import InputError
 
-_NUMBER = re.compile(r"[0-9]+")
+_NUMBER = re.compile(r"0*([0-9]+)")
 _SHARD = re.compile(r"(?<![0-9])([0-9]{1,9})-of-([0-9]{1,9})(?![0-9])")
 
 
 def naturally(names: Iterable[str]) -> list[str]:
-    from natsort import natsorted
-
-    return natsorted(sorted(names))
-
-
-def first_out_of_order(names: Iterable[str]) -> tuple[str, str] | None:
-    """Two names that differ only in numbers, and come in the order of their text rather than that of the numbers."""
-    last: dict[str, str] = {}
-    for name in names:
-        before = last.get(shape := _NUMBER.sub("0", name), name)
-        if before < name and _numbers(before) > _numbers(name):
-            return before, name
-        last[shape] = name
-    return None
+    """As text, but for numbers, which go by their value. So names with padded numbers stay in the order of text."""
+    return sorted(sorted(names), key=lambda name: _NUMBER.sub(_by_length, name))
 
 
-def _numbers(name: str) -> list[int]:
-    return list(map(int, _NUMBER.findall(name)))
+def _by_length(number: re.Match[str]) -> str:
+    return f"0{chr(len(number[1]))}{number[1]}"
 
 
 def sort_naturally(selections: Sequence[Selection]) -> list[Selection]:
-    """Patterns keep their order, but for those that a shell may have made of one glob."""
-
-    def family(selection: Selection) -> str | None:
-        return None if selection.is_one_file else _NUMBER.sub("0", selection.lister.shown)
-
+    """Patterns keep their order, unless they differ only in numbers and come as a shell sorts those of one glob."""
     ordered = []
-    for _, group in itertools.groupby(selections, family):
-        alike: dict[str, list[Selection]] = {}
-        for selection in group:
-            alike.setdefault(selection.lister.shown, []).append(selection)
-        ordered += [selection for pattern in naturally(alike) for selection in alike[pattern]]
+    for _, group in itertools.groupby(selections, lambda selection: _NUMBER.sub("0", selection.lister.shown)):
+        alike = list(group)
+        patterns = [selection.lister.shown for selection in alike]
+        # In most locales, a shell passes over punctuation.
+        if patterns in (sorted(patterns), sorted(patterns, key=lambda pattern: re.sub(r"[\W_]", "", pattern))):
+            places = {pattern: place for place, pattern in enumerate(naturally(patterns))}
+            alike.sort(key=lambda selection: places[selection.lister.shown])
+        ordered += alike
     for selection in ordered:
-        if not selection.is_ordered:
-            by_name = {match.name: match for match in selection.matches}
-            selection.matches = [by_name[name] for name in naturally(by_name)]
+        by_name = {match.name: match for match in selection.matches}
+        selection.matches = [by_name[name] for name in naturally(by_name)]
     return ordered
 
 
-def check_order(matches: Iterable[Match]) -> None:
-    if pair := first_out_of_order(match.root.shown + match.name for match in matches):
-        warn(
-            "file order",
-            f"{pair[0]} is read before {pair[1]}, as names are sorted as text. For the order of their numbers, set "
-            f"{spelled('sort', 'natural')}; to keep this order, set {spelled('sort', 'text')}.",
-        )
-
-
-def check_shards(matches: Iterable[Match]) -> None:
-    """Shards count from 0 or from 1. What follows the total may be a hash of each one's content."""
-    sets: dict[tuple[str, str, int], dict[int, Match]] = {}
-    for match in matches:
-        if "-of-" in match.name and (found := list(_SHARD.finditer(match.name))):
-            key = (match.root.path, match.name[: found[-1].start()], int(found[-1][2]))
-            sets.setdefault(key, {})[int(found[-1][1])] = match
-    for (_, stem, total), present in sets.items():
-        first = int(total in present and 0 not in present)
-        if (absent := next((n for n in range(first, first + total) if n not in present), None)) is not None:
-            example = next(iter(present.values()))
+def check_shards(selections: Iterable[Selection]) -> None:
+    """Shards count from 0 or from 1. One that is in the folder, but that no pattern picks, is not missing."""
+    sets: dict[tuple[str, int], tuple[Lister, Match, set[int]]] = {}
+    for selection in selections:
+        for match in selection.matches:
+            if "-of-" in match.name and (shard := _shard(match.name)):
+                key = (match.root.path + shard[0], shard[1])
+                sets.setdefault(key, (selection.lister, match, set()))[2].add(shard[2])
+    for (stem, total), (lister, example, present) in sets.items():
+        if _first_absent(present, total) is None or (beside := lister.children(folder_of(stem))) is None:
+            continue
+        shards = filter(None, (_shard(folder_of(stem) + name) for name in beside))
+        present |= {number for *key, number in shards if key == [stem, total]}
+        if (absent := _first_absent(present, total)) is not None:
             number, count = _SHARD.findall(example.name)[-1]
-            warn(
-                "missing shard",
-                f"The shard {stem}{absent:0{len(number)}}-of-{count} is missing: beside {shown(example)}, the input "
-                f"has only {len(present):,} of the {total:,}. Copy or download the rest, and save again.",
+            raise InputError(
+                f"The shard {stem.rpartition('/')[2]}{absent:0{len(number)}}-of-{count} is missing: the folder of "
+                f"{shown(example)} has only {len(present):,} of the {total:,}. Copy or download the rest, or save "
+                f"these alone with {spelled('allow_missing', True)}."
             )
-            return
+
+
+def _shard(path: str) -> tuple[str, int, int] | None:
+    """What comes before its number, the total, and its number. What follows may be a hash of its content."""
+    found = list(_SHARD.finditer(path))
+    return (path[: found[-1].start()], int(found[-1][2]), int(found[-1][1])) if found else None
+
+
+def _first_absent(present: set[int], total: int) -> int | None:
+    first = int(total in present and 0 not in present)
+    return next((number for number in range(first, first + total) if number not in present), None)

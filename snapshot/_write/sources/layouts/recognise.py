@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 
-from snapshot._notices import warn
 from snapshot._write.sources.formats import format_by_name
-from snapshot._write.sources.input_file import printable
 from snapshot._write.sources.layouts import hub
+from snapshot._write.sources.layouts.card import follow_card
 from snapshot._write.sources.layouts.mds_index import read_mds_indexes
 from snapshot._write.sources.layouts.media_metadata import METADATA_NAMES, has_media
 from snapshot._write.sources.layouts.megatron_pairs import pair_with_indexes
-from snapshot._write.sources.layouts.selection import Selection, files_like, shown
+from snapshot._write.sources.layouts.selection import Selection, shown
 from snapshot.errors import InputError
 
 
@@ -24,14 +23,14 @@ def recognise_layout(selection: Selection, format: str | None, split: str | None
     if format in (None, "arrow"):
         hub.read_saved_to_disk(selection)
     if card and not selection.is_ordered:
-        hub.follow_card(selection, card)
+        follow_card(selection, card)
     if format in (None, "mds"):
         read_mds_indexes(selection, format)
     if format in (None, "megatron"):
         pair_with_indexes(selection, format)
     if metadata and has_media(selection):  # a card may have picked the metadata alone
         selection.remove(metadata)
-        selection.metadata_files, selection.is_dataset = metadata, True
+        selection.metadata_files = metadata
     if selection.splits:
         names = {match.name for match in selection.matches}
         selection.splits = {split: [m for m in files if m.name in names] for split, files in selection.splits.items()}
@@ -53,19 +52,9 @@ def without_companions(selections: Sequence[Selection]) -> list[Selection]:
             advice = "Give the folder as one pattern, not its files."
             if match.name == "index.json" and (match.root, "mds") in kinds:
                 raise InputError(f"{shown(match)} is the index of the shards beside it. {advice}")
-            is_state = match.name == "state.json" and (match.root, "arrow") in kinds
-            if is_state or (match.name in METADATA_NAMES and any_media):
-                warn("companion", f"{shown(match)} describes other files, but is saved as rows of its own. {advice}")
+            if match.name == "state.json" and (match.root, "arrow") in kinds:
+                raise InputError(f"{shown(match)} lists the Arrow files beside it. {advice}")
+            if match.name in METADATA_NAMES and any_media:
+                raise InputError(f"{shown(match)} describes the other files. Give it as metadata (--metadata-file).")
         kept.append(selection)
     return kept
-
-
-def check_left_out(selection: Selection, kind: str) -> None:
-    """Cameras give names like `_DSC001.png`. Files of another kind than the data, such as `_SUCCESS`, are no loss."""
-    if names := [name for name in selection.lister.left_out if format_by_name(name) == kind]:
-        suffix = min(names).rpartition("/")[2].partition(".")[2]
-        warn(
-            "left out",
-            f"Left out of {selection.lister.shown}, as a name starts with '_': "
-            f"{files_like(len(names), printable(min(names)))}. To read those too, give a glob such as '**/*.{suffix}'.",
-        )

@@ -20,7 +20,6 @@ class Selection:
     lister: Lister
     matches: list[Match]
     is_one_file: bool = False  # named as it is, not found in a folder or by a wildcard
-    is_dataset: bool = False  # laid out by a library that never joins splits
     is_ordered: bool = False  # by an index, not by names
     splits: dict[str, list[Match]] | None = None  # where a file declares them
     formats: dict[str, str] = field(default_factory=dict)  # by name, where the layout tells

@@ -10,6 +10,7 @@ from snapshot._write.sources.layouts.selection import Selection, files_like, sho
 from snapshot._write.sources.listing import Match, folder_of, shared_folder
 from snapshot.errors import InputError
 
+ALL = "all"
 _WORDS = {
     "train": "train training",
     "validation": "validation valid val dev",
@@ -32,15 +33,20 @@ def split_in(name: str, wanted: str | None = None) -> str | None:
     return match and _SPLIT_OF_WORD.get(match[1].lower(), wanted)
 
 
+def without_split(name: str) -> tuple[str, ...]:
+    """What the folders of a dataset's splits have in common, as `val2017` and `train2017` do."""
+    return tuple(_word_pattern(None).split(name.lower(), 1)[::2])
+
+
 def check_not_joined(selection: Selection) -> None:
     splits = {} if selection.is_one_file else selection.splits or _by_names(selection, None)
     if len(splits) < 2:
         return
-    cause = f"{selection.lister.shown} holds the splits {', '.join(splits)}"
-    advice = f"Choose one, as in {spelled('split', 'train' if 'train' in splits else next(iter(splits)))}"
-    if selection.is_dataset:
-        raise InputError(f"{cause}. {advice}. To join them, give a pattern for each.")
-    warn("splits", f"{cause}, which are saved as one. {advice}, or give a pattern for each to join them.")
+    one = spelled("split", "train" if "train" in splits else next(iter(splits)))
+    raise InputError(
+        f"{selection.lister.shown} holds the splits {', '.join(splits)}. Choose one, as in {one}, or join them with "
+        f"{spelled('split', ALL)}."
+    )
 
 
 def choose_split(selections: Sequence[Selection], wanted: str) -> list[list[Match]]:
