@@ -14,14 +14,14 @@ from snapshot._format.decode import decode_in_parts, decode_rows
 from snapshot._integrations.frames import as_array, as_pandas, as_polars, import_library
 from snapshot._integrations.notebook import rows_html
 from snapshot._integrations.parquet import write_parquet
+from snapshot._read.cursor import Cursor
+from snapshot._read.dataset_feed import DatasetFeed
 from snapshot._read.fetch.blocks import BlockReader
 from snapshot._read.fetch.cache import open_cache
 from snapshot._read.fetch.projection import column_names
+from snapshot._read.fetch.reading import read_in_order, read_rows
 from snapshot._read.loader import Loader
-from snapshot._read.loading.dataset_schedule import DatasetSchedule
-from snapshot._read.loading.epochs import Epochs
-from snapshot._read.loading.options import loader_options
-from snapshot._read.loading.steps import read_in_order, read_rows
+from snapshot._read.options import loader_options
 from snapshot._read.plan.state import Shuffle
 from snapshot._read.rows.packing.packed import Packed
 from snapshot._read.rows.packing.plan import PackStats
@@ -218,7 +218,7 @@ class Dataset:
         map: Callable[..., Any] | None = None,
         threads: int = 0,
         contiguous: bool = False,
-        after_break: str = "restart",
+        after_break: str | None = None,
         pad: Any = None,
         pad_multiple: int = 1,
     ) -> Loader:
@@ -239,7 +239,7 @@ class Dataset:
             pad=pad,
             pad_multiple=pad_multiple,
         )
-        return Loader(Epochs(DatasetSchedule(self._rows, options)), repr(self))
+        return Loader(Cursor(DatasetFeed(self._rows, options)), repr(self))
 
     def shared(
         self,

@@ -1,67 +1,85 @@
-"""`Loader`: epochs of a dataset for one rank, and the state that resumes them."""
+"""`Loader`: epochs of a dataset or a mixture for one rank, and the state that resumes them."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from snapshot._arguments import whole_number
-from snapshot._notices import notice
-from snapshot._read.loading.callers import is_trained_on_by_lightning, refuse_a_state_past_lightnings
-from snapshot._read.loading.epochs import Epochs
+from snapshot._read.cursor import Cursor, Loop
+from snapshot._read.feed import Place
+from snapshot._read.fetch.mapping import Runs
+from snapshot._read.options import Launch
 
 
 class Loader:
-    """Each loop over it is one epoch. Get one from `Dataset.loader`."""
+    """Each loop over it is one epoch. Get one from `Dataset.loader`.
 
-    def __init__(self, epochs: Epochs, source: str) -> None:
-        self._epochs, self._source = epochs, source
-        self._has_warned_of_lightning = False
+    Inside a loop, `seek`, `skip`, `set_epoch` and `load_state_dict` take effect at its next batch.
+    """
+
+    def __init__(self, cursor: Cursor, source: str) -> None:
+        self._cursor, self._source = cursor, source
 
     @property
     def epoch(self) -> int:
         """The epoch of the loop under way, or once its last batch has been received, of the next."""
-        return self._epochs.epoch
+        return self._cursor.epoch
+
+    @property
+    def position(self) -> int:
+        """The rows of this epoch that all ranks have been given."""
+        return self._cursor.feed.rows_given(self._cursor.place(self._trained()))
 
     def set_epoch(self, epoch: int) -> None:
-        """Make the next loop that epoch. If it is the current one, a loaded position is kept."""
-        self._epochs.set_epoch(whole_number("epoch", epoch))
+        """Go to the start of that epoch. If it is the current one, a loaded position is kept."""
+        self._cursor.set_epoch(whole_number("epoch", epoch))
+
+    def seek(self, position: int) -> None:
+        """Go forwards or back in this epoch's order, without reading. Give every rank the same number."""
+        self._cursor.seek(whole_number("position", position))
 
     def skip(self, rows: int) -> None:
-        """Start the next loop after this rank's first `rows` rows of the current epoch, without reading them."""
-        self._epochs.skip(whole_number("rows", rows))
+        """Go on after this rank's first `rows` rows of the current epoch, without reading them."""
+        self._cursor.skip(whole_number("rows", rows))
 
     def __len__(self) -> int:
         """The batches that this rank gets in a whole epoch."""
-        return self._epochs.batches()
+        return self._cursor.batches()
 
     def __bool__(self) -> bool:
-        return self._epochs.schedule.known_length() is None or len(self) > 0
+        return self._cursor.feed.known_length() is None or self._cursor.batches() > 0
 
     def __iter__(self) -> Iterator[Any]:
-        if not self._has_warned_of_lightning and is_trained_on_by_lightning():
-            self._has_warned_of_lightning = True
-            notice(
-                "warning: Lightning takes this loader for a plain iterable, so a capped epoch or a resume may repeat "
-                "or lose rows; give it snapshot.torch.DataLoader(ds, batch_size, ...) in place of ds.loader(...)"
-            )
-        return self._epochs.loop()
+        return self._cursor.run(self._read)
+
+    def _read(self, cursor: Cursor, place: Place) -> Runs:
+        Launch.check_loop(self)
+        return cursor.read(place)
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch that the caller has received. It is JSON, and the same on every rank."""
-        refuse_a_state_past_lightnings()
-        return self._epochs.state()
+        Launch.check_state()
+        return self._cursor.state(self._trained())
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Make the next loop go on from a state, in its version of each snapshot."""
-        self._epochs.restore(state)
+        """Go on from a state, in its version of each snapshot."""
+        self._cursor.restore(state)
+
+    def _trained(self) -> Loop:
+        """As of the last batch that counts."""
+        return self._cursor.loop
 
     def __repr__(self) -> str:
-        options = self._epochs.options
+        options, epoch = self._cursor.options, self._cursor.loop.start.epoch
         return (
             f"<Loader of {self._source}: batch_size={options.formatter.batch_size}, shuffle={options.shuffle!r}, "
-            f"rank {options.partition.rank} of {options.partition.world_size}, epoch {self._epochs.cursor.epoch}>"
+            f"rank {options.partition.rank} of {options.partition.world_size}, epoch {epoch}>"
         )
 
+    if not TYPE_CHECKING:
+        __class__ = property(Launch.class_of)
 
-def epochs_of(loader: Loader) -> Epochs:
-    """For this package's own adapters."""
-    return loader._epochs  # noqa: SLF001 (an attribute would be public)
+
+def cursor_of(loader: Any) -> Cursor:
+    """Of any of this package's loaders, for its adapters."""
+    cursor: Cursor = loader._cursor  # noqa: SLF001 (an attribute would be public)
+    return cursor

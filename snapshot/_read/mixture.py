@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 from snapshot._arguments import whole_number
+from snapshot._read.cursor import Cursor, Loop
 from snapshot._read.dataset import Dataset, rows_of
 from snapshot._read.loader import Loader
-from snapshot._read.loading.epochs import Epochs
-from snapshot._read.loading.options import loader_options
-from snapshot._read.mixing.schedule import MixtureSchedule
-from snapshot._read.mixing.spec import MixSpec, checked_stages
-from snapshot._read.mixing.summary import summary
+from snapshot._read.mixture_feed import MixtureFeed
+from snapshot._read.mixture_spec import MixSpec, summary
+from snapshot._read.options import loader_options
+from snapshot._read.plan.stages import checked_stages
 from snapshot._read.rows.rows import Rows
 from snapshot._read.rows.views.concat import warn_of_unlike_classes
 from snapshot.errors import InvalidArgumentError
@@ -53,13 +53,11 @@ class Mixture:
 
     def loader(self, batch_size: int | None = None, **options: Any) -> "MixtureLoader":
         """This rank's batches. It takes the options of `Dataset.loader`."""
-        schedule = MixtureSchedule(self._spec, loader_options(batch_size, **options))
-        return MixtureLoader(Epochs(schedule), schedule, f"a mixture of {', '.join(self._spec.sources)}")
+        cursor = Cursor(MixtureFeed(self._spec, loader_options(batch_size, **options)))
+        return MixtureLoader(cursor, f"a mixture of {', '.join(self._spec.sources)}")
 
     def __len__(self) -> int:
-        if self._spec.stop is None:
-            raise TypeError("This mixture has no end, so it has no length. Give mix a number of rows to stop at.")
-        return self._spec.stop
+        return self._spec.length()
 
     def __getitem__(self, key: object) -> NoReturn:
         raise TypeError(
@@ -78,18 +76,15 @@ class Mixture:
 
 
 class MixtureLoader(Loader):
-    def __init__(self, epochs: Epochs, schedule: MixtureSchedule, source: str) -> None:
-        super().__init__(epochs, source)
-        self._schedule = schedule
-
-    @property
-    def position(self) -> int:
-        """The rows given so far, over all ranks: where a new stage can begin."""
-        return self._schedule.position(self._epochs.cursor)
-
     def counts(self) -> dict[str, int]:
-        """How many of those came from each source."""
-        return self._schedule.counts(self._epochs.cursor)
+        """How many of the rows before `position` came from each source."""
+        return counts_of(self._cursor, self._trained())
+
+
+def counts_of(cursor: Cursor, loop: Loop) -> dict[str, int]:
+    if not isinstance(cursor.feed, MixtureFeed):
+        raise AttributeError("Only the loader of a mixture has counts().")
+    return cursor.feed.counts(loop.place)
 
 
 def sources_of(mixture: Mixture) -> list[Rows]:

@@ -13,10 +13,11 @@ import msgspec
 from snapshot._arguments import PathLike, StorageOptions, whole_number
 from snapshot._format.kinds import size_of
 from snapshot._migrations.groups import is_old_name_of
-from snapshot._read.loading.formats import Formatter
-from snapshot._read.loading.options import checked_shuffle
-from snapshot._read.loading.orders import needs_every_row, wait_for_every_row
-from snapshot._read.loading.positions import PositionReader
+from snapshot._read.fetch.formats import Formatter
+from snapshot._read.fetch.positions import PositionReader
+from snapshot._read.fetch.reading import wait_for_every_row
+from snapshot._read.options import checked_shuffle
+from snapshot._read.plan.orders import needs_every_row
 from snapshot._read.plan.state import Shuffle
 from snapshot._read.rows.rows import Rows
 from snapshot._read.rows.stored import ALL_ROWS

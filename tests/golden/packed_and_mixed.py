@@ -10,11 +10,9 @@ from types import SimpleNamespace
 import numpy as np
 
 import snapshot
-from snapshot._read.loading.options import loader_options
-from snapshot._read.mixing.mixed import window_bytes
-from snapshot._read.mixing.spec import checked_stages
 from snapshot._read.plan.blend import Blend
 from snapshot._read.plan.randomness import hashes
+from snapshot._read.plan.stages import checked_stages, window_bytes
 from snapshot._read.plan.stored import LiveShuffle
 from snapshot._read.plan.whole import WholeShuffle
 from snapshot._read.rows.packing.best_fit import fit
@@ -42,7 +40,7 @@ def orders():
         "best fit": digest(*fit((hashes(np.arange(3000), 1) >> np.uint64(52)).astype(np.int64), 2048)),
     }
     stages = checked_stages([(0, {"7": 1, "8": 200}), (5, weights)], list(weights))
-    found["parts of the buffer"] = digest([*window_bytes(loader_options(8), stages).values()])
+    found["parts of the buffer"] = digest([*window_bytes(256 << 20, stages).values()])
     totals = ListTotals(np.stack([plain.sizes // 2, np.diff(plain.starts)], 1), None)
     cut = SplitPlan(SimpleNamespace(length=512, eos=1), plain, totals, []).layout()
     found["split"] = digest(rows_of(WholeShuffle(cut, 1, 100 << 20, 32), cut))

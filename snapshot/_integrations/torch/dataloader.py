@@ -8,14 +8,13 @@ import torch
 from torch.utils import data
 
 from snapshot._arguments import whole_number
+from snapshot._integrations.callers import is_a
 from snapshot._integrations.torch import on_accelerate, on_lightning
-from snapshot._integrations.torch.loops import Loops
+from snapshot._integrations.torch.driven import DrivenLoader
 from snapshot._integrations.torch.sampler import Recipe, Sampler
 from snapshot._integrations.torch.workers import Workers
 from snapshot._read.dataset import Dataset
-from snapshot._read.loader import Loader, epochs_of
-from snapshot._read.loading.callers import is_a
-from snapshot._read.mixing.schedule import MixtureSchedule
+from snapshot._read.loader import cursor_of
 from snapshot._read.mixture import Mixture
 from snapshot._read.plan.state import Shuffle
 from snapshot.errors import InvalidArgumentError
@@ -65,7 +64,7 @@ class DataLoader(data.DataLoader[Any]):
         map: Callable[..., Any] | None = None,
         threads: int = 0,
         contiguous: bool = False,
-        after_break: str = "restart",
+        after_break: str | None = None,
         pad: Any = None,
         pad_multiple: int = 1,
     ) -> None:
@@ -109,18 +108,17 @@ class DataLoader(data.DataLoader[Any]):
 
     def _set_up(self, recipe: Recipe) -> None:
         source, batch_size, collate_fn, generator, reading, working = recipe
-        self._loader: Loader = source.loader(batch_size, **reading)
-        epochs = epochs_of(self._loader)
-        epochs.change(formatter=dataclasses.replace(epochs.options.formatter, collate=collate_fn))
-        workers = Workers(epochs, working, generator.initial_seed() if generator else "")
-        self._loops = loops = Loops(epochs, workers, reading["remainder"] is None)
-        sampler = Sampler(loops, recipe)
+        self._cursor = cursor = cursor_of(source.loader(batch_size, **reading))
+        cursor.change(formatter=dataclasses.replace(cursor.options.formatter, collate=collate_fn))
+        workers = Workers(working, generator.initial_seed() if generator else "")
+        self._loader = loader = DrivenLoader(cursor, workers, reading["remainder"] is None)
+        sampler = Sampler(loader, recipe)
         drops = reading["remainder"] == "drop" and batch_size is not None
         rest = {"collate_fn": collate_fn, "drop_last": drops, "generator": generator, **working}
         super().__init__(source, batch_size, sampler=sampler, **rest)
-        for name in ("set_epoch", "state_dict", "load_state_dict"):  # Fabric's wrapper copies only what is in `vars`
+        for name in ("set_epoch", "seek", "skip", "state_dict", "load_state_dict"):  # Fabric's wrapper copies `vars`
             if getattr(type(self), name) is getattr(DataLoader, name):
-                vars(self)[name] = getattr(loops, name)
+                vars(self)[name] = getattr(loader, name)
         if type(self) is DataLoader:  # Lightning would pass these again to predict, and so batch_size twice
             for name in [name for name in vars(self) if name.startswith("__pl_saved_")]:
                 del vars(self)[name]
@@ -139,48 +137,48 @@ class DataLoader(data.DataLoader[Any]):
         return self._loader.epoch
 
     def set_epoch(self, epoch: int) -> None:
-        self._loops.set_epoch(epoch)
+        self._loader.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
-        return self._loops.state_dict()
+        return self._loader.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._loops.load_state_dict(state)
+        self._loader.load_state_dict(state)
 
     @property
     def position(self) -> int:
-        """Of a mixture: the rows given so far, over all ranks."""
-        return self._mixing().position(self._loops.place())
+        return self._loader.position
+
+    def seek(self, position: int) -> None:
+        self._loader.seek(position)
+
+    def skip(self, rows: int) -> None:
+        self._loader.skip(rows)
 
     def counts(self) -> dict[str, int]:
-        """Of a mixture: how many of those came from each source."""
-        return self._mixing().counts(self._loops.place())
-
-    def _mixing(self) -> MixtureSchedule:
-        if not isinstance(schedule := self._loops.epochs.schedule, MixtureSchedule):
-            raise AttributeError("Only the DataLoader of a mixture has counts() and position.")
-        return schedule
+        """Of a mixture: how many of the rows before `position` came from each source."""
+        return self._loader.counts()
 
     def __len__(self) -> int:
-        return self._loops.length()
+        return len(self._loader)
 
     def __bool__(self) -> bool:
         return bool(self._loader)
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        return self._loops.new(self, self._row_numbers)
+        return self._loader.new_loop(self, self._row_numbers)
 
     @property
     def total_batch_size(self) -> int:
         """Over all ranks, as Accelerate's loaders have it."""
-        return self._loops.epochs.options.partition.step
+        return self._cursor.options.partition.step
 
     @property
     def _is_accelerate_prepared(self) -> bool:
         """`accelerator.prepare` asks this first, and returns a loader that says yes as it is."""
-        if prepared := on_accelerate.prepare(self._loops.epochs, self.batch_size):
-            self._loops.prepared = prepared
-        return self._loops.prepared is not None
+        if prepared := on_accelerate.prepare(self._cursor, self.batch_size):
+            self._loader.prepared = prepared
+        return self._loader.prepared is not None
 
     @_is_accelerate_prepared.setter
     def _is_accelerate_prepared(self, _: bool) -> None:
@@ -189,17 +187,12 @@ class DataLoader(data.DataLoader[Any]):
     if not TYPE_CHECKING:
 
         def __getattribute__(self, name: str) -> Any:
-            if name in _PARTS and (loops := vars(self).get("_loops")) is not None:
+            if name in _PARTS and (loader := vars(self).get("_loader")) is not None:
                 if on_accelerate.is_skipping():
-                    return getattr(on_accelerate.stand_in(loops.epochs, loops.new, loops.set_epoch), name)
+                    return getattr(on_accelerate.stand_in(self._cursor, loader.new_loop), name)
                 if name == "sampler" and (fabric := on_lightning.calling_fabric()):
-                    on_lightning.take_ranks(loops.epochs, fabric)
+                    on_lightning.take_ranks(self._cursor, fabric)
             return super().__getattribute__(name)
-
-
-def loops_of(loader: DataLoader) -> Loops:
-    """For this package's own adapters."""
-    return loader._loops  # noqa: SLF001 (this module owns the class)
 
 
 def _check(dataset: object, has_another_order: bool) -> None:

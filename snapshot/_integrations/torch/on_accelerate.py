@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Callable, Generator, Iterator
@@ -10,9 +11,10 @@ from typing import Any, ClassVar
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils import data
 
-from snapshot._read.loading.callers import frames_in, method_call, required
-from snapshot._read.loading.epochs import Epochs, Runs
-from snapshot._read.loading.schedule import Cursor
+from snapshot._integrations.callers import calling_function, method_call, required
+from snapshot._read.cursor import Cursor, Loop, Read
+from snapshot._read.feed import Place
+from snapshot._read.fetch.mapping import Runs
 from snapshot.errors import InvalidArgumentError, SnapshotError
 
 
@@ -23,37 +25,38 @@ class Prepared:
     device: Any  # None leaves batches where they are
     non_blocking: bool
     cuts_repeats: bool  # `gather_for_metrics` may
-    _left_untrained: Cursor | None = None  # that of a loop that has closed, and in which no optimizer stepped
+    _left_untrained: Loop | None = None  # one that has closed, and in which no optimizer stepped
 
-    def place_to_save(self, epochs: Epochs) -> Cursor:
+    def to_save(self, cursor: Cursor) -> Loop:
         """`save_state` saves every loader. After a resume, one that was only evaluated on must not start midway."""
-        if epochs.cursor is self._left_untrained and _Status.sees_steps and method_call("Accelerator", "accelerate"):
-            return epochs.next_start()
-        return epochs.cursor
+        if cursor.loop is self._left_untrained and _Status.sees_steps and method_call("Accelerator", "accelerate"):
+            return cursor.next_loop()
+        return cursor.loop
 
-    def loop(self, epochs: Epochs, cursor: Cursor, runs: Runs) -> Generator[Any]:
+    def loop(self, cursor: Cursor, read: Read) -> Generator[Any]:
         from accelerate.state import GradientState
         from accelerate.utils import send_to_device
 
         state, status = GradientState(), _Status()
         add, remove = (required(state, name, "accelerate") for name in ("_add_dataloader", "_remove_dataloader"))
-        start, step = cursor.position, epochs.options.partition.step
-        if (rows := epochs.schedule.known_length()) is None:
-            runs = _one_behind(runs)
+        cursor.find_ranks()
+        loop, step, rows = cursor.next_loop(), cursor.options.partition.step, cursor.feed.known_length()
         add(status)
         hook = register_optimizer_step_post_hook(status.note_a_step)
         try:
-            with contextlib.closing(epochs.deliver(cursor, runs)) as batches:
+            with contextlib.closing(
+                cursor.run(read if rows else functools.partial(_one_behind, read), loop)
+            ) as batches:
                 for batch in batches:
-                    status.end_of_dataloader = cursor.position + step > (rows or 0) and epochs.is_over(cursor)
+                    status.end_of_dataloader = loop.position + step > (rows or 0) and cursor.is_over(loop)
                     if status.end_of_dataloader and self.cuts_repeats:
-                        status.remainder = (epochs.schedule.length() - start) % step
+                        status.remainder = (cursor.feed.length() - loop.start.position) % step
                     yield batch if self.device is None else send_to_device(batch, self.device, self.non_blocking)
         finally:
             hook.remove()
             remove(status)
             if not status.has_trained:
-                self._left_untrained = cursor
+                self._left_untrained = loop
 
 
 class _Status:
@@ -68,10 +71,10 @@ class _Status:
         self.has_trained = _Status.sees_steps = True
 
 
-def _one_behind(runs: Runs) -> Runs:
+def _one_behind(read: Read, cursor: Cursor, place: Place) -> Runs:
     """Every rank must know of a batch whether it is the last, however far each has seen a running save come."""
     held: list[tuple[int, Any]] = []
-    with contextlib.closing(runs):
+    with contextlib.closing(read(cursor, place)) as runs:
         try:
             for item in itertools.chain.from_iterable(runs):
                 yield iter(held)
@@ -82,26 +85,26 @@ def _one_behind(runs: Runs) -> Runs:
     yield iter(held)
 
 
-def prepare(epochs: Epochs, batch_size: int | None) -> Prepared | None:
+def prepare(cursor: Cursor, batch_size: int | None) -> Prepared | None:
     """Fit the loader to the accelerator that is preparing it, if one is."""
     frame = method_call("Accelerator", "accelerate")
     if frame is None:
         return None
     accelerator, places = frame.f_locals["self"], frame.f_locals.get("device_placement")
-    if epochs.options.is_auto_ranked:
+    if cursor.options.launch.is_auto:
         rank, world_size = _data_parallel_ranks(accelerator)
-        epochs.fix_ranks(rank, world_size, _share_of(batch_size, world_size) if accelerator.split_batches else None)
-    partition = epochs.options.partition
-    has_repeats = partition.remainder in ("pad", "mask") and not epochs.options.contiguous
+        cursor.fix_ranks(rank, world_size, _share_of(batch_size, world_size) if accelerator.split_batches else None)
+    partition = cursor.options.partition
+    has_repeats = partition.remainder in ("pad", "mask") and not cursor.options.contiguous
     evens = (accelerator.even_batches or has_repeats) and partition.world_size > 1 and partition.remainder != "drop"
-    if evens and epochs.options.contiguous:
+    if evens and cursor.options.contiguous:
         raise InvalidArgumentError(
             "gather_for_metrics could not tell the repeats that even out contiguous=True from its rows. Leave "
             'contiguous out, or leave this loader out of prepare and pass remainder="mask".'
         )
     if evens:
         remainder = "mask" if partition.remainder == "mask" else "pad"
-        epochs.change(partition=dataclasses.replace(partition, remainder=remainder, in_turn=True))
+        cursor.change(partition=dataclasses.replace(partition, remainder=remainder, in_turn=True))
     places = accelerator.device_placement if places is None else places
     cuts_repeats = evens and partition.world_size == accelerator.num_processes
     return Prepared(accelerator.device if places else None, accelerator.non_blocking, cuts_repeats)
@@ -122,13 +125,13 @@ def _share_of(batch_size: int | None, world_size: int) -> int:
     return batch_size // world_size
 
 
-def leave_splitting_to_it(epochs: Epochs) -> None:
+def leave_splitting_to_it(cursor: Cursor) -> None:
     """Accelerate divides an iterable dataset among the ranks, whether or not it has been divided."""
     if not (method_call("DataLoaderDispatcher", "accelerate") or method_call("IterableDatasetShard", "accelerate")):
         return
-    if epochs.options.is_auto_ranked:
-        epochs.fix_ranks(0, 1)
-    elif epochs.options.partition.world_size > 1:
+    if cursor.options.launch.is_auto:
+        cursor.fix_ranks(0, 1)
+    elif cursor.options.partition.world_size > 1:
         raise InvalidArgumentError(
             "Accelerate would divide this rank's rows among the ranks again, and most would be lost. Prepare "
             "snapshot.torch.DataLoader(ds, batch_size), or give the dataset to snapshot.transformers.Trainer."
@@ -136,49 +139,53 @@ def leave_splitting_to_it(epochs: Epochs) -> None:
 
 
 def is_skipping() -> bool:
-    frame = next(frames_in("accelerate"), None)
-    return frame is not None and frame.f_code.co_qualname.partition(".")[0] == "skip_first_batches"
+    return calling_function("accelerate").partition(".")[0] == "skip_first_batches"
 
 
-def stand_in(epochs: Epochs, loop: Callable[[], Iterator[Any]], set_epoch: Callable[[int], None]) -> Any:
+def stand_in(cursor: Cursor, loop: Callable[[], Iterator[Any]]) -> Any:
     """For `skip_first_batches`, which builds a stock DataLoader from a loader's parts: parts that relay its batches."""
-    return data.DataLoader(_Relay(epochs, loop), batch_sampler=_BatchNumbers(epochs, set_epoch), collate_fn=_only)
+    return data.DataLoader(_Relay(cursor, loop), batch_sampler=_BatchNumbers(cursor), collate_fn=_only)
 
 
 class _BatchNumbers:
-    def __init__(self, epochs: Epochs, set_epoch: Callable[[int], None]) -> None:
-        self._epochs, self.set_epoch = epochs, set_epoch  # transformers looks for it here
+    def __init__(self, cursor: Cursor) -> None:
+        self._cursor, self.set_epoch = cursor, cursor.set_epoch  # transformers looks for it here
 
     def __len__(self) -> int:
-        return self._epochs.batches()
+        return self._cursor.batches()
 
     def __iter__(self) -> Iterator[Any]:
         """It may go past the end, where `_Relay` stops the loop."""
         loop = object()
-        if self._epochs.next_start().resumes or self._epochs.schedule.known_length() is None:
+        if _resumes(self._cursor) or self._cursor.feed.known_length() is None:
             return ([(loop, number)] for number in itertools.count())
         return ([(loop, number)] for number in range(len(self) + 1))
 
 
 class _Relay(data.Dataset[Any]):
-    def __init__(self, epochs: Epochs, loop: Callable[[], Iterator[Any]]) -> None:
-        self._epochs, self._new_loop = epochs, loop
+    def __init__(self, cursor: Cursor, loop: Callable[[], Iterator[Any]]) -> None:
+        self._cursor, self._new_loop = cursor, loop
         self._loop: object = None
         self._batches: Iterator[Any] = iter(())
 
     def __len__(self) -> int:
-        return self._epochs.schedule.length()
+        return self._cursor.feed.length()
 
     def __getitems__(self, indices: list[tuple[object, int]]) -> list[Any]:
         ((loop, number),) = indices
         if loop is not self._loop:
             # A loaded state has skipped them already, and is right on any number of ranks.
-            if not self._epochs.next_start().resumes:
-                if number == self._epochs.batches_after(self._epochs.start_of(0)):
+            if not _resumes(self._cursor):
+                if number == self._cursor.batches_after(0):
                     raise StopIteration  # and one from an epoch's end is in the next epoch, which must not be skipped
-                self._epochs.skip(number * self._epochs.options.partition.batch)
+                self._cursor.skip(number * self._cursor.options.partition.batch)
             self._loop, self._batches = loop, self._new_loop()
         return [next(self._batches)]
+
+
+def _resumes(cursor: Cursor) -> bool:
+    loop = cursor.next_loop()
+    return bool(loop.start.position or loop.start.skipped)
 
 
 def _only(batches: list[Any]) -> Any:

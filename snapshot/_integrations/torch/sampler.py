@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 from torch.utils import data
 
-from snapshot._integrations.torch.loops import Loops
+from snapshot._integrations.torch.driven import DrivenLoader
+from snapshot._read.loader import cursor_of
 from snapshot.errors import InvalidArgumentError
 
 
@@ -23,31 +24,31 @@ class Recipe(NamedTuple):
 class Sampler(data.DistributedSampler[Any], data.SequentialSampler):
     """It chooses no rows. Its base classes tell Lightning to put no other in its place, to distribute or to overfit."""
 
-    def __init__(self, loops: Loops, recipe: Recipe) -> None:
-        self._loops, self.recipe, self.data_source = loops, recipe, recipe.source
+    def __init__(self, loader: DrivenLoader, recipe: Recipe) -> None:
+        self._loader, self.recipe, self.data_source = loader, recipe, recipe.source
 
     def __getstate__(self) -> dict[str, Any]:
         """`map` may be a lambda, and a process group cannot be pickled: the loader has both, in forms that can."""
-        options = self._loops.epochs.options
+        options = cursor_of(self._loader).options
         reading = self.recipe.reading | {"map": None}
-        if not options.is_auto_ranked:
+        if not options.launch.is_auto:
             reading |= {"rank": options.partition.rank, "world_size": options.partition.world_size}
         return vars(self) | {"recipe": self.recipe._replace(reading=reading)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        function = self._loops.epochs.options.formatter.map
+        function = cursor_of(self._loader).options.formatter.map
         self.recipe.reading["map"] = function and function.function
 
     def set_epoch(self, epoch: int) -> None:
-        self._loops.set_samplers_epoch(epoch)
+        self._loader.set_samplers_epoch(epoch)
 
     def __len__(self) -> int:
-        return self._loops.epochs.schedule.length()
+        return cursor_of(self._loader).feed.length()
 
     def __iter__(self) -> Iterator[int]:
         """Whoever asks is building a stock DataLoader from the parts of ours, which is right only for plain rows."""
-        options = self._loops.epochs.options
+        options = cursor_of(self._loader).options
         formatter, is_whole = options.formatter, options.partition.world_size == 1
         if options.shuffle or formatter.map or formatter.pad or formatter.masks or not is_whole:
             raise InvalidArgumentError(

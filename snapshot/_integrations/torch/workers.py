@@ -3,53 +3,53 @@
 import contextlib
 import itertools
 import random
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
 from torch.utils import data
 
-from snapshot._read.loading.epochs import Epochs, Runs
-from snapshot._read.loading.formats import Formatter
-from snapshot._read.loading.serialized import SerializedStep, StepSerializer
-from snapshot._read.loading.steps import Steps
-from snapshot._read.loading.windows import Waiting
+from snapshot._integrations.torch.serialized import BatchSerializer, SerializedBatch
+from snapshot._read.fetch.executor import Execution
+from snapshot._read.fetch.formats import Formatter
+from snapshot._read.fetch.mapping import Runs, formatted
+from snapshot._read.options import LoaderOptions
 from snapshot._read.plan.randomness import key_of
 
 
 class Workers:
     """`options` are those of a stock DataLoader, which runs the processes."""
 
-    def __init__(self, epochs: Epochs, options: dict[str, Any], generator_seed: int | str) -> None:
-        self._epochs, self._options, self._generator_seed = epochs, options, generator_seed
+    def __init__(self, options: dict[str, Any], generator_seed: int | str) -> None:
+        self._options, self._generator_seed = options, generator_seed
         self._tasks = _Tasks()
         self._pool: tuple[Formatter, int, data.DataLoader[Any]] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_pool": None}
 
-    def runs(self, read: Generator[Steps | Waiting], epoch: int) -> Runs:
+    def runs(self, execution: Execution, options: LoaderOptions, epoch: int) -> Runs:
         if self._options["num_workers"]:
-            return self._from_processes(read, epoch)
-        runs = self._epochs.items(read, epoch)
-        return self._pinned(runs) if self._options["pin_memory"] else runs
+            return self._from_processes(execution, options, epoch)
+        runs = formatted(execution, options.formatter, epoch, options.threads)
+        return self._pinned(runs, options.formatter) if self._options["pin_memory"] else runs
 
-    def _pinned(self, runs: Runs) -> Runs:
+    def _pinned(self, runs: Runs, formatter: Formatter) -> Runs:
         with contextlib.closing(runs):
-            work, items = _Work(self._epochs.options.formatter, 0), itertools.chain.from_iterable(runs)
+            work, items = _Work(formatter, 0), itertools.chain.from_iterable(runs)
             options: dict[str, Any] = self._options | {"generator": torch.Generator()}
             yield iter(data.DataLoader(work, None, sampler=items, collate_fn=_unchanged, **options))
 
-    def _from_processes(self, read: Generator[Steps | Waiting], epoch: int) -> Runs:
-        options, is_persistent = self._epochs.options, self._options["persistent_workers"]
+    def _from_processes(self, execution: Execution, options: LoaderOptions, epoch: int) -> Runs:
+        is_persistent = self._options["persistent_workers"]
         formatter, key = options.formatter, key_of(options.seed, options.partition.rank, self._generator_seed)
         if self._pool is None or self._pool[:2] != (formatter, key):
             work = _Work(formatter, key)
             stock = data.DataLoader(work, None, sampler=self._tasks, collate_fn=_unchanged, **self._options)
             self._pool = formatter, key, stock
         stock = self._pool[2]
-        self._tasks.current = serializer = StepSerializer(read, options.partition.batch, options.partition.step, epoch)
+        self._tasks.current = serializer = BatchSerializer(execution, epoch)
         stock.generator = torch.Generator().manual_seed(key_of(key, epoch))
         results = iter(stock)
         try:
@@ -60,7 +60,7 @@ class Workers:
                     if is_persistent and self._tasks.current is not serializer:
                         raise RuntimeError("A newer loop has taken over this DataLoader's persistent workers.")
         finally:
-            serializer.close()
+            execution.close()
             if not is_persistent:  # a traceback may keep `results` alive, and with it the workers
                 results._shutdown_workers()  # type: ignore[attr-defined]  # noqa: SLF001 (no public way)
         if serializer.due:  # torch raises a worker's error again here, where this one passes for the end
@@ -72,7 +72,7 @@ class Workers:
 class _Tasks:
     """The sampler of the stock DataLoader that runs the workers. It hands them rows where others hand out numbers."""
 
-    current: Iterable[SerializedStep | None] = ()
+    current: Iterable[SerializedBatch | None] = ()
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.current)
@@ -86,14 +86,14 @@ class _Work(data.Dataset[Any]):
         self._formatter, self._key = formatter, key
 
     def __getitem__(self, step: Any) -> Any:
-        if not isinstance(step, SerializedStep):
+        if not isinstance(step, SerializedBatch):
             return step
         # A seed for each batch: a resumed run then draws what an undisturbed one would, with any number of workers.
-        key = key_of(self._key, step.origin.epoch, step.end)
+        key = key_of(self._key, step.epoch, step.position)
         random.seed(key_of(key, "random"))
         np.random.seed(divmod(key_of(key, "numpy"), 1 << 32))
         torch.default_generator.manual_seed(key_of(key, "torch"))
-        return step.end, step.open(self._formatter)
+        return step.position, step.open(self._formatter)
 
 
 def _unchanged(result: Any) -> Any:

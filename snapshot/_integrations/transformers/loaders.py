@@ -5,14 +5,14 @@ from typing import Any
 
 import transformers
 
-from snapshot._integrations.torch.dataloader import DataLoader, loops_of
+from snapshot._integrations.callers import required
+from snapshot._integrations.torch.dataloader import DataLoader
 from snapshot._integrations.transformers.collate import PACKED_COLUMNS, ModelInputs, collate_packed
 from snapshot._notices import notice
 from snapshot._read.dataset import Dataset, rows_of
+from snapshot._read.fetch.padding import Padding
 from snapshot._read.fetch.projection import column_names
-from snapshot._read.loader import Loader
-from snapshot._read.loading.callers import required
-from snapshot._read.loading.padding import Padding
+from snapshot._read.loader import Loader, cursor_of
 from snapshot._read.mixture import Mixture, sources_of
 from snapshot._read.rows.rows import Rows
 from snapshot.errors import InvalidArgumentError
@@ -88,11 +88,11 @@ def _loader(trainer: Any, source: Any, batch_size: int, options: dict[str, Any],
         source = source.select_columns(used) if used else source
     loader = DataLoader(source, batch_size, **defaults | options)
     if by_column and not options.get("collate_fn"):
-        epochs = loops_of(loader).epochs
-        formatter = epochs.options.formatter
+        cursor = cursor_of(loader)
+        formatter = cursor.options.formatter
         finish = ModelInputs(accepted, purpose == "Training" and uses_flash_attention(trainer))
         stacking = Padding({(name,): 0 for name in accepted} if accepted else {(): 0}, 1, _IF_RAGGED)
-        epochs.change(formatter=dataclasses.replace(formatter, pad=formatter.pad or stacking, finish=finish))
+        cursor.change(formatter=dataclasses.replace(formatter, pad=formatter.pad or stacking, finish=finish))
     prepared: DataLoader = trainer.accelerator.prepare(loader)
     return prepared
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import dataclasses
 import math
 import os
 from collections.abc import Iterator, Mapping
@@ -14,7 +13,8 @@ from accelerate.utils import recursively_apply
 from transformers.trainer import TRAINER_STATE_NAME
 from transformers.trainer_utils import get_last_checkpoint
 
-from snapshot._integrations.torch.dataloader import DataLoader, loops_of
+from snapshot._integrations.callers import required
+from snapshot._integrations.torch.dataloader import DataLoader
 from snapshot._integrations.transformers.collate import document_bounds
 from snapshot._integrations.transformers.loaders import (
     evaluation_loader,
@@ -23,9 +23,8 @@ from snapshot._integrations.transformers.loaders import (
     uses_flash_attention,
 )
 from snapshot._notices import notice
-from snapshot._read.loading.callers import required
-from snapshot._read.loading.epochs import Epochs
-from snapshot._read.loading.schedule import Cursor
+from snapshot._read.cursor import Cursor
+from snapshot._read.loader import cursor_of
 from snapshot.errors import InvalidArgumentError
 
 _STATE_KEY = "snapshot_loader"  # among the `stateful_callbacks` of trainer_state.json
@@ -60,8 +59,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         shared = {name: value for name, value in self._loader_options.items() if name in _ALSO_FOR_EVALUATION}
         self._eval_loader_options = shared if eval_loader_options is None else dict(eval_loader_options)
         self._resumed: Any = None  # the checkpoint's TrainerState
-        self._epochs: Epochs | None = None
-        self._before_step: tuple[int, Cursor] | None = None
+        self._cursor: Cursor | None = None
         super().__init__(*args, **kwargs)
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -91,7 +89,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
 
     def num_examples(self, dataloader: Any) -> int:
         if isinstance(dataloader, DataLoader):
-            return loops_of(dataloader).epochs.schedule.length()
+            return cursor_of(dataloader).feed.length()
         return int(super().num_examples(dataloader))
 
     def train(self, resume_from_checkpoint: Any = None, *args: Any, **kwargs: Any) -> Any:
@@ -105,15 +103,14 @@ class TrainerMixin(_Base):  # type: ignore[misc]
 
     def set_initial_training_values(self, args: Any, dataloader: Any) -> Any:
         """With another global batch, the steps so far no longer say how much of the data is left."""
-        self._epochs = epochs = loops_of(dataloader).epochs if isinstance(dataloader, DataLoader) else None
-        self._before_step = None
-        if epochs is None or (state := self._stored_state()) is None:
+        self._cursor = cursor = cursor_of(dataloader) if isinstance(dataloader, DataLoader) else None
+        if cursor is None or (state := self._stored_state()) is None:
             return super().set_initial_training_values(args, dataloader)
         dataloader.load_state_dict(state)
-        has_length = epochs.schedule.known_length() is not None
+        has_length = cursor.feed.known_length() is not None
         epoch_count, steps_in_epoch, *counts, max_steps = super().set_initial_training_values(args, dataloader)
         if has_length:
-            done = epochs.cursor.epoch * steps_in_epoch + self._steps_into_epoch(epochs)
+            done = cursor.loop.start.epoch * steps_in_epoch + self._steps_into_epoch(cursor)
             ahead = self._resumed.global_step - done
             if args.max_steps > 0:
                 epoch_count = math.ceil((max_steps - ahead) / steps_in_epoch)
@@ -127,46 +124,44 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         state: dict[str, Any] | None = self._resumed.stateful_callbacks.get(_STATE_KEY)
         return state
 
-    def _steps_into_epoch(self, epochs: Epochs) -> int:
+    def _steps_into_epoch(self, cursor: Cursor) -> int:
         """Rounded down, so that the Trainer never ends the epoch before the loader does."""
-        batches = epochs.cursor.position // epochs.options.partition.step
+        batches = cursor.loop.start.position // cursor.options.partition.step
         return batches // int(self.args.gradient_accumulation_steps)
 
     def _init_training_state(self, *args: Any, **kwargs: Any) -> tuple[int, int]:
         epoch, batches = super()._init_training_state(*args, **kwargs)
-        if (epochs := self._epochs) is None or self._resumed is None:
+        if (cursor := self._cursor) is None or self._resumed is None:
             return epoch, batches
         if self._stored_state() is not None:
-            return epochs.cursor.epoch, self._steps_into_epoch(epochs) * self.args.gradient_accumulation_steps
-        epochs.set_epoch(epoch)
+            return cursor.loop.start.epoch, self._steps_into_epoch(cursor) * self.args.gradient_accumulation_steps
+        cursor.set_epoch(epoch)
         if batches:
             notice(
                 "warning: this checkpoint has no loader's state, so the rest of its epoch may repeat or leave out rows"
             )
-            epochs.skip(batches * epochs.options.partition.batch)
+            cursor.skip(batches * cursor.options.partition.batch)
         return epoch, batches
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
-        return dataloader if self._epochs else super().get_resumed_dataloader(dataloader, num_batches)
+        return dataloader if self._cursor else super().get_resumed_dataloader(dataloader, num_batches)
 
     def get_batch_samples(self, epoch_iterator: Iterator[Any], *args: Any, **kwargs: Any) -> Any:
-        if self._epochs:
-            self._before_step = self.state.global_step, dataclasses.replace(self._epochs.cursor)
+        if self._cursor:
+            self._cursor.mark(self.state.global_step)
         return super().get_batch_samples(epoch_iterator, *args, **kwargs)
 
     def _save_checkpoint(self, *args: Any, **kwargs: Any) -> None:
-        if self._epochs:
-            step, before = self._before_step or (None, self._epochs.cursor)
+        if self._cursor:
             # A checkpoint on a signal is saved when a step has its batches, but has not changed the model.
-            cursor = before if step == self.state.global_step else self._epochs.cursor
-            self.state.stateful_callbacks[_STATE_KEY] = self._epochs.schedule.state(cursor)
+            self.state.stateful_callbacks[_STATE_KEY] = self._cursor.state(self._cursor.before(self.state.global_step))
         super()._save_checkpoint(*args, **kwargs)
 
     def evaluation_loop(self, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
         """It repeats each rank's loss `eval_batch_size` times, which with `split_batches` is not the rank's batch."""
         if not isinstance(dataloader, DataLoader) or not self.accelerator.split_batches:
             return super().evaluation_loop(dataloader, *args, **kwargs)
-        with self._args_with(per_device_eval_batch_size=loops_of(dataloader).epochs.options.partition.batch):
+        with self._args_with(per_device_eval_batch_size=cursor_of(dataloader).options.partition.batch):
             return super().evaluation_loop(dataloader, *args, **kwargs)
 
     @contextlib.contextmanager
@@ -184,7 +179,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         if not isinstance(loader, DataLoader) or not isinstance(inputs, Mapping):
             return super().prediction_step(model, inputs, *args, **kwargs)
         inputs = dict(inputs)
-        valid = inputs.pop("valid") if loops_of(loader).epochs.options.formatter.masks else None
+        valid = inputs.pop("valid") if cursor_of(loader).options.formatter.masks else None
         if valid is None or not self.accelerator.gradient_state.end_of_dataloader:
             return super().prediction_step(model, self._with_bounds(inputs), *args, **kwargs)
         size, count = len(valid), max(int(valid.sum()), 1)

@@ -1,6 +1,5 @@
 """Rows that have been read, to be drawn a few at a time."""
 
-import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Self
@@ -12,6 +11,7 @@ from snapshot._format.batches import join, least_row_bytes, take
 from snapshot._format.conform import conform_batch
 from snapshot._format.rowtype import RowType, same_schema
 from snapshot._read.plan.randomness import Numbers
+from snapshot._read.plan.sorting import grouped as grouped
 
 # A draw is large enough to spread the cost of each call, and small enough to stay in the processor's cache.
 _DRAW_BYTES, _DRAW_ROWS = 4 << 20, 8192
@@ -129,14 +129,3 @@ def widened(batches: Iterator[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa
 def _most_rows(schema: pa.Schema) -> int:
     """Each column of a batch costs as much as hundreds of its values, so a wide table gets more room."""
     return max(max(_DRAW_BYTES, _COLUMN_BYTES * len(schema)) // max(least_row_bytes(schema), 1), 1)
-
-
-def grouped(owners: Numbers) -> Iterator[tuple[int, Numbers, int]]:
-    """Each owner, lowest first, with the ascending places that it has, and how many the owners before it have."""
-    if not len(owners):
-        return
-    order = np.argsort(owners.astype(np.min_scalar_type(int(owners.max()))), kind="stable")
-    ordered = owners[order]
-    edges = [0, *(np.flatnonzero(ordered[1:] != ordered[:-1]) + 1).tolist(), len(owners)]
-    for start, stop in itertools.pairwise(edges):
-        yield int(ordered[start]), order[start:stop], start

@@ -1,1 +1,1 @@
-"""From rows and an order to batches: the driver, `map`, epochs and their states."""
+"""Former homes, for the modules that still import from them."""

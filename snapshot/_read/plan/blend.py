@@ -14,6 +14,7 @@ from snapshot._read.plan.randomness import Numbers, key_of, permutation
 
 _STAGES_APART = 16  # what was taken before every so many stages is kept, so that looking back costs little
 _RECENT = 4
+_AT_ONCE = 1 << 18  # positions
 
 
 class Stage(NamedTuple):
@@ -25,7 +26,7 @@ class Blend:
     """Sources are numbered by their place in `names`, which has no effect on the order."""
 
     def __init__(self, stages: list[Stage], names: list[str], lanes: int, key: int) -> None:
-        self._stages, self._lanes, self._key = stages, lanes, key
+        self._stages, self.lanes, self._key = stages, lanes, key
         self._numbers = {name: number for number, name in enumerate(names)}
         self._firsts = [stage.first_row for stage in stages]
         self._trees: dict[int, _Tree] = {}
@@ -37,14 +38,14 @@ class Blend:
         if number not in self._trees:
             first_row, weights = self._stages[number]
             sources = [(self._numbers[name], weight) for name, weight in weights]
-            tree = _Tree(sources, self._lanes, key_of(self._key, "blend", first_row))
+            tree = _Tree(sources, self.lanes, key_of(self._key, "blend", first_row))
             self._trees = dict([*self._trees.items(), (number, tree)][-_RECENT:])
         return self._trees[number]
 
     def _steps(self, number: int, position: int) -> Numbers:
         """How many steps each lane takes in a stage, up to a position."""
-        lanes = np.arange(self._lanes)
-        steps: Numbers = (lanes - self._firsts[number]) // self._lanes - (lanes - position) // self._lanes
+        lanes = np.arange(self.lanes)
+        steps: Numbers = (lanes - self._firsts[number]) // self.lanes - (lanes - position) // self.lanes
         return steps
 
     def _taken_before(self, number: int) -> Numbers:
@@ -67,15 +68,41 @@ class Blend:
             self._recently_taken = dict([*self._recently_taken.items(), (position, taken)][-_RECENT:])
         return taken
 
+    def taken_from(self, source: int, position: int) -> Numbers:
+        """One source's line of `taken`, which costs less."""
+        number = bisect.bisect_right(self._firsts, position) - 1
+        taken: Numbers = self._taken_before(number)[source]
+        return taken + self._tree(number).reaching(source, self._steps(number, position))
+
+    def drawn_before(self, positions: Numbers, source: int) -> Numbers:
+        """For positions that draw on a source: how often all lanes together did so before."""
+        counts, todo = np.empty_like(positions), np.arange(len(positions))
+        while len(todo):
+            wanted = positions[todo]
+            start = int(wanted.min())
+            number = bisect.bisect_right(self._firsts, start) - 1
+            stop = min(int(wanted.max()) + 1, start + _AT_ONCE, *self._firsts[number + 1 : number + 2])
+            # With a line for each step of the lanes, as they lie from `start` on.
+            lanes, lines = (
+                (start + np.arange(min(self.lanes, stop - start))) % self.lanes,
+                -((start - stop) // self.lanes),
+            )
+            steps = self._steps(number, start)[lanes] + np.arange(lines + 1)[:, None]
+            draws = np.flatnonzero(np.diff(self._tree(number).reaching(source, steps, lanes), axis=0)) + start
+            is_here = wanted < stop
+            counts[todo[is_here]] = self.taken_from(source, start).sum() + draws.searchsorted(wanted[is_here])
+            todo = todo[~is_here]
+        return counts
+
     def pick(self, positions: Numbers) -> tuple[Numbers, Numbers]:
         """Each one's source, and its place in that source's own order, counted on through the source's epochs."""
         sources, places = np.empty_like(positions), np.empty_like(positions)
         stages = np.searchsorted(self._firsts, positions, "right") - 1
         for number in np.unique(stages).tolist():
             mine = np.flatnonzero(stages == number)
-            lanes, steps = positions[mine] % self._lanes, (positions[mine] - self._firsts[number]) // self._lanes
+            lanes, steps = positions[mine] % self.lanes, (positions[mine] - self._firsts[number]) // self.lanes
             sources[mine], depths = self._tree(number).pick(steps, lanes)
-            places[mine] = (depths + self._taken_before(number)[sources[mine], lanes]) * self._lanes + lanes
+            places[mine] = (depths + self._taken_before(number)[sources[mine], lanes]) * self.lanes + lanes
         return sources, places
 
 
@@ -84,13 +111,17 @@ class _Tree:
 
     def __init__(self, sources: list[tuple[int, int]], lanes: int, key: int) -> None:
         forks: list[tuple[int, int, int]] = []
+        self._paths: dict[int, list[tuple[int, bool]]] = {}  # from each source up: a fork, and whether on its left
 
         def grow(some: list[tuple[int, int]]) -> int:
             if len(some) == 1:
+                self._paths[some[0][0]] = []
                 return ~some[0][0]
             half = len(some) // 2
             ratio = ratio_of(sum(weight for _, weight in some[:half]), sum(weight for _, weight in some))
             forks.append((ratio, grow(some[:half]), grow(some[half:])))
+            for place, (source, _) in enumerate(some):
+                self._paths[source].append((len(forks) - 1, place < half))
             return len(forks) - 1
 
         self._root = grow(sources)
@@ -108,6 +139,13 @@ class _Tree:
             nodes[open_] = np.where(goes_left, self._lefts[forks], self._rights[forks])
             counts[open_] = np.where(goes_left, left, count - left)
         return ~nodes, counts
+
+    def reaching(self, source: int, steps: Numbers, lanes: Numbers | slice = slice(None)) -> Numbers:
+        """How many of each lane's first `steps` go to a source."""
+        for fork, is_left in reversed(self._paths.get(source, [])):
+            left = portion(steps, self._ratios[fork], self._phases[fork, lanes])
+            steps = left if is_left else steps - left
+        return steps if source in self._paths else np.zeros_like(steps)
 
     def added_to(self, taken: Numbers, steps: Numbers) -> Numbers:
         taken, waiting = taken.copy(), [(self._root, steps)]

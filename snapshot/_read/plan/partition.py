@@ -1,5 +1,6 @@
 """Which positions of an order go to one rank."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,10 +23,44 @@ class Partition:
     start: int = 0
     stride: int = 1
     in_turn: bool = False  # a padded last step is dealt rank after rank, so that all its repeats come last
+    lanes: int = 0  # of a mixture
 
     @property
     def step(self) -> int:
         return self.batch * self.world_size
+
+    @property
+    def period(self) -> int:
+        return self.step * self.stride
+
+    @property
+    def takes_rows_as_they_come(self) -> bool:
+        """One reader of the stored order can: no step's split depends on what follows."""
+        return not self.shuffled and self.world_size == self.stride == 1 and self.remainder != "mask"
+
+    @property
+    def rows_of_a_lane(self) -> int:
+        """In a step, if that is a multiple of the lanes. Otherwise 0."""
+        return self.step // self.lanes if self.lanes and not self.step % self.lanes else 0
+
+    def own_lanes(self) -> Numbers:
+        """Those that this rank's full steps draw on."""
+        first = self.rank * self.batch
+        if depth := self.rows_of_a_lane:
+            return np.unique((self.start + (first + np.arange(self.batch)) // depth) % self.lanes)
+        slots = (np.arange(self.lanes) - self.start - first) % math.gcd(self.lanes, self.period)
+        return np.flatnonzero(slots < self.batch)
+
+    def by_lane(self, positions: Numbers, rows: int) -> Numbers:
+        """Where a step has grown to a multiple of the lanes, it has each lane's rows side by side.
+
+        So a rank still reads only its own run of lanes.
+        """
+        if (depth := self.rows_of_a_lane) <= 1:
+            return positions
+        slots = (positions - self.start) % self.step
+        moved = positions - slots + slots % depth * self.lanes + slots // depth
+        return np.where((self.start <= positions) & (positions < self.end_of_step(rows) - self.step), moved, positions)
 
     def end_of_step(self, position: int) -> int:
         """Where the step that holds this position ends, if it is a full one."""
@@ -42,7 +77,7 @@ class Partition:
 
     def positions(self, start: int, stop: int, rows: int) -> Numbers:
         """This rank's positions in [start, stop). `rows` is all there are, or at least reaches the end of a step."""
-        period = self.step * self.stride
+        period = self.period
         first = self.start + (start - self.start) // period * period
         steps = np.arange(first, min(stop, rows - self.step + 1), period) + self.rank * self.batch
         last = self._last_share(rows)

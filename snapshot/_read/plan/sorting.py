@@ -1,4 +1,7 @@
-"""Putting row numbers in the order in which they are stored."""
+"""Putting row numbers in order, and in groups."""
+
+import itertools
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -29,3 +32,14 @@ def distinct(rows: Numbers) -> tuple[Numbers, Numbers]:
     order[places] = np.cumsum(is_new)
     order -= 1
     return packed if is_new.all() else packed[is_new], order
+
+
+def grouped(owners: Numbers) -> Iterator[tuple[int, Numbers, int]]:
+    """Each owner, lowest first, with the ascending places that it has, and how many the owners before it have."""
+    if not len(owners):
+        return
+    order = np.argsort(owners.astype(np.min_scalar_type(int(owners.max()))), kind="stable")
+    ordered = owners[order]
+    edges = [0, *(np.flatnonzero(ordered[1:] != ordered[:-1]) + 1).tolist(), len(owners)]
+    for start, stop in itertools.pairwise(edges):
+        yield int(ordered[start]), order[start:stop], start

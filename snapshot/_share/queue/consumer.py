@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from snapshot._format.decode import decode_rows
-from snapshot._read.loading.steps import read_in_order
+from snapshot._read.fetch.reading import read_in_order
 from snapshot._read.rows.stored import Stored
 from snapshot._share.queue.monitors import ProducerMonitor
 from snapshot._share.queue.passes import Passes

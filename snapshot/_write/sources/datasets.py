@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from snapshot._read.dataset import Dataset, rows_of
-from snapshot._read.loading.steps import read_in_order
+from snapshot._read.fetch.reading import read_in_order
 from snapshot._read.rows.rows import Rows
 from snapshot._read.rows.stored import Stored
 from snapshot._read.rows.views.columns import Projected

@@ -3,7 +3,7 @@
 import numpy as np
 
 import snapshot
-from snapshot._read.loader import epochs_of
+from snapshot._read.loader import cursor_of
 from tests.benchmarks.checked_reads import require
 from tests.benchmarks.made_up import repeat_chunks
 from tests.benchmarks.processes import in_fresh_process, peak_megabytes
@@ -56,6 +56,6 @@ def one_epoch(path, rank, world, options):
 def labels_in_a_batch(path, rank, world, options):
     """The stored rows repeat, so a row's label is taken from its number, as in data that is sorted by label."""
     dataset = snapshot.load(path)
-    epochs = epochs_of(dataset.loader(BATCH, rank=rank, world_size=world, **options))
-    labels = np.concatenate([steps.numbers for steps in epochs.steps(epochs.begin())]) * LABELS // len(dataset)
+    cursor = cursor_of(dataset.loader(BATCH, rank=rank, world_size=world, **options))
+    labels = np.concatenate([each.picks.rows for each in cursor.execute(cursor.loop.start)]) * LABELS // len(dataset)
     return np.mean([len(set(batch)) for batch in labels[: len(labels) // BATCH * BATCH].reshape(-1, BATCH).tolist()])

@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import io
 import itertools
 import logging
 import os
@@ -238,13 +237,20 @@ def check_resumes(path, folder):
 
 
 def check_refusals(path, folder):
-    for make, times in [(lambda ds: ds.loader(64, format="torch"), 1), (lambda ds: DataLoader(ds, 64), 0)]:
-        with contextlib.redirect_stderr(io.StringIO()) as said:
-            fitted(make(snapshot.load(path)), max_epochs=2)
-        assert said.getvalue().count("snapshot.torch.DataLoader") == times
-    endless = snapshot.mix({"a": snapshot.load(path)}).loader(8, format="torch")
+    ds = snapshot.load(path)
     with pytest.raises(snapshot.InvalidArgumentError, match=r"snapshot\.torch\.DataLoader"):
-        fitted(endless, max_steps=4, callbacks=[ModelCheckpoint(folder, every_n_train_steps=2)])
+        fitted(ds.loader(64, format="torch"), max_epochs=2)
+    assert fitted(DataLoader(ds, 64), ds.loader(64), max_epochs=1)[1]["validate", 0, 0] == list(range(203))
+
+    class Wrapper:
+        loader = snapshot.mix({"a": ds}).loader(8, format="torch")
+        state_dict, load_state_dict = loader.state_dict, loader.load_state_dict
+
+        def __iter__(self):
+            yield from self.loader
+
+    with pytest.raises(snapshot.InvalidArgumentError, match="has not trained on"):
+        fitted(Wrapper(), max_steps=4, callbacks=[ModelCheckpoint(folder, every_n_train_steps=2)])
     runner = trainer(max_epochs=1)
     del runner.fit_loop._combined_loader_states_to_load
     with pytest.raises(snapshot.FailedPreconditionError, match="release of lightning"):

@@ -23,8 +23,8 @@ def check_groups(path):
     resumed.load_state_dict(alone.state_dict())
     unranked = ds.loader(4)
     dist.init_process_group("gloo", rank=rank, world_size=4)
-    with pytest.warns(UserWarning, match='rank="auto"'):
-        iter(unranked)
+    with pytest.raises(snapshot.InvalidArgumentError, match='rank="auto"'):
+        next(iter(unranked))
     assert (len(early), ids(early), ids(resumed)) == (13, expected(rank, 4), expected(rank, 4)[3:])
 
     mesh = dist.init_device_mesh("cpu", (2, 2), mesh_dim_names=("dp", "tp"))

@@ -8,7 +8,7 @@ import pyarrow as pa
 from snapshot._bars import is_watched, new_bar
 from snapshot._format.kinds import size_of
 from snapshot._format.rowtype import same_schema
-from snapshot._read.loading.steps import read_in_order
+from snapshot._read.fetch.reading import read_in_order
 from snapshot._read.rows.rows import Rows
 
 _RUN_BYTES = 4 << 20

@@ -10,10 +10,9 @@ import numpy as np
 import pytest
 
 import snapshot
-from snapshot._read.loading.options import loader_options
-from snapshot._read.mixing.mixed import Mixed, window_bytes
-from snapshot._read.mixing.spec import checked_stages
+from snapshot._read.fetch.stocks import StockReader
 from snapshot._read.plan import blend
+from snapshot._read.plan.stages import checked_stages, window_bytes
 from snapshot._read.rows.stored import Stored
 from tests.support.loading import flat, ids, no_early_flush, numbered
 
@@ -57,25 +56,25 @@ def test_large_rows_after_small_ones_do_not_come_all_at_once(tmp_path, case):
     else:
         mixture = snapshot.mix({"both": snapshot.concat([tiny, large])}, stop=6100)
     options = {"stage": {"shuffle": True}, "live": {"shuffle": "live"}, "contiguous": {"contiguous": True}}
-    with mock.patch.object(Mixed, "load", autospec=True, side_effect=Mixed.load) as load:
+    with mock.patch.object(StockReader, "load", autospec=True, side_effect=StockReader.load) as load:
         sizes = [
             len(x) for batch in mixture.loader(4, shuffle_bytes="1MiB", **options.get(case, {})) for x in batch["x"]
         ]
     assert sum(sizes) == 10_000_000
-    windows = [sum(sizes[number] for number in call.args[1].tolist()) for call in load.call_args_list]
+    windows = [sum(sizes[number] for number in call.args[1].picks.numbers.tolist()) for call in load.call_args_list]
     assert max(windows) < 2.5e6 and len(windows) < 60
 
 
 def test_a_tiny_source_goes_through_few_epochs_in_one_read(small):
-    with mock.patch.object(Mixed, "load", autospec=True, side_effect=Mixed.load) as load:
+    with mock.patch.object(StockReader, "load", autospec=True, side_effect=StockReader.load) as load:
         assert flat(ids(snapshot.mix({"one": small[:1]}, stop=600).loader(4, shuffle_bytes="1MiB"))) == [0] * 600
-    assert max(len(call.args[1]) for call in load.call_args_list) <= 32
+    assert max(len(call.args[1].picks.rows) for call in load.call_args_list) <= 32
 
 
 @pytest.mark.parametrize("count", [2, 100, 3000])
 def test_the_buffers_of_any_number_of_sources_stay_near_shuffle_bytes(count):
     weights = {str(number): 1 for number in range(count)}
-    sizes = window_bytes(loader_options(8, shuffle_bytes="1GiB"), checked_stages(weights, list(weights)))
+    sizes = window_bytes(2**30, checked_stages(weights, list(weights)))
     assert 0.99 * 2**30 <= sum(sizes.values()) <= 2 * 2**30
 
 
@@ -138,7 +137,7 @@ def test_the_sources_of_a_stage_share_one_buffer_and_auto_grows_with_them(path):
     snapshot.save(range(10), path)
     weights = {str(number): 1 / (number + 1) for number in range(100)}
     mixture = snapshot.mix(dict.fromkeys(weights, snapshot.load(path)), [(0, weights), (800, {"0": 1})])
-    parts = window_bytes(loader_options(8), mixture._spec.stages()).values()
+    parts = window_bytes(2**28, mixture._spec.stages()).values()
     assert 0.999 < sum(parts) / 2**28 <= 1 and min(parts) > 2**28 / 200
     states = [mixture.loader(8, shuffle=True, shuffle_bytes="auto", rank=0, world_size=n).state_dict() for n in (1, 8)]
     assert [state["shuffle_bytes"] >> 20 for state in states] == [64, 8 * 500]

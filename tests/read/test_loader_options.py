@@ -153,13 +153,13 @@ def test_after_break(dataset):
     assert (flat(parts), ids(loader)) == (epochs[0], epochs[1])
 
 
-@pytest.mark.parametrize(
-    ("steps", "options", "times"),
-    [(3, {}, 1), (1, {}, 0), (3, {"shuffle": False}, 0), (3, {"after_break": "next"}, 0), (26, {}, 0)],
-)
-def test_a_loader_that_repeats_its_rows_says_so_once(dataset, capsys, steps, options, times):
-    loader = dataset.loader(8, **{"shuffle": True} | options)
-    for loops, expected in [(2, 0), (3, times)]:
-        for _ in range(loops):
-            list(itertools.islice(loader, steps))
-        assert capsys.readouterr().err.count('after_break="next"') == expected
+def test_by_default_a_loop_after_a_break_gives_other_rows_unless_they_are_in_stored_order(dataset):
+    def loops(source, **options):
+        loader = source.loader(8, **options)
+        return [ids(itertools.islice(loader, 3)) for _ in range(3)]
+
+    mixture = snapshot.mix({"a": dataset[:50], "b": dataset[50:]})
+    assert loops(dataset, shuffle=True) == loops(dataset, shuffle=True, after_break="next")
+    assert loops(dataset) == loops(dataset, after_break="restart")
+    for shuffle in (False, True):
+        assert flat(loops(mixture, shuffle=shuffle)) == ids(itertools.islice(mixture.loader(8, shuffle=shuffle), 9))

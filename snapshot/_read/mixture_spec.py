@@ -1,25 +1,19 @@
-"""What a mixture is made of, checked once."""
+"""What a mixture is made of, and how it prints."""
 
-import math
-import numbers
-import sys
-from collections.abc import Mapping, Sequence
+import operator
 from dataclasses import dataclass
-from typing import Any
 
 import pyarrow as pa
 
-from snapshot._arguments import whole_number
 from snapshot._format import kinds
 from snapshot._format.rowtype import NO_ROWS, RowType
 from snapshot._notices import notice
 from snapshot._read.plan.blend import Stage
+from snapshot._read.plan.stages import SCALE, names_in, no_rows, scaled_weights
 from snapshot._read.rows.packing.spec import SEGMENTS
 from snapshot._read.rows.rows import Rows
 from snapshot._read.rows.views.concat import widest
 from snapshot.errors import InvalidArgumentError, SchemaError
-
-SCALE = 1 << 32  # what a stage's weights add up to, so that 1 to 3 and 0.25 to 0.75 are the same
 
 
 @dataclass(frozen=True)
@@ -28,6 +22,11 @@ class MixSpec:
     given_stages: list[Stage] | None  # None weighs by length
     stop: int | None
     source_column: str | None
+
+    def length(self) -> int:
+        if self.stop is None:
+            raise TypeError("This mixture has no end, so it has no length. Give mix a number of rows to stop at.")
+        return self.stop
 
     def stages(self) -> list[Stage]:
         if self.given_stages is not None:
@@ -39,20 +38,18 @@ class MixSpec:
         lengths = {name: rows.wait_for().rows for name, rows in self.sources.items()}
         if not any(lengths.values()):
             raise InvalidArgumentError("Every source of the mixture is empty. Check their filters and paths.")
-        return [Stage(0, _scaled(lengths))]
+        return [Stage(0, scaled_weights(lengths))]
 
     def used(self) -> dict[str, Rows]:
         """The sources that have a weight in some stage."""
         if self.given_stages is None:
             return self.sources
-        names = {name for stage in self.given_stages for name, _ in stage.weights}
+        names = names_in(self.given_stages)
         return {name: rows for name, rows in self.sources.items() if name in names}
 
     def check_is_not_empty(self, name: str) -> None:
         if self.given_stages is not None and self.sources[name].extent() == (0, True):
-            raise InvalidArgumentError(
-                f"The source {name!r} has a weight, but no rows. Check its filter and path, or give it no weight."
-            )
+            raise no_rows(name)
 
     def row_type(self) -> RowType:
         """That of the sources' rows so far, without the source's name."""
@@ -91,45 +88,22 @@ def _packed_shape(schema: pa.Schema) -> str:
     return f"packed to {type_.list_size:,} with the columns {', '.join(sorted(schema.names))}"
 
 
-def checked_stages(weights: Any, names: Sequence[str]) -> list[Stage]:
-    given = [(0, weights)] if isinstance(weights, Mapping) else weights
-    is_pairs = isinstance(given, Sequence) and all(isinstance(each, Sequence) and len(each) == 2 for each in given)
-    if not is_pairs or not given or not all(isinstance(each[1], Mapping) for each in given):
-        raise InvalidArgumentError(
-            f"weights must be {{name: number}}, or stages [(0, {{...}}), (first_row, {{...}})], not {weights!r}."
-        )
-    stages: list[Stage] = []
-    last = -1
-    for first_row, stage_weights in given:
-        first_row = whole_number("A stage's first row", first_row)
-        if first_row <= last or (last < 0 < first_row):
-            raise InvalidArgumentError(
-                f"The stages must start at row 0 and rise, but they start at {[each[0] for each in given]}."
-            )
-        last, scaled = first_row, _scaled(_checked_weights(stage_weights, names, first_row))
-        if not stages or stages[-1].weights != scaled:  # a stage that changes nothing must not change the order
-            stages.append(Stage(min(first_row, 2**61), scaled))
-    return stages
-
-
-def _checked_weights(weights: Mapping[str, Any], names: Sequence[str], first_row: int) -> Mapping[str, float]:
-    for name, weight in weights.items():
-        if name not in names:
-            raise InvalidArgumentError(
-                f"weights names {name!r}, which is no source. The sources are: {', '.join(names)}."
-            )
-        if isinstance(weight, bool) or not isinstance(weight, numbers.Real) or not _is_in_range(weight):
-            raise InvalidArgumentError(f"The weight of {name!r} must be a finite number of at least 0, not {weight!r}.")
-    if not any(weights.values()):
-        raise InvalidArgumentError(f"The weights from row {first_row:,} are all zero. Give some source a weight.")
-    return weights
-
-
-def _is_in_range(weight: Any) -> bool:
-    return bool(0 <= (weight if isinstance(weight, int) else float(weight)) <= sys.float_info.max)
-
-
-def _scaled(weights: Mapping[str, float]) -> tuple[tuple[str, int], ...]:
-    most = float(max(weights.values()))
-    total = math.fsum(float(weight) / most for weight in weights.values())
-    return tuple((n, max(round(float(w) / most / total * SCALE), 1)) for n, w in sorted(weights.items()) if w)
+def summary(spec: MixSpec) -> str:
+    """A table. It never waits for a save."""
+    extents = {name: rows.poll() for name, rows in spec.sources.items()}
+    title = f"Mixture of {'endless' if spec.stop is None else f'{spec.stop:,}'} rows"
+    if spec.given_stages is None and not all(extent.is_complete for extent in extents.values()):
+        return f"{title} of {', '.join(extents)}, weighed by length once their saves have finished"
+    stages = [stage for stage in spec.stages() if spec.stop is None or stage.first_row < max(spec.stop, 1)]
+    stops = [stage.first_row for stage in stages[1:]] + [spec.stop or 0]
+    shares = ["share"] if len(stages) == 1 else [f"share from {stage.first_row:,}" for stage in stages]
+    lines = [["source", "rows", *shares, "passes" if spec.stop is not None else "passes a million rows"]]
+    for name, (rows, is_complete) in extents.items():
+        own = [dict(stage.weights).get(name, 0) / SCALE for stage in stages]
+        spans = [stop - stage.first_row for stage, stop in zip(stages, stops, strict=True)]
+        taken = own[-1] * 1e6 if spec.stop is None else sum(map(operator.mul, own, spans))
+        passes = f"{taken / rows:,.2f}" if is_complete and rows else "-"
+        lines.append([name, f"{rows:,}{'' if is_complete else ' so far'}", *(f"{100 * s:.3g}%" for s in own), passes])
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    table = ["  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) for name, *cells in lines]
+    return "\n".join([title, *table])

@@ -10,20 +10,20 @@ from snapshot._format.conform import conform_batch
 from snapshot._format.rowtype import RowType
 from snapshot._read.fetch.buffer import Buffer
 from snapshot._read.fetch.picking import Reading
-from snapshot._read.loading.orders import needs_every_row, shuffled_order, wait_for_every_row
-from snapshot._read.loading.windows import rows_at
-from snapshot._read.plan.layout import Layout
+from snapshot._read.fetch.readable import Readable
+from snapshot._read.fetch.reading import wait_for_every_row
+from snapshot._read.plan.orders import DatasetOrder, OrderSettings, needs_every_row, shuffled_order
 from snapshot._read.plan.state import Shuffle
 from snapshot._read.plan.stored import StoredOrder
-from snapshot._read.plan.window import Order, Window
-from snapshot._read.rows.rows import Rows
+from snapshot._read.plan.window import Order
 
 # Whoever holds a position reads its whole window, so windows are small, and no block is split among them.
 _WINDOW_BYTES = 16 << 20
 
 
-class _Loaded(NamedTuple):
-    window: Window
+class _HeldWindow(NamedTuple):
+    start: int
+    stop: int
     buffer: Buffer
 
 
@@ -33,16 +33,16 @@ class PositionReader:
     Ranges that follow each other are cheap, as the last window is kept.
     """
 
-    def __init__(self, rows: Rows, shuffle: Shuffle, seed: int, epoch: int) -> None:
+    def __init__(self, rows: Readable, shuffle: Shuffle, seed: int, epoch: int) -> None:
         self._rows, self._shuffle, self._seed, self._epoch = rows, shuffle, seed, epoch
-        self._started: tuple[Order, Layout, Reading] | None = None
-        self._loaded: _Loaded | None = None
+        self._started: tuple[DatasetOrder, Reading] | None = None
+        self._loaded: _HeldWindow | None = None
 
     def read(self, start: int, stop: int) -> tuple[pa.RecordBatch, RowType] | None:
         """Positions [start, stop), waiting for them if need be; fewer if the dataset ends, and None if none."""
         batches = []
         while start < stop and (loaded := self._load(start)):
-            until, base = min(stop, loaded.window.stop), loaded.window.start
+            until, base = min(stop, loaded.stop), loaded.start
             batches.append((loaded.buffer.draw(np.arange(start - base, until - base)), loaded.buffer.row_type))
             start = until
         if not batches:
@@ -50,29 +50,28 @@ class PositionReader:
         row_type = batches[-1][1]
         return join([conform_batch(batch, row_type.schema) for batch, _ in batches]), row_type
 
-    def _start(self) -> tuple[Order, Layout, Reading]:
+    def _start(self) -> tuple[DatasetOrder, Reading]:
         rows, shuffle = self._rows, self._shuffle
         if needs_every_row(shuffle, self._epoch):
             wait_for_every_row(rows, shuffle)
-        if shuffle:
-            order = shuffled_order(rows, shuffle, self._seed, self._epoch, _WINDOW_BYTES, lanes=1, split=False)
-        else:
-            order = StoredOrder(_WINDOW_BYTES)
-        layout = rows.layout()
-        return order, layout, Reading(layout.complete)
+        settings = OrderSettings(shuffle, self._seed, self._epoch, _WINDOW_BYTES, lanes=1)
+        order: Order = shuffled_order(rows, settings, split=False) if shuffle else StoredOrder(_WINDOW_BYTES)
+        return DatasetOrder(rows, order), Reading(rows.extent()[1])
 
-    def _load(self, position: int) -> _Loaded | None:
-        if self._loaded and self._loaded.window.start <= position < self._loaded.window.stop:
+    def _load(self, position: int) -> _HeldWindow | None:
+        if self._loaded and self._loaded.start <= position < self._loaded.stop:
             return self._loaded
         self._loaded = None
-        order, layout, reading = self._started = self._started or self._start()
-        while not (window := order.window_at(position, layout) if position < layout.rows else None):
-            if layout.complete:
+        order, reading = self._started = self._started or self._start()
+        known, is_complete = order.extent()
+        while position >= known or order.end_of_window(position) is None:
+            if is_complete:
                 return None
-            self._rows.wait_for(max(position, layout.rows) + 1)
-            layout = self._rows.layout()
-            self._started = order, layout, reading
-        buffer = self._rows.load(rows_at(self._rows, window, np.arange(window.start, window.stop)), None, reading)
+            self._rows.wait_for(max(position, known) + 1)
+            known, is_complete = order.extent()
+        assert order.window is not None
+        start, stop = order.window.start, order.window.stop
+        buffer = self._rows.load(order.pick(np.arange(start, stop)).rows, None, reading)
         buffer.seal()
-        self._loaded = _Loaded(window, buffer)
+        self._loaded = _HeldWindow(start, stop, buffer)
         return self._loaded

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import snapshot
-from snapshot._read.loading.advice import advice_on
-from snapshot._read.loading.options import loader_options
+from snapshot._read.advice import advice_on
+from snapshot._read.options import loader_options
 from snapshot._read.plan.whole import WholeShuffle
 from tests.support.layouts import BLOCK, even_layout
 from tests.support.loading import count_reads, flat, global_steps, ids, numbered, version_of
@@ -70,7 +70,7 @@ def test_a_contiguous_rank_fetches_only_its_share(wide):
 
 def test_an_automatic_buffer_is_kept_in_the_state(wide, monkeypatch):
     for name in ("_LEAST_AUTO_BYTES", "_MOST_AUTO_BYTES"):
-        monkeypatch.setattr(f"snapshot._read.loading.options.{name}", 100_000)
+        monkeypatch.setattr(f"snapshot._read.options.{name}", 100_000)
 
     def loaders(world, size="auto"):
         options = {"shuffle": True, "shuffle_bytes": size, "world_size": world}

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import snapshot
-from snapshot._read.mixing.spec import checked_stages
 from snapshot._read.plan.blend import Blend
+from snapshot._read.plan.stages import checked_stages
 from tests.support.loading import count_reads, flat, global_steps, ids, numbered, version_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:With .* rows on")

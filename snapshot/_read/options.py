@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from snapshot._arguments import byte_count, import_extra, one_of, whole_number
-from snapshot._read.loading.formats import FORMATS, Formatter
-from snapshot._read.loading.padding import checked_padding
-from snapshot._read.loading.ranks import resolve_rank
-from snapshot._read.loading.row_function import row_function
+from snapshot._integrations.launch import Launch as Launch
+from snapshot._read.fetch.formats import FORMATS, Formatter
+from snapshot._read.fetch.padding import checked_padding
+from snapshot._read.fetch.row_function import row_function
 from snapshot._read.plan.partition import Partition
 from snapshot._read.plan.state import Shuffle
 from snapshot.errors import InvalidArgumentError
@@ -32,9 +32,8 @@ class LoaderOptions:
     is_auto_sized: bool  # a state's `shuffle_bytes` then takes the place of this one
     contiguous: bool
     threads: int
-    after_break: str
-    is_auto_ranked: bool  # a process group that is made later, or a framework, may then change the rank
-    is_rank_left_out: bool
+    after_break: str | None
+    launch: Launch
     sources: int = 1  # that a mixture begins with
 
     def with_partition(self, partition: Partition) -> "LoaderOptions":
@@ -56,7 +55,7 @@ def loader_options(
     map: Callable[..., Any] | None = None,
     threads: int = 0,
     contiguous: bool = False,
-    after_break: str = "restart",
+    after_break: str | None = None,
     pad: Any = None,
     pad_multiple: int = 1,
 ) -> LoaderOptions:
@@ -75,7 +74,8 @@ def loader_options(
     if remainder is None:
         remainder = "pad" if shuffle else "keep"
     remainder = one_of("remainder", remainder, ("keep", "pad", "drop", "mask"))
-    partition = Partition(batch_size or 1, *resolve_rank(rank, world_size), remainder, bool(shuffle))
+    launch = Launch(rank, world_size)
+    partition = Partition(batch_size or 1, launch.rank, launch.world_size, remainder, bool(shuffle))
     is_auto = isinstance(shuffle_bytes, str) and shuffle_bytes == "auto"
     return LoaderOptions(
         partition,
@@ -86,9 +86,8 @@ def loader_options(
         is_auto,
         bool(contiguous),
         whole_number("threads", threads),
-        one_of("after_break", after_break, ("restart", "next", "continue")),
-        isinstance(rank, str) and world_size is None,
-        rank is None and world_size is None,
+        None if after_break is None else one_of("after_break", after_break, ("restart", "next", "continue")),
+        launch,
     )
 
 

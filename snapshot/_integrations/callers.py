@@ -1,4 +1,4 @@
-"""Which framework is calling.
+"""Which framework is calling. No other module reads frames.
 
 Lightning and Accelerate hand a loader nothing: not their ranks, their device, or whether it is for training. Reading
 that from the calling frames changes nothing of theirs, as patching them would, and needs no code from the user.
@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
-from snapshot.errors import FailedPreconditionError, InvalidArgumentError
+from snapshot.errors import FailedPreconditionError
 
 LIGHTNING = ("lightning", "pytorch_lightning", "lightning_fabric")
 
@@ -37,23 +37,9 @@ def is_a(value: object, class_name: str) -> bool:
     return any(kind.__name__ == class_name for kind in type(value).__mro__)
 
 
-def _trainer_at_its_loaders() -> Any:
-    return method_call("CombinedLoader", *LIGHTNING) and caller("Trainer", *LIGHTNING)
-
-
-def is_trained_on_by_lightning() -> bool:
-    return bool(getattr(_trainer_at_its_loaders(), "training", False))
-
-
-def refuse_a_state_past_lightnings() -> None:
-    """Only `snapshot.torch.DataLoader` can leave out the batch that Lightning fetches ahead when it has no length."""
-    if (trainer := _trainer_at_its_loaders()) is not None:
-        fetcher = required(trainer, "fit_loop._data_fetcher", "lightning")
-        if getattr(fetcher, "batches", None):
-            raise InvalidArgumentError(
-                "Lightning has fetched a batch that it has not trained on, which a resume from this state would lose. "
-                "Give it snapshot.torch.DataLoader(ds, batch_size, ...) in place of ds.loader(batch_size, ...)."
-            )
+def calling_function(*packages: str) -> str:
+    """The innermost of those packages' functions that are under way, by its qualified name."""
+    return next((frame.f_code.co_qualname for frame in frames_in(*packages)), "")
 
 
 def required(owner: object, path: str, framework: str) -> Any:

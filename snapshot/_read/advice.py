@@ -3,7 +3,7 @@
 import math
 
 from snapshot._format.messages import BLOCK_BYTES
-from snapshot._read.loading.options import LoaderOptions, auto_bytes
+from snapshot._read.options import LoaderOptions, auto_bytes
 from snapshot._read.plan.layout import Layout
 from snapshot._read.plan.window import ShuffledWindow, Window
 

@@ -1,0 +1,65 @@
+"""Batches on their way to worker processes that map and collate them."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from snapshot._format.conform import conform_batch
+from snapshot._format.rowtype import Fact, RowType
+from snapshot._read.fetch.executor import Batches, Execution
+from snapshot._read.fetch.formats import Formatter
+from snapshot._read.plan.spans import Picks
+
+
+class SerializedBatch(NamedTuple):
+    """A slice of Arrow would be pickled with all that it is a slice of, so the rows go as a stream."""
+
+    stream: bytes
+    facts: frozenset[Fact]
+    picks: Picks
+    epoch: int
+    position: int  # after its step
+
+    def open(self, formatter: Formatter) -> Any:
+        table = pa.ipc.open_stream(self.stream).read_next_batch()
+        row_type, edges = RowType(table.schema, self.facts), np.array([0, len(table)])
+        return formatter.items(table, row_type, False, self.picks, edges, self.epoch)[0]
+
+
+class BatchSerializer:
+    """One loop's batches, for a caller that asks for several ahead in the thread that also receives the results.
+
+    So it must not block while results are due: it gives None instead, for the workers to send straight back. And an
+    error is kept in `error`, to be raised once the results before it are in.
+    """
+
+    def __init__(self, execution: Execution, epoch: int) -> None:
+        self._execution, self._epoch = execution, epoch
+        self.due = 0  # the caller counts it down
+        self.error: Exception | None = None
+
+    def __iter__(self) -> Iterator[SerializedBatch | None]:
+        try:
+            for each in self._execution:
+                if not isinstance(each, Batches):
+                    while self.due:
+                        yield None
+                    continue
+                for (start, stop), position in zip(itertools.pairwise(each.edges), each.positions, strict=True):
+                    self.due += 1
+                    stream = _as_stream(conform_batch(each.table[start:stop], each.row_type.schema))
+                    yield SerializedBatch(
+                        stream, each.row_type.facts, each.picks.cut(start, stop), self._epoch, position
+                    )
+        except Exception as error:
+            self.error = error
+
+
+def _as_stream(batch: pa.RecordBatch) -> bytes:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, batch.schema) as stream:
+        stream.write_batch(batch)
+    return bytes(sink.getvalue())

@@ -1,0 +1,120 @@
+"""The feed of one dataset."""
+
+from collections.abc import Iterable
+
+from xxhash import xxh3_64_hexdigest
+
+from snapshot._notices import notice
+from snapshot._read.advice import advice_on
+from snapshot._read.feed import Feed, Place, rows_at_versions, versions_numbered
+from snapshot._read.fetch.executor import Execution
+from snapshot._read.fetch.readable import is_remote
+from snapshot._read.fetch.reading import read_dataset, stored_order, wait_for_every_row
+from snapshot._read.options import LoaderOptions
+from snapshot._read.plan.contiguous import Contiguous
+from snapshot._read.plan.dealing import deal
+from snapshot._read.plan.orders import DatasetOrder, needs_every_row, shuffled_order
+from snapshot._read.plan.partition import Partition
+from snapshot._read.plan.spans import Wait
+from snapshot._read.plan.state import SourceState, State
+from snapshot._read.plan.stored import LiveShuffle
+from snapshot._read.plan.window import Order
+from snapshot._read.rows.rows import Rows
+from snapshot._read.rows.stored import ALL_ROWS
+from snapshot._table.version import Version
+from snapshot.errors import StateMismatchError
+
+_LONGEST_VIEW = 120
+
+
+class DatasetFeed(Feed):
+    def __init__(self, rows: Rows, options: LoaderOptions) -> None:
+        self.rows, self.options = rows, options
+        self._was_growing = not all(version.complete for version in rows.versions())
+        self._has_advised = False
+
+    def sources(self) -> list[Rows]:
+        return [self.rows]
+
+    def length(self) -> int:
+        return self.rows.length()
+
+    def known_length(self) -> int | None:
+        count, is_complete = self.rows.poll()
+        return count if is_complete else None
+
+    def execute(self, place: Place, partition: Partition) -> Execution:
+        rows, options = self.rows, self.options
+        if self._needs_every_row(place.epoch) and self.known_length() is None:
+            yield Wait(0, rows.extent().rows + 1)
+            wait_for_every_row(rows, options.shuffle)
+        order = (
+            shuffled_order(rows, self.settings(place)) if options.shuffle else stored_order(rows, partition.world_size)
+        )
+        order = Contiguous(order, partition) if options.contiguous else order
+        self._advise(order, place.position)
+        plan = deal(DatasetOrder(rows, order), partition, place.skipped)
+        yield from read_dataset(rows, plan, is_in_order=not options.shuffle)
+
+    def _needs_every_row(self, epoch: int) -> bool:
+        return self.options.contiguous or needs_every_row(self.options.shuffle, epoch)
+
+    def _advise(self, order: Order, position: int) -> None:
+        """Once, and on one rank. A live shuffle's first windows are small by design, so they say nothing."""
+        if self._has_advised or self.options.partition.rank or isinstance(order, LiveShuffle):
+            return
+        layout = self.rows.layout()
+        if position < layout.rows and (window := order.window_at(position, layout)):
+            self._has_advised = True
+            if advice := advice_on(self.options, layout, window, is_remote(self.rows)):
+                notice(advice)
+
+    def _described(self, place: Place) -> tuple[list[SourceState], str]:
+        versions, first = self.rows.versions(), None
+        if self._was_growing and not place.epoch and not (place.position and self._needs_every_row(0)):
+            first = min(place.position, self.rows.extent().rows)
+        view, numbers = self._view(self.rows, first), [version.head.version for version in versions]
+        first = None if view == ALL_ROWS else first
+        return [SourceState("", _snapshots(versions), numbers, first, view, _lineages(versions))], ""
+
+    def _view(self, rows: Rows, first: int | None) -> str:
+        view = rows.describe(first)
+        if view == ALL_ROWS and (self.options.shuffle or self.options.contiguous):
+            (version,) = rows.versions()
+            if not version.follows and version.head.state != "finished":
+                return f"0:{version.rows}"  # more rows would be another order
+        return view if len(view) <= _LONGEST_VIEW else f"{view[:_LONGEST_VIEW]}... {xxh3_64_hexdigest(view.encode())}"
+
+    def _turn_to(self, state: State) -> None:
+        saved, own, name = state.scope.sources[0], self.rows.versions(), self.rows.name()
+        if saved.snapshots != _snapshots(own) or len(saved.versions) != len(own):
+            raise StateMismatchError(
+                f"This state is from another snapshot than the one at {name} (a snapshot that is saved again is "
+                "another one). Load the snapshot that it came from, or start without the state."
+            )
+        versions = versions_numbered(self.rows, saved.versions)
+        if saved.lineage != _lineages(versions):
+            raise StateMismatchError(
+                f"This state is from a save to {name} that was overwritten. Start without the state."
+            )
+        self.rows = rows_at_versions(self.rows, versions)
+        known = self.rows.wait_for(saved.first or 0).rows
+        view = self._view(self.rows, None if saved.first is None else min(saved.first, known))
+        if view != saved.view or known < (saved.first or 0):
+            raise StateMismatchError(
+                f"This state is for the rows [{saved.view}] of {name}, but the loader has the rows [{view}]. "
+                "Make a view of the same rows, or start without the state."
+            )
+
+
+def _snapshots(versions: list[Version]) -> str:
+    return _one_text(version.id for version in versions)
+
+
+def _lineages(versions: list[Version]) -> str:
+    return _one_text(version.head.save.lineage for version in versions)
+
+
+def _one_text(texts: Iterable[str]) -> str:
+    first, *others = texts
+    return xxh3_64_hexdigest(" ".join([first, *others]).encode()) if others else first

@@ -1,0 +1,167 @@
+"""The executor: it reads a plan's spans, a window ahead, and cuts them where the plan says. It knows no order."""
+
+import bisect
+import itertools
+from collections.abc import Callable, Generator, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from snapshot._format.batches import join
+from snapshot._format.conform import conform_batch
+from snapshot._format.rowtype import RowType
+from snapshot._prefetch import ahead, thread_pool
+from snapshot._read.fetch.blocks import THREADS_ON_DISK
+from snapshot._read.fetch.buffer import Buffer
+from snapshot._read.fetch.picking import Reading
+from snapshot._read.fetch.readable import Readable
+from snapshot._read.plan.randomness import Numbers
+from snapshot._read.plan.spans import Picks, Span, Wait, as_array
+from snapshot.errors import SaveFailedError
+
+# The buffers that hold a span's picks, one after another. They are asked for on the reading thread.
+Load = Callable[[Span, Reading], Iterator[Buffer]]
+
+
+class Batches(NamedTuple):
+    """One whole batch or more, end to end."""
+
+    table: pa.RecordBatch  # see `Buffer.draw`
+    row_type: RowType
+    private: bool  # see `decode_columns`
+    picks: Picks
+    edges: Numbers  # each batch's first row, and then the number of rows
+    positions: list[int]  # after each batch's step
+
+
+# A `Wait` comes before each wait, so that whoever holds results can hand them on first.
+Execution = Generator[Batches | Wait]
+
+
+class _Loaded(NamedTuple):
+    span: Span
+    start: int  # the first of its picks that the buffer holds
+    buffer: Buffer | None
+
+
+def execute(
+    plan: Iterator[Span | Wait], sources: Sequence[Readable], load: Load, is_final: bool, is_in_order: bool
+) -> Execution:
+    """While one window's rows are drawn, a thread plans and reads the next. For the two flags, see `Reading`."""
+    cutter = _Cutter()
+    with thread_pool(THREADS_ON_DISK) as disk_threads, thread_pool(1) as thread:
+        reading = Reading(is_final, disk_threads=disk_threads, is_in_order=is_in_order)
+        reads = _reads(plan, load, reading)
+        try:
+            coming = thread.start(_next, reads)
+            while (read := coming.result()) is not None:
+                if isinstance(read, Wait):
+                    yield from _waiting(read, sources[read.source], cutter)
+                    coming = thread.start(_next, reads)
+                    continue
+                if read.buffer:  # sealing may copy, so the next read waits for that: two windows are held at most
+                    read.buffer.seal()
+                coming = thread.start(_next, reads)
+                yield from cutter.add(read)
+        finally:
+            reading.cancel.set()
+
+
+def _next(reads: Iterator[_Loaded | Wait]) -> _Loaded | Wait | None:
+    return next(reads, None)
+
+
+def _reads(plan: Iterator[Span | Wait], load: Load, reading: Reading) -> Iterator[_Loaded | Wait]:
+    for span in plan:
+        if isinstance(span, Wait):
+            yield span
+        elif not len(span.picks.rows):
+            yield _Loaded(span, 0, None)
+        else:
+            start, buffers = 0, load(span, reading)
+            while held := list(itertools.islice(buffers, 1)):
+                start, first = start + held[0].rows, start
+                yield _Loaded(span._replace(stocked=None), first, held.pop())  # or it would outlive the next read
+        del span
+
+
+def _waiting(wait: Wait, source: Readable, cutter: "_Cutter") -> Execution:
+    try:
+        if source.poll()[0] < wait.rows:
+            yield wait
+        source.wait_for(wait.rows)
+    except GeneratorExit:  # at exit, the name in the next clause may be gone already
+        raise
+    except SaveFailedError:
+        if wait.if_it_fails:
+            yield from cutter.add(_Loaded(wait.if_it_fails, 0, None))
+        raise
+
+
+class _Cutter:
+    """Holds the rows of a batch that began in an earlier draw."""
+
+    def __init__(self) -> None:
+        self._tables: list[pa.RecordBatch] = []
+        self._picks: list[Picks] = []
+        self._kind: tuple[RowType, bool] | None = None
+
+    def add(self, loaded: _Loaded) -> Iterator[Batches]:
+        span, done, buffer = loaded
+        if buffer is None:
+            if self._tables:
+                yield self._take(span, slice(None), 0)
+            return
+        self._kind, given = (buffer.row_type, not buffer.is_in_order), bisect.bisect_right(span.ends, done)
+        ends = span.ends[given : bisect.bisect_right(span.ends, done + buffer.rows)]
+        draws = _in_order(buffer, len(ends)) if buffer.is_in_order else _drawn(buffer, ends, done, bool(self._tables))
+        for tables in draws:
+            start, done = done, done + sum(map(len, tables))
+            self._tables += tables
+            self._picks.append(span.picks.cut(start, done))
+            if (ended := bisect.bisect_right(span.ends, done, given)) > given:
+                yield self._take(span, slice(given, ended), done)
+                given = ended
+
+    def _take(self, span: Span, batches: slice, done: int) -> Batches:
+        """The rows that it holds end before the span's pick number `done`."""
+        assert self._kind is not None
+        (row_type, private), tables, picks = self._kind, self._tables, Picks.joined(self._picks)
+        table = tables[0] if len(tables) == 1 else join([conform_batch(each, row_type.schema) for each in tables])
+        ends = as_array(span.ends[batches])
+        edges = np.zeros(len(ends) + 1, np.int64)
+        np.add(ends, len(table) - done, out=edges[1:])
+        positions = as_array(span.positions[batches]).tolist()
+        positions[-1] = min(positions[-1], span.limit)
+        self._tables, self._picks = [], []
+        if (count := int(edges[-1])) < len(table):
+            self._tables, self._picks = [table.slice(count)], [picks.cut(count, None)]
+            table, picks = table.slice(0, count), picks.cut(0, count)
+        return Batches(table, row_type, private, picks, edges, positions)
+
+
+def _drawn(buffer: Buffer, ends: range | Numbers, start: int, has_begun: bool) -> Iterator[list[pa.RecordBatch]]:
+    """Cuts fall between batches, which saves joining them. So the rest of one that `has_begun` is drawn alone."""
+    batches = max(buffer.rows_in_a_draw() * len(ends) // buffer.rows, 1)
+    cuts = (as_array(ends[0 if has_begun else batches - 1 :: batches]) - start).tolist()
+    spans = list(itertools.pairwise(dict.fromkeys([0, *cuts, buffer.rows])))
+
+    def draw(span: tuple[int, int]) -> list[pa.RecordBatch]:
+        return [buffer.draw_run(*span)]
+
+    yield from ahead(draw, spans, 1, 2) if len(spans) > 2 else map(draw, spans)
+
+
+def _in_order(buffer: Buffer, batches: int) -> Iterator[list[pa.RecordBatch]]:
+    """Single rows need no blocks joined, and so no copy."""
+    enough = 1 if batches == buffer.rows else buffer.rows_in_a_draw() * 4
+    group, rows = [], 0
+    for block in buffer.batches():
+        group.append(block)
+        rows += block.num_rows
+        if rows >= enough:
+            yield group
+            group, rows = [], 0
+    if group:
+        yield group

@@ -1,0 +1,67 @@
+"""From an execution to the caller's items, with a loader's `map` run on each row."""
+
+import contextlib
+import itertools
+from collections.abc import Generator, Iterator
+from typing import Any, NamedTuple
+
+from snapshot._prefetch import ahead
+from snapshot._read.fetch.executor import Batches, Execution
+from snapshot._read.fetch.formats import Formatter
+from snapshot._read.plan.randomness import Numbers
+
+_TASKS_AHEAD_FOR_A_THREAD = 2
+
+Runs = Generator[Iterator[tuple[int, Any]]]  # of items, each with the position after it
+
+
+class _MapTask(NamedTuple):
+    rows: list[Any]
+    numbers: Numbers
+    position: int | None  # after their batch, if they end it
+    is_repeat: Numbers  # of their whole batch
+
+
+def formatted(execution: Execution, formatter: Formatter, epoch: int, threads: int) -> Runs:
+    with contextlib.closing(execution):
+        if formatter.map:
+            yield from _mapped(execution, formatter, epoch, threads)
+            return
+        for each in execution:
+            if isinstance(each, Batches):
+                items = formatter.items(each.table, each.row_type, each.private, each.picks, each.edges)
+                yield zip(each.positions, items, strict=True)
+
+
+def _mapped(execution: Execution, formatter: Formatter, epoch: int, threads: int) -> Runs:
+    """All threads work on one batch. With none, nothing is mapped ahead."""
+    function = formatter.map
+    assert function is not None
+
+    def tasks() -> Iterator[_MapTask | None]:
+        for each in execution:
+            if not isinstance(each, Batches):
+                yield None
+                continue
+            rows, numbers, is_repeat = formatter.rows(each.table), each.picks.numbers, each.picks.is_repeat
+            for (first, after), position in zip(itertools.pairwise(each.edges.tolist()), each.positions, strict=True):
+                size, repeats = -((first - after) // (threads or 1)), is_repeat[first:after]
+                for start in range(first, after, size):
+                    stop = min(start + size, after)
+                    some, rows[start:stop] = rows[start:stop], [None] * (stop - start)  # `map` may grow a row in place
+                    yield _MapTask(some, numbers[start:stop], position if stop == after else None, repeats)
+
+    def run(task: _MapTask) -> _MapTask:
+        return _MapTask(function.apply(task.rows, epoch, task.numbers), *task[1:])
+
+    if threads:
+        results = ahead(run, tasks(), threads, _TASKS_AHEAD_FOR_A_THREAD * threads)
+    else:
+        results = (run(task) for task in tasks() if task)
+    held: list[Any] = []
+    with contextlib.closing(results):
+        for rows, _, position, is_repeat in results:
+            held += rows
+            if position is not None:
+                item, held = formatter.item(held, is_repeat), []
+                yield iter([(position, item)])

@@ -1,0 +1,80 @@
+"""Reading several sources: the stocks that a plan lists, and each span gathered from them."""
+
+import collections
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from snapshot._format import kinds
+from snapshot._format.batches import from_columns
+from snapshot._format.conform import conform_batch
+from snapshot._format.rowtype import RowType
+from snapshot._prefetch import ahead
+from snapshot._read.fetch.block_buffer import BlockBuffer
+from snapshot._read.fetch.blocks import THREADS_ON_DISK
+from snapshot._read.fetch.buffer import Buffer, merged
+from snapshot._read.fetch.combined import Combined
+from snapshot._read.fetch.memory import give_back_memory
+from snapshot._read.fetch.picking import Reading
+from snapshot._read.fetch.readable import Readable, is_remote
+from snapshot._read.plan.randomness import Numbers
+from snapshot._read.plan.sorting import grouped
+from snapshot._read.plan.spans import Span, Stock
+
+_SOURCES_AT_ONCE = 8  # from a store
+
+
+class StockReader:
+    """Its `load` is for one execution."""
+
+    def __init__(self, sources: Sequence[Readable], row_type: Callable[[], RowType], has_large_windows: bool) -> None:
+        self._sources, self._row_type, self._has_large_windows = sources, row_type, has_large_windows
+        self._threads = _SOURCES_AT_ONCE if any(map(is_remote, sources)) else THREADS_ON_DISK
+        self._held: dict[Stock, Buffer] = {}
+        self._final_type: RowType | None = None
+
+    def load(self, span: Span, reading: Reading) -> Buffer:
+        assert span.stocked is not None
+        stocks, owners, places = span.stocked
+        self._hold(stocks, reading)
+        buffers: list[Buffer] = []
+        numbers, inner = np.empty_like(owners), np.empty_like(owners)
+        for owner, mine, _ in grouped(owners):
+            numbers[mine], inner[mine], buffer = len(buffers), np.arange(len(mine)), self._held[stocks[owner]]
+            buffers.append(buffer.subset(places[mine]) or _copied(buffer, places[mine]))
+        return merged(buffers, numbers, inner, self._final_type or self._type_so_far())
+
+    def _hold(self, stocks: list[Stock], reading: Reading) -> None:
+        """New ones are read several at once, as each may need only one request."""
+        self._held = {stock: self._held[stock] for stock in stocks if stock in self._held}
+        if self._has_large_windows:
+            give_back_memory()
+
+        def read(stock: Stock) -> None:
+            self._held[stock] = self._sources[stock.source].load(stock.rows, None, reading)
+
+        due = [stock for stock in stocks if stock not in self._held]
+        collections.deque(ahead(read, due, self._threads, len(due)) if len(due) > 1 else map(read, due), 0)
+
+    def _type_so_far(self) -> RowType:
+        is_final = all(version.complete for source in self._sources for version in source.versions())
+        row_type = self._row_type()
+        self._final_type = row_type if is_final else None
+        return row_type
+
+
+def _copied(buffer: Buffer, places: Numbers) -> Buffer:
+    """One draw from each source for many steps costs far less than one for each step."""
+    return BlockBuffer([conform_batch(buffer.draw(places), buffer.row_type.schema)], None, buffer.row_type)
+
+
+def with_names(buffer: Buffer, column: str, names: list[str], sources: Numbers) -> Buffer:
+    field = pa.field(column, pa.string())
+    named = pa.record_batch([pa.array(names, pa.string()).take(kinds.numbers(sources))], pa.schema([field]))
+    row_type = RowType(buffer.row_type.schema.append(field), buffer.row_type.facts)
+
+    def joined(rows: pa.RecordBatch, names: pa.RecordBatch) -> pa.RecordBatch:
+        return from_columns([*rows.columns, *names.columns], row_type.schema, len(rows))
+
+    return Combined([buffer, BlockBuffer([named], np.arange(len(named)), RowType(named.schema))], row_type, joined)

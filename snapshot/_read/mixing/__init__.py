@@ -1,1 +1,0 @@
-"""Several datasets mixed by weight."""

@@ -1,0 +1,221 @@
+"""The feed of a mixture."""
+
+import dataclasses
+from collections.abc import Iterator
+
+from snapshot._notices import notice
+from snapshot._read.advice import advice_on_a_mixture
+from snapshot._read.feed import Feed, Place, rows_at_versions, versions_numbered
+from snapshot._read.fetch.buffer import Buffer
+from snapshot._read.fetch.executor import Execution, execute
+from snapshot._read.fetch.memory import WORTH_GIVING_BACK
+from snapshot._read.fetch.picking import Reading
+from snapshot._read.fetch.readable import is_remote
+from snapshot._read.fetch.stocks import StockReader, with_names
+from snapshot._read.mixture_spec import MixSpec
+from snapshot._read.options import LoaderOptions
+from snapshot._read.plan.blend import Blend, Stage
+from snapshot._read.plan.dealing import deal
+from snapshot._read.plan.mixing import Mixing, MixtureOrder, blend_of, window_room
+from snapshot._read.plan.orders import needs_every_row
+from snapshot._read.plan.partition import Partition
+from snapshot._read.plan.randomness import key_of
+from snapshot._read.plan.spans import Span, Wait
+from snapshot._read.plan.stages import SCALE, names_in, window_bytes
+from snapshot._read.plan.state import Skip, SourceState, State
+from snapshot._read.rows.rows import Rows
+from snapshot.errors import StateMismatchError
+
+_ENDLESS = 2**60
+
+
+class MixtureFeed(Feed):
+    is_mixed = True
+
+    def __init__(self, spec: MixSpec, options: LoaderOptions) -> None:
+        # Even in stored order, who gets a row depends on whole steps.
+        partition = dataclasses.replace(options.partition, shuffled=True)
+        sources = len(spec.given_stages[0].weights if spec.given_stages else spec.sources)
+        self.spec, self.options = spec, dataclasses.replace(options, sources=sources).with_partition(partition)
+        self._were_growing, self._has_advised = _growing(spec.sources), False
+        self._counting: tuple[object, Blend] | None = None  # with many stages, a new one is slow to count
+        # By epoch and name, what a state said of retired sources whose versions have been pruned since.
+        self._pruned: dict[tuple[int, str], SourceState] = {}
+
+    def sources(self) -> list[Rows]:
+        return list(self.spec.used().values())
+
+    def length(self) -> int:
+        return self.spec.length()
+
+    def known_length(self) -> int | None:
+        return self.spec.stop
+
+    def execute(self, place: Place, partition: Partition) -> Execution:
+        spec, options, settings, stages = self.spec, self.options, self.settings(place), self.spec.stages()
+        self._check_start(place)
+        stop, partition = (
+            _ENDLESS if spec.stop is None else spec.stop,
+            dataclasses.replace(partition, lanes=settings.lanes),
+        )
+        mixing = Mixing(spec.sources, _growing(spec.used()), stages, stop, options.contiguous, self.has_even_passes)
+        order, sources = MixtureOrder(mixing, settings, partition), list(spec.sources.values())
+        is_large = window_room(options.shuffle_bytes, partition.world_size) > WORTH_GIVING_BACK
+        stocks = StockReader(sources, spec.row_type, is_large)
+
+        def load(span: Span, reading: Reading) -> Iterator[Buffer]:
+            if spec.source_column is None:
+                yield stocks.load(span, reading)
+            else:
+                yield with_names(stocks.load(span, reading), spec.source_column, list(spec.sources), span.picks.sources)
+
+        plan = self._watched(deal(order, partition, place.skipped), mixing.growing)
+        yield from execute(plan, sources, load, order.extent()[1], is_in_order=False)
+        for rows in self.sources():
+            rows.check()
+
+    def _check_start(self, place: Place) -> None:
+        for rows in self.sources():
+            rows.check()
+        stages = self._stages_from(place.position)
+        for name, _ in stages[0].weights:
+            self.spec.check_is_not_empty(name)
+        if gone := sorted(name for name in names_in(stages) if (place.epoch, name) in self._pruned):
+            raise StateMismatchError(
+                f"The version of {gone[0]!r} that this epoch read has been pruned. Start after its last stage."
+            )
+        if not self._has_advised and not self.options.partition.rank:
+            self._has_advised, sizes = True, window_bytes(self.options.shuffle_bytes, self.spec.stages())
+            windows = [
+                (weight / SCALE, int(rows.layout().sizes.sum()), sizes[name])
+                for name, weight in stages[0].weights
+                if is_remote(rows := self.spec.sources[name])
+            ]
+            if advice := advice_on_a_mixture(self.options, windows):
+                notice(advice)
+
+    def _watched(self, plan: Iterator[Span | Wait], growing: list[str]) -> Iterator[Span | Wait]:
+        """Each source is checked as its save ends, since a mixture may have no end to do it at."""
+        sources, unchecked, unsaid = self.spec.sources, set(growing), set(growing if self._waits_for_ends() else ())
+        for span in plan:
+            for name in [name for name in unchecked if sources[name].extent().is_complete]:
+                unchecked.remove(name)
+                sources[name].check()
+            name = list(sources)[span.source] if isinstance(span, Wait) else ""
+            if isinstance(span, Wait) and name in unsaid and not sources[name].poll().is_complete:
+                unsaid.remove(name)
+                notice(
+                    f"the order of {name!r} needs every row, so the mixture waits for its save to finish; "
+                    'shuffle="live" (--shuffle-live) starts at once'
+                )
+            yield span
+
+    def _waits_for_ends(self) -> bool:
+        return self.options.contiguous or needs_every_row(self.options.shuffle, 0)
+
+    def rows_given(self, place: Place) -> int:
+        stop = _ENDLESS if self.spec.stop is None else self.spec.stop
+        return min(_first_free_row(place.position, self._skip(place)), stop)
+
+    def counts(self, place: Place) -> dict[str, int]:
+        if not (position := self.rows_given(place)):
+            return dict.fromkeys(self.spec.sources, 0)
+        key = self.spec.stages(), self.settings(place)
+        if self._counting is None or self._counting[0] != key:
+            self._counting = key, blend_of(key[0], list(self.spec.sources), key[1])
+        return dict(zip(self.spec.sources, self._counting[1].taken(position).sum(1).tolist(), strict=True))
+
+    def _stages_before(self, position: int) -> list[Stage]:
+        return [stage for stage in self.spec.stages() if stage.first_row < position] if position else []
+
+    def _stages_from(self, position: int) -> list[Stage]:
+        return self.spec.stages()[len(self._stages_before(position + 1)) - 1 :]
+
+    def _described(self, place: Place) -> tuple[list[SourceState], str]:
+        stages = self._stages_before(_first_free_row(place.position, self._skip(place)))
+        begun, counts, sources = names_in(stages), self.counts(place) if self._were_growing else {}, []
+        for name, rows in self.spec.sources.items():
+            first = self._rows_to_name(name, counts) if name in begun else 0
+            numbers = [version.head.version for version in rows.versions()]
+            sources.append(
+                self._pruned.get((place.epoch, name))
+                or SourceState(_digest(8, name), _snapshots(rows), numbers, first, _view(rows, first))
+            )
+        return sources, _digest(16, repr(stages))
+
+    def _rows_to_name(self, name: str, counts: dict[str, int]) -> int | None:
+        """Of a source that may still be growing, a state speaks only of rows that the mixture has taken."""
+        if name not in self._were_growing:
+            return None
+        taken, (known, is_complete) = counts[name], self.spec.sources[name].extent()
+        return None if is_complete and ((taken and self._waits_for_ends()) or taken > known) else min(taken, known)
+
+    def _turn_to(self, state: State) -> None:
+        by_digest = {source.name: source for source in state.scope.sources}
+        saved = {name: by_digest[digest] for name in self.spec.sources if (digest := _digest(8, name)) in by_digest}
+        turned, gone = dict(self.spec.sources), dict[str, StateMismatchError]()
+        for name, rows in self.spec.sources.items():
+            if name in saved and _has_the_snapshots(rows, saved[name]):
+                try:
+                    turned[name] = rows_at_versions(rows, versions_numbered(rows, saved[name].versions))
+                except StateMismatchError as error:
+                    gone[name] = error
+        self.spec = dataclasses.replace(self.spec, sources=turned)
+        stages = self._stages_before(row := _first_free_row(state.position, state.scope.skip))
+        begun = names_in(stages)
+        for name in begun.intersection(gone):  # a source's version matters only while it has both given rows and more
+            if name in names_in(self._stages_from(state.position)):
+                raise gone[name]
+        self._pruned = {(state.epoch, name): saved[name] for name in begun.intersection(gone)}
+        way_out = (
+            f"Keep the earlier stages and their sources, and add a stage at row {row:,}: "
+            f"weights=[..., ({row}, {{...}})]. Or start without the state."
+        )
+        if _digest(16, repr(stages)) != state.scope.stages:
+            raise StateMismatchError(f"This state is from a mixture with other weights before its position. {way_out}")
+        for name in sorted(begun.difference(gone)):
+            if name not in saved or not _is_the_same(turned[name], saved[name]):
+                raise StateMismatchError(
+                    f"The source {name!r} is another snapshot or view than in this state. Give new data a new name. "
+                    f"{way_out}"
+                )
+
+
+def _growing(sources: dict[str, Rows]) -> list[str]:
+    return [name for name, rows in sources.items() if not all(version.complete for version in rows.versions())]
+
+
+def _first_free_row(position: int, skip: Skip | None) -> int:
+    """Where a new stage can begin. Several ranks that skip into a step have passed rows all over it."""
+    if skip is None:
+        return position
+    return position + (skip.rows if skip.world_size == 1 else skip.batch * skip.world_size)
+
+
+def _digest(digits: int, *parts: str) -> str:
+    return f"{key_of(*parts):016x}"[:digits]
+
+
+def _snapshots(rows: Rows) -> str:
+    return _digest(6, *(version.id for version in rows.versions()))
+
+
+def _view(rows: Rows, first: int | None) -> str:
+    """A source that has given no row is not described, as that could mean scanning it."""
+    saves = [f"{version.id} {version.head.save.lineage}" for version in rows.versions()]
+    if first is None:
+        return _digest(10, rows.describe(), str(rows.extent().rows), *saves)
+    return _digest(10, rows.describe(first) if first else "", *saves)
+
+
+def _has_the_snapshots(rows: Rows, saved: SourceState) -> bool:
+    return saved.snapshots == _snapshots(rows) and len(saved.versions) == len(rows.versions())
+
+
+def _is_the_same(rows: Rows, saved: SourceState) -> bool:
+    least = saved.first or 0
+    return (
+        _has_the_snapshots(rows, saved)
+        and rows.wait_for(least).rows >= least
+        and _view(rows, saved.first) == saved.view
+    )
