@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from snapshot._format.classes import with_classes
 from snapshot._format.rowtype import Conflict, RowType
 from snapshot._notices import notice
 from snapshot._read.fetch.blocks import Columns
@@ -15,6 +16,7 @@ from snapshot._read.plan.layout import PIECE, Layout
 from snapshot._read.plan.randomness import Numbers, running_total
 from snapshot._read.plan.sorting import is_ascending
 from snapshot._read.rows.rows import Extent, ListTotals, Rows
+from snapshot._read.rows.views.classes import all_classes, with_same_classes
 from snapshot.errors import SchemaError
 
 
@@ -22,7 +24,7 @@ class Concat(Rows):
     """A part's rows are known once every part before it has ended."""
 
     def __init__(self, parts: Sequence[Rows]) -> None:
-        self.parents = list(parts)
+        self.parents = with_same_classes(parts)
         self._starts: Numbers | None = None  # kept once they are final, and so is the type
         self._type: RowType | None = None
         self.row_type()
@@ -73,7 +75,7 @@ class Concat(Rows):
         return row_type
 
     def metadata(self) -> dict[str, Any]:
-        return shared_metadata(self.parents)
+        return joined_metadata(self.parents)
 
     def layout(self) -> Layout:
         layouts = []
@@ -174,6 +176,11 @@ def shared_metadata(parts: Sequence[Rows]) -> dict[str, Any]:
     each = [part.metadata() for part in parts]
     joined = {key: value for metadata in each for key, value in metadata.items()}
     return {key: value for key, value in joined.items() if all(other.get(key, value) == value for other in each)}
+
+
+def joined_metadata(parts: Sequence[Rows]) -> dict[str, Any]:
+    """Of parts whose rows are put together, after `with_same_classes`."""
+    return with_classes(shared_metadata(parts), all_classes(parts))
 
 
 def warn_of_unlike_classes(parts: Sequence[Rows]) -> None:

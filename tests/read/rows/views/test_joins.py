@@ -51,10 +51,9 @@ def test_concat_names_what_conflicts(saved):
             snapshot.concat(wrong)
 
 
-def test_concat_keeps_the_metadata_that_is_shared(saved, capsys):
-    a, b = (saved([1], metadata={"classes": classes, "from": "web"}) for classes in (["cat"], ["dog"]))
+def test_concat_keeps_the_metadata_that_is_shared(saved):
+    a, b = (saved([1], metadata={"year": year, "from": "web"}) for year in (2024, 2025))
     assert snapshot.concat([a, b]).metadata == {"from": "web"}
-    assert "one label stands for different classes" in capsys.readouterr().err
 
 
 def test_zip_and_with_columns(saved):
