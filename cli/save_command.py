@@ -32,6 +32,10 @@ def _number_or_text(text: str) -> float | str:
 @click.argument("dest")
 @click.option("--map", "map_", metavar="FILE.py:NAME", help="A function or class to run on each item; or MODULE:NAME.")
 @click.option("--map-batch-size", type=int, metavar="N", help="Give the map the columns of up to N items at once.")
+@click.option(
+    "--concurrency", type=int, metavar="N", help="Items in the map at once on each worker. [default: 1, or 64 if async]"
+)
+@click.option("--retries", type=int, metavar="N", help="Try an item whose map raised up to N more times, with backoff.")
 @click.option("--workers", type=int, metavar="N", help="Worker processes. [default: none, or all of a cluster]")
 @click.option("--engine", metavar="ENGINE", help="local, ray, ray://HOST:PORT, dask or tcp://HOST:PORT.")
 @click.option(

@@ -8,7 +8,6 @@ import inspect
 import os
 import pickle
 import sys
-import threading
 import traceback
 import types
 from collections.abc import Iterator
@@ -133,7 +132,7 @@ def _portable(function: Any, reference: str) -> Any:
     if _travels(function):
         return function
     home, _, name = reference.rpartition(":")
-    wrapped = _FoundAgain(_call_instance, function) if _is_built_first(function) else _FoundAgain(function)
+    wrapped = _FoundAgain(function)
     wrapped.reference = f"{Path(home).resolve()}:{name}" if home.endswith(".py") else reference
     return wrapped
 
@@ -141,7 +140,7 @@ def _portable(function: Any, reference: str) -> Any:
 class _FoundAgain(functools.partial[Any]):
     """A function that uses what cannot be pickled, such as a lock. Each worker loads its file for itself.
 
-    It is a `partial` because a save's fingerprint looks through those, to the code.
+    It is a `partial` because a save looks through those, to the function or the class.
     """
 
     reference: str
@@ -153,17 +152,3 @@ class _FoundAgain(functools.partial[Any]):
 def _find_again(reference: str) -> Any:
     """Still portable, since a detached save sends it on to workers of its own."""
     return _portable(find(reference), reference)
-
-
-def _is_built_first(function: Any) -> bool:
-    return isinstance(function, type) and any("__call__" in vars(base) for base in function.__mro__)
-
-
-@functools.cache
-def _instance_of(kind: Any, thread: int) -> Any:
-    """Workers that are threads each have their own."""
-    return kind()
-
-
-def _call_instance(kind: Any, item: Any) -> Any:
-    return _instance_of(kind, threading.get_ident())(item)

@@ -22,6 +22,7 @@ from tests.benchmarks.sections import (
     queue,
     ranks,
     s3,
+    service,
     sizes,
     trainer,
     upkeep,
@@ -48,6 +49,7 @@ MEASUREMENTS = {
     "caching": [caching.hit_against_listing],
     "s3": [s3.shuffled_tokens, s3.shuffled_blobs],
     "workers": [workers.two_against_one],
+    "service": [service.async_map_against_gather],
     "memory": [memory.large_snapshot],
     "growth": [memory.ten_times_the_rows],
     "commits": [commits.late_against_early],
@@ -57,7 +59,7 @@ MEASUREMENTS = {
     "trainer": [trainer.loading, trainer.resuming],
 }
 SECTIONS = ["peers", *MEASUREMENTS]
-ON_REQUEST = ["s3", "workers", "memory", "growth", "commits", "manifest", "planning", "queue"]
+ON_REQUEST = ["s3", "workers", "service", "memory", "growth", "commits", "manifest", "planning", "queue"]
 USUAL_SECTIONS = [name for name in SECTIONS if name not in ON_REQUEST]
 
 

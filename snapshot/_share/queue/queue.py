@@ -30,7 +30,7 @@ from snapshot._table.manifest import Manifest
 from snapshot._table.records import QUEUE_PRODUCERS
 from snapshot._table.request import Request
 from snapshot._table.waiting import has_live_writer
-from snapshot._write.workers.mapping import Raised
+from snapshot._write.workers.outcomes import Raised
 from snapshot.errors import AlreadyExistsError, InvalidArgumentError, SnapshotError
 
 _WAIT_FOR_A_NEW_RUN = 2.0

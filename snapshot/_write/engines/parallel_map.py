@@ -10,42 +10,42 @@ from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from typing import Any
 
-from snapshot._format.capture import capture
-from snapshot._format.images import UnreadableImage
 from snapshot._notices import Warnings, collecting, warn
+from snapshot._table.records import Position
 from snapshot._write.engines.engine import Cluster, Engine, WaitNotice
 from snapshot._write.engines.pickling import dump
 from snapshot._write.workers.calls import NOTHING, Call
 from snapshot._write.workers.deaths import WorkerDied, are_too_many, blame
-from snapshot._write.workers.mapping import Outcome, Raised, Row, Transform
+from snapshot._write.workers.in_flight import InFlight
+from snapshot._write.workers.mapping import Transform
+from snapshot._write.workers.outcomes import HeldOutcome, Outcome, Raised
 from snapshot.errors import InvalidArgumentError
 
 _BUNDLE_SECONDS = 0.05
+_CONCURRENT_BUNDLE_SECONDS = 5.0  # long, as a worker has idle places while the last calls of a bundle end
 _BUNDLE_BYTES = 4 << 20
 _MOST_IN_A_BUNDLE = 1024
 _LOOK_EVERY = 0.01
 _RESIZE_EVERY = 1.0
+_NOWHERE = Position(0)
 
 
-def map_bundle(transform: Transform, payloads: list[bytes | None]) -> tuple[list[Any], float, Warnings]:
-    began, outcomes = time.monotonic(), []
+def map_bundle(transform: Transform, payloads: list[bytes | None]) -> tuple[list[HeldOutcome], float, Warnings]:
+    began, outcomes = time.monotonic(), list[HeldOutcome]()
+    calls = (Call(_NOWHERE, _NOWHERE, NOTHING if payload is None else pickle.loads(payload)) for payload in payloads)
+
+    def keep(_: Call, outcome: Outcome) -> None:
+        outcomes.append(HeldOutcome.of(outcome))
+
     with collecting({}) as warnings:
-        for payload in payloads:
-            outcome = iter(()) if payload is None else transform(pickle.loads(payload))
-            outcomes.append(_copied(outcome))
+        if transform.is_concurrent:
+            with InFlight(transform, len(payloads), lambda: None) as in_flight:
+                in_flight.start(calls, keep)
+                in_flight.drain()
+        else:
+            for call in calls:
+                keep(call, iter(()) if call.payload is NOTHING else transform(call.payload))
     return outcomes, time.monotonic() - began, warnings
-
-
-def _copied(outcome: Outcome) -> Row | list[Any]:
-    results: list[Any] = []
-    try:
-        if isinstance(outcome, Row):
-            return Row(capture(outcome.value)[0])
-        for result in outcome:
-            results.append(Row(capture(result.value)[0]) if isinstance(result, Row) else result)
-    except UnreadableImage as error:
-        results.append(Raised.by("map", error))
-    return results
 
 
 @dataclass
@@ -58,11 +58,11 @@ class _Bundle:
 class ParallelMap:
     """The source is read on the caller's thread, and outcomes are handed over on another, even while it blocks."""
 
-    def __init__(self, engine: Engine, workers: int, elastic: bool) -> None:
-        self._engine, self._workers, self._elastic = engine, workers, elastic
+    def __init__(self, engine: Engine, workers: int, elastic: bool, at_once: int) -> None:
+        self._engine, self._workers, self._elastic, self._at_once = engine, workers, elastic, at_once
 
     def __call__(self, calls: Iterator[Call], emit: Callable[[Call, Outcome], None], check: Callable[[], None]) -> None:
-        _Run(self._engine, self._workers, self._elastic, emit, check).read(calls)
+        _Run(self._engine, self._workers, self._elastic, self._at_once, emit, check).read(calls)
 
 
 class _Run:
@@ -71,6 +71,7 @@ class _Run:
         engine: Engine,
         workers: int,
         elastic: bool,
+        at_once: int,
         emit: Callable[[Call, Outcome], None],
         check: Callable[[], None],
     ) -> None:
@@ -82,7 +83,8 @@ class _Run:
         self._waiting: list[Call] = []
         self._waiting_bytes = 0
         self._bundles: collections.deque[_Bundle] = collections.deque()
-        self._bundle_size = 1
+        self._bundle_size = self._at_once = at_once
+        self._bundle_seconds = _BUNDLE_SECONDS if at_once == 1 else _CONCURRENT_BUNDLE_SECONDS
         self._read_all = self._stopped = False
         self._error: BaseException | None = None
 
@@ -120,7 +122,8 @@ class _Run:
                 self._changed.wait()
 
     def _is_full(self) -> bool:
-        return len(self._waiting) >= self._bundle_size or self._waiting_bytes >= _BUNDLE_BYTES
+        count = len(self._waiting)
+        return count >= self._bundle_size or (self._waiting_bytes >= _BUNDLE_BYTES and count >= self._at_once)
 
     def _send(self) -> bool:
         running = sum(not bundle.future.done() for bundle in list(self._bundles))
@@ -173,10 +176,10 @@ class _Run:
         else:
             for kind, message in warnings.items():
                 warn(kind, message)
-            fitting = int(len(outcomes) * _BUNDLE_SECONDS / max(seconds, 1e-6))
-            self._bundle_size = max(min(fitting, 2 * self._bundle_size, _MOST_IN_A_BUNDLE), 1)
-            for call, outcome in zip(bundle.calls, outcomes, strict=True):
-                self._emit(call, outcome if isinstance(outcome, Row) else iter(outcome))
+            fitting = int(len(outcomes) * self._bundle_seconds / max(seconds, 1e-6))
+            self._bundle_size = max(min(fitting, 2 * self._bundle_size, _MOST_IN_A_BUNDLE), self._at_once)
+            for call, held in zip(bundle.calls, outcomes, strict=True):
+                self._emit(call, held.outcome())
         with self._changed:
             self._bundles.popleft()
             self._bundles.extendleft(reversed(again))

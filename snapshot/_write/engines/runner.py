@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import inspect
 import pickle
 import threading
 from collections.abc import Iterator
@@ -22,7 +21,7 @@ from snapshot._write.engines.supervisor import Supervisor
 from snapshot._write.workers.copier import MapRunner
 from snapshot._write.workers.exiting import before_exit
 from snapshot._write.workers.host import closing_check
-from snapshot._write.workers.mapping import Raised
+from snapshot._write.workers.outcomes import Raised
 from snapshot._write.workers.worker import Assignment, Work, check_visible, run_worker
 from snapshot.errors import FailedPreconditionError, InvalidArgumentError, SnapshotError, StorageError
 
@@ -53,7 +52,7 @@ class SaveRunner:
         self._pickled = b"" if stays_here or pushed or engine.shares_memory else _pickled_if_movable(work)
         movable = not pushed and (bool(self._pickled) or (engine.shares_memory and work.source.movable))
         # A generator's rows would have to be held whole, so one long item is better left to one worker.
-        generates = work.transform is not None and inspect.isgeneratorfunction(work.transform.function)
+        generates = work.transform is not None and work.transform.generates
         indivisible = (self.workers > 1 or self._elastic) and not generates and work.boundary(1) >= work.source.units
         self._maps_in_parallel = work.transform is not None and not alone and (not movable or indivisible)
         self._supervises = movable and not self._maps_in_parallel
@@ -69,7 +68,8 @@ class SaveRunner:
     @contextlib.contextmanager
     def parallel_map(self) -> Iterator[MapRunner | None]:
         with contextlib.closing(self.engine):
-            yield ParallelMap(self.engine, self.workers, self._elastic) if self._maps_in_parallel else None
+            transform = self._work.transform if self._maps_in_parallel else None
+            yield ParallelMap(self.engine, self.workers, self._elastic, transform.at_once) if transform else None
 
     def run(self, assignment: Assignment, name: str | None = None) -> None:
         """Work until the save is no longer open."""

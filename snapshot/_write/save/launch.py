@@ -110,8 +110,9 @@ def launch(
 
 
 def _check(options: SaveOptions, function: Any, detached: bool) -> None:
-    if function is None and options.map_batch_size:
-        raise InvalidArgumentError("map_batch_size is set, but there is no map. Give one, or leave both out.")
+    for name in ("map_batch_size", "concurrency", "retries"):
+        if function is None and getattr(options, name):
+            raise InvalidArgumentError(f"{name} is set, but there is no map. Give one, or leave both out.")
     if function is not None and not callable(function):
         raise InvalidArgumentError(f"map must be a function or a class, not {function!r}.")
     if not options.finish and (detached or options.mode in ("resume", "cache")):
@@ -139,7 +140,8 @@ def _work(source: Source, function: Any, options: SaveOptions, store: Store) -> 
     if function is None:
         return Work(store, source.with_rules(rules), None, options)
     mapped = source.for_map().with_rules(rules.for_map()) if batch_size else source.for_item_map()
-    return Work(store, mapped, Transform(function, batch_size, rules, options.max_errors > 0), options)
+    transform = Transform(function, batch_size, rules, options.max_errors > 0, options.concurrency, options.retries)
+    return Work(store, mapped, transform, options)
 
 
 def _described(

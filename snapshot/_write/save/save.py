@@ -27,6 +27,8 @@ def save(
     *,
     map: Callable[..., Any] | None = None,
     map_batch_size: int | None = None,
+    concurrency: int | None = None,
+    retries: int = 0,
     workers: int | None = None,
     engine: Any = "local",
     compression: str | None = "auto",
@@ -50,6 +52,8 @@ def save(
     """Save `data`, through `map` if given, and return when the snapshot is finished. See docs/reference/python.md."""
     options = SaveOptions.checked(
         map_batch_size=map_batch_size,
+        concurrency=concurrency,
+        retries=retries,
         workers=workers,
         compression=compression,
         mode=mode,

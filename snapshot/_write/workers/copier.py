@@ -14,7 +14,9 @@ from snapshot._table.records import Failure, Position, Span
 from snapshot._write.sources.source import At, BadItem, Items, Source
 from snapshot._write.workers.calls import NOTHING, Call, batch_calls, item_calls, pieces_of
 from snapshot._write.workers.chunk_writer import ChunkWriter, Stopped
-from snapshot._write.workers.mapping import INTERRUPTIONS, Outcome, Raised, Row, Transform
+from snapshot._write.workers.in_flight import InFlight
+from snapshot._write.workers.mapping import Transform
+from snapshot._write.workers.outcomes import INTERRUPTIONS, Outcome, Raised, Row
 
 T = TypeVar("T")
 _NONES_BEFORE_A_WARNING = 20
@@ -28,6 +30,11 @@ class Failed(BaseException):
 
     def __init__(self, failure: Failure) -> None:
         self.failure = failure
+
+
+def calls_of(source: Source, transform: Transform, span: Span, force: bool) -> Iterator[Call]:
+    size = transform.batch_size
+    return batch_calls(source, span, force, size) if size else item_calls(source, span, force)
 
 
 def locate_call(source: Source, transform: Transform | None, start: Position) -> str:
@@ -75,8 +82,11 @@ class SpanCopier:
         except (Stopped, SystemExit, *INTERRUPTIONS):
             raise
         except BaseException as error:
-            return Raised.by("the source", error).failure(self._locate(self.chunk_writer.position()))
+            return self.blame_source(error)
         return None
+
+    def blame_source(self, error: BaseException) -> Failure:
+        return Raised.by("the source", error).failure(self._locate(self.chunk_writer.position()))
 
     def _copy(self, span: Span) -> None:
         for piece in pieces_of(self.source, span, self.force):
@@ -95,17 +105,18 @@ class SpanCopier:
                 self.chunk_writer.add_batch(piece)
 
     def _map(self, span: Span, transform: Transform) -> None:
-        if transform.batch_size:
-            calls = batch_calls(self.source, span, self.force, transform.batch_size)
-        else:
-            calls = item_calls(self.source, span, self.force)
+        calls, check = calls_of(self.source, transform, span, self.force), self.chunk_writer.raise_if_stopped
         if self.map_runner:
-            self.map_runner(calls, self._emit, self.chunk_writer.raise_if_stopped)
-            return
-        for call in self._paced(calls):
-            self._emit(call, iter(()) if call.payload is NOTHING else transform(call.payload))
+            self.map_runner(calls, self.emit, check)
+        elif transform.is_concurrent:
+            with InFlight(transform, self.max_errors, check) as in_flight:
+                in_flight.start(self._paced(calls, in_flight.drain), self.emit)
+                in_flight.drain()
+        else:
+            for call in self._paced(calls):
+                self.emit(call, iter(()) if call.payload is NOTHING else transform(call.payload, check))
 
-    def _emit(self, call: Call, outcome: Outcome) -> None:
+    def emit(self, call: Call, outcome: Outcome) -> None:
         chunk_writer = self.chunk_writer
         if self.return_check and type(outcome) is Row:
             self.return_check.see(outcome.value, chunk_writer.warnings)
@@ -155,12 +166,13 @@ class SpanCopier:
     def _locate(self, position: Position) -> str:
         return self.source.locate(position.unit, position.items)
 
-    def _paced(self, items: Iterable[T]) -> Iterable[T]:
-        return self._committing_often(items) if self.careful else items
+    def _paced(self, items: Iterable[T], finish_calls: Callable[[], None] = lambda: None) -> Iterable[T]:
+        return self._committing_often(items, finish_calls) if self.careful else items
 
-    def _committing_often(self, items: Iterable[T]) -> Iterator[T]:
+    def _committing_often(self, items: Iterable[T], finish_calls: Callable[[], None]) -> Iterator[T]:
         """Commit after items 1, 2, 4 and so on. Each crash then halves the way to the item that causes it."""
         for count, item in enumerate(items, 1):
             yield item
             if count & (count - 1) == 0:
+                finish_calls()
                 self.chunk_writer.drain()

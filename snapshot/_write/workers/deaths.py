@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from snapshot._table.records import SplitRecord
 from snapshot._table.streams import LOST
 
 SIGNALS_FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "exit code 143")
@@ -13,6 +14,11 @@ _MOST_DEATHS = 8
 
 class WorkerDied(Exception):
     """The argument says how."""
+
+
+def needs_care(split: SplitRecord) -> bool:
+    """Whether to work on it alone, and commit often, so as to find the item that ends its workers."""
+    return split.crashes >= 2
 
 
 def are_too_many(deaths: Sequence[str]) -> bool:

@@ -1,13 +1,15 @@
-"""Runs `map` on an item or a batch, and says what came of it."""
+"""Runs `map` on an item or a batch, and tries it again if it fails."""
 
+import copy
 import functools
-import reprlib
+import inspect
+import random
 import threading
-import traceback
+import time
 import types
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, fields
+from typing import Any
 
 import pyarrow as pa
 
@@ -18,77 +20,17 @@ from snapshot._format.decode import decode_rows
 from snapshot._format.encode import encode_rows
 from snapshot._format.rowtype import Conflict, RowType, same_schema
 from snapshot._format.rules import Rules
-from snapshot._storage.urls import without_credentials
-from snapshot._table.records import Failure
-from snapshot.errors import SnapshotError
+from snapshot._write.workers import event_loop
+from snapshot._write.workers.chunk_writer import Stopped
+from snapshot._write.workers.outcomes import INTERRUPTIONS, HeldOutcome, Outcome, Raised, Result, Row, preview_of
 
-_LONGEST_MESSAGE, _LONGEST_TRACEBACK = 2_000, 20_000
+_TASKS_AT_ONCE = 64
+_FIRST_BACKOFF, _LONGEST_BACKOFF = 0.1, 60.0
+_CHECK_EVERY = 0.05
+_UNWINDING = (Stopped, *INTERRUPTIONS)
+_UNFINISHED = frozenset({types.GeneratorType, types.CoroutineType, types.AsyncGeneratorType})
 
-
-class _Preview(reprlib.Repr):
-    """Credentials go first: shortening a URL may keep its end, and lose what shows that to be a query."""
-
-    def repr_str(self, x: str, level: int) -> str:
-        return super().repr_str(without_credentials(x), level)
-
-    def repr_instance(self, x: Any, level: int) -> str:
-        try:
-            return without_credentials(repr(x))[: self.maxother]
-        except Exception:
-            return f"<{type(x).__name__}>"
-
-
-_preview = _Preview()
-_preview.maxstring = _preview.maxother = 80
-
-
-# Any other exception is a failure, even one that is no `Exception`, such as the panic of a Rust library.
-INTERRUPTIONS = (KeyboardInterrupt, GeneratorExit)
-
-
-class Raised(NamedTuple):
-    """An error, as text that can cross processes. `offset` is the item's place in its batch, if that is known."""
-
-    kind: str
-    message: str
-    traceback: str | None
-    offset: int | None = None
-    preview: str | None = None
-    fatal: bool = False  # `max_errors` does not cover it
-    rows: int = 0  # that the call gave first
-
-    @staticmethod
-    def by(culprit: str, error: BaseException, **details: Any) -> "Raised":
-        if culprit == "the source" and isinstance(error, SnapshotError):
-            public = next(kind for kind in type(error).__mro__ if kind.__module__ == SnapshotError.__module__)
-            return Raised(public.__name__, str(error)[:_LONGEST_MESSAGE], None, **details)
-        frames = error.__traceback__
-        while frames and frames.tb_next and frames.tb_frame.f_globals.get("__name__", "").startswith("snapshot._"):
-            frames = frames.tb_next
-        trace = "".join(traceback.format_exception(type(error), error, frames))[-_LONGEST_TRACEBACK:]
-        message = f"{culprit} raised {traceback.format_exception_only(error)[-1].strip()}"[:_LONGEST_MESSAGE]
-        # An exit may come from the program's signal handler, so it is no reason to skip the item.
-        return Raised("SaveFailedError", message, trace, **{"fatal": isinstance(error, SystemExit), **details})
-
-    def failure(self, where: str) -> Failure:
-        item = f"{where} ({self.preview})" if self.preview else where
-        located = self.traceback or self.fatal
-        message = f"At {item}, {self.message}" if located else self.message
-        return Failure(self.kind, *(text and _printable(text) for text in (message, item, self.traceback)))  # type: ignore[arg-type]
-
-
-def _printable(text: str) -> str:
-    return text.encode(errors="backslashreplace").decode()
-
-
-class Row(NamedTuple):
-    """What a plain function returned."""
-
-    value: Any
-
-
-# What one call gave: a row, or any number of rows and batches with the errors among them.
-Outcome = Row | Iterator[Row | pa.RecordBatch | Raised]
+Check = Callable[[], None]  # raises `Stopped` once the outcome is no longer wanted
 
 
 @dataclass
@@ -97,81 +39,125 @@ class Transform:
     batch_size: int | None
     rules: Rules  # for what it returns
     isolate_errors: bool  # when a batch fails, map its items one by one, so that only the bad ones are skipped
+    concurrency: int | None = None
+    retries: int = 0
 
     def __post_init__(self) -> None:
         self._built = threading.local()  # workers that are threads each have their own
+        function = self.function
+        while isinstance(function, functools.partial) and not (function.args or function.keywords):
+            function = function.func
+        # Types whose instances cannot be called, such as `str` or `dict`, are conversions.
+        is_built = isinstance(function, type) and any("__call__" in vars(base) for base in function.__mro__)
+        self._class = function if is_built else None
+        code = function.__call__ if is_built else _code_of(function)  # type: ignore[operator]
+        self.is_async = inspect.iscoroutinefunction(code) or inspect.isasyncgenfunction(code)
+        self.generates = inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+        self.at_once = self.concurrency or (_TASKS_AT_ONCE if self.is_async else 1)
+        self.is_concurrent = self.is_async or self.at_once > 1
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.function, self.batch_size, self.rules, self.isolate_errors)
+        return type(self), tuple(getattr(self, field.name) for field in fields(self))
 
-    def _callable(self) -> Callable[..., Any]:
-        function = self.function
-        # Types whose instances cannot be called, such as `str` or `dict`, are conversions.
-        if not (isinstance(function, type) and any("__call__" in vars(base) for base in function.__mro__)):
-            return function
+    def build(self) -> Callable[..., Any] | Raised:
+        """What to call. A class is built once for the calling thread, which is a worker's own."""
+        if self._class is None:
+            return self.function
         if not hasattr(self._built, "instance"):
-            self._built.instance = function()
+            try:
+                # An HTTP session, for one, can only be made while its loop runs.
+                self._built.instance = event_loop.call(self._class) if self.is_async else self._class()
+            except INTERRUPTIONS:
+                raise
+            except BaseException as error:  # no item is to blame, so none is skipped
+                return Raised.by("building map", error, fatal=True)
         instance: Callable[..., Any] = self._built.instance
         return instance
 
-    def __call__(self, payload: Any) -> Outcome:
+    def __call__(self, payload: Any, check: Check = lambda: None, function: Any = None) -> Outcome:
+        """Run one call on this thread. `function` is from `build`, for a thread that helps a worker."""
+        if function is None:
+            function = self.function if self._class is None else self.build()
+        if type(function) is Raised:
+            return iter([function])
+        if self.batch_size and self.isolate_errors:
+            return self._isolating_errors(function, payload, check)
+        return self._retried(function, payload, check) if self.retries else self._once(function, payload, check)
+
+    def _isolating_errors(self, function: Callable[..., Any], pieces: list[Any], check: Check) -> Iterator[Result]:
+        attempt: Callable[..., Any] = self._retried if self.retries else self._once
+        for number, result in enumerate(attempt(function, pieces, check)):
+            if number or not (singles := self.items_to_isolate(result, pieces)):
+                yield result
+                continue
+            for offset, single in enumerate(singles):
+                yield from at_offset(attempt(function, single, check), offset)
+
+    def items_to_isolate(self, first: Result, pieces: list[Any]) -> list[list[Any]]:
+        """Each item as a batch of its own, if their batch failed before it gave anything."""
+        if not (self.batch_size and self.isolate_errors and isinstance(first, Raised) and not first.fatal):
+            return []
+        singles = [[piece[i : i + 1]] for piece in pieces for i in range(len(piece))]
+        return singles if len(singles) > 1 else []
+
+    def _retried(self, function: Callable[..., Any], payload: Any, check: Check) -> Outcome:
+        for backoff in self.backoffs():
+            held = HeldOutcome.of(self._once(function, own_copy(payload), check))
+            if not held.is_worth_a_retry:
+                return held.outcome()
+            _sleep(backoff, check)
+        return self._once(function, payload, check)
+
+    def backoffs(self) -> Iterator[float]:
+        longest = _FIRST_BACKOFF
+        for _ in range(self.retries):
+            yield longest * random.SystemRandom().uniform(0.5, 1)  # the program's own random numbers stay as they are
+            longest = min(2 * longest, _LONGEST_BACKOFF)
+
+    def _once(self, function: Callable[..., Any], payload: Any, check: Check) -> Outcome:
         try:
-            function = self._callable()
-        except INTERRUPTIONS:
-            raise
-        except BaseException as error:  # no item is to blame, so none is skipped
-            return iter([Raised.by("building map", error, fatal=True)])
-        if self.batch_size:
-            return self._of_batch(payload)
-        try:
-            result = function(payload)
-        except INTERRUPTIONS:
+            value = function(self.columns_of(payload) if self.batch_size else payload)
+            if type(value) in _UNFINISHED:
+                if type(value) is types.GeneratorType:
+                    return self._generated(value, payload)
+                if type(value) is types.AsyncGeneratorType:
+                    return self._generated(event_loop.iterate(value, check), payload)
+                value = event_loop.wait_for(value, check)
+        except _UNWINDING:
             raise
         except BaseException as error:
-            return iter([Raised.by("map", error, preview=_shown(payload))])
-        return self._generated(result, payload) if type(result) is types.GeneratorType else Row(result)
+            return iter([self.error_of(error, payload)])
+        return self._generated([value], payload) if self.batch_size else Row(value)
 
-    def _generated(self, rows: Iterator[Any], item: Any) -> Iterator[Row | Raised]:
+    def _generated(self, values: Iterable[Any], payload: Any) -> Iterator[Result]:
         given = 0
         try:
-            for row in rows:
-                yield Row(row)
-                given += 1
-        except INTERRUPTIONS:
+            for value in values:
+                for result in self.results_of(value):
+                    given += len(result)
+                    yield result
+        except _UNWINDING:
             raise
         except BaseException as error:
-            yield Raised.by("map", error, preview=_shown(item), rows=given)
+            yield self.error_of(error, payload, given)
 
-    def _of_batch(self, pieces: list[Any], offset: int | None = None) -> Iterator[pa.RecordBatch | Raised]:
+    def results_of(self, value: Any) -> Iterable[Row | pa.RecordBatch]:
+        if not self.batch_size:
+            return (Row(value),)
+        if value is None:
+            raise Conflict((), "is None", "Is a `return` missing? For no rows, return empty columns")
+        return batches_of(value, self.rules)
+
+    def error_of(self, error: BaseException, payload: Any, rows: int = 0) -> Raised:
+        if not self.batch_size:
+            return Raised.by("map", error, preview=preview_of(payload), rows=rows)
+        if isinstance(error, Conflict):
+            message = error.at("the batch that map returned").replace("In", "in", 1)
+            return Raised("SchemaError", message, None, fatal=True)
+        return Raised.by("map", error, rows=rows)
+
+    def columns_of(self, pieces: list[Any]) -> Any:
         """`pieces` are Arrow batches and lists of items."""
-        began, given = False, 0
-        try:
-            result = self._callable()(self._columns(pieces))
-            if result is None:
-                raise Conflict((), "is None", "Is a `return` missing? For no rows, return empty columns")
-            for columns in result if type(result) is types.GeneratorType else [result]:
-                for batch in batches_of(columns, self.rules):
-                    began, given = True, given + batch.num_rows
-                    yield batch
-        except Conflict as conflict:
-            yield Raised(
-                "SchemaError",
-                conflict.at("the batch that map returned").replace("In", "in", 1),
-                None,
-                offset,
-                fatal=True,
-            )
-        except INTERRUPTIONS:
-            raise
-        except BaseException as error:
-            singles = [piece[i : i + 1] for piece in pieces for i in range(len(piece))]
-            if began or not self.isolate_errors or len(singles) == 1 or isinstance(error, SystemExit):
-                yield Raised.by("map", error, offset=offset, rows=given)
-                return
-            for index, single in enumerate(singles):
-                yield from self._of_batch([single], index)
-
-    def _columns(self, pieces: list[Any]) -> Any:
         batch = self._joined(pieces) if all(isinstance(piece, pa.RecordBatch) for piece in pieces) else None
         if batch is None:
             items = [item for p in pieces for item in (decode_rows(p) if isinstance(p, pa.RecordBatch) else p)]
@@ -200,5 +186,28 @@ def _transposed(items: list[Any]) -> Any:
     return items
 
 
-def _shown(item: Any) -> str:
-    return _preview.repr(item)[:300]
+def _code_of(function: Any) -> Any:
+    while isinstance(function, functools.partial):
+        function = function.func
+    return function if inspect.isroutine(function) else type(function).__call__
+
+
+def own_copy(payload: Any) -> Any:
+    """For a call that runs while the source goes on, or that may be made again after `map` has changed its item."""
+    pieces = payload if type(payload) is list else ()
+    unchanging = {id(piece): piece for piece in pieces if isinstance(piece, pa.RecordBatch)}
+    try:
+        return copy.deepcopy(payload, unchanging)
+    except Exception:  # open files and the like
+        return payload
+
+
+def at_offset(results: Iterable[Result], offset: int) -> Iterator[Result]:
+    return (result._replace(offset=offset) if isinstance(result, Raised) else result for result in results)
+
+
+def _sleep(seconds: float, check: Check) -> None:
+    end = time.monotonic() + seconds
+    while (left := end - time.monotonic()) > 0:
+        time.sleep(min(left, _CHECK_EVERY))
+        check()

@@ -23,6 +23,8 @@ class SaveOptions:
     """Plain values only, as they travel to every worker. The defaults are those of `save`."""
 
     map_batch_size: int | None = None
+    concurrency: int | None = None
+    retries: int = 0
     workers: int | None = None
     compression: str = "auto"
     mode: str = "create"
@@ -106,6 +108,8 @@ def _has_text_keys(value: object) -> bool:
 
 _CHECKS: dict[str, _Check] = {
     "map_batch_size": _optional(functools.partial(whole_number, least=1)),
+    "concurrency": _optional(functools.partial(whole_number, least=1)),
+    "retries": whole_number,
     "workers": _optional(functools.partial(whole_number, least=1)),
     "compression": lambda _, value: compression_named(value),
     "mode": functools.partial(one_of, choices=MODES),

@@ -18,11 +18,13 @@ from snapshot._write.sources.source import Source
 from snapshot._write.workers.background import beating, flushing
 from snapshot._write.workers.chunk_writer import ChunkWriter, Stopped
 from snapshot._write.workers.copier import MapRunner, ReturnCheck, SpanCopier, locate_call
-from snapshot._write.workers.deaths import are_too_many, blame
+from snapshot._write.workers.deaths import are_too_many, blame, needs_care
 from snapshot._write.workers.gauge import WorkGauge
 from snapshot._write.workers.host import closing_check
-from snapshot._write.workers.mapping import Raised, Transform
+from snapshot._write.workers.mapping import Transform
 from snapshot._write.workers.options import SaveOptions
+from snapshot._write.workers.outcomes import Raised
+from snapshot._write.workers.overlap import OverlappingSplits
 from snapshot._write.workers.signals import stopping_on_signals, undisturbed
 from snapshot._write.workers.stream import Stream
 from snapshot.errors import FailedPreconditionError, StorageError
@@ -38,6 +40,14 @@ class Work:
     source: Source
     transform: Transform | None
     options: SaveOptions
+
+    @property
+    def first_split(self) -> int:
+        """Enough to give a worker as many calls as it makes at once."""
+        transform, least = self.transform, self.source.first_split
+        return (
+            max(least, transform.batch_size or 1) * transform.at_once if transform and transform.at_once > 1 else least
+        )
 
     def boundary(self, unit: int) -> int:
         size = self.transform and self.transform.batch_size
@@ -94,7 +104,7 @@ class _Worker:
             name,
             assignment.spans,
             work.boundary,
-            source.first_split,
+            work.first_split,
             assignment.workers,
             options.lease,
             options.flush_interval,
@@ -104,11 +114,12 @@ class _Worker:
         )
         self._member = SaveMember(manifest, config)
         self._stream = Stream(work.store, name, options, manifest.head.format)
-        self._stopping, self._host_is_closing = threading.Event(), closing_check()
+        self.stopping, self._host_is_closing = threading.Event(), closing_check()
         self._heartbeat = Heartbeat(pulses, name, options.lease, assignment.parent)
         self._gauge, self._worked = WorkGauge(source), dict[int, int]()
         self._return_check: ReturnCheck | None = None
-        self._claimed: ClaimedSplit | None = None
+        self._unended: dict[int, ClaimedSplit] = {}
+        self._claimed: ClaimedSplit | None = None  # the one that is being written
         self._chunk_writer: ChunkWriter | None = None
 
     def run(self) -> None:
@@ -117,8 +128,12 @@ class _Worker:
         try:
             background.enter_context(beating(self._heartbeat, stream))
             with flushing(stream, self._flushable), Ticker(self._look, self._look_every, self._stop):
-                while not failure and not self._stopping.is_set() and self._claim():
-                    failure = self._run_split()
+                work = self._work
+                if work.transform and work.transform.is_concurrent and not self._map_runner:
+                    failure = OverlappingSplits(self, work.source, work.transform, work.options).run()
+                else:
+                    while not failure and (claimed := self.claim()):
+                        failure = self.run_split(claimed)
         finally:
             with undisturbed(), background:
                 self._release(failure)
@@ -126,21 +141,36 @@ class _Worker:
     def _flushable(self) -> ChunkWriter | None:
         return None if self._work.source.units_are_chunks else self._chunk_writer
 
-    def _claim(self) -> bool:
-        self._claimed = None
-        self._claimed = self._member.next_split(lambda delay: self._stopping.wait(delay) or bool(self._stream.error))
-        return self._claimed is not None
+    def claim(self) -> ClaimedSplit | None:
+        if self.stopping.is_set():
+            return None
+        if claimed := self._member.next_split(lambda delay: self.stopping.wait(delay) or bool(self._stream.error)):
+            self._unended[id(claimed)] = claimed
+        return claimed
 
-    def _run_split(self) -> Failure | None:
-        claimed, work = self._claimed, self._work
-        assert claimed is not None
-        record, began = claimed.record, time.monotonic()
+    def run_split(self, claimed: ClaimedSplit) -> Failure | None:
+        work, record, began = self._work, claimed.record, time.monotonic()
+        self._claimed = claimed
         if are_too_many(record.deaths):
             return Raised("SaveFailedError", blame(record.deaths), None, fatal=True).failure(
                 locate_call(work.source, work.transform, record.span.start)
             )
+        copier = self.begin_writing(claimed, record.span.start)
+        try:
+            if self.stopping.is_set():
+                return None
+            if failure := copier.run(record.span):
+                return failure
+        except Stopped:
+            if self._stream.error or not claimed.lost:
+                self.stopping.set()
+                return None
+        return self.end_split(claimed, copier, record.span, time.monotonic() - began)
+
+    def begin_writing(self, claimed: ClaimedSplit, start: Position) -> SpanCopier:
+        work, self._claimed = self._work, claimed
         chunk_writer = self._chunk_writer = ChunkWriter(
-            self._stream, work.source, record.span.start, functools.partial(self._commit, claimed)
+            self._stream, work.source, start, functools.partial(self._commit, claimed)
         )
         skipped = self._member.manifest.head.skipped
         copier = SpanCopier(
@@ -154,24 +184,21 @@ class _Worker:
         )
         if claimed.split == 0:  # only then are this worker's first items the save's
             self._return_check = ReturnCheck()
-        copier.careful, copier.return_check = record.crashes >= 2, self._return_check
+        copier.careful, copier.return_check = needs_care(claimed.record), self._return_check
         self._gauge.begin(claimed, chunk_writer)
-        try:
-            if self._stopping.is_set():
-                return None
-            if failure := copier.run(record.span):
-                return failure
-        except Stopped:
-            if self._stream.error or not claimed.lost:
-                self._stopping.set()
-                return None
+        return copier
+
+    def end_split(self, claimed: ClaimedSplit, copier: SpanCopier, span: Span, seconds: float) -> Failure | None:
+        """`span` is what was left of it when it was claimed."""
+        chunk_writer = copier.chunk_writer
         chunk_writer.close()
         if (failure := _refusal(chunk_writer)) and not claimed.lost:
             return failure
         self._chunk_writer = None
+        del self._unended[id(claimed)]
         self._gauge.end()
-        if not record.span.start.inside_unit:
-            self._member.assigner.observe(record.span.units, time.monotonic() - began, chunk_writer.raw_size)
+        if not span.start.inside_unit:
+            self._member.assigner.observe(span.units, seconds, chunk_writer.raw_size)
         # The commit overlaps the next split, unless a crash there could be blamed on this one.
         self._stream.drain() if copier.careful else self._stream.wait_for_room()
         return None
@@ -186,7 +213,7 @@ class _Worker:
         return kept
 
     def _release(self, failure: Failure | None) -> None:
-        """Commit what is buffered, and hand back the split."""
+        """Commit what is buffered, and hand back the splits."""
         chunk_writer, claimed = self._chunk_writer, self._claimed
         if flushable := self._flushable():
             flushable.flush()
@@ -197,9 +224,10 @@ class _Worker:
             failure = None
         if failure and failure.kind != "StorageError":
             self._member.fail(claimed, failure)
-        elif claimed:
+        else:
             with contextlib.suppress(StorageError):  # the end of our heartbeat says the same
-                self._member.release(claimed)
+                for unended in self._unended.values():
+                    self._member.release(unended)
         if failure and failure.kind == "StorageError":
             raise failure.error()
 
@@ -224,6 +252,6 @@ class _Worker:
     def _stop(self, error: Exception | None = None) -> None:
         if error:
             self._stream.fail(error)
-        self._stopping.set()
+        self.stopping.set()
         if chunk_writer := self._chunk_writer:
             chunk_writer.stop()

@@ -14,8 +14,8 @@ from snapshot._table import pushing
 from snapshot._table.begin import begin
 from snapshot._table.manifest import Manifest
 from snapshot._table.request import Request
-from snapshot._write.workers.mapping import Raised
 from snapshot._write.workers.options import SaveOptions
+from snapshot._write.workers.outcomes import Raised
 from snapshot._write.workers.session import Session
 from snapshot.errors import InvalidArgumentError, SchemaError, SnapshotError
 

@@ -1,5 +1,6 @@
 """What must hold on any cluster. The modules beside this one start theirs, in a process of their own, and call it."""
 
+import asyncio
 import concurrent.futures
 import contextlib
 import io
@@ -21,11 +22,35 @@ def check(folder, engine, address, connect, lose_a_machine):
     assert round_trip(iter(range(50)), folder / "iterator", map=lambda i: -i, engine=engine) == list(range(0, -50, -1))
     with pytest.raises(snapshot.SaveFailedError, match=r"item 0.*ZeroDivisionError"):
         snapshot.save(range(9), folder / "failing", map=lambda i: 1 / i, engine=engine)
+    check_async_maps(folder, engine)
     check_a_workers_warning_reaches_the_caller(folder, engine)
     check_compact_and_delete(folder / "plain", engine)
     check_an_unseen_path_is_refused(folder, engine)
     check_it_outlives_its_caller(folder, address, connect)
     check_a_lost_machine_costs_no_row(folder, engine, lose_a_machine)
+
+
+def check_async_maps(folder, engine):
+    class Flaky:
+        def __init__(self):
+            self.failed, self.inside = set(), 0
+
+        async def __call__(self, item):
+            if item % 10 == 0 and item not in self.failed:
+                self.failed.add(item)
+                raise ConnectionError
+            self.inside += 1
+            await asyncio.sleep(0.02)
+            self.inside -= 1
+            return item, self.inside + 1
+
+    for data in (list, iter):
+        path = folder / f"async-{data.__name__}"
+        items, inside = zip(
+            *round_trip(data(range(90)), path, map=Flaky, concurrency=9, retries=1, engine=engine), strict=True
+        )
+        assert items == tuple(range(90))
+        assert 1 < max(inside) <= 9
 
 
 def check_compact_and_delete(path, engine):
