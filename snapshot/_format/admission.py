@@ -30,14 +30,7 @@ def admit(batch: pa.RecordBatch, so_far: RowType | None, rules: Rules) -> tuple[
     if not rules.keeps_notes or row_type.exact:
         return batch, row_type
     stored = given.attach(batch, notes, row_type.facts)
-    if rules.format_1 and stored is not batch:
-        stored = given.attach(_as_one_column(batch), notes, row_type.facts)
     return stored, RowType(row_type.schema, row_type.facts | notes.keys())
-
-
-def _as_one_column(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """A reader that does not know the notes would take them for a key, if it came to turn whole rows into JSON."""
-    return kinds.batch_of(kinds.root_array(batch), kinds.schema_of(kinds.root_field(batch.schema), has_nulls=True))
 
 
 def _check_unchanged(before: Any, after: Any, path: tuple[str, ...]) -> None:

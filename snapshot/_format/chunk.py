@@ -1,7 +1,4 @@
-"""A chunk's index: which frames hold some blocks and columns, and what they decode to. It does no I/O.
-
-A chunk of format 1 is one of format 2 with no tail, groups of columns or narrow integers, and with a larger table.
-"""
+"""A chunk's index: which frames hold some blocks and columns, and what they decode to. It does no I/O."""
 
 import bisect
 import functools
@@ -27,7 +24,7 @@ _WORTH_PICKING = 0.75  # of a block's bytes; past this, one read of it all is qu
 
 BLOCK = np.dtype([(name, "<u8") for name in ("offset", "size", "raw_size", "rows", "checksum")])
 GROUP_FRAME = np.dtype([(name, "<u8") for name in (*Frame._fields, "header_size")])
-_TABLE_2 = {"size": "<u4", "raw_size": "<u4", "rows": "<u4", "checksum": "<u8"}  # one whole column after another
+_TABLE = {"size": "<u4", "raw_size": "<u4", "rows": "<u4", "checksum": "<u8"}  # one whole column after another
 _COUNT = struct.Struct("<Q")
 
 Columns: TypeAlias = tuple[str, ...] | None  # None for all
@@ -78,21 +75,21 @@ class Selection(NamedTuple):
     tail_size: int | None  # decompressed; None unless the tail has them all
 
 
-def last_frame(format_: int, blocks: list[tuple[int, ...]], schema: pa.Schema, tail: Tail) -> bytes:
+def last_frame(blocks: list[tuple[int, ...]], schema: pa.Schema, tail: Tail) -> bytes:
     """`blocks` are rows of BLOCK, after the schema's. It repeats the schema, so that one read opens the chunk."""
     table, listing = np.array(blocks, BLOCK), msgspec.json.encode(tail) if tail.end else b""
-    arrays = [table] if format_ == 1 else [table[name].astype(dtype) for name, dtype in _TABLE_2.items()]
-    stored = [array.tobytes() for array in arrays]
-    return b"".join([END_OF_STREAM, _COUNT.pack(len(blocks)), *stored, schema.serialize(), listing])
+    return b"".join([END_OF_STREAM, _COUNT.pack(len(blocks)), packed_table(table), schema.serialize(), listing])
 
 
-def _read_table(format_: int, data: bytes) -> tuple[np.ndarray[Any, Any], int]:
+def packed_table(table: np.ndarray[Any, Any]) -> bytes:
+    return b"".join(table[name].astype(dtype).tobytes() for name, dtype in _TABLE.items())
+
+
+def _read_table(data: bytes) -> tuple[np.ndarray[Any, Any], int]:
     """Rows of BLOCK from a last frame, and where they end in it."""
     (count,), at = _COUNT.unpack_from(data, len(END_OF_STREAM)), len(END_OF_STREAM) + _COUNT.size
-    if format_ == 1:
-        return np.frombuffer(data, BLOCK, count, at).copy(), at + count * BLOCK.itemsize
     table = np.zeros(min(count, len(data)), BLOCK)
-    for name, dtype in _TABLE_2.items():
+    for name, dtype in _TABLE.items():
         table[name] = column = np.frombuffer(data, dtype, count, at)
         at += column.nbytes
     table["offset"][1:] = np.cumsum(table["size"][:-1])
@@ -107,11 +104,11 @@ def _messages(schema_message: bytes) -> Messages:
 class ChunkIndex:
     """Thread-safe."""
 
-    def __init__(self, format_: int, codec: Codec, last_frame: pa.Buffer, offset: int, rows: int) -> None:
+    def __init__(self, codec: Codec, last_frame: pa.Buffer, offset: int, rows: int) -> None:
         """`last_frame` is decompressed. It began at `offset` of a chunk that the manifest gives `rows` rows."""
         data = last_frame.to_pybytes()
         try:
-            table, start = _read_table(format_, data)
+            table, start = _read_table(data)
             stop = start + header_size(data[start : start + 8])
             self._messages, self._listing = _messages(data[start:stop]), data[stop:]
         except (struct.error, ValueError, OverflowError, OSError) as error:
@@ -120,7 +117,7 @@ class ChunkIndex:
             raise Damaged(f"its index names a block past the end, or past the limit of {MAX_BLOCK_BYTES >> 20} MiB")
         ends = np.cumsum(table["size"])
         fills_the_file = ends[-1] < offset if self._listing else ends[-1] == offset
-        if not fills_the_file or (table["offset"] != ends - table["size"]).any() or table["rows"].sum() != rows:
+        if not fills_the_file or table["rows"].sum() != rows:
             raise Damaged("its index does not agree with the manifest")
         self.codec, self.schema, self.blocks, self.rows = codec, self._messages.schema, table[1:], rows
         self._table, self._tail_start, self._tail_stop = table, int(ends[-1]), offset

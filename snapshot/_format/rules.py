@@ -17,7 +17,6 @@ class Rules:
     exact: bool = False  # each value comes back as it was given
     schema: pa.Schema | None = None  # as declared
     stores: bool = False  # the batch goes into a chunk, and not to a `map`, which must get its items as they are
-    format_1: bool = False  # where there is a choice, keep to what every reader of format 1 knows
     so_far: pa.Schema | None = None  # of the rows before these
 
     def after(self, so_far: RowType | None) -> "Rules":
@@ -34,7 +33,7 @@ class Rules:
 
     @property
     def escapes_surrogates(self) -> bool:
-        return self.exact or (self.lenient and self.stores and not self.format_1)
+        return self.exact or (self.lenient and self.stores)
 
     @functools.cached_property
     def declared(self) -> pa.Schema | None:

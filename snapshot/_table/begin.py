@@ -25,7 +25,7 @@ def begin(store: Store, request: Request) -> tuple[Manifest, Head]:
     found = identity.establish(store)
     manifest = Manifest(store, found.id)
     manifest.refresh()
-    opener = _SaveOpener(manifest, request, found.format)
+    opener = _SaveOpener(manifest, request, identity.FORMAT if manifest.log.length else found.format)
     manifest.append(opener.decide)
     if opener.remark:
         notice(opener.remark)

@@ -5,7 +5,7 @@ It is the one change that is ever made to a record. Nothing that a reader or a w
 
 from msgspec.structs import replace
 
-from snapshot._table import retention
+from snapshot._table import gate, retention, summaries
 from snapshot._table.catalog import Catalog
 from snapshot._table.log import PAGE, paged_name
 from snapshot._table.records import Entry, corrupt, seal, token_of, unseal
@@ -30,7 +30,10 @@ def erase_errors(catalog: Catalog, state: Retention) -> None:
 
     for start in range(state.erased, stop, PAGE):
         store.each(erase, range(start, min(start + PAGE, stop)))
-    retention.change(manifest, lambda newest: replace(newest, erased=max(newest.erased, stop)))
+    if gate.UPGRADED in manifest.head.reader_features:
+        summaries.drop_those_with_text(manifest.log, state.erased, stop)
+    with retention.unless_full():  # the next prune then reads these records again
+        retention.change(manifest, lambda newest: replace(newest, erased=max(newest.erased, stop)))
 
 
 def _without_text(entry: Entry) -> Entry:

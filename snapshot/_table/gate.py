@@ -13,8 +13,8 @@ from snapshot._format import features
 from snapshot._storage.store import Store
 from snapshot.errors import FailedPreconditionError
 
-ROW_IDS, SPLICES = "row_ids", "splices"
-READER_FEATURES = frozenset({*features.FEATURES, ROW_IDS, SPLICES})
+ROW_IDS, SPLICES, UPGRADED = "row_ids", "splices", "upgraded"
+READER_FEATURES = frozenset({*features.FEATURES, ROW_IDS, SPLICES, UPGRADED})
 WRITER_FEATURES = frozenset[str]()
 
 
@@ -58,13 +58,6 @@ def _refuse_unknown(store: Store, verb: str, needed: Collection[str], known: fro
         raise FailedPreconditionError(
             f"This release cannot {verb} {store.url}, which uses the newer {_named(unknown)}. Upgrade snapshot-data."
         )
-
-
-def needs_format_2(store: Store, what: str) -> FailedPreconditionError:
-    """For a call that a snapshot of format 1 cannot take."""
-    return FailedPreconditionError(
-        f"{what} needs format 2, and {store.url} has format 1. Convert it with `snapshot save {store.url} NEW`."
-    )
 
 
 def _named(names: list[str]) -> str:

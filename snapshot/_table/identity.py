@@ -26,11 +26,11 @@ class Identity(NamedTuple):
 
 
 def read_id(store: Store) -> str | None:
-    found = _read(store)
+    found = read(store)
     return found.id if found else None
 
 
-def _read(store: Store) -> Identity | None:
+def read(store: Store) -> Identity | None:
     data = store.read(NAME)
     return None if data is None else _parse(store, data)
 
@@ -59,7 +59,7 @@ def establish(store: Store, format_: Format = FORMAT) -> Identity:
     # Listing comes first: files that a snapshot being made beside us adds are newer than its snapshot.json.
     others = _other_files(store)
     try:
-        found = _read(store)
+        found = read(store)
     except CorruptError:
         if "manifest" in others:
             raise

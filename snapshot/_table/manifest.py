@@ -9,6 +9,7 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from snapshot._format.rowtype import NO_ROWS, RowType
+from snapshot._migrations import format_1
 from snapshot._storage.store import Store
 from snapshot._table import gate, identity, summaries
 from snapshot._table.log import Log, paged_name
@@ -108,7 +109,10 @@ class Manifest:
             if entry is None:
                 return False
             head = gate.require(entry.head, last.reader_features, last.writer_features) if last else entry.head
-            if self.log.append(replace(entry, head=replace(head, date=self.store.clock.date()))):
+            if format_1.awaits_upgrade(last or head):
+                head = format_1.upgraded(self.store, self.id, head)
+            date = head.date if entry.type == "upgrade" else self.store.clock.date()
+            if self.log.append(replace(entry, head=replace(head, date=date))):
                 with contextlib.suppress(StorageError, CorruptError):  # readers do without, only more slowly
                     summaries.write_newest(self.log)
                 return True
@@ -117,6 +121,11 @@ class Manifest:
                 self.store.back_off(losses)
                 self.refresh()
         return False
+
+    def upgrade(self) -> None:
+        """Before a change that adds no record of its own first. Any record would do the same."""
+        if self.log.last and format_1.awaits_upgrade(self.head):
+            self.append(lambda head: Entry("upgrade", head) if head and format_1.awaits_upgrade(head) else None)
 
     def fail(self, save: Save, failure: Failure) -> bool:
         def decide(head: Head | None) -> Entry | None:

@@ -24,6 +24,7 @@ class SaveMember:
 
     def __init__(self, manifest: Manifest, config: WorkerConfig) -> None:
         store = manifest.store
+        manifest.upgrade()  # or an older worker might publish our chunks as its own kind
         self.manifest, self.config = manifest, config
         self._logs = SplitLogs(store, config.save.id)
         pulses = Pulses.of_save(store, config.save.id)

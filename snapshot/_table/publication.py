@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from snapshot._format.features import features_of, refuse_in_format_1
+from snapshot._format.features import features_of
 from snapshot._format.rowtype import Conflict, RowType
 from snapshot._storage.urls import without_credentials
 from snapshot._table import gate
@@ -46,10 +46,7 @@ class Publication:
     def _widen(self, row_type: RowType, lenient: bool) -> None:
         if self._head.prior_type_at is not None:  # an append never turns an older version's column into JSON
             self._manifest.row_type(self._head.prior_type_at).widen(row_type)
-        widened = row_type if self._type is None else self._type.widen(row_type, lenient)
-        if self._head.format == 1:
-            refuse_in_format_1(widened.schema)
-        self._type = widened
+        self._type = row_type if self._type is None else self._type.widen(row_type, lenient)
 
     def entry(self, **changes: Any) -> Entry:
         head = self._head

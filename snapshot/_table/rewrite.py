@@ -57,6 +57,7 @@ Stage = Callable[[Manifest, Head, list[Group]], None]
 def rewrite(catalog: Catalog, change: Change, stage: Stage) -> tuple[Head, Head]:
     """The head that was last planned for, and that of the new version. They are the same if none was needed."""
     manifest, clock = catalog.manifest, catalog.manifest.store.clock
+    manifest.upgrade()
     began, looks = clock.now(), 0
     planned: tuple[Head, Staged] | None = None
     while True:

@@ -12,6 +12,7 @@ from xxhash import xxh3_64_hexdigest
 
 from snapshot._table import ranges
 from snapshot._table.catalog import Catalog
+from snapshot._table.identity import FORMAT
 from snapshot._table.log import create_record
 from snapshot._table.manifest import STAGED, Manifest, base_of, staged_name
 from snapshot._table.records import Chunk, Entry, Head, InputPart, Plan, Position, Save, Span
@@ -68,7 +69,7 @@ def staged_groups(manifest: Manifest, base: int) -> Staged:
 
 def open_staging(manifest: Manifest, base: int, groups: list[Group], done: Staged) -> Manifest:
     """Begin, join or reopen the save of these groups. A new one leaves out those that are `done`."""
-    store, format_, parts = manifest.store, manifest.head.format, [group.part() for group in groups]
+    store, parts = manifest.store, [group.part() for group in groups]
     name = staged_name(base, xxh3_64_hexdigest(repr(list(map(tuple, groups))).encode()))
     staging = Manifest(store, manifest.id + STAGED + name)
 
@@ -79,7 +80,7 @@ def open_staging(manifest: Manifest, base: int, groups: list[Group], done: Stage
         plan = Plan(parts, [Span(Position(start), stop) for start, stop in left])
         while create_record(store, plan_name(id_ := staged_name(base, store.clock.token()[:4])), plan):
             pass
-        return Entry("begin", Head("open", 1, Save(id_, id_, "source", ranges.count(left)), 0, 0, format=format_))
+        return Entry("begin", Head("open", 1, Save(id_, id_, "source", ranges.count(left)), 0, 0, format=FORMAT))
 
     staging.refresh()
     staging.append(decide)

@@ -155,10 +155,7 @@ def write_newest(log: Log[Entry]) -> None:
             count, total_count = count + len(run.chunks), total_count + len(run.totals.table)
             if count > _MOST_CHUNKS or total_count > _MOST_TOTALS:
                 return
-        # A summary is never written again, so it must hold no text that prune would have to erase.
-        heads = {
-            head.save.lineage: head.without_text() if head.format > 1 else head for run in runs for head in run.heads
-        }
+        heads = {head.save.lineage: head.without_text() for run in runs for head in run.heads}  # it may quote a row
         events = [event for run in runs for event in run.events]
         packed = zstandard.compress(b"".join(run.chunks.tobytes() for run in runs), 1)
         columns, totals = Totals.joined(placed)
@@ -166,6 +163,20 @@ def write_newest(log: Log[Entry]) -> None:
         splices = [splice for run in runs for splice in run.splices]
         summary = Summary(list(heads.values()), events, count, packed, columns, packed_totals, splices)
         create_record(log.store, summary_name(log, start, size), summary)
+        size *= FAN
+
+
+def drop_those_with_text(log: Log[Entry], start: int, stop: int) -> None:
+    """Of the summaries that have any of these records. Those of format 1 kept the text of a failure."""
+
+    def drop(size: int, first: int) -> None:
+        stored = _fetch(log, first, size)
+        if isinstance(stored, Summary) and any(head != head.without_text() for head in stored.heads):
+            log.store.delete(summary_name(log, first, size))
+
+    size = FAN
+    while size <= log.length:
+        log.store.each(functools.partial(drop, size), range(start - start % size, stop, size))
         size *= FAN
 
 

@@ -38,9 +38,8 @@ def test_labels_beside_images_take_two_requests_a_chunk(place):
         assert reads["bytes"] < status.bytes / 1000
 
 
-@pytest.mark.parametrize("format_", [1, 2])
-def test_labels_from_whole_blocks_do_not_keep_their_images_in_memory(path, format_):
-    write(with_format(format_, path), [{"image": bytes(10_000), "label": i} for i in range(10)], each=2)
+def test_labels_from_whole_blocks_do_not_keep_their_images_in_memory(path):
+    write(path, [{"image": bytes(10_000), "label": i} for i in range(10)], each=2)
     (block,) = BlockReader(version_of(snapshot.load(path))).fetch(0, 0, 1, ("label",))()
     assert block.to_pydict() == {"label": [0, 1]}
     assert all(buffer.is_mutable and buffer.parent is None for buffer in block.column(0).buffers() if buffer)

@@ -14,10 +14,9 @@ from tests.support.rows import assert_same, round_trip
 from tests.write.sources.reading import json_lines, saved, write
 
 
-@pytest.mark.parametrize("format_1", [False, True])
-def test_any_json_rows_come_back_alike_however_they_are_cut(format_1):
-    rules = Rules(lenient=True, stores=True, format_1=format_1)
-    for seed in range(100 * format_1, 100 * format_1 + 100):
+def test_any_json_rows_come_back_alike_however_they_are_cut():
+    rules = Rules(lenient=True, stores=True)
+    for seed in range(200):
         generator = random.Random(seed)
         rows = random_rows(generator, JSON_LEAVES)
         whole, _ = stored(rows, rules)

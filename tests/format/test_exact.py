@@ -121,7 +121,6 @@ def test_features_name_the_marks_that_format_1_lacks():
         return features_of(stored(rows, Rules(stores=True, **rules))[1].schema)
 
     assert used([{"a": 1, "p": Point(1, 2)}, {"a": 0.5, "b": [{}]}]) == used([{"a": 1}], exact=True) == set()
-    assert used(["\ud800"], lenient=True, format_1=True) == set()
     found = [used(CALLS, exact=True), used([[{1: 2}]]), used(["\ud800"], lenient=True), used([[np.ones(1), 1]])]
     assert found == [{"exact"}, {"mixed"}, {"surrogates"}, {"list_records"}]
     assert set().union(*found) == FEATURES

@@ -1,4 +1,4 @@
-"""Features that a release does not know, and those that format 1 cannot hold."""
+"""Features that a release does not know."""
 
 import json
 
@@ -6,7 +6,6 @@ import pytest
 
 import snapshot
 from tests.format.test_stored_bytes import ROWS, records, rewrite, write
-from tests.support.formats import with_format
 
 
 def head_of(path):
@@ -45,14 +44,3 @@ def test_a_feature_is_named_from_its_first_use_on(path):
     assert "exact" in head_of(path)["reader_features"]
     snapshot.save(ROWS, path, mode="overwrite")
     assert "exact" in head_of(path)["reader_features"]
-
-
-def test_format_1_stays_format_1_and_refuses_new_marks(path):
-    snapshot.save(ROWS, with_format(1, path))
-    snapshot.save(ROWS, path, mode="overwrite")
-    with pytest.raises(snapshot.SchemaError, match=r"exact=True.*`snapshot save OLD NEW`"):
-        snapshot.save([{"id": 1}, {"text": "a"}], path, mode="append", exact=True)
-    snapshot.save(ROWS, path, mode="append")
-    assert list(snapshot.load(path)) == 2 * ROWS
-    assert json.loads((path / "snapshot.json").read_bytes())["format"] == 1
-    assert not any(b"_features" in file.read_bytes() for file in path.rglob("*.json"))

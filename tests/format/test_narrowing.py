@@ -9,7 +9,6 @@ import pytest
 import snapshot
 from snapshot._format.narrowing import Narrower, restore
 from tests.format.test_stored_bytes import chunks, write_at_once
-from tests.support.formats import with_format
 from tests.support.loading import no_early_flush
 from tests.support.rows import assert_same
 
@@ -104,7 +103,7 @@ def test_columns_that_overflow_in_turn_cut_few_chunks(path):
 
 
 @pytest.mark.parametrize("exact", [False, True])
-def test_python_values_are_those_of_format_1(tmp_path, exact):
+def test_python_values_come_back_as_written(path, exact):
     def row(i):
         return {
             "fixed": np.full((2, 20), i % 200, np.uint64),
@@ -115,12 +114,10 @@ def test_python_values_are_those_of_format_1(tmp_path, exact):
         }
 
     rows = list(map(row, range(400)))
-    for format_ in (1, 2):
-        path = with_format(format_, tmp_path / str(format_))
-        snapshot.save(rows, path, exact=exact)
-        assert ("uint8" in str(stored_types(path))) == (format_ == 2)
-        assert_same(list(snapshot.load(path)), rows)
-        assert_same(list(snapshot.load(path).take([399, 3])), [rows[399], rows[3]])
+    snapshot.save(rows, path, exact=exact)
+    assert "uint8" in str(stored_types(path))
+    assert_same(list(snapshot.load(path)), rows)
+    assert_same(list(snapshot.load(path).take([399, 3])), [rows[399], rows[3]])
 
 
 def test_narrow_integers_widen_to_floats_and_json(tmp_path):

@@ -11,16 +11,10 @@ import snappy
 from xxhash import xxh3_64_hexdigest
 
 import snapshot
-from tests.support.formats import FORMATS, with_format
 from tests.support.loading import no_early_flush
 
 ROWS = [{"id": i, "text": f"row {i}"} for i in range(60)]
 CODECS = ["zstd", "snappy", "gzip", "none"]
-
-
-@pytest.fixture(params=FORMATS)
-def path(request, tmp_path):
-    return with_format(request.param, tmp_path / "snapshot")
 
 
 def write(path, rows=ROWS, each=20, **options):

@@ -1,8 +1,6 @@
 import json
 import shutil
 
-import numpy as np
-import pyarrow as pa
 import pytest
 
 import snapshot
@@ -23,24 +21,6 @@ def test_every_version_opens_and_takes_an_append(path):
     assert [list(snapshot.load(path, version=v)) for v in (1, 2, 3)] == [["replaced"], PUSHED, [*PUSHED, 70.5]]
     assert round_trip([71], path, mode="append") == [*PUSHED, 70.5, 71]
     assert snapshot.verify(path).version == 4
-
-
-def test_what_is_appended_has_the_bytes_of_format_1(path):
-    shutil.copytree(FOLDER / "none", path)
-    before = set(path.glob("streams/*/*"))
-    rows = [{"id": i, "ids": [7] * 1000} for i in range(100)]  # in format 2: narrow, in groups, and with a tail
-    snapshot.save(iter(rows), path, mode="append", compression=None)
-    added = set(path.glob("streams/*/*")) - before
-    assert added
-    for file in added:
-        stream = pa.BufferReader(file.read_bytes())
-        schema = pa.ipc.open_stream(stream).read_all().schema
-        end = stream.tell() - 8
-        table = np.frombuffer(stream.read(40 * int.from_bytes(stream.read(8), "little")), "<u8").reshape(-1, 5)
-        assert [*table[:, 0], end] == [0, *table[:, 1].cumsum()]
-        assert pa.ipc.read_schema(stream).equals(schema)
-        assert not stream.read()
-        assert schema.field("ids").type == pa.list_(pa.int64())
 
 
 def test_a_shared_position_goes_on_and_rewinds(path):

@@ -12,6 +12,7 @@ from snapshot._table.splits import SplitLogs
 from snapshot._table.staging import END, Group
 from snapshot.errors import CorruptError
 from tests.simulation.scenarios import crowd, play
+from tests.simulation.upgrade import Upgrade
 from tests.simulation.upkeep import Upkeep
 
 
@@ -25,16 +26,29 @@ def test_workers_that_wake_after_their_logs_were_cleaned_away_just_leave():
     play(5413)
 
 
-@pytest.mark.parametrize("program", ["compactor", "deleter", "pruner", "tagger"])
-def test_a_crash_at_each_step_in_turn(program):
+def crash_at_each_step(kind, crash):
     for steps in itertools.count():
-        scenario = Upkeep(1)
+        scenario = kind(1)
         try:
-            if not scenario.crash(program, steps):
+            if not crash(scenario, steps):
                 break
         finally:
             scenario.world.end()
     assert steps >= 2
+
+
+@pytest.mark.parametrize("program", ["compactor", "deleter", "pruner", "tagger"])
+def test_a_crash_at_each_step_in_turn(program):
+    crash_at_each_step(Upkeep, lambda scenario, steps: scenario.crash(program, steps))
+
+
+@pytest.mark.parametrize("program", ["producer", "deleter", "pruner", "tagger"])
+def test_a_crash_at_each_step_of_an_upgrade(program):
+    crash_at_each_step(Upgrade, lambda scenario, steps: scenario.crash(program, steps))
+
+
+def test_a_crash_at_each_step_of_a_resume_that_upgrades():
+    crash_at_each_step(Upgrade, Upgrade.crash_a_resume)
 
 
 def test_a_seed_repeats_and_seeds_differ():
@@ -106,7 +120,7 @@ def test_it_catches_a_tag_that_is_granted_too_late(monkeypatch):
     monkeypatch.setattr(
         retention, "check_not_pruned", lambda manifest, head, state=None: state or check(manifest, head)
     )
-    assert_caught(range(5, 2800, 7), "a tagged version is pruned")
+    assert_caught(range(5, 2800, 7), "a tagged version is pruned|a granted tag is lost")
 
 
 def test_it_catches_a_prune_that_trusts_an_old_look_at_the_manifest(monkeypatch):

@@ -10,12 +10,11 @@ from snapshot._table import pushing, retention
 from snapshot._table.begin import begin
 from snapshot._table.catalog import Catalog
 from snapshot._table.config import WorkerConfig
-from snapshot._table.erasure import erase_errors
 from snapshot._table.heartbeat import Heartbeat, Pulses
 from snapshot._table.id_files import read_ids
 from snapshot._table.manifest import Manifest
 from snapshot._table.member import SaveMember
-from snapshot._table.pruning import mark_pruned
+from snapshot._table.pruning import complete, mark_pruned
 from snapshot._table.records import Failure, Origin, Output, Position
 from snapshot._table.rewrite import Change, rewrite
 from snapshot._table.row_ids import runs_of
@@ -135,14 +134,21 @@ class Upkeep(Scenario):
 
     def crash(self, program, steps):
         """Kill a program after so many steps, beside an append. False if it needs no more."""
-        self.world.faults = Faults()
-        for mode in ("append", "overwrite", "append"):
-            self.run_to_the_end(self.producer, mode)
-        victim = self.world.spawn(getattr(self, program), *[0] * (program == "pruner"))
-        victim.steps_to_live = steps
+        victim = self.victim(program, steps)
         self.world.spawn(self.producer, "append", after=1)
         self.end()
         return victim.steps_to_live < 0
+
+    def victim(self, program, steps):
+        self.world.faults = Faults()
+        self.begin_with_some_versions()
+        victim = self.world.spawn(getattr(self, program), *{"pruner": [0], "producer": ["append"]}.get(program, []))
+        victim.steps_to_live = steps
+        return victim
+
+    def begin_with_some_versions(self):
+        for mode in ("append", "overwrite", "append"):
+            self.run_to_the_end(self.producer, mode)
 
     def end(self):
         self.settle()
@@ -191,17 +197,14 @@ class Upkeep(Scenario):
 
     def pruner(self, process, older_than=None):
         catalog = Catalog(Manifest.open(process.store))
-        if catalog.manifest.head.format == 1:  # it refuses prune and tag
-            clean(process)
-            return
         pruning = mark_pruned(catalog, self.rng.choice([0, 0, 0, 10]) if older_than is None else older_than)
         process.store.each(process.store.delete, pruning.files)
-        erase_errors(catalog, pruning.after)
+        complete(catalog, pruning)
 
     def tagger(self, process):
         manifest, name = Manifest.open(process.store), process.token()
         heads = list(Catalog(manifest).finished().values())[-3:]
-        if heads and manifest.head.format > 1:
+        if heads:
             head = self.rng.choice(heads)
             retention.add_tag(manifest, name, head)
             self.granted[name] = head.version
@@ -258,6 +261,6 @@ class Upkeep(Scenario):
         assert not state.is_pruned(finished[max(finished)])
         needed = {file for head in finished.values() if not state.is_pruned(head) for file in catalog.files_of(head)}
         assert needed <= self.world.files.keys(), "a chunk of a kept version is lost"
-        if is_tidy and catalog.manifest.head.format > 1:
+        if is_tidy:
             assert {name for name in self.world.files if name.startswith("streams/")} == needed, "a chunk is left"
             assert not any(b"a private row" in data for data in self.world.files.values()), "an error is left"

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from snapshot._format.chunk import MAX_BLOCK_BYTES, MAX_INDEX_BYTES, ChunkIndex, Columns, Read
 from snapshot._format.frames import Damaged, Frame
+from snapshot._migrations.format_1 import index_in_format_2
 from snapshot._read.fetch.cache import BlockCache
 from snapshot._read.fetch.decoded import INDEX_BYTES, INDEXES, TAILS, forget_reader
 from snapshot._read.fetch.frames import ChunkFile
@@ -72,7 +73,7 @@ class BlockReader:
 
     def blocks_to_read(self, chunks: Numbers, counts: Numbers, columns: Columns) -> Blocks:
         """As `blocks_of`, for about `counts` rows of each chunk. Sizes are what reading only `columns` costs."""
-        if columns is None or self.version.head.format == 1:
+        if columns is None:
             return self.blocks_of(chunks)
         several = np.flatnonzero(self.version.chunks["blocks"][chunks] != 1)
         wanted = list(zip(chunks[several].tolist(), counts[several].tolist(), strict=True))
@@ -131,7 +132,8 @@ class BlockReader:
     def chunk_totals(self, column: str) -> Numbers | None:
         """A row for each chunk: the elements of a column of lists or arrays, and its non-empty lists.
 
-        It reads nothing. This and the next two are None in format 1, and zeros for a chunk that lacks the column.
+        It reads nothing. This and the next two are zeros for a chunk that lacks the column, and None where any
+        chunk may be of format 1.
         """
         head = self.version.head
         return None if head.format == 1 else self.version.catalog.totals_of(head, column)
@@ -176,7 +178,7 @@ class BlockReader:
             if blocks_size > blocks * MAX_BLOCK_BYTES:
                 raise Damaged(f"the manifest gives it blocks past the limit of {MAX_BLOCK_BYTES >> 20} MiB")
             (last_frame,) = file.read([Frame(offset, size - offset, raw_size, checksum)])
-            index = ChunkIndex(self.version.head.format, file.codec, last_frame, offset, rows)
+            index = ChunkIndex(file.codec, index_in_format_2(last_frame), offset, rows)
             if len(index.blocks) != blocks:
                 raise Damaged("its index does not agree with the manifest")
             return index

@@ -54,7 +54,7 @@ class Compaction(Change):
         """As a save counts them, which is before their integers are narrowed."""
         sizes: list[int] = catalog.chunks_of(head)["raw_size"].tolist()
         in_doubt = [chunk for chunk, size in enumerate(sizes) if max(self._full / 256, 1024) <= size < self._full / 2]
-        if in_doubt and head.format > 1:
+        if in_doubt:
             reader, records = reader_of(catalog, head), catalog.records_of(head)
             saved = catalog.manifest.store.each(
                 lambda n: _saved_by_narrowing(reader.index(n).schema, records[n]), in_doubt

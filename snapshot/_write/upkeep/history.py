@@ -58,7 +58,7 @@ def versions(path: PathLike, *, storage_options: StorageOptions = None) -> list[
 
 
 def origin_of(manifest: Manifest, head: Head) -> Origin:
-    """Release 0.1 recorded none, but the head shows what became of the version before."""
+    """The first release recorded none, but the head shows what became of the version before."""
     mode = "append" if head.prior_rows is not None else "overwrite" if head.version > 1 else "create"
     return manifest.log.require(head.began_at).origin or Origin(mode)
 
@@ -89,11 +89,11 @@ def tags_with_deleted_rows(catalog: Catalog, state: Retention, coming: Origin | 
 def tag(path: PathLike, name: str, version: int | str | None = None, *, storage_options: StorageOptions = None) -> int:
     """Name a finished version, by default the newest, and return its number. It is not pruned while it has a tag."""
     name, version = tag_name(name), version_or_tag(version)
-    manifest = open_to_change(path, storage_options, "tag").manifest
+    manifest = open_to_change(path, storage_options).manifest
     head = open_version(manifest.store, version, False, False, math.inf).head
     retention.add_tag(manifest, name, head)
     return head.version
 
 
 def untag(path: PathLike, name: str, *, storage_options: StorageOptions = None) -> None:
-    retention.remove_tag(open_to_change(path, storage_options, "untag").manifest, tag_name(name))
+    retention.remove_tag(open_to_change(path, storage_options).manifest, tag_name(name))

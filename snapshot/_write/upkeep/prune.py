@@ -7,11 +7,11 @@ from snapshot._arguments import PathLike, StorageOptions, duration
 from snapshot._bars import is_watched, new_bar
 from snapshot._notices import notice
 from snapshot._table.catalog import Catalog
-from snapshot._table.erasure import erase_errors
 from snapshot._table.manifest import STAGED
-from snapshot._table.pruning import mark_pruned
+from snapshot._table.pruning import complete, mark_pruned
 from snapshot._write.upkeep.history import origin_of, tags_with_deleted_rows
 from snapshot._write.upkeep.opening import open_to_change
+from snapshot._write.upkeep.status import groups_of
 
 _FILES_AT_ONCE = 256
 
@@ -37,18 +37,19 @@ def prune(
 ) -> Pruned:
     """Remove the versions that stopped being the newest so long ago and have no tag, and all that `clean` would."""
     seconds = duration("older_than", older_than)
-    catalog = open_to_change(path, storage_options, "prune", dry_run)
+    catalog = open_to_change(path, storage_options, dry_run)
     store = catalog.manifest.store
-    before, after, files = mark_pruned(catalog, seconds, dry_run)
+    in_use = {group.version for group in groups_of(store) if group.readers}
+    before, after, files, _ = pruning = mark_pruned(catalog, seconds, in_use, dry_run)
     size = _bytes_in(catalog, files)
     if not dry_run:
         shown = is_watched() if progress is None else progress
         with new_bar(desc="prune", total=len(files), unit=" files", disable=not (shown and files)) as bar:
             for start in range(0, len(files), _FILES_AT_ONCE):
                 bar.update(len(store.each(store.delete, files[start : start + _FILES_AT_ONCE])))
-        erase_errors(catalog, after)
         for folder in ("streams", "splits", catalog.manifest.log.folder + STAGED):
             store.backend.remove_empty_folders(folder)
+        complete(catalog, pruning)
     heads = catalog.finished().values()
     gone = [head.version for head in heads if after.is_pruned(head) and not before.is_pruned(head)]
     kept = [head.version for head in heads if not after.is_pruned(head)]
@@ -56,7 +57,9 @@ def prune(
     if tags:
         notice(words_on_tags(tags))
     untagged = set(kept) - set(after.tags.values())
-    recent = [head for head in heads if head.is_rewrite and head.version - 1 in untagged]
+    if spared := sorted(untagged & in_use & set(after.spared)):
+        notice(f"shared readers are at work on version {', '.join(map(str, spared))}. Prune again once they are done.")
+    recent = [head for head in heads if head.is_rewrite and head.version - 1 in untagged - set(spared)]
     if any(origin_of(catalog.manifest, head).deleted for head in recent):
         notice("deleted rows are still in versions too recent to prune. To remove them now, pass --older-than 0.")
     return Pruned(gone, files, size, kept, tags)

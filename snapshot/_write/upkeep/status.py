@@ -109,7 +109,7 @@ def status_of(manifest: Manifest, head: Head | None = None) -> Status:
         done_fraction=done_fraction(head, pulses, beats.values()),
         held_up_by=holder,
         held_up_for=quiet_for if holder else None,
-        groups=_groups(store),
+        groups=groups_of(store),
         is_queue=QUEUE_PRODUCERS in head.save.fingerprint,
         warnings=list(manifest.warnings(head).values()),
         advice=_advice(catalog, head),
@@ -152,7 +152,7 @@ def _streams(catalog: Catalog, head: Head, pulses: Pulses, beats: dict[str, Puls
     return [streams[name] for name in sorted(streams)]
 
 
-def _groups(store: Store) -> list[GroupStatus]:
+def groups_of(store: Store) -> list[GroupStatus]:
     def describe(folder: str) -> GroupStatus | None:
         log = group_log(store, f"groups/{folder}")
         log.refresh()

@@ -11,6 +11,7 @@ from snapshot._table import ranges, retention, summaries
 from snapshot._table.catalog import Catalog
 from snapshot._table.id_files import read_ids
 from snapshot._table.manifest import Manifest
+from snapshot._table.pruning import checked_retention
 from snapshot._table.records import corrupt
 from snapshot._table.splits import read_plan
 from snapshot._table.version import Version, refuse_a_queue
@@ -27,8 +28,9 @@ def verify(path: PathLike, *, storage_options: StorageOptions = None) -> Status:
     if not Catalog(manifest).has_the_chunks_of(catalog):
         raise corrupt(store, f"{manifest.log.folder}/summaries", "they do not agree with the records")
     retention.check_all(manifest)
+    state = checked_retention(catalog)
     checked = set[str]()  # a rewrite keeps most chunks
-    for head in catalog.longest(retention.read(manifest).is_pruned):
+    for head in catalog.longest(state.is_pruned):
         files = catalog.files_of(head)
         reader = BlockReader(Version(catalog, head, follows=False, timeout=math.inf))
         for start, stop in ranges.merged((n, n + 1) for n, file in enumerate(files) if file not in checked):
@@ -44,8 +46,7 @@ def _check_chunks(reader: BlockReader, start: int, files: list[str]) -> None:
     version, store, stop = reader.version, reader.version.store, start + len(files)
     for _ in read_in_order(Stored(reader), int(version.starts[start]), int(version.starts[stop])):
         pass
-    if version.head.format > 1:
-        store.each(reader.check_tail, range(start, stop))
+    store.each(reader.check_tail, range(start, stop))
     sizes = version.chunks["size"][start:stop].tolist()
     for file, size, stored in zip(files, sizes, store.each(store.size, files), strict=True):
         if stored != size:

@@ -1,6 +1,5 @@
 """Rows to chunks: buffers rows, turns them into columns in bulk, and ends each chunk at a known position."""
 
-import dataclasses
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -59,8 +58,7 @@ class ChunkWriter:
     def __init__(self, stream: Stream, origin: Origin, start: Position, commit: Commit) -> None:
         self._stream, self._origin, self._commit = stream, origin, commit
         self._positions = RowPositions(start, origin.units_are_items)
-        rules = dataclasses.replace(stream.options.rules(origin.lenient), format_1=stream.format == 1)
-        self._rules = rules.after(stream.row_type)
+        self._rules = stream.options.rules(origin.lenient).after(stream.row_type)
         self._lock = threading.RLock()
         self._state: State = "open"
         self._fault: Failure | BaseException | None = None

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from snapshot._format.chunk import Tail, last_frame
+from snapshot._format.chunk import last_frame
 from snapshot._format.codecs import CODECS, Buffer, choose_codec
 from snapshot._format.columns import copy_batch
 from snapshot._format.frames import Frame, checksum_of
 from snapshot._format.kinds import column_size, is_text, size_of
 from snapshot._format.messages import BLOCK_BYTES, Messages
-from snapshot._format.narrowing import Narrower, Narrowing
+from snapshot._format.narrowing import Narrower
 from snapshot._format.tail import Divided, TailWriter
 from snapshot._table.records import Chunk
 
@@ -44,26 +44,23 @@ class ChunkEncoder:
 
     @staticmethod
     def begin(
-        first: list[pa.RecordBatch], size: int, compression: str, narrower: Narrower | None
+        first: list[pa.RecordBatch], size: int, compression: str, narrower: Narrower
     ) -> tuple["ChunkEncoder", Blocks]:
-        """The first batches settle the chunk's types, frames and codec. Without a `narrower`, it is of format 1."""
+        """The first batches settle the chunk's types, frames and codec."""
         encoder = ChunkEncoder(narrower)
         return encoder, encoder._cut_first(first, size, compression)
 
-    def __init__(self, narrower: Narrower | None) -> None:
+    def __init__(self, narrower: Narrower) -> None:
         self._narrower = narrower
         self._blocks: list[tuple[int, ...]] = []  # rows of the index
         self._size = 0
 
     def _cut_first(self, first: list[pa.RecordBatch], written: int, compression: str) -> Blocks:
-        narrower = self._narrower
-        self._narrowing = narrower.choose(first, written) if narrower else Narrowing(first[0].schema, {})
+        self._narrowing = self._narrower.choose(first, written)
         self._messages, first = Messages(self._narrowing.schema), list(map(self._narrowing.apply, first))
-        self._block_bytes, self._tail = BLOCK_BYTES, None
         sizes = [sum(map(column_size, pieces)) for pieces in zip(*(b.columns for b in first), strict=True)]
-        if narrower:
-            self._block_bytes = _block_bytes(sizes)
-            self._tail = TailWriter(self._narrowing.schema, sizes, self._block_bytes, _is_sparse(first[0], sizes))
+        self._block_bytes = _block_bytes(sizes)
+        self._tail = TailWriter(self._narrowing.schema, sizes, self._block_bytes, _is_sparse(first[0], sizes))
         blocks = self._cut_narrow(first, written)
         self._codec = choose_codec(compression, blocks.divided[0][0].pieces, _is_text(first[0].schema, sizes))
         self.suffix = self._codec.suffix
@@ -71,7 +68,7 @@ class ChunkEncoder:
 
     def holds(self, batch: pa.RecordBatch) -> bool:
         """Whether its integers fit the chunk's types. Only such a batch may be cut."""
-        return self._narrower is None or self._narrower.fits(self._narrowing, batch)
+        return self._narrower.fits(self._narrowing, batch)
 
     def cut(self, batches: list[pa.RecordBatch], written: int) -> Blocks:
         return self._cut_narrow(list(map(self._narrowing.apply, batches)), written)
@@ -81,10 +78,9 @@ class ChunkEncoder:
         for batch in batches:
             size = size_of(batch)
             written_size -= size
-            if tail:
-                tail.add_rows(batch, size)
+            tail.add_rows(batch, size)
             for block, data in messages.blocks(batch, size, self._block_bytes):
-                pieces = tail.divide(block, data, messages.body_start(data)) if tail else Divided([data], [])
+                pieces = tail.divide(block, data, messages.body_start(data))
                 divided.append((pieces, block.num_rows))
                 written_size += len(data)
         return Blocks(divided, written_size)
@@ -111,9 +107,8 @@ class ChunkEncoder:
         for block in blocks:
             sizes = list(map(len, block.stored))
             self._blocks.append((self._size, sum(sizes), sum(block.raw_sizes), block.rows, block.checksum))
-            if self._tail:
-                offsets = itertools.accumulate([self._size, *sizes])
-                self._tail.add_frames(list(map(Frame, offsets, sizes, block.raw_sizes, block.checksums)), block.headers)
+            offsets = itertools.accumulate([self._size, *sizes])
+            self._tail.add_frames(list(map(Frame, offsets, sizes, block.raw_sizes, block.checksums)), block.headers)
             self._size += sum(sizes)
             parts += block.stored
         return parts
@@ -122,9 +117,9 @@ class ChunkEncoder:
         """The file's last bytes, and its record."""
         parts: list[Buffer] = []
         _, _, raw_sizes, rows, _ = map(list, zip(*self._blocks[1:], strict=True))
-        tail = self._tail.finish(rows, lambda raw: self._add(raw, parts)) if self._tail else Tail()
-        index = self._add(last_frame(2 if self._tail else 1, self._blocks, self._messages.schema, tail), parts)
-        totals = self._tail.totals() if self._tail else {}
+        tail = self._tail.finish(rows, lambda raw: self._add(raw, parts))
+        index = self._add(last_frame(self._blocks, self._messages.schema, tail), parts)
+        totals = self._tail.totals()
         place = index.offset, index.raw_size, f"{index.checksum:016x}"
         return parts, Chunk(file, sum(rows), len(rows), index.stop, sum(raw_sizes), *place, totals)
 

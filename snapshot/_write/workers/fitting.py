@@ -10,7 +10,6 @@ import pyarrow as pa
 
 from snapshot._format.admission import admit
 from snapshot._format.chunk import MAX_BLOCK_BYTES
-from snapshot._format.features import refuse_in_format_1
 from snapshot._format.kinds import size_of
 from snapshot._format.rowtype import Conflict, RowType
 from snapshot._format.rules import Rules
@@ -56,10 +55,7 @@ class Fitter:
             if (size := size_of(batch)) > MAX_BLOCK_BYTES - BATCH_BYTES:  # leaving room for the rows that join it
                 raise Conflict((), f"is past the limit of {MAX_BLOCK_BYTES >> 20} MiB", "Cut it into several rows.")
             stored, row_type = admit(batch, self.running, self.rules)
-            fitted = Fitted(stored, row_type, size if stored is batch else size_of(stored))
-            if self.rules.format_1 and fitted.row_type != self.running:
-                refuse_in_format_1(fitted.row_type.schema)
-            return fitted
+            return Fitted(stored, row_type, size if stored is batch else size_of(stored))
         except Conflict as conflict:
             return conflict
         except pa.ArrowInvalid as error:

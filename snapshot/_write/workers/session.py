@@ -37,7 +37,7 @@ class Session:
     def __init__(self, manifest: Manifest, save: Save, options: SaveOptions, origin: Origin | None = None) -> None:
         store = manifest.store
         self.manifest, self.save, self._options = manifest, save, options
-        self._stream = Stream(store, new_stream(store, save), options, manifest.head.format)
+        self._stream = Stream(store, new_stream(store, save), options)
         self.chunk_writer = ChunkWriter(self._stream, origin or _Caller(), Position(0), self._commit)
         self._pid = os.getpid()
         self._rows_confirmed = 0

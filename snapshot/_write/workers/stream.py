@@ -52,12 +52,12 @@ class _ChunkFile:
 class Stream:
     """Commits run in the order in which they were asked for. After one fails, none does."""
 
-    def __init__(self, store: Store, name: str, options: SaveOptions, format_: int) -> None:
-        self.store, self.name, self.options, self.format = store, name, options, format_
+    def __init__(self, store: Store, name: str, options: SaveOptions) -> None:
+        self.store, self.name, self.options = store, name, options
         self.row_type: RowType | None = None  # of all its rows so far
         self.totals = {"rows": 0, "chunks": 0, "size": 0}
         self.error: BaseException | None = None
-        self._narrower = Narrower() if format_ > 1 else None
+        self._narrower = Narrower()
         self._numbers = itertools.count()
         self._uploads: set[Upload] = set()
         self._compressors = ThreadPoolExecutor(_COMPRESSORS, "snapshot-compress")

@@ -113,7 +113,7 @@ class _Worker:
             lambda: options.empty_type(None if work.transform else source.empty_schema()),
         )
         self._member = SaveMember(manifest, config)
-        self._stream = Stream(work.store, name, options, manifest.head.format)
+        self._stream = Stream(work.store, name, options)
         self.stopping, self._host_is_closing = threading.Event(), closing_check()
         self._heartbeat = Heartbeat(pulses, name, options.lease, assignment.parent)
         self._gauge, self._worked = WorkGauge(source), dict[int, int]()

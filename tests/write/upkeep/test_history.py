@@ -11,7 +11,6 @@ from snapshot._storage.store import Store, open_store
 from snapshot._table.log import create_record
 from snapshot._table.manifest import Manifest
 from snapshot._table.records import Position, seal, token_of
-from tests.support.formats import with_format
 from tests.support.upkeep import files_holding, files_of, rows, stored_chunks, write_rows
 
 
@@ -98,13 +97,6 @@ def test_what_cannot_be_tagged(path):
     for name in ("", "12", "-x", "a b", "a\n", "x" * 101, 3, None):
         with pytest.raises(snapshot.InvalidArgumentError):
             snapshot.tag(path, name)
-
-
-def test_format_1_names_the_command_that_converts_it(path):
-    write_rows(with_format(1, path), 0, 3)
-    for call in (snapshot.prune, functools.partial(snapshot.tag, name="paper")):
-        with pytest.raises(snapshot.FailedPreconditionError, match=f"snapshot save {path} NEW"):
-            call(path)
 
 
 def test_age_counts_from_when_a_version_was_replaced(path, monkeypatch):
