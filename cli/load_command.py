@@ -63,7 +63,7 @@ def _filler(context: click.Context, parameter: click.Parameter, text: str | None
 @click.option(
     "--format", "format_", type=click.Choice(FORMATS, case_sensitive=False), help="[default: by FILE's name, or jsonl]"
 )
-@click.option("-o", "--output", metavar="FILE", help="Write to FILE, which appears only once it is whole.")
+@click.option("-o", "--output", metavar="FILE", help="Write to FILE or a URL, which appears only once it is whole.")
 @click.option("--raw-csv", is_flag=True, help="Do not guard text that a spreadsheet would run as a formula.")
 @click.option("--columns", metavar="A,B", callback=_names, help="Only these columns, in this order.")
 @click.option("--where", metavar="CONDITION", help="Only rows for which it holds: \"score > 0.5 and lang = 'en'\".")
@@ -101,7 +101,7 @@ def _filler(context: click.Context, parameter: click.Parameter, text: str | None
 def load(format_: str | None, output: str | None, raw_csv: bool, **options: Any) -> None:
     """Write the rows of the snapshot at each PATH to standard output, or to a file."""
     _check_combination(options)
-    target = Output(output, format_)
+    target = Output(output, format_, options["storage_options"])
     if options["weights"] and options["limit"] is None and (target.is_atomic or target.format == "parquet"):
         raise click.UsageError("A mixture has no end, and a file needs one. Give --limit.")
     if raw_csv and target.format != "csv":

@@ -12,7 +12,7 @@ import click
 
 import snapshot
 
-from . import history_commands, load_command, save_command, upkeep_commands
+from . import history_commands, load_command, look_commands, save_command, upkeep_commands
 from .messages import say
 
 _INTERRUPTED = 130
@@ -43,7 +43,8 @@ def commands() -> None:
 
 
 commands.params.append(_debug_option())
-for _command in (save_command.save, load_command.load, *upkeep_commands.COMMANDS, *history_commands.COMMANDS):
+_OTHERS = (*look_commands.COMMANDS, *upkeep_commands.COMMANDS, *history_commands.COMMANDS)
+for _command in (save_command.save, load_command.load, *_OTHERS):
     _command.params.append(_debug_option())
     commands.add_command(_command)
 

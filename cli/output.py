@@ -25,16 +25,18 @@ _FORMAT_OF_SUFFIX = {f".{name}": name for name in FORMATS} | {
 _COMPRESSED = (".gz", ".zst", ".bz2", ".xz")
 # In UTF-8, what a terminal would obey: all control characters but tabs and line ends.
 _CONTROL = re.compile(rb"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]|\xc2[\x80-\x9f]|\r(?!\n)")
+_RANGE = re.compile(r"\{\d+\.\.\d+\}")
 
 
 class Output:
-    def __init__(self, name: str | None, format_: str | None) -> None:
-        self._name = None if name in ("-", "/dev/stdout") else name
-        if name is not None and (not name or "://" in name or name.endswith(os.sep) or os.path.isdir(name)):
-            raise InvalidArgumentError("-o takes the name of a local file, not a folder or a URL.")
+    def __init__(self, name: str | None, format_: str | None, storage_options: dict[str, Any] | None = None) -> None:
+        self._name, self._storage_options = None if name in ("-", "/dev/stdout") else name, storage_options
+        if name is not None and (not name or name.endswith(os.sep) or os.path.isdir(name) or _RANGE.search(name)):
+            raise InvalidArgumentError("-o names one file. For a folder of shards, use `snapshot export`.")
         path = Path((self._name or "").lower())
         self._compression = path.suffix if path.suffix in _COMPRESSED else None
         self.suffix = Path(path.stem).suffix if self._compression else path.suffix
+        self._is_a_url = "://" in (self._name or "")
         self.is_atomic = self._name is not None and not _is_a_stream(self._name)
         if not format_ and self.suffix not in _FORMAT_OF_SUFFIX and self.is_atomic:
             raise InvalidArgumentError(
@@ -52,18 +54,7 @@ class Output:
     @contextlib.contextmanager
     def opened(self) -> Iterator[Callable[[bytes], None]]:
         """A function that writes. Nothing is buffered, so what it has returned from is out."""
-        with self._descriptor() as descriptor:
-            is_terminal = os.isatty(descriptor)
-            if is_terminal and (self.is_binary or self._compression):
-                raise InvalidArgumentError("This output is binary, and a terminal cannot show it. Use -o or a pipe.")
-            self._watcher.register(descriptor, select.POLLERR)
-
-            def write(data: bytes) -> None:
-                rest = memoryview(_escaped(data) if is_terminal else data)
-                with self._naming_the_output():
-                    while rest:
-                        rest = rest[os.write(descriptor, rest) :]
-
+        with self._upload() if self._is_a_url else self._writer() as write:
             if not self._compression:
                 yield write
                 return
@@ -76,6 +67,29 @@ class Output:
 
             yield compress
             write(compressor.flush())
+
+    @contextlib.contextmanager
+    def _upload(self) -> Iterator[Callable[[bytes], Any]]:
+        from snapshot._storage.whole_file import whole_file
+
+        with _unwinding_when_terminated(), whole_file(str(self._name), self._storage_options) as file:
+            yield file.write
+
+    @contextlib.contextmanager
+    def _writer(self) -> Iterator[Callable[[bytes], Any]]:
+        with self._descriptor() as descriptor:
+            is_terminal = os.isatty(descriptor)
+            if is_terminal and (self.is_binary or self._compression):
+                raise InvalidArgumentError("This output is binary, and a terminal cannot show it. Use -o or a pipe.")
+            self._watcher.register(descriptor, select.POLLERR)
+
+            def write(data: bytes) -> None:
+                rest = memoryview(_escaped(data) if is_terminal else data)
+                with self._naming_the_output():
+                    while rest:
+                        rest = rest[os.write(descriptor, rest) :]
+
+            yield write
 
     @contextlib.contextmanager
     def _descriptor(self) -> Iterator[int]:

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from snapshot import Dataset
-from snapshot._format.json_values import as_builtins, has_non_finite, json_lines
+from snapshot._format.json_values import as_builtins
+from snapshot._integrations.json_lines import JsonLines
 
 from .encoder import KIND, Encoder, changed_midway, no_columns
 from .messages import counted, say
@@ -15,16 +16,8 @@ _FORMULA = re.compile(r"(?![+-](\d++\.?\d*+|\.\d+)([eE][+-]?\d+)?\Z)([\t\r]|\s*[
 _NUMBERS = frozenset({int, float})
 
 
-class JsonLinesEncoder(Encoder):
-    def __init__(self) -> None:
-        self._has_warned = False
-
-    def encode(self, items: list[Any]) -> bytes:
-        data = json_lines(items)
-        if not self._has_warned and b"null" in data and has_non_finite(items):
-            self._has_warned = True
-            say("warning: JSON has no NaN or infinity, so they are written as null. Arrow and Parquet keep them.")
-        return data
+class JsonLinesEncoder(JsonLines, Encoder):
+    pass
 
 
 class CsvEncoder(Encoder):

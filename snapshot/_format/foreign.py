@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from snapshot._format import kinds
+from snapshot._format import exported, kinds
 from snapshot._format.conflict import Conflict
 from snapshot._format.conform import with_nulls
 from snapshot._format.declared import checked_json
@@ -82,6 +82,8 @@ def warn_of_periods(name: str) -> None:
 
 def _conversion(field: pa.Field, path: FieldPath, features: Features) -> _Conversion | None:
     type_ = field.type
+    if kinds.has(field, exported.EXPORTED):
+        return exported.restoration(field, path)
     if isinstance(type_, pa.BaseExtensionType):  # its library is imported
         details = type_.__arrow_ext_serialize__() if isinstance(type_, pa.ExtensionType) else b""
         found = _of_extension(type_.extension_name, details, field.with_type(type_.storage_type), path, features)

@@ -22,11 +22,12 @@ _NOT_IN_POLARS = (
 )
 
 
-def import_library(name: str) -> Any:
+def import_library(name: str, call: str | None = None) -> Any:
     try:
         return importlib.import_module(name)
     except ImportError as error:
-        raise FailedPreconditionError(f"to_{name} needs {name}. Install it with: pip install {name}") from error
+        call = call or f"to_{name}"
+        raise FailedPreconditionError(f"{call} needs {name}. Install it with: pip install {name}") from error
 
 
 def _values(table: pa.Table, field: pa.Field) -> np.ndarray[Any, Any]:

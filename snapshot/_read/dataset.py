@@ -3,7 +3,7 @@
 import contextlib
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 import pyarrow as pa
@@ -12,14 +12,15 @@ from snapshot._arguments import PathLike, StorageOptions, timeout_seconds, versi
 from snapshot._format.conform import conform_batch
 from snapshot._format.decode import decode_in_parts, decode_rows
 from snapshot._integrations.frames import as_array, as_pandas, as_polars, import_library
-from snapshot._integrations.notebook import rows_html
 from snapshot._integrations.parquet import write_parquet
+from snapshot._integrations.scanning import Scannable
 from snapshot._read.cursor import Cursor
 from snapshot._read.dataset_feed import DatasetFeed
 from snapshot._read.fetch.blocks import BlockReader
 from snapshot._read.fetch.cache import open_cache
 from snapshot._read.fetch.projection import column_names
 from snapshot._read.fetch.reading import read_in_order, read_rows
+from snapshot._read.habits import PandasHints, bad_key
 from snapshot._read.loader import Loader
 from snapshot._read.options import loader_options
 from snapshot._read.plan.state import Shuffle
@@ -40,6 +41,9 @@ from snapshot._share.reader import SharedReader
 from snapshot._storage.store import open_store
 from snapshot._table.version import open_version
 from snapshot.errors import InvalidArgumentError
+
+if TYPE_CHECKING:
+    from snapshot._integrations.look.description import Description
 
 
 def load(
@@ -80,7 +84,12 @@ def rows_of(dataset: object, call: str = "This") -> Rows:
     return dataset._rows  # noqa: SLF001 (an attribute would be public)
 
 
-class Dataset:
+def batches_of(dataset: "Dataset") -> pa.RecordBatchReader:
+    """For this package's own use."""
+    return dataset._arrow_reader()  # noqa: SLF001 (as above)
+
+
+class Dataset(PandasHints, Scannable):
     """The rows of one version of a snapshot, or a view of such rows. Get one from `load`."""
 
     def __init__(self, rows: Rows) -> None:
@@ -133,10 +142,7 @@ class Dataset:
         try:
             number = operator.index(key)
         except TypeError:
-            raise TypeError(
-                f"ds[...] takes a number, a slice or a column's name, not a {type(key).__name__}. For several rows, "
-                "use ds.take(rows)."
-            ) from None
+            raise bad_key(key) from None
         return self.__getitems__([number])[0]
 
     def __getitems__(self, indices: Iterable[int]) -> list[Any]:
@@ -256,6 +262,34 @@ class Dataset:
         """Rows that no other reader of this name, version and epoch gets. `storage_options` are for `state_path`."""
         return SharedReader(self._rows, name, batch_size, shuffle, seed, epoch, linger, state_path, storage_options)
 
+    def describe(self) -> "Description":
+        """Each column's type, size, nulls and values. Of a large dataset, it reads only a sample."""
+        from snapshot._integrations.look.description import Description, overview_of
+
+        return Description(overview_of(self))
+
+    def export(
+        self,
+        folder: PathLike,
+        format: str = "parquet",
+        *,
+        shard_bytes: int | str = "500MB",
+        workers: int | None = None,
+        engine: Any = "local",
+        progress: bool | None = None,
+        storage_options: StorageOptions = None,
+    ) -> list[str]:
+        """Write shards of "parquet", "jsonl" or "webdataset" to a new folder, and return their paths."""
+        from snapshot._integrations.export.shards import export
+
+        return export(self, folder, format, shard_bytes, workers, engine, progress, storage_options)
+
+    def to_huggingface(self) -> Any:
+        """All the rows, in memory, as a `datasets.Dataset` with features for images, sounds, classes and arrays."""
+        from snapshot._integrations.huggingface import as_huggingface
+
+        return as_huggingface(self)
+
     def to_arrow(self) -> pa.Table:
         """All the rows. On a running save it waits for the end."""
         return self._arrow_reader().read_all()
@@ -288,7 +322,12 @@ class Dataset:
         return f"<Dataset {rows.name()} version {self.version}: {count}>"
 
     def _repr_html_(self) -> str:
-        return rows_html(self._rows, repr(self))
+        from snapshot._integrations.look.viewer import dataset_html
+
+        return dataset_html(self)
+
+    def _column_name(self) -> str | None:
+        return self._rows.names[0] if isinstance(self._rows, Values) else None
 
     def _arrow_reader(self) -> pa.RecordBatchReader:
         """An Arrow stream has one schema, so it waits until that is final."""

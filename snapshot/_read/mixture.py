@@ -1,6 +1,5 @@
 """`mix`, `Mixture` and its loader."""
 
-import html
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
@@ -9,7 +8,7 @@ from snapshot._read.cursor import Cursor, Loop
 from snapshot._read.dataset import Dataset, rows_of
 from snapshot._read.loader import Loader
 from snapshot._read.mixture_feed import MixtureFeed
-from snapshot._read.mixture_spec import MixSpec, summary
+from snapshot._read.mixture_spec import MixSpec, shares_table, summary
 from snapshot._read.options import loader_options
 from snapshot._read.plan.stages import checked_stages
 from snapshot._read.rows.rows import Rows
@@ -72,7 +71,10 @@ class Mixture:
         return summary(self._spec)
 
     def _repr_html_(self) -> str:
-        return f'<pre class="tex2jax_ignore">{html.escape(repr(self))}</pre>'
+        from snapshot._integrations.look.viewer import mixture_html
+
+        sources = {name: Dataset(rows) for name, rows in self._spec.sources.items()}
+        return mixture_html(*shares_table(self._spec), sources)
 
 
 class MixtureLoader(Loader):

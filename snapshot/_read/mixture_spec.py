@@ -88,12 +88,12 @@ def _packed_shape(schema: pa.Schema) -> str:
     return f"packed to {type_.list_size:,} with the columns {', '.join(sorted(schema.names))}"
 
 
-def summary(spec: MixSpec) -> str:
-    """A table. It never waits for a save."""
+def shares_table(spec: MixSpec) -> tuple[str, list[list[str]]]:
+    """A title, and a header with a line for each source. It never waits for a save."""
     extents = {name: rows.poll() for name, rows in spec.sources.items()}
     title = f"Mixture of {'endless' if spec.stop is None else f'{spec.stop:,}'} rows"
     if spec.given_stages is None and not all(extent.is_complete for extent in extents.values()):
-        return f"{title} of {', '.join(extents)}, weighed by length once their saves have finished"
+        return f"{title} of {', '.join(extents)}, weighed by length once their saves have finished", []
     stages = [stage for stage in spec.stages() if spec.stop is None or stage.first_row < max(spec.stop, 1)]
     stops = [stage.first_row for stage in stages[1:]] + [spec.stop or 0]
     shares = ["share"] if len(stages) == 1 else [f"share from {stage.first_row:,}" for stage in stages]
@@ -104,6 +104,11 @@ def summary(spec: MixSpec) -> str:
         taken = own[-1] * 1e6 if spec.stop is None else sum(map(operator.mul, own, spans))
         passes = f"{taken / rows:,.2f}" if is_complete and rows else "-"
         lines.append([name, f"{rows:,}{'' if is_complete else ' so far'}", *(f"{100 * s:.3g}%" for s in own), passes])
+    return title, lines
+
+
+def summary(spec: MixSpec) -> str:
+    title, lines = shares_table(spec)
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     table = ["  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) for name, *cells in lines]
     return "\n".join([title, *table])

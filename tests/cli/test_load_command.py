@@ -111,7 +111,7 @@ def test_a_shared_row_that_was_not_written_is_not_done(run, saved):
         "--shared a --format arrow",
         "-o rows.xlsx",
         "-o data",
-        "-o memory://rows.jsonl",
+        "-o rows-{00..03}.parquet",
     ],
 )
 def test_bad_options(run, saved, arguments):

@@ -26,10 +26,15 @@ def project(row_type: RowType, columns: Sequence[str] | None) -> RowType:
     return RowType(kinds.schema_of(root, row_type.has_nulls(())), row_type.facts | unseen)
 
 
+def fields_of(schema: pa.Schema) -> dict[str, pa.Field]:
+    """By the names that `column_names` gives."""
+    root = kinds.root_field(schema)
+    return {field.name: field for field in root.type} if kinds.is_record(root) else {kinds.ROOT: root}
+
+
 def column_names(row_type: RowType) -> list[str]:
     """The keys of dicts, the places of tuples, or the one name of bare values."""
-    root = kinds.root_field(row_type.schema)
-    return [field.name for field in root.type] if kinds.is_record(root) else [kinds.ROOT]
+    return list(fields_of(row_type.schema))
 
 
 def column_of(batch: pa.RecordBatch, name: str) -> tuple[pa.Array, pa.Field]:

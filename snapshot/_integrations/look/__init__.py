@@ -1,0 +1,1 @@
+"""What a dataset holds: its figures, as text and as a page."""
