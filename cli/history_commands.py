@@ -92,10 +92,9 @@ def compact(path: str, **options: Any) -> None:
 def delete(path: str, where: str | None, function: str | None, columns: str | None, **options: Any) -> None:
     """Add a version to the snapshot at PATH without some rows. Older versions have them until `snapshot prune`."""
     from .user_code import find
-    from .where import Where
 
     if where is not None and function is None and columns is None:
-        condition = Where(where).expression(snapshot.load(path, storage_options=options["storage_options"]).schema)
+        condition: Any = where
     elif function is not None and where is None:
         condition = find(function)
     else:

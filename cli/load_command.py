@@ -115,11 +115,9 @@ def load(format_: str | None, output: str | None, raw_csv: bool, **options: Any)
     from .export import export  # Arrow is slow to import
     from .selection import Selection
     from .view import View
-    from .where import Where
 
     opening = {name: options.pop(name) for name in _OF_THE_SNAPSHOT}
     options["opening"] = opening | {"storage_options": options["storage_options"]}
-    options["where"] = None if options["where"] is None else Where(options["where"])
     view = View(**{field.name: options.pop(field.name) for field in dataclasses.fields(View)})
     for kind in ("live", "exact"):
         if options.pop(f"shuffle_{kind}"):

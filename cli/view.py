@@ -1,5 +1,6 @@
 """Which dataset `load` reads: its snapshots, and the views of them that were asked for."""
 
+import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,9 +8,9 @@ from typing import Any
 
 import snapshot
 from snapshot import Dataset, Mixture
+from snapshot._read.rows.views.condition import names_in
 
 from .options import given
-from .where import Where
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class View:
     part: str | None
     split_by: str | None
     split_seed: int | None
-    where: Where | None
+    where: str | None
     columns: list[str] | None
     pack: int | None
     pack_mode: str | None
@@ -33,8 +34,13 @@ class View:
     overflow: str | None
     weights: list[float] | None
 
+    @functools.cached_property
+    def _names_in_where(self) -> set[str]:
+        return set() if self.where is None else names_in(self.where)
+
     def open(self) -> tuple[Dataset, Dataset | Mixture]:
         """A dataset that has the schema of the rows, and what they are read from."""
+        _ = self._names_in_where  # a condition that cannot be read is refused before any wait
         pairs = itertools.zip_longest(self.paths, self.versions)
         parts = [snapshot.load(path, version=version, **self.opening) for path, version in pairs]
         if self.weights is None:
@@ -51,8 +57,8 @@ class View:
             dataset = dataset.rename_columns(self.rename)
         if self.split and self.part:
             dataset = dataset.split(self.split, **given(by=self.split_by, seed=self.split_seed))[self.part]
-        if self.where:
-            dataset = dataset.filter(self.where.expression(dataset.schema))
+        if self.where is not None:
+            dataset = dataset.filter(self.where)
         if self.pack is not None:
             options = given(mode=self.pack_mode, eos=self.eos, pad=self.pad, overflow=self.overflow)
             return dataset.pack(self.pack, self.columns, **options)
@@ -72,6 +78,6 @@ class View:
         return snapshot.concat(map(self._without_unused_columns, parts))
 
     def _without_unused_columns(self, part: Dataset) -> Dataset:
-        used = {*(self.columns or ()), *(self.where.names if self.where else ()), *self.rename, self.split_by}
+        used = {*(self.columns or ()), *self._names_in_where, *self.rename, self.split_by}
         names = [name for name in part.column_names if name in used]
         return part.select_columns(names) if names else part

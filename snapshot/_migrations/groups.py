@@ -8,12 +8,15 @@ import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 _PREFIX = "made as "
+SQL = "condition in SQL"  # marks one in a recipe
 
 
 def is_old_name_of(name: object, recipe: list[Any]) -> bool:
     if not (isinstance(name, str) and name.startswith(_PREFIX)):
         return False
-    return name == _PREFIX + xxh3_64_hexdigest(json.dumps(recipe, default=_as_json).encode())
+    text = json.dumps(recipe, default=_as_json)
+    # For `--where`, the name is of the Arrow expression that its own parser made, so there is nothing to compare.
+    return name == _PREFIX + xxh3_64_hexdigest(text.encode()) or f'["{SQL}", ' in text
 
 
 def _as_json(setting: Any) -> Any:

@@ -179,7 +179,7 @@ class Dataset(PandasHints, Scannable):
         return Dataset(Renamed(self._rows, mapping))
 
     def filter(self, condition: Any, *, columns: Sequence[str] | None = None) -> "Dataset":
-        """The rows for which a `pyarrow.compute.Expression` holds, or a function of a row that has only `columns`."""
+        """The rows for which SQL text or an Arrow expression holds, or a function of a row that has only `columns`."""
         names = None if columns is None else checked_names(columns)
         return Dataset(Filtered(self._rows, condition_of(condition, names)))
 

@@ -260,12 +260,7 @@ class PassEnd(Record, frozen=True):
     producer: Id  # the first stream of that copy of the queue
     token: str  # of the call, so that a second try counts once
     earliest: Count = 0  # it counts for this pass, or for the open one if that is later
-    has_put: bool = False  # whether the calling thread ever has
-    threads: Count = 0  # of that copy, that have put rows
-    awaited: bool = False  # one of those is alive, and has yet to end the open pass
-    more_may_come: bool = False  # the process has threads that have yet to use the queue
-    in_pool: bool = False  # the call was made in a task of a process pool
-    by_count: bool = False  # not an end: from here on, this producer's rows and ends go to the open pass
+    by_count: bool = False  # only the second release wrote it: see `_migrations/queues.py`
 
 
 class Origin(Record, frozen=True):

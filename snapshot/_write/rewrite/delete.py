@@ -85,9 +85,10 @@ class _Deletion(Change):
 
     def groups(self, catalog: Catalog, head: Head) -> list[Group] | None:
         reader, searched = reader_of(catalog, head), self._searched
-        Filtered(Stored(reader), self._condition).check()
+        matching = Filtered(Stored(reader), self._condition)
+        matching.check()
         first = searched.chunks - head.first_chunk if searched and searched.first_chunk == head.first_chunk else 0
-        found = find_rows(Search(reader, self._condition), first, self._options, self._engine)
+        found = find_rows(Search(reader, matching.condition), first, self._options, self._engine)
         self._found, self._searched = (self._found if first else {}) | found, head
         self.removals.clear()
         self.removals.update(sorted(with_lost_entries(reader, self._found).items()))

@@ -54,7 +54,7 @@ def test_null_keeps_a_row_and_all_rows_may_go(path):
     assert (stored_chunks(path), snapshot.load(path).column_names) == ([], ["x"])
 
 
-@pytest.mark.parametrize("condition", [pc.field("nothing") == 1, lambda row: 1 // (row["i"] - 15), "i == 1"])
+@pytest.mark.parametrize("condition", [pc.field("nothing") == 1, lambda row: 1 // (row["i"] - 15), "i =="])
 def test_a_bad_condition_changes_nothing(path, condition):
     write_rows(path, 0, 20)
     before = sorted(path.rglob("*"))

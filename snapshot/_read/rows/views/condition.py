@@ -1,4 +1,4 @@
-"""What decides whether a row is kept: an Arrow expression, or a function."""
+"""What decides whether a row is kept: SQL text, an Arrow expression or a function."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -10,9 +10,15 @@ import pyarrow as pa
 from snapshot._format.capture import is_instance
 from snapshot._format.decode import decode_rows
 from snapshot._format.rowtype import RowType
+from snapshot._migrations.groups import SQL
+from snapshot._read.fetch.projection import column_names
 from snapshot._read.plan.randomness import Numbers
-from snapshot._read.rows.views.expression import evaluate, paths_in
+from snapshot._read.rows.rows import Rows
+from snapshot._read.rows.views.expression import evaluate
+from snapshot._read.rows.views.terms import FieldTerm, Term, terms_of
 from snapshot.errors import InvalidArgumentError, SnapshotError
+
+_SHOWN = 200  # characters
 
 
 class Condition(ABC):
@@ -28,19 +34,37 @@ class Condition(ABC):
     def settings(self) -> Any:
         """For the fingerprint of a save."""
 
+    def for_rows(self, rows: Rows) -> "Condition":
+        """The same, with the names in it taken as these rows have them."""
+        return self
+
     def check(self, row_type: RowType) -> None:  # noqa: B027
         """Raise if it cannot apply to rows whose final type this is."""
 
 
 def condition_of(condition: Any, columns: Sequence[str] | None) -> Condition:
+    if isinstance(condition, str):
+        return _Expression(condition, _parsed(condition), columns)
     if is_instance(condition, "pyarrow.compute", "Expression"):
-        return _Expression(condition, columns)
+        return _Expression(condition, terms_of(condition), columns)
     if not callable(condition):
         raise InvalidArgumentError(
-            'A condition is a function of a row, or an expression such as pyarrow.compute.field("score") > 0.5, not '
+            'A condition is SQL text such as "score > 0.5", an Arrow expression or a function of a row, not '
             f"a {type(condition).__name__}. For a boolean mask, use take."
         )
     return _Function(condition, columns)
+
+
+def names_in(sql: str) -> set[str]:
+    """Those of all the columns that it may mean."""
+    paths = [term.path for term in _parsed(sql) if isinstance(term, FieldTerm)]
+    return {name for path in paths for name in (path[0], ".".join(path))}
+
+
+def _parsed(sql: str) -> list[Term]:
+    from snapshot._read.rows.views.sql import terms_of_sql  # its parser is slow to import
+
+    return terms_of_sql(sql)
 
 
 class _Function(Condition):
@@ -81,20 +105,31 @@ def _unpickle(function: bytes, columns: Sequence[str] | None) -> Condition:
 class _Expression(Condition):
     """A row for which it is null is left out, as in SQL."""
 
-    def __init__(self, expression: Any, columns: Sequence[str] | None) -> None:
-        self._expression, self._paths = expression, paths_in(expression)
-        used = list(dict.fromkeys(path[0] for path in self._paths))
-        if lacking := [name for name in used if columns is not None and name not in columns]:
+    def __init__(self, given: Any, terms: list[Term], columns: Sequence[str] | None) -> None:
+        self._given, self._terms, self._given_columns = given, terms, columns
+        self._shown = str(given)[:_SHOWN]
+        self._used = list(dict.fromkeys(term.path[0] for term in terms if isinstance(term, FieldTerm)))
+        self.columns = columns or self._used or None
+
+    def for_rows(self, rows: Rows) -> Condition:
+        names = {*column_names(rows.row_type()), *(self._given_columns or ())}
+
+        def resolved(term: Term) -> Term:
+            is_one_name = isinstance(term, FieldTerm) and term.is_dotted and (name := ".".join(term.path)) in names
+            return FieldTerm((name,)) if is_one_name else term
+
+        found = _Expression(self._given, list(map(resolved, self._terms)), self._given_columns)
+        if lacking := [name for name in found._used if name not in (found.columns or ())]:
             raise InvalidArgumentError(f"The condition uses {lacking[0]!r}, which columns lacks. Leave columns out.")
-        self.columns = columns or used or None
+        return found
 
     def settings(self) -> Any:
-        return bytes(self._expression.__reduce__()[1][0])
+        return [SQL, self._given] if isinstance(self._given, str) else bytes(self._given.__reduce__()[1][0])
 
     def check(self, row_type: RowType) -> None:
         schema = row_type.schema
         no_rows = pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in schema], schema=schema)
-        evaluate(self._expression, self._paths, [no_rows], is_final=True)
+        evaluate(self._terms, self._shown, [no_rows], is_final=True)
 
     def mask(self, batches: list[pa.RecordBatch], first: int) -> Numbers:
-        return evaluate(self._expression, self._paths, batches, is_final=False)
+        return evaluate(self._terms, self._shown, batches, is_final=False)

@@ -21,8 +21,8 @@ class Filtered(Selected):
     """It looks at all the known rows when it is first asked for any, so every rank deals out the same ones."""
 
     def __init__(self, base: Rows, condition: Condition) -> None:
-        self.parents, self.base, self.condition = [base], base, condition
-        self._looked_at = selected_columns(base, condition.columns)
+        self.parents, self.base, self.condition = [base], base, condition.for_rows(base)
+        self._looked_at = selected_columns(base, self.condition.columns)
         self._kept = Bitmap()
         self._locks: dict[int, threading.Lock] = {}  # by process, as a fork may leave one held
         self._is_checked = False

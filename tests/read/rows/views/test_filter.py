@@ -5,7 +5,7 @@ import time
 import numpy as np
 import pyarrow as pa
 import pytest
-from pyarrow.compute import field, scalar, utf8_length
+from pyarrow.compute import field, mean, scalar, utf8_length
 
 import snapshot
 from snapshot import InvalidArgumentError
@@ -89,7 +89,8 @@ def test_a_condition_that_raises_is_named_before_any_row(saved):
         (field(0) > 1, None, "by name"),
         (field("id") > "a", None, "fails on these rows"),
         (field("id") + 1, None, "gives int64, not true or false"),
-        ("id > 1", None, "not a str"),
+        ("id >", None, "cannot be read at"),
+        (mean(field("id")) > 1, None, "one row at a time"),
         ([True] * 10, None, "use take"),
     ],
     ids=str,
