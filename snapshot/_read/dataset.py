@@ -32,10 +32,10 @@ from snapshot._read.rows.stored import Stored
 from snapshot._read.rows.views.columns import Projected, Renamed, Values, checked_names, selected_columns
 from snapshot._read.rows.views.concat import Concat, warn_of_unlike_classes
 from snapshot._read.rows.views.condition import condition_of
-from snapshot._read.rows.views.filtered import Filtered
 from snapshot._read.rows.views.picked import Picked, as_numbers, resolved
 from snapshot._read.rows.views.row_ids import PickedById, WithRowIds
 from snapshot._read.rows.views.split import split
+from snapshot._read.rows.views.stacked import filtered
 from snapshot._read.rows.views.zipped import WithColumns, Zipped
 from snapshot._share.reader import SharedReader
 from snapshot._storage.store import open_store
@@ -181,7 +181,7 @@ class Dataset(PandasHints, Scannable):
     def filter(self, condition: Any, *, columns: Sequence[str] | None = None) -> "Dataset":
         """The rows for which SQL text or an Arrow expression holds, or a function of a row that has only `columns`."""
         names = None if columns is None else checked_names(columns)
-        return Dataset(Filtered(self._rows, condition_of(condition, names)))
+        return Dataset(filtered(self._rows, condition_of(condition, names)))
 
     def split(self, shares: Mapping[str, float], *, seed: int = 0, by: str | None = None) -> dict[str, "Dataset"]:
         """Each row in one part. With `by`, rows that have one value in that column stay together."""

@@ -15,6 +15,8 @@ from snapshot._read.plan.layout import Layout
 from snapshot._read.plan.randomness import Numbers
 from snapshot._table.version import Version
 
+DEEPEST_RECIPE = 100  # shared readers have stored digests of nested recipes, but a digest recurses
+
 
 class Extent(NamedTuple):
     rows: int  # that are known; it only grows, and so do the rows at its end

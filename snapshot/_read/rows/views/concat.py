@@ -1,8 +1,10 @@
 """Datasets one after another."""
 
+import bisect
+import copy
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,22 +17,43 @@ from snapshot._read.fetch.picking import Reading
 from snapshot._read.plan.layout import PIECE, Layout
 from snapshot._read.plan.randomness import Numbers, running_total
 from snapshot._read.plan.sorting import is_ascending
-from snapshot._read.rows.rows import Extent, ListTotals, Rows
+from snapshot._read.rows.rows import DEEPEST_RECIPE, Extent, ListTotals, Rows
 from snapshot._read.rows.views.classes import all_classes, with_same_classes
 from snapshot.errors import SchemaError
 
 
-class Concat(Rows):
-    """A part's rows are known once every part before it has ended."""
+class _Summary(NamedTuple):
+    """Of a concat whose saves have all ended: what an outer one needs to know of it."""
 
-    def __init__(self, parts: Sequence[Rows]) -> None:
-        self.parents = with_same_classes(parts)
-        self._starts: Numbers | None = None  # kept once they are final, and so is the type
-        self._type: RowType | None = None
-        self.row_type()
+    row_type: RowType
+    metadata: dict[str, Any]
+    has_rows: bool
+
+
+class Concat(Rows):
+    """A part's rows are known once every part before it has ended.
+
+    A concat of concats is one concat of their parts. Those are listed only when it is first read, so that building it
+    part by part takes linear time. It keeps how they were nested, which states and shared readers have stored.
+    """
+
+    def __init__(self, parts: Sequence[Rows], nests: Sequence[range] = ()) -> None:
+        parts = with_same_classes(parts)
+        self.nesting = parts, nests  # each nest is the parts that an inner concat had
+        self._starts: Numbers | None = None  # kept once they are final, and so is the summary
+        self.summary: _Summary | None = None
+        self._widened(parts, None)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Concat, (self.parents, self.nesting[1])
 
     def over(self, parents: Sequence[Rows]) -> Rows:
-        return Concat(parents)
+        return Concat(parents, self.nesting[1])
+
+    @functools.cached_property
+    def parents(self) -> Sequence[Rows]:  # type: ignore[override]
+        self.nesting = _flattened(self)
+        return self.nesting[0]
 
     def _known(self) -> tuple[Numbers, bool]:
         """The first row of each part that has begun, and then the number of rows."""
@@ -50,15 +73,32 @@ class Concat(Rows):
 
     def describe(self, first: int | None = None) -> str:
         starts = self._known()[0]
-        counts = np.diff(starts if first is None else starts.clip(0, first)).tolist()
-        parts = zip(counts, self.parents, strict=False)
-        texts = [f"{n} of {part.describe(None if first is None else n)}" for n, part in parts if n or first is None]
-        return f"concat({', '.join(texts)})"
+        starts = (starts if first is None else starts.clip(0, first)).tolist()
+        counts = dict(enumerate(np.diff(starts).tolist()))
+        shown = [part for part, count in counts.items() if count or first is None]
+        opening, closing = [list[str]() for _ in shown], [0] * len(shown)
+        for nest in self.nesting[1]:
+            if (low := bisect.bisect_left(shown, nest.start)) < (high := bisect.bisect_left(shown, nest.stop)):
+                opening[low].append(f"{starts[shown[high - 1] + 1] - starts[nest.start]} of concat(")
+                closing[high - 1] += 1
+        texts = [f"{counts[n]} of {self.parents[n].describe(None if first is None else counts[n])}" for n in shown]
+        nested = (
+            "".join([*before, text, ")" * after]) for before, text, after in zip(opening, texts, closing, strict=True)
+        )
+        return f"concat({', '.join(nested)})"
+
+    def recipe(self) -> list[Any]:
+        recipes: list[Any] = [part.recipe() for part in self.parents]
+        for nest in reversed(self.nesting[1][:DEEPEST_RECIPE]):  # each takes the place of its first part
+            inner = [recipe for recipe in recipes[nest.start : nest.stop] if recipe]
+            recipes[nest.start : nest.stop] = [["Concat", [], *inner], *[None] * (len(nest) - 1)]
+        return ["Concat", [], *filter(None, recipes)]
 
     def row_type(self, as_of: int | None = None) -> RowType:
-        if self._type is not None:
-            return self._type
-        have_ended = [all(version.complete for version in part.versions()) for part in self.parents]
+        return self.summary.row_type if self.summary else self._widened(self.parents, as_of)
+
+    def _widened(self, parts: Sequence[Rows], as_of: int | None) -> RowType:
+        have_ended, have_rows = zip(*map(_progress, parts), strict=True)
         current, row = -1, None
         if as_of is not None:
             starts = self._known()[0]
@@ -66,16 +106,16 @@ class Concat(Rows):
             row = as_of - int(starts[current])
         types = {
             f"part {number}": part.row_type(None if has_ended or number != current else row)
-            for number, (part, has_ended) in enumerate(zip(self.parents, have_ended, strict=True))
-            if any(version.rows for version in part.versions()) and (as_of is None or has_ended or number <= current)
+            for number, (part, has_ended) in enumerate(zip(parts, have_ended, strict=True))
+            if have_rows[number] and (as_of is None or has_ended or number <= current)
         }
-        row_type = widest(types, "concat") if types else self.parents[0].row_type()
+        row_type = widest(types, "concat") if types else parts[0].row_type()
         if all(have_ended):
-            self._type = row_type
+            self.summary = _Summary(row_type, joined_metadata(parts), any(have_rows))
         return row_type
 
     def metadata(self) -> dict[str, Any]:
-        return joined_metadata(self.parents)
+        return copy.deepcopy(self.summary.metadata) if self.summary else joined_metadata(self.parents)
 
     def layout(self) -> Layout:
         layouts = []
@@ -155,6 +195,34 @@ class Concat(Rows):
             buffers.append(self.parents[part].load(numbers[places] - starts[part], columns, reading))
         row_type = self.loaded_type(numbers, columns, reading)
         return Chained(buffers, row_type) if is_ascending(numbers) else merged(buffers, owners, inner, row_type)
+
+
+def _progress(part: Rows) -> tuple[bool, bool]:
+    """Whether its saves have all ended, and whether any has a row."""
+    if isinstance(part, Concat) and part.summary:
+        return True, part.summary.has_rows
+    versions = part.versions()
+    return all(version.complete for version in versions), any(version.rows for version in versions)
+
+
+def _flattened(concat: Concat) -> tuple[list[Rows], list[range]]:
+    """Its parts that are no concats, and its nests, each before those inside it."""
+    parts: list[Rows] = []
+    nests: list[range] = []
+    todo: list[Rows | tuple[list[int], Sequence[range]] | list[int]] = [concat]
+    while todo:
+        if isinstance(next_ := todo.pop(), list):  # notes where one of a concat's own parts begins, or the last ends
+            next_.append(len(parts))
+        elif isinstance(next_, tuple):
+            edges, own = next_
+            nests += [range(edges[nest.start], edges[nest.stop]) for nest in own]
+        elif isinstance(next_, Concat):
+            (given, own), edges = next_.nesting, [len(parts)]
+            todo.append((edges, own if next_ is concat else [range(len(given)), *own]))
+            todo += [each for part in reversed(given) for each in (edges, part)]
+        else:
+            parts.append(next_)
+    return parts, sorted(nests, key=lambda nest: (nest.start, -nest.stop))
 
 
 def widest(types: dict[str, RowType], call: str) -> RowType:

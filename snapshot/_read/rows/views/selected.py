@@ -1,6 +1,7 @@
 """What the views that leave rows out have in common."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Protocol
 
 import numpy as np
@@ -59,23 +60,30 @@ class Selected(Rows):
             return self.base.row_type()
         return self.base.row_type(int(self.selection()[0].pick(np.array([as_of]))[0]))
 
+    def levels(self, selection: Selection) -> Sequence[Selection]:
+        """The selections that make it up, each among the rows of the one before. Orders depend on them."""
+        return [selection]
+
     def layout(self) -> Layout:
         """The base's chunks and blocks, holding only these rows."""
         whole = self.base.layout()
         selection, is_complete = self.selection()
-        starts = selection.count_before(whole.starts)
-        rows = np.diff(starts)
-        chunks = np.flatnonzero(rows)
+        levels = self.levels(selection)
+        starts, sizes, block_counts, chunks = whole.starts, whole.sizes, whole.block_counts, np.arange(len(whole.sizes))
+        for level in levels:
+            before, own = np.diff(starts), level.count_before(starts)
+            kept = np.flatnonzero(rows := np.diff(own))
+            sizes, block_counts = share(sizes[kept], rows[kept], before[kept]), np.minimum(block_counts, rows)[kept]
+            starts, chunks = np.append(own[kept], own[-1]), chunks[kept]
 
         def blocks_of(some: Numbers) -> Numbers:
             blocks = whole.blocks_of(chunks[some])
-            edges = selection.count_before(np.stack([blocks["first"], blocks["first"] + blocks["rows"]], 1).ravel())
-            firsts, counts = edges[::2], edges[1::2] - edges[::2]
-            return whole_blocks(firsts, counts, share(blocks["size"], counts, blocks["rows"]))
+            for level in levels:
+                edges = level.count_before(np.stack([blocks["first"], blocks["first"] + blocks["rows"]], 1).ravel())
+                firsts, counts = edges[::2], edges[1::2] - edges[::2]
+                blocks = whole_blocks(firsts, counts, share(blocks["size"], counts, blocks["rows"]))
+            return blocks
 
         if is_complete and not whole.complete and starts[-1] < len(selection):  # the base ended just now
             return self.layout()
-        sizes = share(whole.sizes[chunks], rows[chunks], np.diff(whole.starts)[chunks])
-        block_counts = np.minimum(whole.block_counts[chunks], rows[chunks])
-        starts = np.append(starts[chunks], starts[-1])
         return Layout(starts, sizes, block_counts, is_complete, blocks_of, whole.rows_span_blocks)
