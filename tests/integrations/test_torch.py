@@ -206,3 +206,16 @@ def test_a_stateful_dataloader(dataset, workers):
         resumed.load_state_dict(pickle.loads(states[0]))
         with pytest.raises(snapshot.StateMismatchError, match="global batch"):
             list(resumed)
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+def test_workers_follow_a_seek_and_a_pass_inside_the_loop(dataset, persistent):
+    loader, seen = DataLoader(dataset, 8, True, num_workers=1, persistent_workers=persistent), []
+    calm = ids(dataset.loader(8, shuffle=True))
+    for batch in loader:
+        seen += ids([batch])
+        if len(seen) == 3:
+            assert (ids(loader), loader.position) == (calm, 24)
+        if len(seen) == 5:
+            loader.seek(8)
+    assert seen == calm[:5] + calm[1:]

@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 import snapshot
-from tests.support.loading import ids
+from tests.support.loading import flat, ids
 
 
 @pytest.fixture(params=["dataset", "mixture"])
@@ -41,3 +41,20 @@ def test_an_old_iterator_does_not_take_the_loader_back(make):
     for _ in range(3):
         next(kept)
         assert ids(loader) == ids(calm)
+
+
+def test_a_whole_pass_inside_a_loop_leaves_that_alone(make):
+    loader, calm = make(), make()
+    for step, (batch, expected) in enumerate(zip(loader, calm, strict=True)):
+        assert ids([batch]) == ids([expected])
+        assert sorted(flat(ids(loader))) == list(range(40))
+        assert not step or (loader.state_dict(), loader.position) == (calm.state_dict(), calm.position)
+    assert ids(loader) == ids(calm)
+
+
+def test_an_iterator_that_is_kept_after_one_batch_holds_nothing(make):
+    loader, calm = make(), make()
+    kept = iter(loader)
+    next(kept)
+    for _ in range(2):
+        assert (ids(loader), loader.state_dict(), loader.epoch) == (ids(calm), calm.state_dict(), calm.epoch)

@@ -14,7 +14,7 @@ from snapshot._read.fetch.stocks import StockReader
 from snapshot._read.plan import blend
 from snapshot._read.plan.stages import checked_stages, window_bytes
 from snapshot._read.rows.stored import Stored
-from tests.support.loading import flat, ids, no_early_flush, numbered
+from tests.support.loading import flat, global_steps, ids, no_early_flush, numbered
 
 
 @pytest.fixture
@@ -166,3 +166,58 @@ def test_sources_are_read_at_once_so_that_their_latencies_do_not_add_up(tmp_path
     monkeypatch.setattr(Stored, "load", lambda *arguments: (both.wait(), load(*arguments))[1])
     mixture = snapshot.mix({name: snapshot.load(tmp_path / name) for name in "ab"}, stop=8)
     assert next(iter(mixture.loader(8))).tolist() == list(range(8))  # each lane has the row of its own number
+
+
+@pytest.mark.parametrize("shuffle", [False, True, "live", "exact"])
+@pytest.mark.parametrize(("width", "batch", "world"), [(0, 256, 1), (0, 64, 4), (16384, 4, 2)])
+def test_a_source_that_fits_gives_every_row_before_it_repeats_one(path, shuffle, width, batch, world):
+    ds = numbered(path, 1000, width=width).select_columns("id")
+    mixture, options = snapshot.mix({"large": ds[:900], "small": ds[900:]}, stop=2500), {"shuffle": shuffle}
+    rows = flat(ids(mixture.loader(batch * world, **options)))
+    for own in (range(900), range(900, 1000)):
+        drawn = [row for row in rows if row in own]
+        passes = [drawn[start : start + len(own)] for start in range(0, len(drawn), len(own))]
+        assert len(passes) == 3 and all(len(set(each)) == len(each) for each in passes)
+    ranks = [mixture.loader(batch, rank=rank, world_size=world, remainder="keep", **options) for rank in range(world)]
+    assert flat(global_steps(list(map(ids, ranks)))) == rows
+
+
+def test_a_contiguous_state_from_inside_its_first_batch_is_refused_on_other_ranks(small):
+    mixture = snapshot.mix({"a": small}, stop=100)
+    (loader := mixture.loader(8, contiguous=True)).skip(3)
+    with pytest.raises(snapshot.StateMismatchError, match="Resume on 1 ranks"):
+        mixture.loader(4, contiguous=True, rank=0, world_size=2).load_state_dict(loader.state_dict())
+
+
+def test_sources_that_are_retired_or_yet_to_begin_may_be_compacted_and_pruned(tmp_path):
+    stages = [(0, {"retired": 1, "running": 1}), (16, {"running": 1}), (48, {"running": 1, "coming": 1})]
+    names = ["retired", "running", "coming"]
+
+    def loader(state=None, *later):
+        sources = {name: snapshot.load(tmp_path / name) for name in names}
+        made = snapshot.mix(sources, [*stages, *later], stop=80).loader(8, shuffle="exact")
+        if state:
+            made.load_state_dict(state)
+        return made
+
+    def rewrite(name):
+        snapshot.compact(tmp_path / name)
+        snapshot.prune(tmp_path / name, older_than=0)
+
+    for name in names:
+        numbered(tmp_path / name, 60, rows_in_a_chunk=10)
+    steps, stopped = ids(loader()), loader()
+    ids(itertools.islice(stopped, 3))
+    state = stopped.state_dict()
+    rewrite("retired"), rewrite("coming")
+    resumed = loader(state)
+    assert ids(itertools.islice(resumed, 2)) == steps[3:5]
+    assert ids(loader(resumed.state_dict())) == steps[5:]
+    with pytest.raises(snapshot.StateMismatchError, match="version 1"):
+        loader(resumed.state_dict(), (64, {"retired": 1}))
+    resumed.seek(0)
+    with pytest.raises(snapshot.StateMismatchError, match="'retired'"):
+        next(iter(resumed))
+    rewrite("running")
+    with pytest.raises(snapshot.StateMismatchError, match="version 1"):
+        loader(state)

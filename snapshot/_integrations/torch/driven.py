@@ -59,7 +59,7 @@ class DrivenLoader(Loader):
         trainer = self._lightning()
         if not trainer or not on_lightning.starts_a_new_loader(self._cursor, trainer):
             self._cursor.restore(state)
-            self._is_restored = True
+        self._is_restored = True
 
     def __len__(self) -> int:
         trainer = self._lightning()

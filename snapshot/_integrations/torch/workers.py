@@ -23,8 +23,7 @@ class Workers:
 
     def __init__(self, options: dict[str, Any], generator_seed: int | str) -> None:
         self._options, self._generator_seed = options, generator_seed
-        self._tasks = _Tasks()
-        self._pool: tuple[Formatter, int, data.DataLoader[Any]] | None = None
+        self._pool: tuple[Formatter, int, _Tasks, data.DataLoader[Any]] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_pool": None}
@@ -44,12 +43,18 @@ class Workers:
     def _from_processes(self, execution: Execution, options: LoaderOptions, epoch: int) -> Runs:
         is_persistent = self._options["persistent_workers"]
         formatter, key = options.formatter, key_of(options.seed, options.partition.rank, self._generator_seed)
-        if self._pool is None or self._pool[:2] != (formatter, key):
-            work = _Work(formatter, key)
-            stock = data.DataLoader(work, None, sampler=self._tasks, collate_fn=_unchanged, **self._options)
-            self._pool = formatter, key, stock
-        stock = self._pool[2]
-        self._tasks.current = serializer = BatchSerializer(execution, epoch)
+        # A loop takes the pool for its time, so one inside it gets workers of its own.
+        pool, self._pool = self._pool, None
+        if pool is None or pool[:2] != (formatter, key):
+            work, tasks = _Work(formatter, key), _Tasks()
+            pool = (
+                formatter,
+                key,
+                tasks,
+                data.DataLoader(work, None, sampler=tasks, collate_fn=_unchanged, **self._options),
+            )
+        _, _, tasks, stock = pool
+        tasks.current = serializer = BatchSerializer(execution, epoch)
         stock.generator = torch.Generator().manual_seed(key_of(key, epoch))
         results = iter(stock)
         try:
@@ -57,9 +62,8 @@ class Workers:
                 if result is not None:
                     serializer.due -= 1
                     yield iter([result])
-                    if is_persistent and self._tasks.current is not serializer:
-                        raise RuntimeError("A newer loop has taken over this DataLoader's persistent workers.")
         finally:
+            self._pool = pool
             execution.close()
             if not is_persistent:  # a traceback may keep `results` alive, and with it the workers
                 results._shutdown_workers()  # type: ignore[attr-defined]  # noqa: SLF001 (no public way)

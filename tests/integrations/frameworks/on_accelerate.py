@@ -94,6 +94,9 @@ def check_the_rest(path):
     with pytest.raises(snapshot.InvalidArgumentError, match="contiguous"):
         accelerator.prepare(DataLoader(ds, 8, contiguous=True))
 
+    with pytest.raises(snapshot.InvalidArgumentError, match=r"snapshot\.torch\.DataLoader"):
+        accelerator.prepare(ds.loader(8, rank="auto"))
+
     for dispatches in (True, False):
         accelerator.dataloader_config.dispatch_batches = dispatches
         rows = IterableDataset(ds["id"][:192].loader(rank="auto"))

@@ -255,3 +255,38 @@ def check_refusals(path, folder):
     del runner.fit_loop._combined_loader_states_to_load
     with pytest.raises(snapshot.FailedPreconditionError, match="release of lightning"):
         runner.fit(Module(), DataLoader(snapshot.load(path), 8))
+
+
+def check_stops_and_moves(path, folder):
+    ds = snapshot.load(path)
+
+    def stopped_and_resumed(data, stop, resume):
+        first, second, runner = Module(), Module(), trainer(**stop)
+        runner.fit(first, data())
+        runner.save_checkpoint(folder / "stopped.ckpt")
+        trainer(**resume).fit(second, data(), ckpt_path=folder / "stopped.ckpt")
+        return [[batch for module in (first, second) for batch in module.seen["train", epoch]] for epoch in range(2)]
+
+    for steps, resume in itertools.product([4, 6, 8], [{"max_epochs": 2}, {"max_steps": 12}]):
+        seen = stopped_and_resumed(lambda: DataLoader(ds[:48], 8, True), {"max_steps": steps}, resume)
+        assert seen == epochs_of(ds[:48], 2), (steps, resume)
+
+    class OtherRowsEachEpoch(lightning.LightningDataModule):
+        def train_dataloader(self):
+            return DataLoader(ds[48 * self.trainer.current_epoch :][:48], 8, True)
+
+    reloading = {"reload_dataloaders_every_n_epochs": 1}
+    for resume in ({"max_epochs": 2}, {"max_steps": 12}):
+        seen = stopped_and_resumed(OtherRowsEachEpoch, {"max_epochs": 1} | reloading, resume | reloading)
+        assert seen == [epochs_of(ds[:48], 1)[0], epochs_of(ds[48:96], 2)[1]], resume
+
+    class Meddling(Module):
+        def on_train_batch_end(self, *_):
+            assert len(list(loader)) == 6
+            if self.global_step == 2:
+                loader.seek(24)
+
+    loader, module = DataLoader(ds[:48], 8, True), Meddling()
+    trainer(max_epochs=2).fit(module, loader)
+    first, second = epochs_of(ds[:48], 2)
+    assert [module.seen["train", epoch] for epoch in range(2)] == [first[:2] + first[3:], second]

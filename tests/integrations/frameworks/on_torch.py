@@ -50,3 +50,23 @@ def checkpoint(path, folder, steps):
 
 def run(code):
     exec(code, {"__name__": "__main__"})
+
+
+def load_around_an_append(path):
+    """What became of each rank's first loader and of its second."""
+    dist.init_process_group("gloo")
+    early = snapshot.load(path)
+    dist.barrier()
+    if dist.get_rank() == 0:
+        snapshot.save([{"id": 40}], path, mode="append")
+        next(iter(first := DataLoader(early, 4, True)))  # on this rank alone, which must not wait for the other
+    dist.barrier()
+    if dist.get_rank() == 1:
+        first = DataLoader(snapshot.load(path), 4, True)
+    outcomes = []
+    for loader in (first, DataLoader(snapshot.load(path), 4, True)):
+        try:
+            outcomes.append(len(ids(loader)))
+        except snapshot.FailedPreconditionError as error:
+            outcomes.append(str(error).partition(",")[0])
+    return outcomes

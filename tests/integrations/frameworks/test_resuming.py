@@ -122,3 +122,7 @@ def test_a_distributed_checkpoint(saved, tmp_path):
     (after,) = launch(1, "on_torch.checkpoint", saved[203], tmp_path / "killed", 6)
     (whole,) = launch(1, "on_torch.checkpoint", saved[203], tmp_path / "calm", 11)
     assert [global_steps([rank[kind] for rank in before]) + after[kind] for kind in range(2)] == whole
+
+
+def test_lightning_after_a_stop_in_mid_epoch_with_other_rows_each_epoch_and_after_a_seek(saved, tmp_path):
+    assert launch(1, "on_lightning.check_stops_and_moves", saved[200], tmp_path) == [None]

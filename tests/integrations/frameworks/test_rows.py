@@ -61,3 +61,9 @@ def test_accelerate_knows_the_last_batch_of_a_save_that_ends_after_it_was_read(p
             time.sleep(0.02)
         writer.close()
         assert results() == [[4, 6]] * 2
+
+
+def test_ranks_that_load_different_versions_are_stopped(path):
+    snapshot.save([{"id": number} for number in range(40)], path)
+    refusal = "This rank has loaded version 2 and another version 1"
+    assert launch(2, "on_torch.load_around_an_append", str(path)) == [[5, 6], [refusal, 6]]
