@@ -5,25 +5,20 @@ import gzip
 import io
 import lzma
 import re
-import sys
 import zlib
 from collections.abc import Callable
 from typing import Any
 
-from snapshot.errors import InputError, SnapshotError
+import zstandard
 
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:  # unlike the zstandard package, it notices a cut-off frame; unlike Arrow, it takes long windows
-    from backports import zstd
+from snapshot.errors import InputError, SnapshotError
 
 SUFFIXES = frozenset({"gz", "gzip", "zst", "zstd", "bz2", "xz"})
 _MAGIC = re.compile(
     rb"(?P<gzip>\x1f\x8b\x08[\0-\x1f])|(?P<zstd>\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18)"
     rb"|(?P<bz2>BZh[1-9](?:1AY&SY|\x17rE8P\x90))|(?P<xz>\xfd7zXZ\0)"
 )
-_WINDOW_LOG = zstd.DecompressionParameter.window_log_max
-_ANY_WINDOW: dict[int, int] = {_WINDOW_LOG: _WINDOW_LOG.bounds()[1]}
+_ZSTD_STEP = 2 << 10  # which expands to 64 MiB at the most
 
 
 class DamagedStream(InputError):
@@ -65,12 +60,45 @@ class _Streams:
                 return bytes(expanded)
 
 
+class _ZstdFrame:
+    """As `bz2.BZ2Decompressor`. zstandard's own readers take a cut-off frame for the end of the file.
+
+    Its `decompressobj` knows where a frame ends, but has no limit on what it gives, so it is fed a little at a time.
+    """
+
+    def __init__(self, context: zstandard.ZstdDecompressor) -> None:
+        self._frame = context.decompressobj()
+        self._input = self._output = memoryview(b"")
+
+    @property
+    def eof(self) -> bool:
+        return self._frame.eof and not self._output
+
+    @property
+    def needs_input(self) -> bool:
+        return not self._input and not self._output
+
+    @property
+    def unused_data(self) -> bytes:
+        return self._frame.unused_data + self._input
+
+    def decompress(self, data: bytes, count: int) -> memoryview:
+        if data:
+            self._input = memoryview(data)
+        while self._input and not self._output and not self._frame.eof:
+            self._output = memoryview(self._frame.decompress(self._input[:_ZSTD_STEP]))
+            self._input = self._input[_ZSTD_STEP:]
+        expanded, self._output = self._output[:count], self._output[count:]
+        return expanded
+
+
 class _Decompressed(io.RawIOBase):
     def __init__(self, stored: io.BufferedReader, codec: str, shown: str) -> None:
         self._codec, self._shown = codec, shown
         self._read: Callable[[int], bytes]
         if codec == "zstd":
-            self._read = _Streams(stored, lambda: zstd.ZstdDecompressor(options=_ANY_WINDOW), padding=b"").read
+            context = zstandard.ZstdDecompressor(max_window_size=1 << zstandard.WINDOWLOG_MAX)
+            self._read = _Streams(stored, lambda: _ZstdFrame(context), padding=b"").read
         elif codec == "gzip":
             self._read = gzip.open(stored).read1  # noqa: SIM115
         else:
@@ -81,7 +109,7 @@ class _Decompressed(io.RawIOBase):
             data = self._read(len(buffer))
         except SnapshotError:
             raise
-        except (OSError, EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
+        except (OSError, EOFError, zlib.error, lzma.LZMAError, zstandard.ZstdError) as error:
             if getattr(error, "errno", None):  # the disk's, not the decompressor's
                 raise
             raise DamagedStream(

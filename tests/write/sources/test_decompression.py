@@ -1,4 +1,5 @@
 import struct
+import tracemalloc
 
 import pytest
 import zstandard
@@ -38,3 +39,24 @@ def test_a_damaged_later_frame_is_noticed(tmp_path, end):
     frame = with_window(20)
     with pytest.raises(snapshot.InputError, match="cut off or damaged"):
         read(write(tmp_path / "a.jsonl.zst", frame + end(frame)))
+
+
+def test_a_zstd_file_that_is_cut_anywhere_is_noticed(tmp_path):
+    frame = with_window(20)
+    for length in [*range(4, 30), *range(30, len(frame), 37), *range(len(frame) - 8, len(frame))]:
+        with pytest.raises(snapshot.InputError, match="cut off or damaged"):
+            read(write(tmp_path / "a.jsonl.zst", frame[:length]))
+
+
+def test_a_small_zstd_file_is_not_expanded_all_at_once(tmp_path):
+    stream, megabyte = zstandard.ZstdCompressor(1).compressobj(), b"1" * 2**20
+    path = write(
+        tmp_path / "a.jsonl.zst", b"".join([*(stream.compress(megabyte) for _ in range(1000)), stream.flush()])
+    )
+    tracemalloc.start()
+    try:
+        with pytest.raises(snapshot.InputError, match="longer than the limit"):
+            read(path, max_line_bytes="1MiB")
+        assert tracemalloc.get_traced_memory()[1] < 300 * 2**20
+    finally:
+        tracemalloc.stop()
