@@ -12,7 +12,7 @@ from snapshot._format import kinds, tensors
 from snapshot._format.capture import capture, capture_each, is_instance, tensor_as_array
 from snapshot._format.decode import decode_column
 from snapshot._format.encode import Column, Encoder, encode_stacked
-from snapshot._format.foreign import Importer, warn_of_periods
+from snapshot._format.foreign import Importer
 from snapshot._format.kinds import FieldPath
 from snapshot._format.rowtype import Conflict, RowType
 from snapshot._format.rules import AS_THEY_ARE, Rules
@@ -45,9 +45,6 @@ def frame_columns(data: Any) -> Any:
         data = data.reset_index(allow_duplicates=True)
     if len(set(map(str, data.columns))) < len(data.columns):
         raise Conflict((), "has two columns of one name", "Rename one of them.")
-    for name, dtype in data.dtypes.items():
-        if str(dtype).startswith("period"):
-            warn_of_periods(str(name))
     return {str(name): data[name] for name in data.columns}
 
 
@@ -165,7 +162,7 @@ def decode_columns(
     """The batch in the shape of a row, with a column for each value.
 
     Numbers and fixed-shape arrays stack into writable arrays, and all else is a list. `row_type` decides: a field
-    that is None in any row is a list in every batch, and so are exact dicts that differ in their keys. Without
+    that is None in any row is a list in every batch, and so are dicts within rows that differ in their keys. Without
     `stack_numbers`, every column is a list. A `private` batch is a copy that nothing else will read, so the arrays
     may be views of it. `decode_rest` takes the columns that would be lists.
     """

@@ -1,6 +1,5 @@
 """Columns of other libraries' types, whose storage is not their value, as columns of ours."""
 
-import contextlib
 import functools
 import json
 import math
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from snapshot._arguments import import_extra
 from snapshot._format import exported, kinds
 from snapshot._format.conflict import Conflict
 from snapshot._format.conform import with_nulls
@@ -76,10 +76,6 @@ def class_metadata(schema: pa.Schema) -> dict[str, Any]:
     return {"classes": next(iter(classes.values())) if len(classes) == 1 else classes} if classes else {}
 
 
-def warn_of_periods(name: str) -> None:
-    warn("period", f"The column {name!r} holds pandas Periods. They are stored as text, which pandas.Period reads.")
-
-
 def _conversion(field: pa.Field, path: FieldPath, features: Features) -> _Conversion | None:
     type_ = field.type
     if kinds.has(field, exported.EXPORTED):
@@ -136,15 +132,11 @@ def _of_extension(
             tensor = TensorType(dtype, None if name == _RAY_VARYING else _ray_shape(details))
             return tensor.field(field.name), functools.partial(_ray_tensors, tensor, path)
     if name == "pandas.period":
-        with contextlib.suppress(ImportError):
-            import pandas
-
-            warn_of_periods(".".join(path))
-            period = functools.partial(pandas.Period, freq=json.loads(details)["freq"])
-            return pa.field(field.name, pa.string()), lambda column: pa.array(
-                [None if ordinal is None else str(period(ordinal=ordinal)) for ordinal in column.to_pylist()],
-                pa.string(),
-            )
+        pandas = import_extra("pandas", "pandas", f"Reading the periods in {kinds.field_name(path)}")
+        period = functools.partial(pandas.Period, freq=json.loads(details)["freq"])
+        return pa.field(field.name, pa.string()), lambda column: pa.array(
+            [None if ordinal is None else str(period(ordinal=ordinal)) for ordinal in column.to_pylist()], pa.string()
+        )
     return None
 
 

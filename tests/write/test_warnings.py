@@ -17,7 +17,7 @@ from tests.write.sources.reading import write
 def inputs(tmp_path):
     """The CSV file gets a warning from planning, and each text file one from the worker that reads it."""
     texts = [write(tmp_path / f"{name}.txt", "10%\r20%\n" * 2000) for name in "ab"]
-    return snapshot.files(write(tmp_path / "a.csv", "id\n1.1\n1.10\n"), *texts)
+    return snapshot.files(write(tmp_path / "a.csv", "id\n\\\\host\n"), *texts, escape="\\")
 
 
 def shown(capture):
@@ -29,7 +29,7 @@ def shown(capture):
 def test_from_planning_and_from_workers(tmp_path, inputs, capfd, options):
     status = snapshot.save(inputs, tmp_path / "out", **options)
     planning, reading = status.warnings
-    assert "text_columns" in planning
+    assert "escape character" in planning
     assert "carriage return" in reading
     assert shown(capfd) == status.warnings == snapshot.status(tmp_path / "out").warnings
 

@@ -32,10 +32,10 @@ _OWN_FLAGS = {"format": "input-format", "metadata": "metadata-file"} | {
 _ANY_FORMAT = ("split", "sort", "seed", "path_column", "partitions", "allow_missing", "underscored")
 _TEXT = frozenset({"encoding", "max_line_bytes"})
 _DIALECT = {"delimiter", "quote", "escape", "decimal", "thousands"}
-_TABLE = _TEXT | _DIALECT | {"skip_rows", "header", "names", "text_columns"}
+_TABLE = _TEXT | _DIALECT | {"skip_rows", "skip_footer", "header", "names", "text_columns"}
 OPTIONS_OF_FORMAT: dict[str, frozenset[str]] = {
     "jsonl": _TEXT,
-    "json": _TEXT,
+    "json": _TEXT | {"field", "orient"},
     "csv": _TABLE,
     "tsv": _TABLE,
     "text": _TEXT,
@@ -58,14 +58,17 @@ class InputOptions:
     encoding: str | None = None
     max_line_bytes: int = 128 << 20
     delimiter: str | None = None
-    quote: str = '"'  # empty where nothing is quoted
+    quote: str | None = None  # empty where nothing is quoted
     escape: str | None = None  # None where a quote is doubled
     decimal: str | None = None
     thousands: str | None = None
     skip_rows: int | None = None
+    skip_footer: int | None = None
     header: bool | None = None
     names: tuple[str, ...] | None = None
     text_columns: tuple[str, ...] = ()
+    field: str | None = None
+    orient: str | None = None
     labels: str | None = None
     classes: tuple[str, ...] | None = None
     int96_unit: str = "ns"
@@ -86,6 +89,10 @@ class InputOptions:
     def has_labels(self) -> bool:
         return bool(self.labels or self.classes)
 
+    @property
+    def quote_mark(self) -> str:
+        return '"' if self.quote is None else self.quote
+
     @staticmethod
     def parse(given: Mapping[str, Any]) -> "InputOptions":
         for name in given:
@@ -96,10 +103,10 @@ class InputOptions:
             raise InvalidArgumentError(f"{_both_names('decimal')} and {_both_names('thousands')} must differ.")
         if options.seed and options.sort != "random":
             raise InvalidArgumentError(f"{_both_names('seed')} goes with {spelled('sort', 'random')}.")
-        for name in ("quote", "escape"):
-            if options.delimiter and options.delimiter == getattr(options, name):
+        for name, mark in (("quote", options.quote_mark), ("escape", options.escape)):
+            if options.delimiter and options.delimiter == mark:
                 raise InvalidArgumentError(f"{_both_names('delimiter')} and {_both_names(name)} must differ.")
-        if options.escape == options.quote:  # that is how pandas and Spark ask for doubled quotes
+        if options.escape == options.quote_mark:  # that is how pandas and Spark ask for doubled quotes
             return dataclasses.replace(options, escape=None)
         return options
 
@@ -136,7 +143,7 @@ def spelled(name: str, value: object) -> str:
         return f"{name}=True ({_flag(name)})"
     word = str(value).lower() if isinstance(value, bool) else str(value)
     word = word if word.replace("-", "").replace("_", "").isalnum() else "'\\'" if word == "\\" else repr(word)
-    in_python = '"{}"'.format(value.replace("\\", "\\\\")) if isinstance(value, str) else value
+    in_python = '"{}"'.format(value.replace("\\", "\\\\").replace('"', '\\"')) if isinstance(value, str) else value
     return f"{name}={in_python} ({_flag(name)}{' ' if name in _OWN_FLAGS else '='}{word})"
 
 
@@ -151,9 +158,11 @@ def _both_names(name: str) -> str:
 def _encoding(name: str, value: object) -> str:
     try:
         "".encode(str(value))  # unlike a look-up, this refuses codecs that are not for text
-        return codecs.lookup(str(value)).name
     except LookupError:
         raise InvalidArgumentError(f'{name} must be an encoding such as "cp1252", not {value!r}.') from None
+    if (codec := codecs.lookup(str(value)).name).startswith("utf-32"):  # its mark would be taken for UTF-16's
+        raise InvalidArgumentError(f"{name} cannot be UTF-32. Convert the file first, with: iconv -f utf-32 -t utf-8")
+    return codec
 
 
 def _character(name: str, value: object) -> str:
@@ -213,9 +222,12 @@ _PARSERS: dict[str, Callable[[str, Any], Any]] = {
     "decimal": lambda name, value: one_of(name, value, (".", ",")),
     "thousands": lambda name, value: one_of(name, value, (",", ".", " ", "'")),
     "skip_rows": _count,
+    "skip_footer": _count,
     "header": _truth,
     "names": _names,
     "text_columns": _names,
+    "field": _name,
+    "orient": lambda name, value: one_of(name, value, ("row", "columns", "index", "split", "table")),
     "labels": lambda name, value: one_of(name, value, ("folder", "top")),
     "classes": _classes,
     "int96_unit": lambda name, value: one_of(name, value, ("ns", "us")),

@@ -42,6 +42,13 @@ UNTIDY = {
     "no last newline": CLEAN.rstrip(),
     "last delimiter": CLEAN.replace("\n", ",\n").replace("a,\n", "a\n"),
     "spaces": CLEAN.replace("id,name,", " id , name, ").replace(",1.5", ", 1.5 "),
+    "a space after each comma": CLEAN.replace(",", ", "),
+    "aligned": CLEAN.replace(",", "  |  "),
+    "title": "Prices\n\n" + CLEAN,
+    "padded title": "Prices,,\n,,\n" + CLEAN,
+    "quoted padded title": '"Prices","",""\n' + CLEAN,
+    "title with a comma": "Prices, all shops\nMay\n" + CLEAN.replace(",", ";"),
+    "two values above": "Exported,2024-05-01,\n" + CLEAN,
     "gzip": gzip.compress(CLEAN.encode()),
 }
 
@@ -58,13 +65,12 @@ def test_untidy_files_read_like_a_clean_one_wherever_they_are_cut(tmp_path, monk
     ("content", "message", "options"),
     [
         (CLEAN.encode("cp1252"), "Line 2 .* --encoding cp1252", {"encoding": "cp1252"}),
-        ("Prices\n\n" + CLEAN, "--skip-rows 2", {"skip_rows": "2"}),
-        ("Prices,,\n,,\n" + CLEAN, "--skip-rows 2", {"skip_rows": 2}),
-        ("Prices, all shops\n" + CLEAN.replace(",", ";"), "--skip-rows 1", {"skip_rows": 1}),
+        (CLEAN + "Total,,18.75\n", "Line 6 .* --input-option skip_footer=1", {"skip_footer": "1"}),
+        (CLEAN + "\nSource: us\nMay\n", "Line 7 .* --input-option skip_footer", {"skip_footer": 2}),
         (CLEAN.replace("1.5", '"1,5"').replace("20.25", '"20,25"'), "'price' .* --decimal ','", {"decimal": ","}),
         (CLEAN.replace("name", "id"), "two columns 'id'", {"names": "id,name,price", "header": "true"}),
     ],
-    ids=["cp1252", "title", "padded title", "title with a comma", "quoted decimal commas", "repeated name"],
+    ids=["cp1252", "total", "notes", "quoted decimal commas", "repeated name"],
 )
 def test_an_ambiguous_file_names_the_option_that_reads_it(tmp_path, content, message, options):
     path = write(tmp_path / "a.csv", content)
@@ -103,14 +109,6 @@ def test_a_column_is_numbers_only_if_every_value_is(tmp_path, values, expected):
     assert repr([row["value"] for row in read(path)]) == repr(expected)
 
 
-def test_numbers_that_are_kept_as_text_are_pointed_out(tmp_path, capsys):
-    path = write(tmp_path / "a.csv", 'zip,price\n007,1.5\n123,"1,234.5"\n124,\u22122\n')
-    assert [row["price"] for row in read(path)] == ["1.5", "1,234.5", "\u22122"]
-    assert "because 'price' has '1,234.5' in" in capsys.readouterr().err
-    assert [row["price"] for row in read(path, thousands=",")] == [1.5, 1234.5, -2]
-    assert not capsys.readouterr().err
-
-
 def test_a_million_integers_and_then_text(tmp_path):
     path = write(tmp_path / "a.csv", "code\n" + "\n".join(map(str, range(1_000_000))) + "\nA7\n")
     dataset = saved(tmp_path, path)
@@ -131,7 +129,8 @@ def test_a_mark_that_may_group_thousands_is_not_guessed(tmp_path, mark, other):
         read(path)
     assert read(path, decimal=mark)[0]["b"] == 1.234
     assert read(path, thousands=mark)[0]["b"] == 1234
-    assert read(path, decimal=other)[0]["b"] == read(path, text_columns=["b"])[0]["b"] == f"1{mark}234"
+    assert read(path, decimal=other)[0]["b"] == 1234
+    assert read(path, text_columns=["b"])[0]["b"] == f"1{mark}234"
 
 
 def test_quoted_newlines_give_the_same_rows_for_any_number_of_workers(tmp_path):
@@ -178,8 +177,25 @@ def test_the_unnamed_index_that_pandas_writes(tmp_path):
 
 
 def test_a_title_and_a_footer_do_not_make_one_column_of_the_table(tmp_path):
+    path = write(tmp_path / "a.csv", "Prices\n" + CLEAN.replace(",", ";") + "Source: us\n")
+    with pytest.raises(snapshot.InputError, match="skip_footer"):
+        read(path)
+    assert read(path, skip_footer=1) == ROWS
+
+
+@pytest.mark.parametrize(
+    "content", ["a,b\nr1,1,2\nr2,3,4\n", "text\nHello, you\nBye, now\n", "a,b,,\nw,x,y,z\np,q,r,s\n"]
+)
+def test_a_short_header_is_not_taken_for_a_title(tmp_path, content):
+    with pytest.raises(snapshot.InputError, match=r"--skip-rows 1.*--skip-rows 0"):
+        read(write(tmp_path / "a.csv", content))
+
+
+def test_a_title_above_text_alone(tmp_path):
+    path = write(tmp_path / "a.tsv", "Who lives where\nname\tcity\nAnn\tOslo\n")
+    assert read(path) == read(path, delimiter="tab") == [{"name": "Ann", "city": "Oslo"}]
     with pytest.raises(snapshot.InputError, match="--skip-rows 1"):
-        read(write(tmp_path / "a.csv", "Prices\n" + CLEAN.replace(",", ";") + "Source: us\n"))
+        read(path, header=False)
 
 
 def test_two_possible_delimiters(tmp_path):

@@ -1,23 +1,17 @@
-"""CSV that could be meant in two ways gets an error or a warning that names the option, and clean CSV gets neither."""
+"""CSV that could be meant in two ways gets an error that names the option, and all other CSV is read in silence."""
 
 import csv
 import io
 import random
+import re
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import snapshot
-from snapshot._notices import collecting
 from snapshot._write.sources.formats import decoding
-from tests.write.sources.reading import items_in_steps, plan, read, write
-
-
-def warned(*paths, **options):
-    """The rows, and the warnings as one text."""
-    with collecting({}) as warnings:
-        return read(*paths, **options), "\n".join(warnings.values())
+from tests.write.sources.reading import items_in_steps, plan, read, warned, write
 
 
 def column(tmp_path, values, delimiter=";", **options):
@@ -36,40 +30,33 @@ def column(tmp_path, values, delimiter=";", **options):
         "a.wav,3.25\nb.wav,1.5\n",
         "6,2;1,9;fern\n5;2,4;moss\n",
         "?,,-4,fern\n5.8,1,3,moss\n?,2,1,fern\n",
+        "model,0.5,0.75\nsmall,0.4,0.2\n",
+        "1,Ann\n2,Bo\n",
+        "0,1\n1,0\n",
+        "yes,true\nno,false\n",
+        "2024-05-01,rain\n2024-05-02,sun\n",
+        "img1.png,cat\nimg2.png,dog\n",
+        "great movie,1\nbad film,0\n",
+        "Alien,1979\nUp,2009\n",
+        'tea,"1,250.75"\nrum,3.5\n',
+        "I liked it a lot.,good\nIt was too long.,bad\n",
+        "intro.wav,Hello\noutro.wav,Bye\n",
+        "https://a.example/x,A cat\nhttps://b.example/y,A dog\n",
+        "ham,See you\nspam,Win now\nham,Thanks\n",
+        pytest.param("rare,Hi\n" + "usual,Bye\n" * 200 + "rare,Bye\n", id="a rare class"),
     ],
 )
-def test_a_first_row_of_measurements_is_not_taken_for_names(tmp_path, content):
+def test_a_first_row_like_the_others_is_not_taken_for_names(tmp_path, content):
     path = write(tmp_path / "a.csv", content)
     with pytest.raises(snapshot.InputError, match=r"header=False.*header=True"):
         read(path)
     assert len(read(path, header=False)) == len(read(path, header=True)) + 1 == content.count("\n")
 
 
-@pytest.mark.parametrize(
-    "content",
-    [
-        "country,2019,2020\nNorway,5.3,5.4\n",
-        "model,0.5,0.75\nsmall,0.4,0.2\n",
-        "1,Ann\n2,Bo\n",
-        "0,1\n1,0\n",
-        "yes,true\nno,false\n",
-        "2024-05-01,rain\n2024-05-02,sun\n",
-        "intro.wav,Hello\noutro.wav,Bye\n",
-        "https://a.example/x,A cat\nhttps://b.example/y,A dog\n",
-        "ham,See you\nspam,Win now\nham,Thanks\n",
-    ],
-)
-def test_a_first_line_that_could_be_either_stays_the_header_with_a_warning(tmp_path, content):
-    path = write(tmp_path / "a.csv", content)
-    rows, warnings = warned(path)
-    assert list(rows[0]) == content.partition("\n")[0].split(",")
-    assert "header=False" in warnings
-    assert warned(path, header=True) == (rows, "")
-
-
 def test_numbers_with_spaces_between_them(tmp_path):
     path = write(tmp_path / "a.csv", "0.7 -0.8\n0.6 0.1\n")
-    assert 'delimiter=" "' in warned(path)[1]
+    with pytest.raises(snapshot.InputError, match=r'delimiter=" ".*header=False'):
+        read(path)
     assert read(path, delimiter=" ", header=False)[0] == {"column_1": 0.7, "column_2": -0.8}
 
 
@@ -94,42 +81,98 @@ def test_a_later_file_without_the_header(tmp_path):
 )
 @pytest.mark.parametrize("delimiter", ",;")
 def test_marks_between_thousands(tmp_path, values, mark, numbers, delimiter):
-    found, warnings = column(tmp_path, values, delimiter)
-    assert found == values
-    assert f'thousands="{mark}"' in warnings
+    if values != ["1.250", "0,5"] or delimiter != ",":  # between commas, "0,5" may be a list
+        assert repr(column(tmp_path, values, delimiter)) == repr((numbers, ""))
     assert column(tmp_path, values, delimiter, thousands=mark) == (numbers, "")
     assert column(tmp_path, values, delimiter, text_columns="value") == (values, "")
 
 
 @pytest.mark.parametrize(
-    ("values", "cause"),
+    ("content", "rows"),
     [
-        (["2301.10010", "2301.1001"], "'2301.10010' and '2301.1001'"),
-        (["3,1", "3,9", "3,10"], "'3,1' and '3,10'"),
-        (["2", "2.0"], "'2' and '2.0'"),
-        (["1700000000.123456789", "1700000000.123456788"], "become one number"),
-        (["$5", "$6.50"], "unit"),
-        (["12 kg", "7.5 kg"], "unit"),
-        (["5%", "10%"], "unit"),
-        (["1.5", "2.5", "(3.5)"], "'(3.5)'"),
-        (["1.5", "2,5"], "'1.5'"),
-        ([" Oslo", " Rome"], "space follows the delimiter"),
+        ("a\tb\n4,5\t1.200\n", [{"a": 4.5, "b": 1200}]),
+        ("a\tb\n4.5\t1.200\n", [{"a": 4.5, "b": 1.2}]),
+        ("a\tb\n4,5\t1,200\n", [{"a": 4.5, "b": 1.2}]),
+        ('a,b\n4.5,"1,200"\n', [{"a": 4.5, "b": 1200}]),
+        ("a,b\n4,1.200\n", [{"a": 4, "b": 1.2}]),
     ],
 )
-def test_values_that_change_or_stay_text_are_pointed_out(tmp_path, values, cause):
-    warnings = column(tmp_path, values)[1]
-    assert cause in warnings
-    assert 'text_columns="value"' in warnings
+def test_the_other_columns_settle_a_mark(tmp_path, content, rows):
+    assert repr(warned(write(tmp_path / "a.csv", content))) == repr((rows, ""))
+
+
+def test_columns_that_disagree_settle_nothing(tmp_path):
+    with pytest.raises(snapshot.InputError, match=r"'c' .*decimal="):
+        read(write(tmp_path / "a.tsv", "a\tb\tc\n4,5\t4.5\t1.200\n"))
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        ["2301.10010", "2301.1001"],
+        ["2301.10010", "1706.03762"],
+        ["3,1", "3,9", "3,10"],
+        ["1700000000.123456789", "1700000000.123456788"],
+        ["192.168.100.200", "10.100.200.123"],
+        ["101,102,103", "200,201,202"],
+        ["612 345 678", "NA"],
+        [" Oslo", " Rome"],
+        ["17599", "PC 17601", "113803"],
+        ["250.01", "008.45", "401.9"],
+    ],
+)
+def test_ids_stay_text(tmp_path, values):
+    assert column(tmp_path, values) == (values, "")
+
+
+def test_one_number_in_two_forms_is_no_id(tmp_path):
+    assert column(tmp_path, ["2", "2.0", "2.00", ".5", "0.5", "5.0e-1"]) == ([2, 2, 2, 0.5, 0.5, 0.5], "")
+
+
+@pytest.mark.parametrize("header", ["age, job, note", "age,job,note"])
+def test_a_space_after_every_delimiter(tmp_path, header):
+    path = write(tmp_path / "a.csv", f'{header}\n39, State-gov, " a, b"\n, , \n50, ,"c d"\n')
+    rows = [{"age": 39, "job": "State-gov", "note": " a, b"}, {"age": 50, "job": None, "note": "c d"}]
+    assert warned(path) == (rows, "")
+
+
+@pytest.mark.parametrize("content", ["a,b\nx, y\nz, w\n", "a,b,c\nx, y,1\nz, w,2\n"])
+def test_spaces_before_one_column_are_its_own(tmp_path, content):
+    assert [row["b"] for row in read(write(tmp_path / "a.csv", content))] == [" y", " w"]
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        (["$5", "$6.50"], "$5"),
+        (["12 kg", "7.5 kg"], "12 kg"),
+        (["5%", "10%"], "5%"),
+        (["1.5", "2.5", "about 3"], "about 3"),
+        (["1", "2", "(3)"], "(3)"),
+        (["1", "2", "3-"], "3-"),
+        (["1", "2", "-"], "-"),
+        (["1", "2", "\uff13"], "\uff13"),
+        (["kg", "1", "2"], "kg"),
+        (["1.5", "2,5"], "2,5"),
+    ],
+)
+def test_odd_values_do_not_turn_numbers_into_text(tmp_path, values, cause):
+    with pytest.raises(snapshot.InputError, match=f'{re.escape(repr(cause))}.*text_columns="value"'):
+        column(tmp_path, values)
     assert column(tmp_path, values, text_columns="value") == (values, "")
+
+
+def test_what_stands_for_no_number(tmp_path):
+    assert column(tmp_path, ["?", "#DIV/0!", "1.5"]) == ([None, None, 1.5], "")
 
 
 def test_ids_that_collide_far_apart(tmp_path, monkeypatch):
     monkeypatch.setattr(decoding, "PIECE_BYTES", 1000)
     write(tmp_path / "a.csv", "id\n" + "".join(f"2301.{n:04d}\n" for n in range(1, 2000)))
     write(tmp_path / "b.csv", "id\n" + "".join(f"2302.{n:05d}\n" for n in range(1, 2000)))
-    assert not warned(tmp_path)[1]
+    assert read(tmp_path)[0] == {"id": 2301.0001}
     write(tmp_path / "c.csv", "id\n2301.10010\n")
-    assert "'2301.1001' and '2301.10010'" in warned(tmp_path)[1]
+    assert read(tmp_path)[0] == {"id": "2301.0001"}
 
 
 @pytest.mark.parametrize(
@@ -137,20 +180,25 @@ def test_ids_that_collide_far_apart(tmp_path, monkeypatch):
     [
         ("a.tsv", 'a.wav\t"Wait, she said\nb.wav\tno."\n'),
         ("a.csv", 'a.wav|"Wait, she said\r\nb.wav|no."\r\n'),
+        ("a.csv", '00001,"Wait\n00002,no."\n'),
         ("a.csv", 'a.wav,x,"Wait\nb.wav,y,she said\nc.wav,z,no."\n'),
     ],
 )
 def test_a_quote_that_joins_whole_rows(tmp_path, name, content):
     path = write(tmp_path / name, content)
     options = {"header": False, "delimiter": content[5]}
-    assert 'quote="none"' in warned(path, **options)[1]
-    assert 'quote="none"' in warned(path)[1]
+    with pytest.raises(snapshot.InputError, match=r'Line 1 .*quote="none"'):
+        read(path, **options)
+    assert len(read(path, quote='"', **options)) == 1
     rows, warnings = warned(path, quote="none", **options)
     assert ([list(row.values()) for row in rows], warnings) == ([r.split(content[5]) for r in content.splitlines()], "")
 
 
 def test_a_total_below_the_rows(tmp_path):
-    assert "Line 4" in warned(write(tmp_path / "a.csv", "shop,sold\nA,1\nB,2\nTotal,3\n"))[1]
+    path = write(tmp_path / "a.csv", "shop,sold\nA,1\nB,2\nTotal,3\n")
+    with pytest.raises(snapshot.InputError, match=r"Line 4 .*skip_footer=1.*skip_footer=0"):
+        read(path)
+    assert [len(read(path, skip_footer=count)) for count in (0, 1, 9)] == [3, 2, 0]
 
 
 def frame(**options):
@@ -163,6 +211,10 @@ def frame(**options):
     "content",
     [
         "name,city\nAnn,Oslo\nBo,Rome\n",
+        "country,2019,2020\nNorway,5.3,5.4\n",
+        "a,b,,,,\n1,2,,,,\n3,4,,,,\n",
+        "a,b,\n1,2,x\n3,4,y\n",
+        'id\ttext\n1\t"if a:\n\tb"\n2\t"two\nlines"\n',
         "id,2019,2020\n1,5,6\n2,7,8\n",
         "question,1,2\nWhy?,yes,no\n",
         "sentence1,md5\na1,9e107d9d372bb6826bd81d3542a419d6\n",

@@ -96,14 +96,16 @@ def test_text_in_another_encoding(tmp_path):
         read(path, encoding="ascii")
 
 
-def test_utf16_without_a_mark_needs_the_option(tmp_path):
+def test_the_option_counts_unless_there_is_a_mark(tmp_path):
     path = write(tmp_path / "a.txt", "one\ntwo\n".encode("utf-16-le"))
-    with pytest.raises(snapshot.InputError, match="--encoding utf-16-le"):
-        read(path)
     assert read(path, encoding="utf-16-le") == [{"text": "one"}, {"text": "two"}]
+    for encoding in ("utf-16", "utf-8-sig"):
+        assert read(write(path, "é".encode(encoding)), encoding="cp1252") == [{"text": "é"}]
+    with pytest.raises(snapshot.InvalidArgumentError, match="iconv"):
+        read(path, encoding="utf-32")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 @pytest.mark.parametrize("end", ["\r", "\n", "\r\n"])
 @pytest.mark.parametrize("first", ["上", "x" * 70_000], ids=["a line feed's byte", "long"])
 def test_every_line_end_in_files_and_pipes(tmp_path, encoding, end, first):

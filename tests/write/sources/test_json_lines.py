@@ -46,11 +46,11 @@ def test_gsm8k_comes_back_from_two_workers(tmp_path):
         ("\n \n" + CLEAN.replace("\n", "\n\n")).encode(),
         CLEAN.rstrip().encode(),
         CLEAN.encode("utf-16"),
-        CLEAN.encode("utf-32"),
+        ("\ufeff" + CLEAN).encode("utf-16-be"),
         CLEAN.replace("\n", "\n\ufeff").encode(),
         gzip.compress(CLEAN.encode()),
     ],
-    ids=["bom", "crlf", "cr", "blank lines", "no last newline", "utf-16", "utf-32", "joined", "gzip unnamed"],
+    ids=["bom", "crlf", "cr", "blank lines", "no last newline", "utf-16", "utf-16-be", "joined", "gzip unnamed"],
 )
 def test_untidy_files_read_like_a_clean_one_wherever_they_are_cut(tmp_path, content):
     source = plan(write(tmp_path / "a.JSONL", content))

@@ -70,9 +70,8 @@ def test_a_ray_tensor_whose_shape_is_pickled(tmp_path):
 
 def test_periods_in_parquet(tmp_path):
     pd.DataFrame({"month": pd.PeriodIndex(["2020-01", None], freq="M")}).to_parquet(tmp_path / "a.parquet")
-    (warning,) = snapshot.save(tmp_path / "a.parquet", tmp_path / "out").warnings
+    assert not snapshot.save(tmp_path / "a.parquet", tmp_path / "out").warnings
     assert list(snapshot.load(tmp_path / "out")) == [{"month": "2020-01"}, {"month": None}]
-    assert "'month' holds pandas Periods" in warning
 
 
 def test_another_type_gets_a_warning_that_names_it(tmp_path):

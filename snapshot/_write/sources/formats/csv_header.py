@@ -4,7 +4,7 @@ import collections
 import itertools
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from snapshot._format.kinds import MAX_KEYS
 from snapshot._write.sources.formats import decoding
 from snapshot._write.sources.formats.csv_first_row import refuse_only_numbers
 from snapshot._write.sources.formats.csv_records import Dialect, Records, record_blocks
+from snapshot._write.sources.formats.csv_title import title_lines
 from snapshot._write.sources.input_file import HEAD_BYTES, InputFile
 from snapshot._write.sources.input_options import InputOptions, spelled
 from snapshot.errors import InputError
@@ -19,7 +20,6 @@ from snapshot.errors import InputError
 _DELIMITERS = ",;\t|"
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)")
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?[\r\n]')
-_SAMPLE_ROWS = 100
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class Header:
     text: bytes | None  # the line of names, if there is one
     rows_from: int  # the first line that may hold a row
     skipped: int  # lines above the header, in which a quote means nothing
+    rows_before: int | None = None  # the first line of a footer
 
 
 def read_header(file: InputFile, options: InputOptions, delimiter: str | None) -> Header:
@@ -36,15 +37,17 @@ def read_header(file: InputFile, options: InputOptions, delimiter: str | None) -
     head, skipped = decoding.text_head(file, options), options.skip_rows or 0
     if hint := _EXCEL_HINT.match(head):
         delimiter, skipped = hint[1], max(1, skipped)
-    lines = _LINE.findall(head + "\n")[skipped:]
-    last_is_cut = len(file.head) >= HEAD_BYTES and len(lines) > 1
-    sample = "".join(lines[:-1] if last_is_cut else lines).encode()
-    dialect = Dialect(
-        options.delimiter or _find_delimiter(sample, file, options, delimiter), options.quote, options.escape
-    )
+    lines = _LINE.findall(head + "\n")
+    lines = lines[:-1] if len(file.head) >= HEAD_BYTES and len(lines) > skipped + 1 else lines  # the last is cut
+    samples = _samples(lines[skipped:], options, delimiter)
+    if options.skip_rows is None and (title := title_lines(list(samples.values()), file.shown, options)):
+        skipped += title
+        samples = _samples(lines[skipped:], options, delimiter)
+    delimiter = options.delimiter or _find_delimiter(samples, file, delimiter)
+    dialect = samples[delimiter].dialect if delimiter in samples else _dialect(delimiter, options)
     for records in blocks_from_the_top(file, options, dialect, skipped):
         if len(filled := np.flatnonzero(~records.blank)):
-            return _header_at(records, int(filled[0]), file, options, skipped)
+            return _without_footer(_header_at(records, int(filled[0]), file, options, skipped), file, options)
     return Header(dialect, (), None, 1, skipped)
 
 
@@ -61,9 +64,40 @@ def blocks_from_the_top(file: InputFile, options: InputOptions, dialect: Dialect
     return record_blocks(chunks, dialect, offset, skipped + 1, file.shown, options)
 
 
-def _find_delimiter(sample: bytes, file: InputFile, options: InputOptions, implied: str | None) -> str:
+def _dialect(delimiter: str, options: InputOptions) -> Dialect:
+    return Dialect(delimiter, options.quote_mark, options.escape)
+
+
+def _samples(lines: list[str], options: InputOptions, implied: str | None) -> dict[str, Records]:
+    """The top of the file, as each delimiter that it holds would divide it."""
+    data, samples = "".join(lines).encode(), {}
+    for delimiter in options.delimiter or dict.fromkeys(_DELIMITERS + (implied or "")):
+        if delimiter.encode() in data:
+            samples[delimiter] = records = Records(data, _dialect(delimiter, options))
+            if delimiter != " " and "*" not in options.text_columns and _may_be_padded(records):
+                padded = Records(data, replace(records.dialect, padded=True))
+                samples[delimiter] = padded if _is_padded(padded) else records
+    return samples
+
+
+def _may_be_padded(records: Records) -> bool:
+    """Whether a space follows any delimiter outside quotes."""
+    return f"{records.dialect.delimiter} ".encode() in records.data and bool(
+        (records.after_delimiters(0) == ord(" ")).any()
+    )
+
+
+def _is_padded(records: Records) -> bool:
+    """The header may lack the spaces. But then, in a table of two columns, they may be how its second one starts."""
+    filled = np.flatnonzero(~records.blank)
+    start = 0 if len(filled) < 2 or records.widths[filled[0]] < 3 else int(records.starts[filled[1]])
+    following = records.after_delimiters(start)
+    return len(following) > 0 and bool((following == ord(" ")).all())
+
+
+def _find_delimiter(samples: dict[str, Records], file: InputFile, implied: str | None) -> str:
     """The one that gives the header several values, and the most rows as many."""
-    widths = {d: _widths(sample, Dialect(d, options.quote, options.escape)) for d in _DELIMITERS + (implied or "")}
+    widths = {d: records.sample_widths for d, records in samples.items()}
     fit = {d: found.count(found[0]) / len(found) for d, found in widths.items() if found and found[0] > 1}
     best = [d for d in fit if fit[d] == max(fit.values())]
     if implied and (implied in fit or not fit):
@@ -75,30 +109,16 @@ def _find_delimiter(sample: bytes, file: InputFile, options: InputOptions, impli
             f"Both {best[0]!r} and {best[1]!r} could be the delimiter of {file.shown}. "
             f"Say which, as in {spelled('delimiter', best[1])}."
         )
-    if options.skip_rows is None and (not best or fit.get(best[0], 0) <= 0.5):
-        _refuse_title(widths, sample, file, options)
     return best[0] if best else ","
 
 
-def _widths(sample: bytes, dialect: Dialect) -> list[int]:
-    if dialect.delimiter.encode() not in sample:
-        return []
-    records = Records(sample, dialect)
-    widths: list[int] = np.where(records.misquoted, 0, records.widths)[~records.blank][:_SAMPLE_ROWS].tolist()
-    return widths
-
-
-def _refuse_title(widths: dict[str, list[int]], sample: bytes, file: InputFile, options: InputOptions) -> None:
-    """Raises if the first lines are narrower than the table below them."""
-    for delimiter, found in widths.items():
-        usual, count = collections.Counter(found[1:]).most_common(1)[0] if len(found) > 1 else (0, 0)
-        if count > 1 and usual > max(1, found[0]) and count >= 0.75 * (len(found) - found.index(usual)):
-            records = Records(sample, Dialect(delimiter, options.quote, options.escape))
-            line = records.line_of(int(np.argmax((records.widths == usual) & ~records.blank)))
-            raise InputError(
-                f"{file.shown} has {usual} columns from line {line} on, but fewer above. If that is a title above the "
-                f"header, set {spelled('skip_rows', line - 1)}. If it is the header, set {spelled('skip_rows', 0)}."
-            )
+def _without_footer(header: Header, file: InputFile, options: InputOptions) -> Header:
+    if not options.skip_footer:
+        return header
+    last: collections.deque[int] = collections.deque(maxlen=options.skip_footer)
+    for records in blocks_from_the_top(file, options, header.dialect, header.skipped):
+        last.extend(records.lines_of(np.flatnonzero(~records.blank)[-options.skip_footer :]))
+    return replace(header, rows_before=last[0])
 
 
 def _header_at(records: Records, index: int, file: InputFile, options: InputOptions, skipped: int) -> Header:
@@ -115,25 +135,12 @@ def _header_at(records: Records, index: int, file: InputFile, options: InputOpti
         return Header(records.dialect, names, None, line, skipped)
     names = options.names or tuple((c[0].as_py() or "").strip() for c in records.parse(np.array([index]), width))
     if not options.names:
-        _check_names(names, where, _title_lines(records, index), options)
+        _check_names(names, where, options)
     return Header(records.dialect, names, records.text(index), records.line_at(records.ends[index]) + 1, skipped)
 
 
-def _title_lines(records: Records, index: int) -> int:
-    """How many lines come before the first of the next records that has no empty value at its end."""
-    delimiter = records.dialect.delimiter.encode()
-    following = range(index, min(index + _SAMPLE_ROWS, len(records.starts)))
-    full = (i for i in following if not records.blank[i] and not records.text(i).endswith(delimiter))
-    return records.line_of(next(full, index)) - 1
-
-
-def _check_names(names: tuple[str, ...], where: str, title_lines: int, options: InputOptions) -> None:
+def _check_names(names: tuple[str, ...], where: str, options: InputOptions) -> None:
     named = [name for name in names if name]
-    if options.skip_rows is None and title_lines and not names[-1] and 2 * len(named) <= len(names):
-        raise InputError(
-            f"{where} names only {len(named)} of {len(names)} columns. If it is a title above the header, set "
-            f"{spelled('skip_rows', title_lines)}. If it is the header, set {spelled('skip_rows', 0)}."
-        )
     if options.header is None:
         refuse_only_numbers(names, where)
     if repeated := [name for name, count in collections.Counter(named).items() if count > 1]:

@@ -19,6 +19,7 @@ Array = np.ndarray[Any, Any]
 _LF, _CR = ord("\n"), ord("\r")
 QUOTE_ADVICE = f"If quotes are ordinary characters in this file, set {spelled('quote', 'none')}"
 _ESCAPE_ADVICE = "If a backslash escapes its quotes, as in Spark's files, set " + spelled("escape", "\\")
+SAMPLE_ROWS = 100
 _NOWHERE = np.empty(0, np.int64)
 
 
@@ -27,6 +28,7 @@ class Dialect:
     delimiter: str
     quote: str
     escape: str | None = None
+    padded: bool = False  # spaces beside a delimiter are no part of the value
 
     def advice(self, text: bytes) -> str:
         """The way out for a record whose quotes make no sense."""
@@ -96,12 +98,28 @@ class Records:
         found: Array = ~inside | (byte == ord(self.dialect.delimiter)) | (byte == _LF) | (byte == _CR)
         return found
 
+    @cached_property
+    def _not_spaces(self) -> Array:
+        return np.concatenate(([-1], np.flatnonzero(self._raw != ord(" ")), [len(self._raw)]))
+
+    def _starts_value(self, positions: Array) -> Array:
+        before = (
+            self._not_spaces[self._not_spaces.searchsorted(positions) - 1] if self.dialect.padded else positions - 1
+        )
+        return self._is_separator(before)
+
+    def _ends_value(self, positions: Array) -> Array:
+        padded = self.dialect.padded
+        return self._is_separator(
+            self._not_spaces[self._not_spaces.searchsorted(positions + 1)] if padded else positions + 1
+        )
+
     def _find_quotes(self) -> Array:
         """The quotes that open and close values, in turn. A doubled quote closes and opens again."""
         if not self.dialect.quote or self.dialect.quote.encode() not in self.data:
             return _NOWHERE
         quotes = self._unescaped(np.flatnonzero(self._raw == ord(self.dialect.quote)))
-        starts_value, doubles = self._is_separator(quotes - 1), np.diff(quotes, prepend=-2) == 1
+        starts_value, doubles = self._starts_value(quotes), np.diff(quotes, prepend=-2) == 1
         if (starts_value | doubles)[::2].all():
             return quotes
         kept: list[int] = []  # some stand inside a plain value, as in 5" disk
@@ -116,11 +134,19 @@ class Records:
         outside: Array = positions[self._quotes.searchsorted(positions) % 2 == 0] if len(self._quotes) else positions
         return outside
 
+    def _delimiters(self) -> Array:
+        return self._unquoted(np.flatnonzero(self._raw[: self.size] == ord(self.dialect.delimiter)))
+
+    def after_delimiters(self, start: int) -> Array:
+        """From `start` on, the first byte of each value that follows a delimiter and is neither empty nor quoted."""
+        positions = self._delimiters() + 1
+        following: Array = self._raw[positions[(positions > start) & ~self._is_separator(positions)]]
+        return following[following != ord(self.dialect.quote)] if self.dialect.quote else following
+
     @cached_property
     def widths(self) -> Array:
         """The number of values in each record."""
-        delimiters = self._unquoted(np.flatnonzero(self._raw[: self.size] == ord(self.dialect.delimiter)))
-        widths: Array = np.diff(delimiters.searchsorted(self.ends), prepend=0) + 1
+        widths: Array = np.diff(self._delimiters().searchsorted(self.ends), prepend=0) + 1
         return widths
 
     @cached_property
@@ -128,8 +154,11 @@ class Records:
         """Which records are empty lines, or the empty rows of a spreadsheet."""
         blank: Array = self.ends - self.starts == self.widths - 1
         spaced = (self.first_bytes <= ord(" ")) & (self.widths == 1)
+        delimiter = self.dialect.delimiter.encode()
+        if self.dialect.padded:
+            spaced |= np.isin(self.first_bytes, list(b" " + delimiter))
         for index in np.flatnonzero(spaced).tolist():
-            blank[index] = not self.text(index).strip()
+            blank[index] = not self.text(index).replace(delimiter, b"").strip()
         return blank
 
     @cached_property
@@ -139,8 +168,14 @@ class Records:
         closers = self._quotes[1::2]
         if len(closers := closers[closers < self.size]):
             doubled = self._raw[closers + 1] == self._raw[closers]
-            misquoted[self.ends.searchsorted(closers[~self._is_separator(closers + 1) & ~doubled])] = True
+            misquoted[self.ends.searchsorted(closers[~self._ends_value(closers) & ~doubled])] = True
         return misquoted
+
+    @cached_property
+    def sample_widths(self) -> list[int]:
+        """Of the first records that are not blank, with 0 for one whose quotes make no sense."""
+        widths: list[int] = np.where(self.misquoted, 0, self.widths)[~self.blank][:SAMPLE_ROWS].tolist()
+        return widths
 
     def on_several_lines(self) -> Array:
         """The indices of the records in which a quoted value holds a line end."""
@@ -185,11 +220,19 @@ class Records:
         return [column.combine_chunks() for column in table.columns]
 
     def _for_arrow(self, start: int, stop: int) -> memoryview:
-        """Arrow drops every escape character, so those that stand for themselves are doubled."""
-        if not self.dialect.escape:
+        if not self.dialect.escape and not self.dialect.padded:
             return memoryview(self.data)[start:stop]
-        low, high = self._plain_escapes.searchsorted([start, stop])
-        return np.insert(self._raw[start:stop], self._plain_escapes[low:high] - start, ord(self.dialect.escape)).data
+        return np.repeat(self._raw[start:stop], self._copies[start:stop]).data
+
+    @cached_property
+    def _copies(self) -> Array:
+        """Of each byte. Arrow keeps every space, and drops every escape character, even one that stands for itself."""
+        copies = np.ones(len(self._raw), np.uint8)
+        copies[self._plain_escapes] = 2
+        if self.dialect.padded:
+            spaces = self._unquoted(np.flatnonzero(self._raw == ord(" ")))
+            copies[spaces[self._starts_value(spaces) | self._ends_value(spaces)]] = 0
+        return copies
 
 
 def record_blocks(

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from snapshot._write.sources.formats import csv_warnings, decoding
+from snapshot._write.sources.formats import csv_doubts, decoding
 from snapshot._write.sources.formats.csv_first_row import check_is_header
 from snapshot._write.sources.formats.csv_header import Header, blocks_from_the_top, read_header
 from snapshot._write.sources.formats.csv_records import Array, Records, record_blocks
-from snapshot._write.sources.formats.csv_types import Evidence, convert
+from snapshot._write.sources.formats.csv_spellings import colliding
+from snapshot._write.sources.formats.csv_types import TEXT, Evidence, convert, number_texts
 from snapshot._write.sources.formats.reader import Places, Reader
 from snapshot._write.sources.input_file import InputFile
 from snapshot._write.sources.input_options import InputOptions, spelled
@@ -47,15 +48,17 @@ class CsvReader(Reader):
                 f"text_columns (--input-option text_columns) names {min(unknown)!r}, but the columns are "
                 f"{', '.join(map(repr, evidence))}."
             )
-        self._types = {
-            name: pa.string() if self._is_text(name) else found.type(name, options) for name, found in evidence.items()
-        }
         inferred = {name: found for name, found in evidence.items() if not self._is_text(name)}
-        csv_warnings.check_text_columns({n: found for n, found in inferred.items() if self._types[n] == pa.string()})
-        if names := [
-            n for n, found in inferred.items() if self._types[n] == pa.float64() and found.spellings.may_collide
-        ]:
-            csv_warnings.check_collisions(names, self._texts(surveyed), options)
+        csv_doubts.refuse_odd_numbers(inferred)
+        decimals = {mark for found in inferred.values() for mark in found.decimals_shown()}
+        self._types = {
+            name: inferred[name].type(name, options, decimals) if name in inferred else TEXT for name in evidence
+        }
+        floats = {name: found.spellings for name, found in inferred.items() if self._types[name].arrow == pa.float64()}
+        ids = {name for name, spellings in floats.items() if spellings.are_arxiv_ids}
+        if names := {name for name, spellings in floats.items() if spellings.may_collide} - ids:
+            ids |= colliding(names, self._number_texts(surveyed, names))
+        self._types |= dict.fromkeys(ids, TEXT)
 
     def _is_text(self, name: str) -> bool:
         return name in self.options.text_columns or "*" in self.options.text_columns
@@ -66,11 +69,13 @@ class CsvReader(Reader):
         columns = {name: evidence[name] for name in _column_names(header)}
         in_doubt = self.options.header is None and header.text is not None and header.names not in judged
         judged.add(header.names)
-        marks, last = [], None
+        marks, last, joined = [], None, csv_doubts.JoinedLines()
         for records in blocks_from_the_top(file, self.options, header.dialect, header.skipped):
             if records.line > header.rows_from:
                 marks.append((records.offset, records.line))
-            csv_warnings.check_records(records, file.shown)
+            csv_doubts.check_escapes(records, file.shown)
+            if self.options.quote is None:
+                joined.add(records)
             if len(good := _good_rows_in(records, header)):
                 texts, last = records.parse(good, len(columns)), (records, good)
                 if in_doubt:
@@ -79,22 +84,24 @@ class CsvReader(Reader):
                 for (name, found), column in zip(columns.items(), texts, strict=True):
                     if not self._is_text(name):
                         found.add(column, header.dialect.delimiter, file.shown, self.options)
+        joined.check(file.shown)
         if in_doubt:
             check_is_header(header.names, [], f"The first record of {file.shown}")
-        if last:
-            csv_warnings.check_last_row(*last, file.shown)
+        if last and self.options.skip_footer is None:
+            csv_doubts.refuse_total(*last, file.shown)
         return _Layout(header, tuple(marks))
 
-    def _texts(self, files: Iterable[InputFile]) -> Iterator[dict[str, pa.Array]]:
-        """The columns of each block, as they are written."""
+    def _number_texts(self, files: Iterable[InputFile], names: set[str]) -> Iterator[dict[str, pa.Array]]:
+        """Those columns of each block, as they are written."""
         for file in files:
             header = self._layouts[file.identity].header
             for records in blocks_from_the_top(file, self.options, header.dialect, header.skipped):
                 if len(good := _good_rows_in(records, header)):
-                    yield dict(zip(_column_names(header), records.parse(good, len(header.names)), strict=True))
+                    columns = zip(_column_names(header), records.parse(good, len(header.names)), strict=True)
+                    yield {n: number_texts(column, self._types[n]).drop_null() for n, column in columns if n in names}
 
     def interpretation(self) -> dict[str, Any]:
-        return {"types": {name: str(type_) for name, type_ in self._types.items()}}
+        return {"types": {name: str(type_.arrow) for name, type_ in self._types.items()}}
 
     def can_split(self, file: InputFile) -> bool:
         return decoding.is_plain_utf8(file, self.options)
@@ -136,7 +143,7 @@ class CsvReader(Reader):
         texts = dict(zip(names, records.parse(rows, len(names)), strict=True))
         try:
             columns = [
-                texts[f.name].fill_null("") if self._is_text(f.name) else convert(texts[f.name], f.type, self.options)
+                texts[f.name].fill_null("") if self._is_text(f.name) else convert(texts[f.name], self._types[f.name])
                 for f in schema
             ]
         except pa.ArrowInvalid as error:
@@ -151,7 +158,9 @@ class CsvReader(Reader):
         """A column with neither a name nor values comes from a stray delimiter, and is left out."""
         header = self._layouts[file.identity].header
         names = zip(_column_names(header), header.names, strict=True)
-        return pa.schema([(n, self._types[n]) for n, written in names if written or self._types[n] != pa.null()])
+        return pa.schema(
+            [(n, self._types[n].arrow) for n, written in names if written or self._types[n].arrow != pa.null()]
+        )
 
 
 class TsvReader(CsvReader):
@@ -171,7 +180,8 @@ def _column_names(header: Header) -> list[str]:
 
 def _rows_in(records: Records, header: Header) -> Array:
     rows = np.flatnonzero(~records.blank)
-    return rows[bisect.bisect_left(rows, header.rows_from, key=records.line_of) :]
+    stop = header.rows_before and bisect.bisect_left(rows, header.rows_before, key=records.line_of)
+    return rows[bisect.bisect_left(rows, header.rows_from, key=records.line_of) : stop]
 
 
 def _good_rows_in(records: Records, header: Header) -> Array:
@@ -200,7 +210,7 @@ def _problem(records: Records, row: int, header: Header, file: InputFile) -> Inp
         problem = (
             f"has {records.widths[row]} values, but there are {len(header.names)} columns. Mend it; {skip}; or check "
             f"{spelled('delimiter', header.dialect.delimiter.replace(chr(9), 'tab'))} and, for a title above the "
-            "header, skip_rows (--skip-rows)"
+            "header or notes below the rows, skip_rows (--skip-rows) or skip_footer (--input-option skip_footer)"
         )
         if header.dialect.quote and header.dialect.quote.encode() in text:
             problem += f". {header.dialect.advice(text)}"

@@ -6,6 +6,8 @@ import io
 import itertools
 from collections.abc import Generator, Iterator
 
+import webencodings
+
 from snapshot._write.sources.decompression import DamagedStream
 from snapshot._write.sources.formats.reader import PIECE_BYTES
 from snapshot._write.sources.formats.signatures import check_may_be_text
@@ -14,44 +16,40 @@ from snapshot._write.sources.input_options import InputOptions, spelled
 from snapshot.errors import InputError
 
 NOT_UTF8 = f"is not UTF-8 text. Name the file's encoding, for example {spelled('encoding', 'cp1252')}"
-_MARKS = {
-    codecs.BOM_UTF8: "utf-8",
-    codecs.BOM_UTF32_LE: "utf-32",  # before UTF-16's, with which it starts
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-_ANY_MARK = tuple(_MARKS)
-_STARTS_OF_MARKS = {mark[:length] for mark in _MARKS for length in range(1, len(mark) + 1)}
 _SMALLEST_READ = 1 << 13
 
 
-def encoding_of(head: bytes, options: InputOptions) -> str:
-    if head.startswith(_ANY_MARK):
-        return next(encoding for mark, encoding in _MARKS.items() if head.startswith(mark))
-    return (options.encoding or "utf-8").removesuffix("-sig")
+def _decoder(options: InputOptions, errors: str) -> webencodings.IncrementalDecoder:
+    """A byte-order mark decides, and otherwise the option, which names one of Python's codecs."""
+    codec = codecs.lookup((options.encoding or "utf-8").removesuffix("-sig"))
+    return webencodings.IncrementalDecoder(webencodings.Encoding(codec.name, codec), errors)
+
+
+def _is_utf8(head: bytes, options: InputOptions) -> bool:
+    decoder = _decoder(options, "replace")
+    with contextlib.suppress(UnicodeError):  # reading the file says so
+        decoder.decode(head[:3], final=True)
+    return decoder.encoding is not None and decoder.encoding.name == "utf-8"
 
 
 def is_plain_utf8(file: InputFile, options: InputOptions) -> bool:
     """Whether the offsets of the text are those of the file."""
-    return file.is_seekable and encoding_of(file.head, options) == "utf-8"
+    return file.is_seekable and _is_utf8(file.head, options)
 
 
 def text_head(file: InputFile, options: InputOptions) -> str:
-    return file.head.decode(encoding_of(file.head, options), "replace").removeprefix("\ufeff")
+    try:
+        return str(_decoder(options, "replace").decode(file.head, final=True))
+    except UnicodeError:  # reading the file says so
+        return ""
 
 
 def ends_lines_with_cr(file: InputFile, options: InputOptions) -> bool:
     """Whether CR is the only line end at the top of the file. Among other line ends, a lone CR is text."""
     if file.is_pipe or b"\r" not in file.head:
         return False
-    if (encoding := encoding_of(file.head, options)) == "utf-8":  # no other character has these bytes
-        return b"\n" not in file.head
-    text = io.TextIOWrapper(io.BytesIO(file.head), encoding, "replace", newline="")
-    with contextlib.suppress(UnicodeError):  # reading the file says so, with the line
-        while text.newlines in (None, "\r") and text.readline():
-            pass
-    return text.newlines == "\r"
+    text = text_head(file, options)
+    return "\r" in text and "\n" not in text
 
 
 def with_lf_line_ends(chunks: Iterator[bytes]) -> Iterator[bytes]:
@@ -85,19 +83,13 @@ def utf8_chunks(file: InputFile, options: InputOptions, start: int = 0, wanted: 
             yield from chunks
             return
         first = next(chunks, b"")
-        while len(first) <= 4 and first in _STARTS_OF_MARKS and (more := next(chunks, b"")):
+        while len(first) < 3 and not first.endswith(b"\n") and (more := next(chunks, b"")):  # a pipe may cut a mark
             first += more
         check_may_be_text(first, file.shown)
-        encoding = encoding_of(first, options)
-        if encoding == "utf-8" and not options.encoding and first[:16].count(0) > len(first[:16]) // 3:
-            raise InputError(
-                f"{file.shown} is not UTF-8 text: it starts with zero bytes. If it is UTF-16 without a byte-order "
-                f"mark, set {spelled('encoding', 'utf-16-be' if first[0] == 0 else 'utf-16-le')}."
-            )
-        if encoding == "utf-8":
+        if _is_utf8(first, options):
             yield from itertools.chain(filter(None, [first.removeprefix(codecs.BOM_UTF8)]), chunks)
         else:
-            yield from _transcode(itertools.chain([first], chunks), encoding, file.shown)
+            yield from _transcode(itertools.chain([first], chunks), options, file.shown)
 
 
 def _chunks_of(file: InputFile, start: int, wanted: int) -> Generator[bytes, None, None]:
@@ -128,16 +120,17 @@ def _chunks(content: io.BufferedReader, wanted: int, as_they_arrive: bool) -> It
         wanted -= held
 
 
-def _transcode(chunks: Iterator[bytes], encoding: str, shown: str) -> Iterator[bytes]:
-    lines = 0
+def _transcode(chunks: Iterator[bytes], options: InputOptions, shown: str) -> Iterator[bytes]:
+    decoder, lines = _decoder(options, "strict"), 0
     try:
-        for text in codecs.iterdecode(chunks, encoding):
-            lines += text.count("\n")
-            yield text.encode()
+        for chunk in itertools.chain(chunks, [b""]):
+            if text := decoder.decode(chunk, final=not chunk):
+                lines += text.count("\n")
+                yield text.encode()
     except UnicodeError as error:
         if isinstance(error, UnicodeDecodeError):
             lines += error.object[: error.start].decode(error.encoding, "replace").count("\n")
         raise InputError(
-            f"Line {lines + 1} of {shown} is not {encoding} text ({getattr(error, 'reason', error)}). "
+            f"Line {lines + 1} of {shown} is not {decoder.encoding.name} text ({getattr(error, 'reason', error)}). "
             f"Name the file's true encoding, as in {spelled('encoding', 'latin-1')}."
         ) from None

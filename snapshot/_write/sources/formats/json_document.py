@@ -1,4 +1,4 @@
-"""JSON files: a row for each element of a top-level array, or else for each top-level value."""
+"""JSON files: a row for each element of a top-level array, or else for each top-level value or row of a table."""
 
 import codecs
 import json
@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from snapshot._write.sources.decompression import DamagedStream
-from snapshot._write.sources.formats import decoding
+from snapshot._write.sources.formats import decoding, json_tables
 from snapshot._write.sources.formats.jsonl import PYTHON_JSON, TOO_DEEP, JsonLinesReader
 from snapshot._write.sources.formats.reader import Places, Reader, in_pieces
 from snapshot._write.sources.input_file import InputFile
@@ -26,6 +26,8 @@ class JsonReader(JsonLinesReader):
     """Many files named ".json" are JSON Lines. Those are read as such, and so can be split."""
 
     def _is_lines(self, file: InputFile) -> bool:
+        if self.options.field or self.options.orient:
+            return False
         return file.remember("is lines", lambda: _starts_like_lines(decoding.text_head(file, self.options)))
 
     def can_split(self, file: InputFile) -> bool:
@@ -60,10 +62,61 @@ class _Document:
         self._tried_run = False
 
     def rows(self) -> Iterator[tuple[Any, int]]:
-        if self._next_character() != "[":
-            while self._next_character():
-                yield self._value()
-            return
+        field = self._options.field
+        if self._next_character() == "[" and not field:
+            yield from self._elements()
+            if self._next_character():
+                advice = f"If each line is a row, set {spelled('format', 'jsonl')}"
+                raise self._error(f"has more after the end of the array. {advice}", self._at)
+        is_first = True
+        while self._next_character():
+            if field:
+                yield from self._within(field)
+            else:
+                value, size = self._value()
+                yield from self._rows_of(value, size, is_alone=is_first and not self._next_character())
+            is_first = False
+
+    def _rows_of(self, value: Any, size: int, is_alone: bool) -> list[tuple[Any, int]]:
+        if not isinstance(value, dict) or not (self._options.orient or is_alone):
+            return [(value, size)]
+        orient = self._options.orient or json_tables.orient_of(value, self._shown)
+        rows = json_tables.rows_of(value, orient, self._shown)
+        return [(row, size // len(rows)) for row in rows]
+
+    def _within(self, field: str) -> Iterator[tuple[Any, int]]:
+        """The rows under an object's key, or under keys joined by dots. Their array is never held whole."""
+        keys: list[str] = []
+        is_found = False
+        if self._next_character() == "{":
+            self._at += 1
+            while self._next_character() != "}":
+                if keys:
+                    self._pass(",")
+                if self._next_character() != '"':
+                    raise self._error("is not valid JSON (Expecting a key). The file may be cut off", self._at)
+                keys.append(key := self._value()[0])
+                self._pass(":")
+                if key == field:
+                    is_found = True
+                    is_array = self._next_character() == "["
+                    yield from self._elements() if is_array else self._rows_of(*self._value(), is_alone=True)
+                elif field.startswith(f"{key}.") and self._next_character() == "{":
+                    is_found = True
+                    yield from self._within(field.removeprefix(f"{key}."))
+                else:
+                    self._value()
+            self._at += 1
+        if not is_found:
+            held = f"has the keys {', '.join(map(repr, keys[:10]))}" if keys else "has no keys"
+            raise self._error(f"has a value that {held}, and not {field!r}. Check {spelled('field', field)}", self._at)
+
+    def _pass(self, character: str) -> None:
+        if self._next_character() != character:
+            raise self._error(f"is not valid JSON (Expecting {character!r}). The file may be cut off", self._at)
+        self._at += 1
+
+    def _elements(self) -> Iterator[tuple[Any, int]]:
         self._at += 1
         if self._next_character() != "]":
             yield self._value()
@@ -79,9 +132,6 @@ class _Document:
             problem = "Expecting ',' or ']'" if closer else "the file ends inside its array, so it may be cut off"
             raise self._error(f"is not valid JSON ({problem})", self._at)
         self._at += 1
-        if self._next_character():
-            advice = f"If each line is a row, set {spelled('format', 'jsonl')}"
-            raise self._error(f"has more after the end of the array. {advice}", self._at)
 
     def _run(self) -> list[tuple[Any, int]]:
         """At a comma, most of the window's elements at once, which is several times as fast. It is tried once a window.
@@ -136,7 +186,9 @@ class _Document:
         left = len(self._text) - self._at
         if left > self._options.max_line_bytes:
             what = f"The value at line {self._line(self._at)} of {self._shown}"
-            raise decoding.too_long(what, self._options, "Put the rows in an array at the top level of the file")
+            raise decoding.too_long(
+                what, self._options, f"If its rows are under a key, name it, as in {spelled('field', 'data')}"
+            )
         parts, added = [], 0
         try:
             for part in self._chunks:
