@@ -8,7 +8,8 @@ import click
 import snapshot
 
 from .messages import counted, say
-from .options import given, storage_option, version_or_tag
+from .options import given, json_or_text, pairs, storage_option, version_or_tag
+from .status_text import report
 
 _version_option = click.option(
     "--version", type=version_or_tag, metavar="N|TAG", help="[default: the newest that is finished]"
@@ -65,14 +66,30 @@ def export(
     path: str, folder: str, version: int | str | None, columns: list[str] | None, where: str | None, **options: Any
 ) -> None:
     """Write the rows of the snapshot at PATH to the new FOLDER, whole or not at all, and list the shards."""
-    from .where import Where
-
     dataset = snapshot.load(path, version=version, storage_options=options["storage_options"])
     if where is not None:
-        dataset = dataset.filter(Where(where).expression(dataset.schema))
+        dataset = dataset.filter(where)
     shards = (dataset if columns is None else dataset.select_columns(columns)).export(folder, **given(**options))
     click.echo("\n".join(shards))
     say(f"exported {counted(len(dataset), 'row')} in {counted(len(shards), 'shard')}")
 
 
-COMMANDS = (info, export)
+@click.command(short_help="Copy a snapshot, with its versions and tags.")
+@click.argument("source")
+@click.argument("destination")
+@_progress_option
+@storage_option
+@click.option(
+    "--destination-option",
+    "destination_options",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=pairs(json_or_text, nested=True),
+    help="As --storage-option, which is for SOURCE. Repeatable.",
+)
+def copy(source: str, destination: str, **options: Any) -> None:
+    """Copy the snapshot at SOURCE to DESTINATION. Run it again to resume, or to copy what is new."""
+    report("copied to", snapshot.copy(source, destination, **options))
+
+
+COMMANDS = (info, export, copy)

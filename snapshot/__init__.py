@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from snapshot._write.save.save import distributed_save, save
     from snapshot._write.sources.files import files
     from snapshot._write.upkeep.actions import cancel, clean, finish, wait
+    from snapshot._write.upkeep.copy import copy
     from snapshot._write.upkeep.history import tag, untag, versions
     from snapshot._write.upkeep.prune import prune
     from snapshot._write.upkeep.status import Status, status
@@ -55,6 +56,7 @@ _HOMES = {
     "_write.save.save": ["distributed_save", "save"],
     "_write.sources.files": ["files"],
     "_write.upkeep.actions": ["cancel", "clean", "finish", "wait"],
+    "_write.upkeep.copy": ["copy"],
     "_write.upkeep.history": ["tag", "untag", "versions"],
     "_write.upkeep.prune": ["prune"],
     "_write.upkeep.status": ["Status", "status"],
@@ -88,6 +90,7 @@ __all__ = [
     "clean",
     "compact",
     "concat",
+    "copy",
     "delete",
     "distributed_save",
     "files",

@@ -51,10 +51,14 @@ def decompress_all(codec: Codec, frames: Sequence[Frame], stored: list[pa.Buffer
         return [None] * len(frames)
 
 
-def open_frame(codec: Codec, frame: Frame, stored: Buffer, raw: Buffer = None) -> pa.Buffer:
-    """`raw` is what it decompresses to, if that is known."""
+def check_frame(frame: Frame, stored: Buffer) -> None:
     if xxh3_64_intdigest(stored) != frame.checksum:
         raise Damaged(f"{_named(frame)} do not match their checksum")
+
+
+def open_frame(codec: Codec, frame: Frame, stored: Buffer, raw: Buffer = None) -> pa.Buffer:
+    """`raw` is what it decompresses to, if that is known."""
+    check_frame(frame, stored)
     try:
         raw = codec.decompress(stored, frame.raw_size) if raw is None else raw
     except Exception as error:  # each codec has errors of its own

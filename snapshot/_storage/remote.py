@@ -11,7 +11,7 @@ from snapshot._storage.backend import Backend
 
 
 class RemoteBackend(Backend):
-    """Any file system of fsspec's, which can be read but not written."""
+    """Any file system of fsspec's, which can be read and copied to, but not saved to."""
 
     remote = True
     can_create = False
@@ -44,6 +44,8 @@ class RemoteBackend(Backend):
         self._fs.pipe_file(self._path(name), data, mode="create")
 
     def put(self, name: str, parts: Sequence[Any], durable: bool) -> None:
+        if not self.can_create:  # unlike a bucket, it may have real folders
+            self._fs.makedirs(self._path(name).rpartition("/")[0], exist_ok=True)
         self._fs.pipe_file(self._path(name), b"".join(parts))
 
     def get(self, name: str) -> bytes:

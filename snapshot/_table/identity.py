@@ -57,7 +57,7 @@ def establish(store: Store, format_: Format = FORMAT) -> Identity:
     """The identity of the snapshot here, after making one of this format if the path is empty."""
     store.check_can_create()
     # Listing comes first: files that a snapshot being made beside us adds are newer than its snapshot.json.
-    others = _other_files(store)
+    others = other_files(store)
     try:
         found = read(store)
     except CorruptError:
@@ -82,7 +82,7 @@ def establish(store: Store, format_: Format = FORMAT) -> Identity:
     return found
 
 
-def _other_files(store: Store) -> list[str]:
+def other_files(store: Store) -> list[str]:
     try:
         names = store.children("")
     except StorageError as error:

@@ -47,6 +47,7 @@ class Log(Generic[R]):
         self.store, self.folder, self._type = store, folder, type_
         self.length = 0
         self.last: R | None = None
+        self.listed: list[str] = []  # the pages and whatever lies beside them, as of the last thorough look
 
     def read(self, number: int) -> R | None:
         return read_record(self.store, paged_name(self.folder, number), self._type)
@@ -80,7 +81,8 @@ class Log(Generic[R]):
         page = known // PAGE
         numbers = set() if thorough else numbers_on_page(self.store, self.folder, page)
         if thorough or len(numbers) == PAGE:
-            pages = sorted(int(name) for name in self.store.children(self.folder) if name.isdigit())
+            self.listed = self.store.children(self.folder)
+            pages = sorted(int(name) for name in self.listed if name.isdigit())
             numbers = set()
             while pages and not numbers:  # a folder is made just before its first record
                 page = pages.pop()

@@ -17,6 +17,7 @@ from snapshot._table.records import Entry, Failure, Head, Save, corrupt
 from snapshot.errors import CorruptError, NotFoundError, SaveFailedError, StorageError
 
 STAGED = "/rewrites/"  # in the id of a staging's manifest, between the snapshot's id and its own name
+COPYING = "copying"  # an empty file in a manifest's folder, while a copy writes there
 
 _TYPES_KEPT = 16
 
@@ -51,6 +52,8 @@ class Manifest:
         manifest = Manifest.find(store)
         if manifest is None:
             if store.backend.can_list and _holds_a_manifest(store) and identity.read_id(store) is None:
+                if any(COPYING in store.children(f"manifest/{id_}") for id_ in store.children("manifest")):
+                    raise NotFoundError(f"The copy to {store.url} has not finished. If it has stopped, run it again.")
                 raise corrupt(store, identity.NAME, "it is missing")
             raise NotFoundError(
                 f"There is no snapshot at {store.url}. Check the path, or wait for one with wait=True (--wait)."

@@ -53,7 +53,7 @@ class Retention(Record, frozen=True):
         return f"Its tags are {named}{', and more' * (len(newest) > _TAGS_NAMED)}." if named else "It has no tags."
 
 
-def _log_of(manifest: Manifest) -> Log[Retention]:
+def log_of(manifest: Manifest) -> Log[Retention]:
     log = Log(manifest.store, f"{manifest.log.folder}/retention", Retention)
     log.refresh()
     return log
@@ -66,7 +66,7 @@ def read(manifest: Manifest) -> Retention:
 
 def read_log(manifest: Manifest) -> Retention:
     """Without what only a mark says."""
-    return _newest(_log_of(manifest))
+    return _newest(log_of(manifest))
 
 
 def _newest(log: Log[Retention]) -> Retention:
@@ -95,13 +95,13 @@ def unless_full() -> Iterator[None]:
 
 
 def check_all(manifest: Manifest) -> None:
-    log = _log_of(manifest)
+    log = log_of(manifest)
     manifest.store.each(log.require, range(log.length))
 
 
 def change(manifest: Manifest, decide: Callable[[Retention], Retention]) -> tuple[Retention, Retention]:
     """Record what `decide` makes of the newest state, and return the state before and after."""
-    log, losses = _log_of(manifest), 0
+    log, losses = log_of(manifest), 0
     while True:
         before = _newest(log)
         after = decide(before)

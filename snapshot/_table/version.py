@@ -14,7 +14,7 @@ from snapshot._table import retention
 from snapshot._table.catalog import Catalog
 from snapshot._table.id_files import read_ids
 from snapshot._table.log import paged_name
-from snapshot._table.manifest import Manifest
+from snapshot._table.manifest import COPYING, Manifest
 from snapshot._table.records import QUEUE_PRODUCERS, Head, corrupt
 from snapshot._table.row_ids import Numbering, RowIds
 from snapshot._table.summaries import ChunkTable
@@ -188,6 +188,22 @@ def _tagged(manifest: Manifest, name: str, waiter: Waiter | None) -> int:
     return retention.version_tagged(manifest, name, state)
 
 
+def _whole_version(manifest: Manifest, version: int | None, waiter: Waiter | None, partial: bool) -> int | None:
+    """A copy brings the records of pruned versions too, so while it runs, the newest may be one of those."""
+    state = retention.read(manifest)
+    while waiter and version is None and state.has_pruned(manifest.head.version):
+        waiter.pause(f"the copy to {manifest.store.url}")
+        manifest.refresh()
+    catalog = Catalog(manifest)
+    if version is None and (waiter or partial) and not state.has_pruned(manifest.head.version):
+        return None
+    if version is None:
+        return max((number for number in catalog.finished() if not state.has_pruned(number)), default=None)
+    if heads := [head for head in catalog.heads.values() if head.version == version]:
+        retention.check_not_pruned(manifest, heads[-1], state)
+    return version
+
+
 def open_version(store: Store, version: int | str | None, wait: bool, partial: bool, timeout: float) -> Version:
     """From here on, `timeout` also limits each request to the store."""
     store = store.with_timeout(timeout)
@@ -197,6 +213,9 @@ def open_version(store: Store, version: int | str | None, wait: bool, partial: b
     if isinstance(version, str):
         with waiter.limiting():
             version = _tagged(manifest, version, waiter if wait else None)
+    if COPYING in manifest.log.listed:
+        with waiter.limiting():
+            version = _whole_version(manifest, version, waiter if wait else None, partial)
     head = manifest.head
     catalog = Catalog(manifest, since=head if version is None or version >= head.version else None)
     with waiter.limiting():

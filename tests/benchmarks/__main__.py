@@ -14,9 +14,11 @@ from tests.benchmarks.sections import (
     columns,
     commits,
     latency,
+    looking,
     manifest,
     memory,
     mixing,
+    moving,
     packing,
     planning,
     queue,
@@ -46,6 +48,8 @@ MEASUREMENTS = {
     "ranks": [ranks.many_ranks],
     "latency": [latency.smallest_save, latency.first_row, latency.row_to_reader, latency.start_up],
     "upkeep": [upkeep.one_deleted_row, upkeep.compacted_against_fresh],
+    "looking": [looking.info_of_a_terabyte, looking.rows_of_videos],
+    "moving": [moving.copy_against_fsspec],
     "caching": [caching.hit_against_listing],
     "s3": [s3.shuffled_tokens, s3.shuffled_blobs],
     "workers": [workers.two_against_one],
@@ -59,7 +63,7 @@ MEASUREMENTS = {
     "trainer": [trainer.loading, trainer.resuming],
 }
 SECTIONS = ["peers", *MEASUREMENTS]
-ON_REQUEST = ["s3", "workers", "service", "memory", "growth", "commits", "manifest", "planning", "queue"]
+ON_REQUEST = ["s3", "moving", "workers", "service", "memory", "growth", "commits", "manifest", "planning", "queue"]
 USUAL_SECTIONS = [name for name in SECTIONS if name not in ON_REQUEST]
 
 

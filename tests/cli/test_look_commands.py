@@ -34,3 +34,10 @@ def test_export(run):
 def test_load_writes_a_file_in_a_bucket(run, s3):
     run("load", "data", "-o", f"{s3.url}/rows.jsonl.gz", *options_for(s3))
     assert gzip.decompress(open_store(s3.url, s3.options).read("rows.jsonl.gz")) == run("load", "data").out
+
+
+def test_copy(run, s3):
+    options = [option.replace("--storage", "--destination") for option in options_for(s3)]
+    assert "6 rows" in run("copy", "data", s3.url, *options).err
+    run("copy", s3.url, "back", *options_for(s3))
+    assert run("load", "back").rows == ROWS
