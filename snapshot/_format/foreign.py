@@ -66,16 +66,6 @@ def _leaves(feature: Any, path: FieldPath) -> Iterator[tuple[FieldPath, Mapping[
         yield from _leaves(feature["feature"], path) if "feature" in feature else [(path, feature)]
 
 
-def class_metadata(schema: pa.Schema) -> dict[str, Any]:
-    """The names of a `ClassLabel`, or of several by their columns."""
-    classes = {
-        ".".join(path): feature["names"]
-        for path, feature in hub_features(schema).items()
-        if feature["_type"] == "ClassLabel" and feature.get("names") and path[0] in schema.names
-    }
-    return {"classes": next(iter(classes.values())) if len(classes) == 1 else classes} if classes else {}
-
-
 def _conversion(field: pa.Field, path: FieldPath, features: Features) -> _Conversion | None:
     type_ = field.type
     if kinds.has(field, exported.EXPORTED):

@@ -30,7 +30,7 @@ from snapshot._read.rows.packing.spec import pack_spec
 from snapshot._read.rows.rows import Rows
 from snapshot._read.rows.stored import Stored
 from snapshot._read.rows.views.columns import Projected, Renamed, Values, checked_names, selected_columns
-from snapshot._read.rows.views.concat import Concat, warn_of_unlike_classes
+from snapshot._read.rows.views.concat import Concat
 from snapshot._read.rows.views.condition import condition_of
 from snapshot._read.rows.views.picked import Picked, as_numbers, resolved
 from snapshot._read.rows.views.row_ids import PickedById, WithRowIds
@@ -73,7 +73,6 @@ def concat(datasets: Iterable["Dataset"]) -> "Dataset":
     parts = [rows_of(dataset, "concat") for dataset in datasets] if is_many else []
     if not parts:
         raise InvalidArgumentError("concat takes a list of one dataset or more, as in concat([a, b]).")
-    warn_of_unlike_classes(parts)
     return Dataset(Concat(parts))
 
 

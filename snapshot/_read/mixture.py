@@ -12,7 +12,7 @@ from snapshot._read.mixture_spec import MixSpec, shares_table, summary
 from snapshot._read.options import loader_options
 from snapshot._read.plan.stages import checked_stages
 from snapshot._read.rows.rows import Rows
-from snapshot._read.rows.views.concat import warn_of_unlike_classes
+from snapshot._read.rows.views.concat import joined_metadata
 from snapshot.errors import InvalidArgumentError
 
 Weights = Mapping[str, float]
@@ -40,7 +40,6 @@ def mix(
     for name, rows in spec.used().items():
         if rows.is_counted():
             spec.check_is_not_empty(name)
-    warn_of_unlike_classes(list(spec.used().values()))
     return Mixture(spec)
 
 
@@ -49,6 +48,11 @@ class Mixture:
 
     def __init__(self, spec: MixSpec) -> None:
         self._spec = spec
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """What its sources agree on, and all their classes in the order of its labels."""
+        return joined_metadata(list(self._spec.sources.values()))
 
     def loader(self, batch_size: int | None = None, **options: Any) -> "MixtureLoader":
         """This rank's batches. It takes the options of `Dataset.loader`."""

@@ -12,6 +12,7 @@ from snapshot._read.plan.blend import Stage
 from snapshot._read.plan.stages import SCALE, names_in, no_rows, scaled_weights
 from snapshot._read.rows.packing.spec import SEGMENTS
 from snapshot._read.rows.rows import Rows
+from snapshot._read.rows.views.classes import with_same_classes
 from snapshot._read.rows.views.concat import widest
 from snapshot.errors import InvalidArgumentError, SchemaError
 
@@ -22,6 +23,11 @@ class MixSpec:
     given_stages: list[Stage] | None  # None weighs by length
     stop: int | None
     source_column: str | None
+
+    def __post_init__(self) -> None:
+        """Here, so that the versions which a state puts in their place are matched anew."""
+        matched = with_same_classes(list(self.sources.values()))
+        object.__setattr__(self, "sources", dict(zip(self.sources, matched, strict=True)))
 
     def length(self) -> int:
         if self.stop is None:

@@ -10,7 +10,6 @@ import numpy as np
 
 from snapshot._format.classes import with_classes
 from snapshot._format.rowtype import Conflict, RowType
-from snapshot._notices import notice
 from snapshot._read.fetch.blocks import Columns
 from snapshot._read.fetch.buffer import Buffer, Chained, grouped, merged
 from snapshot._read.fetch.picking import Reading
@@ -249,11 +248,3 @@ def shared_metadata(parts: Sequence[Rows]) -> dict[str, Any]:
 def joined_metadata(parts: Sequence[Rows]) -> dict[str, Any]:
     """Of parts whose rows are put together, after `with_same_classes`."""
     return with_classes(shared_metadata(parts), all_classes(parts))
-
-
-def warn_of_unlike_classes(parts: Sequence[Rows]) -> None:
-    if any("classes" in part.metadata() for part in parts) and "classes" not in shared_metadata(parts):
-        notice(
-            'warning: these datasets differ in metadata["classes"], so one label stands for different classes. '
-            "Save them with the same files(..., classes=[...])."
-        )
