@@ -106,11 +106,13 @@ class InputFile:
             if self.root.remote is None:
                 local = io.FileIO(self.path)
                 stored, found = io.BufferedReader(local), os.fstat(local.fileno())
-                size, version = found.st_size, local_version(found) if self.root.host == platform.node() else None
+                size = found.st_size
+                is_replaced = self.root.host == platform.node() and local_version(found) != self.version
             else:
                 remote = RemoteFile(self.root.remote, self.path + self.root.query, self.shown, self.root.seekable)
                 stored = io.BufferedReader(remote, max(1, min(ahead, _REMOTE_READ_AHEAD)))
-                size, version = self.size if remote.size is None else remote.size, remote.version
+                size = self.size if remote.size is None else remote.size
+                is_replaced = remote.differs_from(self.version or 0)
         except FileNotFoundError:
             raise SourceChangedError(
                 f"{self.shown} was there when the save began, but cannot be found now. "
@@ -124,7 +126,7 @@ class InputFile:
                 f"{self.shown} had {self.size:,} bytes when the save began, and has {size:,} now. "
                 "Save it again once nothing is writing to it."
             )
-        if None not in (version, self.version) and version != self.version:
+        if is_replaced and self.version is not None:
             stored.close()
             raise refuse_replaced(self.shown)
         return stored

@@ -91,7 +91,7 @@ class RemoteFile(io.RawIOBase):
         self._remote, self._path, self._shown, self._seekable = remote, path, shown, seekable
         self._position = 0
         self._file: Any = None
-        self.version: int | None = None  # where the store gives a tag of the content
+        self._tag = ""  # of the content, where the store gives one
         self.size: int | None = remote.call(self._open, shown).size
 
     def _open(self) -> Any:
@@ -101,15 +101,20 @@ class RemoteFile(io.RawIOBase):
             info = filesystem.info(self._path) if self._remote.is_http else {}  # its open files do not keep the tag
             file = filesystem.open(self._path, "rb", **how, **({"size": info["size"]} if info else {}))
             info = info or getattr(file, "details", None) or {}
-            if info.get("ETag") or info.get("etag"):
-                if self.version not in (None, version_of(info)):
-                    raise refuse_replaced(self._shown)
-                self.version = version_of(info)
+            tag = str(info.get("ETag") or info.get("etag") or "")
+            if self._tag not in ("", tag):
+                raise refuse_replaced(self._shown)
+            self._tag = tag
             self._file = file
             left = 0 if self._seekable else self._position
             while left and (passed := len(self._file.read(min(left, 1 << 20)))):
                 left -= passed
         return self._file
+
+    def differs_from(self, version: int) -> bool:
+        """Azure, for one, puts a tag in quotes for a file, but not in a listing."""
+        forms = (self._tag, self._tag.strip('"'), f'"{self._tag}"')
+        return bool(self._tag) and all(version_of({"ETag": form}) != version for form in forms)
 
     def _fetch(self, count: int) -> bytes:
         try:

@@ -134,10 +134,10 @@ class RemoteLister(Lister):
         return _entry(root, root.path + name, info) if info and info["type"] == "file" else None
 
     def children(self, folder: str) -> dict[str, bool] | None:
-        if self._remote.is_http:
+        if self._remote.is_http or not (folder or "::" in self._remote.url):  # above a bucket, not in an archive
             return None
         try:
-            found = self._remote.call(lambda: self._fs.ls(folder, detail=True), self.shown) if folder else []
+            found = self._remote.call(lambda: self._fs.ls(folder, detail=True), self.shown)
         except FileNotFoundError:
             return {}
         paths = {info["name"].rstrip("/"): info["type"] == "directory" for info in found}

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pytest
 
 import snapshot
+from snapshot._notices import warn
 from tests.write.sources.reading import items_in_steps, json_lines, named_rows, plan, read, saved, warned, write
 from tests.write.sources.samples import npy, parquet
 
@@ -130,6 +131,20 @@ def test_a_save_does_not_go_on_in_another_order(tmp_path):
     snapshot.save(snapshot.files(tmp_path / "in", sort="text"), tmp_path / "out")
     with pytest.raises(snapshot.SourceChangedError, match="another order"):
         snapshot.save(tmp_path / "in", tmp_path / "out", mode="resume")
+
+
+def test_a_save_does_not_go_on_where_an_earlier_release_read_otherwise(tmp_path):
+    def like_the_release(row):
+        warn("partition", "The rows lack the column 'lang' that its folder names.")
+        return {"n": 1 // row["n"]}
+
+    write(tmp_path / "in/lang=en/a.jsonl", '{"n": 1}\n{"n": 0}\n')
+    with pytest.raises(snapshot.SaveFailedError):
+        snapshot.save(tmp_path / "in", tmp_path / "out", map=like_the_release)
+    with pytest.raises(snapshot.SourceChangedError, match="partitions=False and force=True"):
+        snapshot.save(tmp_path / "in", tmp_path / "out", map=like_the_release, mode="resume")
+    snapshot.save(snapshot.files(tmp_path / "in", partitions=False), tmp_path / "out", mode="resume", force=True)
+    assert list(snapshot.load(tmp_path / "out")) == [{"n": 1}, {"n": 0}]
 
 
 def test_files_in_a_seeded_order(tmp_path):

@@ -131,6 +131,13 @@ def test_files_inside_a_zip(tmp_path):
     assert read(*(f"zip://data/a.csv::{tmp_path}/{name}.zip" for name in "ab")) == [*ROWS, {"n": 1, "id": 2}]
 
 
+def test_the_splits_of_a_zip_share_their_classes(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        for name in ("train/cat/1.png", "train/dog/2.png", "val/dog/3.png"):
+            archive.writestr(name, "x")
+    assert [row["label"] for row in read(f"zip://val::{tmp_path}/a.zip", labels="folder")] == [1]
+
+
 def test_s3_inputs_use_the_options_of_the_save(monkeypatch):
     moto = pytest.importorskip("moto.server")
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")

@@ -137,8 +137,9 @@ class _Finder:
 
 
 def _key(file: InputFile, path: str) -> str:
-    """macOS spells accents in file names differently from how people type them."""
-    return unicodedata.normalize("NFC", file.identity.removesuffix(file.path) + posixpath.normpath(path))
+    """macOS spells accents in names differently from how people type them, and an ASCII locale escapes them."""
+    key = file.identity.removesuffix(file.path) + posixpath.normpath(path)
+    return unicodedata.normalize("NFC", key.encode(errors="surrogateescape").decode(errors="surrogateescape"))
 
 
 def _tables(tables: Sequence[Entry], options: InputOptions) -> Iterator[tuple[InputFile, list[Row]]]:
