@@ -4,7 +4,7 @@ import math
 
 from snapshot._arguments import PathLike, StorageOptions
 from snapshot._read.fetch.blocks import BlockReader
-from snapshot._read.loading.steps import read_in_order
+from snapshot._read.fetch.reading import read_in_order
 from snapshot._read.rows.stored import Stored
 from snapshot._storage.store import open_store
 from snapshot._table import ranges, retention, summaries

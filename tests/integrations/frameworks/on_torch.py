@@ -11,6 +11,8 @@ import snapshot
 from snapshot.torch import DataLoader
 from tests.support.loading import ids
 
+_kept = []
+
 
 def check_groups(path):
     ds, rank = snapshot.load(path), int(os.environ.pop("RANK"))
@@ -49,7 +51,9 @@ def checkpoint(path, folder, steps):
 
 
 def run(code):
-    exec(code, {"__name__": "__main__"})
+    """The names are kept: freeing a gloo group can deadlock with its own thread, which may want the GIL just then."""
+    _kept.append({"__name__": "__main__"})
+    exec(code, _kept[-1])
 
 
 def load_around_an_append(path):
