@@ -5,7 +5,7 @@ import copy
 import dataclasses
 import itertools
 import warnings
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
 from snapshot._read.feed import Feed, Place
@@ -218,15 +218,15 @@ class Cursor:
         try:
             while True:
                 with contextlib.closing(read(self, loop.start)) as runs:
-                    items = itertools.chain.from_iterable(runs)
-                    for position, item in itertools.islice(items, 1):
-                        lanes = self.feed.settings(loop.start).lanes
-                        loop.reached = Place(loop.start.epoch, position, 0, lanes)
-                        items = itertools.chain([(position, item)], items)
-                    for loop.position, item in items:
-                        yield item
-                        if self.loop is not loop and self._follow(loop):
-                            break
+                    for run in runs:
+                        items = run if loop.reached else self._begin(loop, run)
+                        for loop.position, item in items:
+                            yield item
+                            if self.loop is not loop and self._follow(loop):
+                                break
+                        else:
+                            continue
+                        break
                     else:
                         self._end(loop)
                         return
@@ -236,6 +236,11 @@ class Cursor:
             is_inner = outer is not loop and outer.is_open and (loop.has_one_batch or not outer.has_one_batch)
             if is_inner and (self.loop is loop or not self.loop.is_chosen):
                 outer.inner, self.loop = outer.inner if loop.has_one_batch else self.loop, outer
+
+    def _begin(self, loop: Loop, run: Iterator[tuple[int, Any]]) -> Iterator[tuple[int, Any]]:
+        if first := list(itertools.islice(run, 1)):
+            loop.reached = Place(loop.start.epoch, first[0][0], 0, self.feed.settings(loop.start).lanes)
+        return itertools.chain(first, run)
 
     def _follow(self, loop: Loop) -> bool:
         """Take the cursor back for a loop. True if that must now start again, where the cursor has been moved."""

@@ -58,10 +58,11 @@ class MixtureFeed(Feed):
             _ENDLESS if spec.stop is None else spec.stop,
             dataclasses.replace(partition, lanes=settings.lanes),
         )
-        mixing = Mixing(spec.sources, _growing(spec.used()), stages, stop, options.contiguous, self.has_even_passes)
-        order, sources = MixtureOrder(mixing, settings, partition), list(spec.sources.values())
         is_large = window_room(options.shuffle_bytes, partition.world_size) > WORTH_GIVING_BACK
-        stocks = StockReader(sources, spec.row_type, is_large)
+        stocks = StockReader(sources := list(spec.sources.values()), spec.row_type, is_large)
+        how = options.contiguous, self.has_even_passes, stocks.at_once
+        mixing = Mixing(spec.sources, _growing(spec.used()), stages, stop, *how)
+        order = MixtureOrder(mixing, settings, partition)
 
         def load(span: Span, reading: Reading) -> Iterator[Buffer]:
             if spec.source_column is None:

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import snapshot
+from snapshot._read.fetch.blocks import BlockReader
 from snapshot._read.fetch.stocks import StockReader
 from snapshot._read.plan import blend
 from snapshot._read.plan.stages import checked_stages, window_bytes
@@ -221,3 +222,17 @@ def test_sources_that_are_retired_or_yet_to_begin_may_be_compacted_and_pruned(tm
     rewrite("running")
     with pytest.raises(snapshot.StateMismatchError, match="version 1"):
         loader(state)
+
+
+def test_the_indexes_of_sources_are_read_at_once_too(tmp_path, monkeypatch):
+    sources = {name: numbered(tmp_path / name, 400, width=4096) for name in "ab"}
+    both, blocks_of, waited = threading.Barrier(2, timeout=30), BlockReader.blocks_of, set()
+
+    def waiting(reader, chunks):
+        if reader not in waited:
+            waited.add(reader)
+            both.wait()
+        return blocks_of(reader, chunks)
+
+    monkeypatch.setattr(BlockReader, "blocks_of", waiting)
+    assert len(next(iter(snapshot.mix(sources).loader(8, shuffle=True)))["id"]) == 8

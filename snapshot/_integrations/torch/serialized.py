@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
 from snapshot._format.conform import conform_batch
@@ -25,7 +24,7 @@ class SerializedBatch(NamedTuple):
 
     def open(self, formatter: Formatter) -> Any:
         table = pa.ipc.open_stream(self.stream).read_next_batch()
-        row_type, edges = RowType(table.schema, self.facts), np.array([0, len(table)])
+        row_type, edges = RowType(table.schema, self.facts), [0, len(table)]
         return formatter.items(table, row_type, False, self.picks, edges, self.epoch)[0]
 
 

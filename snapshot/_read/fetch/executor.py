@@ -5,7 +5,6 @@ import itertools
 from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
 from snapshot._format.batches import join
@@ -31,8 +30,8 @@ class Batches(NamedTuple):
     row_type: RowType
     private: bool  # see `decode_columns`
     picks: Picks
-    edges: Numbers  # each batch's first row, and then the number of rows
-    positions: list[int]  # after each batch's step
+    edges: Sequence[int]  # each batch's first row, and then the number of rows
+    positions: Sequence[int]  # after each batch's step
 
 
 # A `Wait` comes before each wait, so that whoever holds results can hand them on first.
@@ -129,13 +128,15 @@ class _Cutter:
         assert self._kind is not None
         (row_type, private), tables, picks = self._kind, self._tables, Picks.joined(self._picks)
         table = tables[0] if len(tables) == 1 else join([conform_batch(each, row_type.schema) for each in tables])
-        ends = as_array(span.ends[batches])
-        edges = np.zeros(len(ends) + 1, np.int64)
-        np.add(ends, len(table) - done, out=edges[1:])
-        positions = as_array(span.positions[batches]).tolist()
-        positions[-1] = min(positions[-1], span.limit)
+        ends, positions, shift = span.ends[batches], span.positions[batches], len(table) - done
+        if isinstance(ends, range) and ends.start + shift == ends.step:  # with single rows, a list would cost much
+            edges: Sequence[int] = range(0, ends[-1] + shift + 1, ends.step)
+        else:
+            edges = [0, *(as_array(ends) + shift).tolist()]
+        if not isinstance(positions, range) or positions[-1] > span.limit:
+            positions = as_array(positions).clip(max=span.limit).tolist()
         self._tables, self._picks = [], []
-        if (count := int(edges[-1])) < len(table):
+        if (count := edges[-1]) < len(table):
             self._tables, self._picks = [table.slice(count)], [picks.cut(count, None)]
             table, picks = table.slice(0, count), picks.cut(0, count)
         return Batches(table, row_type, private, picks, edges, positions)

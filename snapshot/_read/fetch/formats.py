@@ -2,9 +2,8 @@
 
 import copy
 import functools
-import itertools
 import numbers
-from collections.abc import Callable, Mapping, MutableMapping
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -52,15 +51,15 @@ class Formatter:
         row_type: RowType,
         private: bool = False,
         picks: Picks | None = None,
-        edges: Numbers | None = None,
+        edges: Sequence[int] | None = None,
         epoch: int = 0,
     ) -> list[Any]:
         """The rows, or the batches between `edges`, by default of `batch_size`. One call for many is much faster."""
         count = batch.num_rows
         if self.batch_size is None and self.format != "arrow" and not (self.map or self.collate or self.masks):
             return self._finished(self.rows(batch))
-        cuts = [*range(0, count, self.batch_size or 1), count] if edges is None else edges.tolist()
-        spans, picks = list(itertools.starmap(slice, itertools.pairwise(cuts))), picks or Picks.of(np.arange(count))
+        cuts = [*range(0, count, self.batch_size or 1), count] if edges is None else edges
+        spans, picks = list(map(slice, cuts, cuts[1:])), picks or Picks.of(np.arange(count))
         if self.map or self.collate:
             rows = self.rows(batch)
             rows = self.map.apply(rows, epoch, picks.numbers) if self.map else rows

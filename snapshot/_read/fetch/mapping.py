@@ -44,7 +44,7 @@ def _mapped(execution: Execution, formatter: Formatter, epoch: int, threads: int
                 yield None
                 continue
             rows, numbers, is_repeat = formatter.rows(each.table), each.picks.numbers, each.picks.is_repeat
-            for (first, after), position in zip(itertools.pairwise(each.edges.tolist()), each.positions, strict=True):
+            for (first, after), position in zip(itertools.pairwise(each.edges), each.positions, strict=True):
                 size, repeats = -((first - after) // (threads or 1)), is_repeat[first:after]
                 for start in range(first, after, size):
                     stop = min(start + size, after)

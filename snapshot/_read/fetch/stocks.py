@@ -1,6 +1,8 @@
 """Reading several sources: the stocks that a plan lists, and each span gathered from them."""
 
 import collections
+import functools
+import operator
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -46,7 +48,6 @@ class StockReader:
         return merged(buffers, numbers, inner, self._final_type or self._type_so_far())
 
     def _hold(self, stocks: list[Stock], reading: Reading) -> None:
-        """New ones are read several at once, as each may need only one request."""
         self._held = {stock: self._held[stock] for stock in stocks if stock in self._held}
         if self._has_large_windows:
             give_back_memory()
@@ -54,8 +55,14 @@ class StockReader:
         def read(stock: Stock) -> None:
             self._held[stock] = self._sources[stock.source].load(stock.rows, None, reading)
 
-        due = [stock for stock in stocks if stock not in self._held]
-        collections.deque(ahead(read, due, self._threads, len(due)) if len(due) > 1 else map(read, due), 0)
+        self.at_once([functools.partial(read, stock) for stock in stocks if stock not in self._held])
+
+    def at_once(self, calls: Sequence[Callable[[], None]]) -> None:
+        """Each may need only one request, and their latencies must not add up."""
+        results = (
+            ahead(operator.call, calls, self._threads, len(calls)) if len(calls) > 1 else map(operator.call, calls)
+        )
+        collections.deque(results, 0)
 
     def _type_so_far(self) -> RowType:
         is_final = all(version.complete for source in self._sources for version in source.versions())

@@ -1,8 +1,9 @@
 """An epoch of a mixture."""
 
 import bisect
+import functools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +31,7 @@ class Mixing(NamedTuple):
     stop: int
     is_contiguous: bool
     has_even_passes: bool
+    at_once: Callable[[Sequence[Callable[[], None]]], None]  # makes calls that may each ask a store for a layout
 
 
 def blend_of(stages: list[Stage], names: list[str], settings: OrderSettings) -> Blend:
@@ -113,7 +115,10 @@ class MixtureOrder:
         sources, rows, owners, inner = (np.empty_like(positions) for _ in range(4))
         stocks: dict[Stock, int] = {}
         self._release_before(int(positions.min()))
-        for source, mine, places in self._draws(positions):
+        draws = list(self._draws(positions))
+        due = [(self._stocks[source], self._stocks[source].last_due(places)) for source, _, places in draws]
+        self._mixing.at_once([functools.partial(each.stock_through, last) for each, last in due if last is not None])
+        for source, mine, places in draws:
             sources[mine] = source
             for stock, some, at in self._stocks[source].find(places):
                 some = mine[some]
@@ -125,21 +130,21 @@ class MixtureOrder:
         """Each source, which of the positions draw on it, and their places in its order."""
         (sources, places), start, stop = self._blend.pick(positions), int(positions.min()), int(positions.max()) + 1
         for source, mine, _ in grouped(sources):
-            if not self._orders[source].layout().rows:
-                raise no_rows(self._names[source])
             own, passes = places[mine], self._passes_of(source, stop)
             yield source, mine, passes.places(positions[mine], own // self._lanes, start, stop) if passes else own
 
     def _passes_of(self, source: int, stop: int) -> EvenPasses | None:
         """None while each lane takes its own places anyway, as it does until one comes to the source's end."""
-        if source not in self._passes and self._mixing.has_even_passes:
-            order = self._orders[source]
-            layout = order.layout()
-            if layout.complete and int(self._blend.taken(stop)[source].max()) * self._lanes > layout.rows:
-                is_even = order.can_have_even_passes()
-                self._passes[source] = (
-                    EvenPasses(self._blend, source, layout.rows, order.is_small()) if is_even else None
-                )
+        if source not in self._passes:
+            order, layout = self._orders[source], self._orders[source].layout()
+            if not layout.complete:
+                return None
+            if not layout.rows:
+                raise no_rows(self._names[source])
+            if int(self._blend.taken(stop)[source].max()) * self._lanes > layout.rows:
+                is_even = self._mixing.has_even_passes and order.can_have_even_passes()
+                passes = EvenPasses(self._blend, source, layout.rows, order.is_small()) if is_even else None
+                self._passes[source] = passes
         return self._passes.get(source)
 
     def _release_before(self, position: int) -> None:

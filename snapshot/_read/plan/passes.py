@@ -1,6 +1,8 @@
 """Where in its source's order each draw of a mixture falls. A place counts on through the source's passes."""
 
 import bisect
+import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -51,7 +53,8 @@ class EvenPasses:
             current, end, taken_at_end = self._pass_at(start, taken), stop, at_stop
             if at_stop.sum() >= (current.number + 1) * self._rows:
                 end = self._reaching((current.number + 1) * self._rows, start, stop)
-                taken_at_end = self._blend.taken_from(self._source, end)
+                self._last = self._pass(current.number + 1, end)
+                taken_at_end = self._last.depths
             mine = np.flatnonzero((start <= positions) & (positions < end))
             places[mine] = (current.firsts - current.depths * self._lanes)[lanes[mine]] + depths[mine] * self._lanes
             if (taken_at_end - current.depths > current.room).any():
@@ -65,25 +68,29 @@ class EvenPasses:
     def _left_over(self, current: _Pass, stop: int) -> tuple[int, Numbers]:
         """The first position whose lane has no place left, and all the places that are left by then."""
 
-        def used(position: int) -> Numbers:
-            counts: Numbers = self._blend.taken_from(self._source, position) - current.depths
-            return counts
-
-        first = bisect.bisect_left(range(stop), 1, current.start, key=lambda p: (used(p + 1) - current.room).max())
-        counts = used(first)
+        most = current.depths + current.room
+        step, _, after = self._first_step(lambda taken: bool((taken > most).any()), current.start, stop)
+        first = step + int(np.roll(after > most, -(step % self._lanes)).argmax())
+        counts = self._blend.taken_from(self._source, first) - current.depths
         left = current.room - counts
         return first, np.sort(np.repeat(current.firsts, left) + runs(counts, left) * self._lanes)
 
     def _reaching(self, count: int, start: int, stop: int) -> int:
         """The first position with so many draws before it."""
-        return bisect.bisect_left(
-            range(stop), count, start, key=lambda p: self._blend.taken_from(self._source, p).sum()
-        )
+        step, before, after = self._first_step(lambda taken: bool(taken.sum() >= count), start, stop)
+        draws = np.flatnonzero(np.roll(after - before, -(step % self._lanes)))
+        return step + int(draws[count - before.sum() - 1]) + 1
+
+    def _first_step(self, holds: Callable[[Numbers], bool], start: int, stop: int) -> tuple[int, Numbers, Numbers]:
+        """Of the steps from `start`, the first after which the lanes' counts are so; and those before and after it."""
+        taken, steps = functools.partial(self._blend.taken_from, self._source), range(start, stop, self._lanes)
+        step = steps[bisect.bisect_left(steps, True, key=lambda step: holds(taken(step + self._lanes)))]
+        return step, taken(step), taken(step + self._lanes)
 
     def _pass_at(self, position: int, taken: Numbers) -> _Pass:
         number, last = int(taken.sum()) // self._rows, self._last
         if number != last.number:
-            start = self._reaching(number * self._rows, last.start if number > last.number else 0, position)
+            start = number and self._reaching(number * self._rows, last.start if number > last.number else 0, position)
             self._last = self._pass(number, start)
         return self._last
 

@@ -40,11 +40,12 @@ class SourceOrder:
         self._rows_before = self._bytes_before = np.zeros(1)  # each chunk
 
     def layout(self) -> Layout:
-        if self._layout is None or (self._layout.rows, self._layout.complete) != self.rows.extent():
-            self._layout = layout = self.rows.layout()
-            self._rows_before = layout.starts.astype(float)
-            self._bytes_before = running_total(layout.sizes).astype(float)
-        return self._layout
+        last = self._layout
+        if last is None or (not last.complete and (last.rows, False) != self.rows.extent()):
+            self._layout = last = self.rows.layout()
+            self._rows_before = last.starts.astype(float)
+            self._bytes_before = running_total(last.sizes).astype(float)
+        return last
 
     def bytes_between(self, start: int, stop: int, rank: int) -> float:
         """About how much one rank takes of these places. Rows in stored order may be far from the average."""

@@ -24,11 +24,14 @@ class SourceStocks:
     def release_all(self) -> None:
         self.held, self._next = {}, 0
 
+    def last_due(self, places: Numbers) -> int | None:
+        """The last of these places that is in the rank's own lanes, if it is not in stock yet."""
+        is_own = True if len(self._own_lanes) == self._lanes else self._is_own[places % self._lanes]
+        last = int(places.max(where=is_own, initial=-1))
+        return last if last >= self._next else None
+
     def find(self, places: Numbers) -> list[tuple[Stock, Numbers, Numbers]]:
         """Stocks that hold the rows at these places: each with which of them it has, and where."""
-        last = int(places.max(where=self._is_own[places % self._lanes], initial=-1))
-        if last >= self._next:
-            self._stock_through(last)
         found: list[tuple[Stock, Numbers, Numbers]] = []
         missing = np.arange(len(places))
         for stock, held in self.held.items():
@@ -42,7 +45,7 @@ class SourceStocks:
         wanted, at = np.unique(places, return_inverse=True)  # a rank gets rows of other lanes where a pass ends
         return [*found, (Stock(self._source, self._order.rows_of(wanted)), missing, at)]
 
-    def _stock_through(self, last: int) -> None:
+    def stock_through(self, last: int) -> None:
         """As one, since a small source may need many passes at once."""
         places, rows, needed = [], [], np.maximum(self._needed, last // self._lanes + 1)
         while (first := self._own_from(self._next)) <= last:
