@@ -204,7 +204,7 @@ class Dataset(PandasHints, Scannable):
         mode: str = "split",
         eos: Any = None,
         pad: Any = 0,
-        overflow: str = "split",
+        overflow: str | None = None,
     ) -> "PackedDataset":
         """Documents as rows of `length`, with `position_ids` and `segment_ids`."""
         return PackedDataset(Packed(self._rows, pack_spec(length, columns, mode, eos, pad, overflow)))

@@ -14,6 +14,7 @@ from snapshot._format.capture import is_instance, tensor_as_array
 from snapshot._format.decode import decode_column
 from snapshot._format.kinds import FieldPath
 from snapshot._format.tensors import Array, TensorType
+from snapshot._format.tokens import is_labels, is_mask, label_padding, with_room_for_ignored
 from snapshot._read.plan.randomness import running_total
 from snapshot.errors import InvalidArgumentError
 
@@ -47,6 +48,7 @@ class Padding:
     values: dict[FieldPath, Any]  # for all that lies at or under each path
     multiple: int
     refusal: str = ""  # with this, sequences are only stacked, and it is the advice if their lengths differ
+    optional: frozenset[FieldPath] = frozenset()  # those of `values` that a batch need not have
 
     def decode(self, column: pa.Array, field: pa.Field, path: FieldPath) -> Any:
         """A column as `decode_column` gives it, or ready for `apply` if its type says that it is to be padded."""
@@ -68,7 +70,7 @@ class Padding:
 
     def apply(self, batch: Any, by_value: bool, as_lists: bool) -> Any:
         """`by_value` is for what `map` returned, which has no schema to say what is a sequence of numbers."""
-        unused = set(self.values) - {()}
+        unused = set(self.values) - {(), *self.optional}
 
         def padded(column: Any, path: FieldPath) -> Any:
             if isinstance(column, dict):
@@ -84,6 +86,7 @@ class Padding:
             unused.difference_update(path[:depth] for depth in range(len(path) + 1))
             if self.refusal and len(set(sequences.lengths().tolist())) > 1:
                 raise InvalidArgumentError(f"The rows differ in the length of {kinds.field_name(path)}. {self.refusal}")
+            sequences, value = self._for_its_role(sequences, value, path)
             if value:
                 _check_fits(value, sequences.values.dtype, path)
             rows = sequences.stacked(value, self.multiple)
@@ -96,6 +99,17 @@ class Padding:
                 "numbers or 1-D arrays."
             )
         return batch
+
+    def _for_its_role(self, sequences: _Sequences, value: Any, path: FieldPath) -> tuple[_Sequences, Any]:
+        """A value that is given for many columns is a token, which would count as a label, or as a mask's one."""
+        name, dtype, is_its_own = "".join(path[-1:]), sequences.values.dtype, path in self.values
+        if self.refusal or not is_labels(name, dtype):
+            return sequences, 0 if is_mask(name) and not is_its_own else value
+        value = value if is_its_own else label_padding(value)
+        if value < 0 and dtype.kind == "u":  # only this batch's values, of all that were read with them
+            own = sequences.values[sequences.offsets[0] : sequences.offsets[-1]]
+            sequences = _Sequences(own.astype(with_room_for_ignored(dtype)), sequences.offsets - sequences.offsets[0])
+        return sequences, value
 
     def _value_at(self, path: FieldPath) -> Any:
         return next((value for named, value in self.values.items() if path[: len(named)] == named), None)

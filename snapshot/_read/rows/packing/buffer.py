@@ -39,9 +39,10 @@ class PackedBuffer(Buffer):
         table = np.stack([documents.block[own], documents.offset[own] + pieces.starts, tokens, pieces.sizes], 1)
         blocks, needed = documents.blocks, int(tokens.sum())
         if int(documents.lengths.sum()) > 2 * needed + _SPARE_TOKENS:  # a part of a long document, or of a group
-            spans = np.stack([table[:, 0], table[:, 1], table[:, 1] + tokens]).tolist()
+            before = tokens == 0  # a piece that is only an eos keeps the token that it follows
+            spans = np.stack([table[:, 0], table[:, 1] - before, table[:, 1] + tokens]).tolist()
             blocks = [[_Tokens(blocks, *each).joined(*spans) for each in enumerate(shape.columns)]]
-            table[:, 0], table[:, 1] = 0, running_total(tokens)[:-1]
+            table[:, 0], table[:, 1] = 0, running_total(tokens + before)[:-1] + before
         return cls(shape, blocks, table, running_total(pieces.counts)[order], pieces.counts[order])
 
     def subset(self, places: Numbers) -> "PackedBuffer":
@@ -112,6 +113,8 @@ class _Drawing:
 
         ended = np.flatnonzero(size > tokens)
         self._eos = _Ragged.of(row[ended], (row * length + start + tokens)[ended], count)
+        lone = ended[tokens[ended] == 0]  # the tokens that these follow are in other rows
+        self._lone_eos = _Ragged.of(row[lone], np.stack([row * length + start, block, offset])[:, lone], count)
 
         # Pieces that follow each other in a block are copied at once, however short the documents are.
         goes_on = (block[1:] == block[:-1]) & (offset[1:] == (offset + tokens)[:-1]) & (row[1:] == row[:-1])
@@ -146,8 +149,19 @@ class _Drawing:
             else:
                 array[is_stored], array[padded] = stored, column.pad
                 if len(eos):
-                    array[eos] = column.eos
+                    array[eos] = self._eos_values(array, eos, column, tokens, start, stop)
             yield array
+
+    def _eos_values(
+        self, array: np.ndarray[Any, Any], eos: Numbers, column: PackedColumn, tokens: "_Tokens", start: int, stop: int
+    ) -> Any:
+        if not column.eos_follows:
+            return column.eos
+        last, (lone, blocks, offsets) = array[eos - 1], self._lone_eos.between(start, stop)
+        if len(lone):
+            places = np.searchsorted(eos, lone - start * self._shape.length)
+            last[places] = tokens.joined(blocks.tolist(), (offsets - 1).tolist(), offsets.tolist())
+        return column.eos_after(last)
 
 
 class _Tokens:

@@ -1,6 +1,7 @@
 """Reading the documents that are packed: their tokens, or only their lengths."""
 
 import contextlib
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -10,17 +11,19 @@ import pyarrow as pa
 from snapshot._bars import is_watched, new_bar
 from snapshot._format import kinds
 from snapshot._format.conform import conform
+from snapshot._format.tokens import ATTENTION_MASK, IGNORED, LOSS_MASKS
 from snapshot._notices import notice
 from snapshot._read.fetch.picking import Reading
 from snapshot._read.fetch.projection import column_of
-from snapshot._read.loading.steps import read_in_order
+from snapshot._read.fetch.reading import read_in_order
 from snapshot._read.plan.randomness import Numbers, running_total
 from snapshot._read.rows.packing.spec import PackedColumn
-from snapshot._read.rows.rows import Rows
+from snapshot._read.rows.rows import ListTotals, Rows
 from snapshot._read.rows.views.columns import Projected
 from snapshot.errors import InvalidArgumentError
 
 _LENGTHS_AT_ONCE = 1 << 20
+_TOKENS_AT_ONCE = 1 << 22
 _BAR_AFTER = 1.0
 
 Block = list[np.ndarray[Any, Any]]  # each column's tokens, end to end, as narrow as they are stored
@@ -37,7 +40,7 @@ def load_documents(rows: Rows, numbers: Numbers, columns: list[PackedColumn], re
     buffer = rows.load(numbers, tuple(column.stored for column in columns), reading)
     blocks, lengths, done = [], [], 0
     for batch in buffer.as_stored():
-        lists = [_lists(batch, column.stored) for column in columns]
+        lists = [_lists(batch, column) for column in columns]
         lengths.append(_alike(list(map(kinds.list_lengths, lists)), columns, numbers[done : done + len(batch)]))
         blocks.append([_tokens(each, column) for each, column in zip(lists, columns, strict=True)])
         done += len(batch)
@@ -66,7 +69,7 @@ class LengthScanner:
         while start < stop:
             numbers = np.arange(start, min(start + _LENGTHS_AT_ONCE, stop))
             stored = [each for column in columns if (each := self._rows.lengths(column.stored, numbers)) is not None]
-            if len(stored) < len(columns):
+            if len(stored) < len(columns) or any(column.is_wrapped for column in columns):
                 yield from self._by_reading(start, stop, columns)
                 return
             yield _alike(stored, columns, numbers)
@@ -75,23 +78,65 @@ class LengthScanner:
     def _by_reading(self, start: int, stop: int, columns: list[PackedColumn]) -> Iterator[Numbers]:
         if not self._has_said_so:
             self._has_said_so = True
-            notice(
-                f"pack scans {self._rows.name()} for the lengths of its documents, which are not stored, as in format "
-                "1; a copy made by `snapshot save OLD NEW` needs no scan"
-            )
+            why = "as in format 1; a copy made by `snapshot save OLD NEW` needs no scan"
+            if any(column.is_wrapped for column in columns):
+                why = "as they have the shape (1, n); save ids[0], and it needs no scan"
+            notice(f"pack scans {self._rows.name()} for the lengths of its documents, which are not stored, {why}")
         wanted = Projected(self._rows, [column.stored for column in columns])
         with contextlib.closing(read_in_order(wanted, start, stop)) as batches:
             for batch in batches:
-                lengths = [kinds.list_lengths(_lists(batch, column.stored)) for column in columns]
+                lengths = [kinds.list_lengths(_lists(batch, column)) for column in columns]
                 yield _alike(lengths, columns, np.arange(start, start + len(batch)))
                 start += len(batch)
 
 
-def _lists(batch: pa.RecordBatch, name: str) -> pa.Array:
-    column, field = column_of(batch, name)
+def stored_totals(rows: Rows, columns: list[PackedColumn]) -> list[ListTotals] | None:
+    found = [totals for column in columns if not column.is_wrapped and (totals := rows.list_totals(column.stored))]
+    return found if len(found) == len(columns) else None
+
+
+def count_unlabelled(rows: Rows, numbers: Numbers, columns: list[PackedColumn], length: int) -> int:
+    """How many of these documents have nothing to learn in their first `length` tokens, of which they have as many."""
+    columns, count = [column for column in columns if column.role == "labels" or column.name in LOSS_MASKS], 0
+    if all(column.name == ATTENTION_MASK for column in columns):
+        return 0
+    step = max(_TOKENS_AT_ONCE // length, 1)
+    for start in range(0, len(numbers), step):
+        documents = load_documents(rows, numbers[start : start + step], columns, Reading(is_final=False))
+        for block, offset in zip(documents.block, documents.offset, strict=True):
+            kept = zip(
+                columns, (values[offset + 1 : offset + length] for values in documents.blocks[block]), strict=True
+            )
+            learnt = [values != (IGNORED if column.role == "labels" else 0) for column, values in kept]
+            count += not np.logical_and.reduce(learnt).any()
+    return count
+
+
+def _lists(batch: pa.RecordBatch, packed: PackedColumn) -> pa.Array:
+    column, field = column_of(batch, packed.stored)
     if pa.types.is_null(field.type):
-        return conform(column, field, pa.field(name, pa.list_(pa.null())))
-    return column.storage if isinstance(column, pa.ExtensionArray) else column
+        return conform(column, field, pa.field(packed.stored, pa.list_(pa.null())))
+    column = column.storage if isinstance(column, pa.ExtensionArray) else column
+    return _unwrapped(column, packed) if packed.is_wrapped else column
+
+
+def _unwrapped(column: pa.Array, packed: PackedColumn) -> pa.Array:
+    """Arrays of one shape are stored as lists already."""
+    if pa.types.is_struct(column.type):
+        lists, shapes = column.flatten()
+        is_one = [not shape or math.prod(shape[:-1]) <= 1 for shape in shapes.to_pylist()]
+    elif kinds.is_list(column.type.value_type):
+        counts, inner = kinds.list_lengths(column), column.flatten()
+        is_one = list(counts <= 1)
+        lists = inner.take(pa.array(running_total(counts)[:-1], mask=counts == 0))
+    else:
+        return column
+    if not all(is_one):
+        raise InvalidArgumentError(
+            f"A row holds several sequences in the column {packed.stored!r}, but pack needs one document in each, of "
+            "the shape (n,) or (1, n). Yield a row for each from save's map."
+        )
+    return lists
 
 
 def _tokens(lists: pa.Array, column: PackedColumn) -> np.ndarray[Any, Any]:

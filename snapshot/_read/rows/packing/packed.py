@@ -1,6 +1,5 @@
 """`ds.pack`, as a view."""
 
-import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,7 +17,7 @@ from snapshot._read.plan.layout import PIECE, Layout
 from snapshot._read.plan.randomness import Numbers, key_of
 from snapshot._read.plan.sorting import distinct
 from snapshot._read.rows.packing.buffer import PackedBuffer, Shape
-from snapshot._read.rows.packing.documents import LengthScanner, load_documents
+from snapshot._read.rows.packing.documents import LengthScanner, load_documents, stored_totals
 from snapshot._read.rows.packing.plan import PackStats, Plan
 from snapshot._read.rows.packing.spec import PackSpec
 from snapshot._read.rows.packing.split_plan import plan_split
@@ -58,7 +57,7 @@ class Packed(Rows):
             has_ended = all(version.complete for version in self.versions())
             has_rows = any(version.rows for version in self.versions())
             columns = self._spec.columns_of(self.parents[0].row_type(), has_ended and has_rows)
-            if self._shape and columns and [c[:3] for c in columns] != [c[:3] for c in self._shape.columns]:
+            if self._shape and columns and [c[:4] for c in columns] != [c[:4] for c in self._shape.columns]:
                 raise SchemaError(
                     f"The packed columns of {self.name()} changed their type while it was being saved. Load it again, "
                     "or declare their types with save's schema."
@@ -94,9 +93,10 @@ class Packed(Rows):
     def _say_if_truncated(self, plan: Plan) -> None:
         if plan.stats.truncated and not self._has_said_truncated:
             self._has_said_truncated = True
+            unlabelled = f", which left {plan.stats.unlabelled:,} with no label" if plan.stats.unlabelled else ""
             notice(
                 f"pack truncated {plan.stats.truncated:,} tokens{'' if plan.is_complete else ' so far'} from documents "
-                f'longer than {self._spec.length:,}; overflow="split" keeps them'
+                f'longer than {self._spec.length:,}{unlabelled}; overflow="split" keeps them'
             )
 
     def stats(self) -> PackStats:
@@ -132,17 +132,17 @@ class Packed(Rows):
         if plan is not None and plan.planned == documents.extent().rows:
             return True
         columns = self._shape.columns if self._shape else []
-        return self._spec.mode == "split" and all(documents.list_totals(column.stored) for column in columns)
+        return self._spec.mode == "split" and stored_totals(documents, columns) is not None
 
     def settings(self) -> list[Any]:
-        return list(dataclasses.astuple(self._spec))
+        return self._spec.settings()
 
     def describe(self, first: int | None = None) -> str:
         spec, plan = self._spec, None if first == 0 else self.plan()
         # Further columns may come and go, as they do for any loader.
         ids = self._shape.columns[0] if plan and self._shape else None
         tokens = plan.stats.tokens if plan and first is None else ""  # a name may have been given to another column
-        cut = key_of(spec.mode, spec.overflow, f"{ids.stored} {ids.eos} {ids.pad}" if ids else "", tokens)
+        cut = key_of(*spec.state_key(ids), tokens)
         behind = plan.documents_behind(first) if plan and first else first
         return f"pack {spec.length} {cut:016x} of {self.parents[0].describe(behind)}"
 

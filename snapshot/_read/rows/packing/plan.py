@@ -18,6 +18,7 @@ class PackStats:
     tokens: int = 0
     padding: int = 0
     truncated: int = 0
+    unlabelled: int = 0  # documents that were truncated, and have no label left
 
 
 class Pieces(NamedTuple):

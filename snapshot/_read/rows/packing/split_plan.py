@@ -6,7 +6,7 @@ import numpy as np
 
 from snapshot._read.plan.layout import Layout, share, whole_blocks
 from snapshot._read.plan.randomness import Numbers, running_total, runs
-from snapshot._read.rows.packing.documents import Documents, LengthScanner
+from snapshot._read.rows.packing.documents import Documents, LengthScanner, stored_totals
 from snapshot._read.rows.packing.plan import PackStats, Pieces, Plan
 from snapshot._read.rows.packing.spec import PackedColumn, PackSpec
 from snapshot._read.rows.rows import ListTotals, Rows
@@ -99,10 +99,10 @@ def plan_split(
 ) -> SplitPlan:
     source = rows.layout()
     scanned = list(earlier or ())
-    stored = [totals for column in columns if (totals := rows.list_totals(column.stored)) is not None]
+    stored = stored_totals(rows, columns) or []
     known = [totals.of_chunks[: len(source.sizes)] for totals in stored]
     # Where the columns' totals differ, the scan names the row.
-    if len(stored) == len(columns) and not scanned and all(np.array_equal(each, known[0]) for each in known):
+    if stored and not scanned and all(np.array_equal(each, known[0]) for each in known):
         return SplitPlan(spec, source, stored[0], [])
     scanned += _scan(source, len(scanned), columns, scanner)
     of_chunks = np.array([each.sum(0) for each in scanned], np.int64).reshape(-1, 2)

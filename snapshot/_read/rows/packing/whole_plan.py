@@ -10,7 +10,7 @@ from snapshot._read.fetch.buffer import grouped
 from snapshot._read.plan.layout import Layout, share, whole_blocks
 from snapshot._read.plan.randomness import Numbers, running_total, runs
 from snapshot._read.rows.packing.best_fit import fit
-from snapshot._read.rows.packing.documents import Documents, LengthScanner
+from snapshot._read.rows.packing.documents import Documents, LengthScanner, count_unlabelled
 from snapshot._read.rows.packing.plan import PackStats, Pieces, Plan
 from snapshot._read.rows.packing.spec import PackedColumn, PackSpec
 from snapshot._read.rows.rows import Rows
@@ -85,6 +85,19 @@ def _kept(sizes: Numbers, spec: PackSpec) -> Numbers:
     return sizes.clip(max=spec.length) if spec.overflow == "truncate" else sizes
 
 
+def _check_overflow(sizes: Numbers, first: int, spec: PackSpec, columns: list[PackedColumn]) -> None:
+    if spec.overflow not in (None, "error") or not len(long := np.flatnonzero(sizes > spec.length)):
+        return
+    problem = f"Row {first + long[0]:,} has {sizes[long[0]]:,} tokens, more than the length of {spec.length:,}."
+    if spec.overflow == "error":
+        raise InvalidArgumentError(f'{problem} Pass overflow="split" or "truncate", or filter such rows out.')
+    if marks := [column.name for column in columns if column.role in ("labels", "mask")]:
+        raise InvalidArgumentError(
+            f"{problem} It has {marks[0]!r}, so cutting it could put an answer in a row without its prompt. Filter "
+            'such rows out, or pass overflow="truncate" to drop their ends, or overflow="split" to cut them anyway.'
+        )
+
+
 def plan_whole(
     rows: Rows, spec: PackSpec, columns: list[PackedColumn], scanner: LengthScanner, earlier: _Scanned | None
 ) -> WholePlan:
@@ -98,17 +111,17 @@ def plan_whole(
         kept = _kept(sizes, spec)
         groups.append(_Group(done - len(held), len(fit(kept, spec.length).counts)))
         documents, tokens = int(np.count_nonzero(sizes)), int(kept.sum())
+        cut = np.flatnonzero(kept < sizes) + done - len(held) - count
         stats = PackStats(
-            stats.documents + documents, stats.tokens + tokens, 0, stats.truncated + int(sizes.sum()) - tokens
+            documents=stats.documents + documents,
+            tokens=stats.tokens + tokens,
+            truncated=stats.truncated + int(sizes.sum()) - tokens,
+            unlabelled=stats.unlabelled + count_unlabelled(rows, cut, columns, spec.length),
         )
 
     for lengths in scanner.scan(done, source.rows, columns):
         sizes = _with_eos(lengths, spec)
-        if spec.overflow == "error" and len(long := np.flatnonzero(sizes > spec.length)):
-            raise InvalidArgumentError(
-                f"Row {done + long[0]:,} has {sizes[long[0]]:,} tokens, more than the length of {spec.length:,}. Pass "
-                'overflow="split" or "truncate", or filter such rows out.'
-            )
+        _check_overflow(sizes, done, spec, columns)
         held, done = np.concatenate([held, sizes]), done + len(sizes)
         totals, start = np.cumsum(_kept(held, spec)), 0
         while (stop := int(np.searchsorted(totals, enough + (totals[start - 1] if start else 0))) + 1) <= len(totals):

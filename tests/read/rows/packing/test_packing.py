@@ -247,7 +247,10 @@ def test_a_pickle_is_not_scanned_again(path, small_groups, mode, capsys):
 def test_a_few_rows_of_a_long_document_do_not_hold_all_of_it(path, mode):
     docs = [np.arange(1, count, dtype=np.int32) for count in (65, 448_001, 5)]
     snapshot.save([{"ids": doc, "labels": -doc} for doc in docs], path)
-    packed, picks = snapshot.load(path).pack(64, ["ids", "labels"], mode=mode), [7001, 0, 3000, 1]
+    packed, picks = (
+        snapshot.load(path).pack(64, ["ids", "labels"], mode=mode, pad={"labels": 0}, overflow="split"),
+        [7001, 0, 3000, 1],
+    )
     rows = list(packed.take(picks))
     expected = [[1, 2, 3, 4] + [0] * 60, [*range(1, 65)], [*range(191_937, 192_001)], [*range(1, 65)]]
     assert [row["ids"].tolist() for row in rows] == [(-row["labels"]).tolist() for row in rows] == expected
