@@ -4,10 +4,12 @@ import collections
 import contextlib
 import itertools
 import os
+import re
 import sys
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+import numpy as np
 import psutil
 from xxhash import xxh3_64_hexdigest
 
@@ -17,6 +19,8 @@ from snapshot._integrations.callers import LIGHTNING, caller, calling_function, 
 from snapshot._table.version import Version
 from snapshot.errors import FailedPreconditionError, InvalidArgumentError
 
+# The ranks along any other dimension of a mesh share their rows.
+_DATA_PARALLEL = re.compile(r"((d|dd|fsd|hsd)p|data|parallel|replica|replicate|shard|_)+", re.IGNORECASE)
 _SHELLS = ("sh", "bash", "zsh", "dash", "ksh", "csh", "tcsh", "fish")
 _USE_OURS = "snapshot.torch.DataLoader(ds, batch_size, ...) in place of ds.loader(batch_size, ...)"
 _loaders_made = collections.Counter[str]()  # by this process, of each kind
@@ -146,12 +150,13 @@ def _in_group(group: Any) -> _FoundRanks | None:
         return _FoundRanks(group.rank(), group.size(), "in the process group")
     if not is_instance(group, "torch.distributed.device_mesh", "DeviceMesh"):
         return None
-    if group.ndim != 1 or group.get_coordinate() is None:
+    place, names = group.get_coordinate(), group.mesh_dim_names or ("",)
+    if place is None or (group.ndim > 1 and not all(map(_DATA_PARALLEL.fullmatch, names))):
         raise InvalidArgumentError(
-            f"rank takes a mesh of one dimension that holds this process, not {group}. Give its data-parallel "
-            'dimension, as in rank=mesh["dp"].'
+            f"rank takes a mesh that holds this process and has only data-parallel dimensions, not {group}. Give "
+            'those, as in rank=mesh["dp"] or mesh["dp_replicate", "dp_shard"], or give rank and world_size as numbers.'
         )
-    return _FoundRanks(group.get_coordinate()[0], group.size(), "in the mesh")
+    return _FoundRanks(int(np.ravel_multi_index(place, group.shape)), group.size(), "in the mesh")
 
 
 def _launch() -> _FoundRanks:
