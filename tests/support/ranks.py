@@ -1,6 +1,7 @@
 """Real ranks, forked from a server that has imported the frameworks once, and meeting on loopback."""
 
 import contextlib
+import gc
 import importlib
 import multiprocessing
 import multiprocessing.connection
@@ -15,11 +16,12 @@ import warnings
 import torch.distributed
 
 _IMPORTS = ["pytest", "lightning", "torch.distributed.checkpoint", "transformers.models.llama.modeling_llama"]
-_IMPORTS += ["snapshot.transformers"]
+_IMPORTS += ["snapshot.transformers", "trl.trainer.sft_trainer", "trl.trainer.dpo_trainer"]
 
 
 def _run(job, arguments, env, result):
     os.environ |= env
+    gc.freeze()  # trainers collect often, and would each time walk all that the frameworks imported
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
     multiprocessing.set_start_method("fork", force=True)

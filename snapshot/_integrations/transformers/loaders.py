@@ -5,10 +5,13 @@ from typing import Any
 
 import transformers
 
+from snapshot._format.capture import is_instance
+from snapshot._format.tokens import ATTENTION_MASK, LOSS_MASKS
 from snapshot._integrations.callers import required
 from snapshot._integrations.torch.dataloader import DataLoader
-from snapshot._integrations.transformers.collate import PACKED_COLUMNS, ModelInputs, collate_packed
-from snapshot._notices import notice
+from snapshot._integrations.transformers.collate import PACKED_COLUMNS, collate_packed
+from snapshot._integrations.transformers.inputs import ModelInputs, RowCollator, TokenPadding
+from snapshot._integrations.transformers.separation import base_model, takes
 from snapshot._read.dataset import Dataset, rows_of
 from snapshot._read.fetch.padding import Padding
 from snapshot._read.fetch.projection import column_names
@@ -18,8 +21,12 @@ from snapshot._read.rows.rows import Rows
 from snapshot.errors import InvalidArgumentError
 
 _IF_RAGGED = (
-    'Give the Trainer a data_collator that pads, or loader_options={"pad": {"input_ids": 0, "attention_mask": 0, '
-    '"labels": -100}}, or pack the rows with ds.pack(length).'
+    'Give the Trainer a data_collator that pads, or loader_options={"pad": {"input_ids": 0, "labels": -100}}, '
+    "or pack the rows with ds.pack(length)."
+)
+_PADDING_COLLATORS = (
+    *("DataCollatorForLanguageModeling", "DataCollatorForSeq2Seq", "DataCollatorWithFlattening"),
+    *("DataCollatorWithPadding", "DefaultDataCollator"),
 )
 
 
@@ -29,7 +36,13 @@ def is_ours(source: object) -> bool:
             f"The Trainer makes its own loader, and was given a {type(source).__name__}. Give it the dataset or "
             'mixture, and any options apart, as in Trainer(..., train_dataset=ds, loader_options={"map": f}).'
         )
-    return isinstance(source, Dataset | Mixture)
+    return isinstance(unwrapped(source)[0], Dataset | Mixture)
+
+
+def unwrapped(source: Any) -> tuple[Any, Any]:
+    """What TRL was given a stand-in for, and what it does to each row. Without TRL, `datasets` is never imported."""
+    is_stand_in = is_instance(source, "snapshot._integrations.transformers.on_trl", "StandIn")
+    return (source.source, source.steps) if is_stand_in else (source, None)
 
 
 def training_loader(trainer: Any, source: Any, batch_size: int, options: dict[str, Any]) -> DataLoader:
@@ -40,7 +53,7 @@ def training_loader(trainer: Any, source: Any, batch_size: int, options: dict[st
             "an order of its own. Use transformers.Trainer for it, or pack the rows with ds.pack(length)."
         )
     # By how it was loaded, not by whether it has finished: the order must not depend on when each rank starts.
-    shuffle = args.train_sampling_strategy == "random" and ("live" if _follows(source) else True)
+    shuffle = args.train_sampling_strategy == "random" and ("live" if _follows(unwrapped(source)[0]) else True)
     defaults = {"shuffle": shuffle, "drop_last": args.dataloader_drop_last}
     return _loader(trainer, source, batch_size, defaults | options, "Training")
 
@@ -51,10 +64,6 @@ def evaluation_loader(trainer: Any, source: Any, options: dict[str, Any]) -> Dat
     return _loader(trainer, source, trainer.args.eval_batch_size, defaults | options, "Evaluation")
 
 
-def uses_flash_attention(trainer: Any) -> bool:
-    return "flash" in str(getattr(getattr(trainer.model, "config", None), "_attn_implementation", ""))
-
-
 def _loader(trainer: Any, source: Any, batch_size: int, options: dict[str, Any], purpose: str) -> DataLoader:
     args = trainer.args
     if "batch_size" in options:
@@ -62,53 +71,64 @@ def _loader(trainer: Any, source: Any, batch_size: int, options: dict[str, Any],
             "The Trainer counts its steps by its own batch size. Leave batch_size out of the loader's options, and "
             "set per_device_train_batch_size or per_device_eval_batch_size in TrainingArguments."
         )
+    source, steps = unwrapped(source)
     without_unused = required(trainer, "_get_collator_with_removed_columns", "transformers")
     collator = without_unused(trainer.data_collator, description=purpose)
-    accepted = getattr(collator, "signature_columns", None)
-    columns = {name for rows in _rows_in(source) for name in column_names(rows.row_type())}
-    by_column = _collates_by_column(trainer.data_collator, columns >= PACKED_COLUMNS, purpose)
-    if columns >= PACKED_COLUMNS and purpose == "Training" and accepted and "position_ids" not in accepted:
-        notice(
-            "warning: these rows are packed, but the model's forward takes no position_ids, so documents will attend "
-            'to each other; to keep them apart, pad them instead, with loader_options={"pad": ...}'
-        )
-    defaults = {
+    model = base_model(trainer.model)
+    inputs = ModelInputs(getattr(collator, "signature_columns", None), _is_causal(model))
+    is_packed = {name for rows in _rows_in(source) for name in column_names(rows.row_type())} >= PACKED_COLUMNS
+    own_collator, only_pads = options.get("collate_fn"), _only_pads(trainer.data_collator)
+    by_column = not own_collator and (
+        trainer.data_collator in (transformers.default_data_collator, collate_packed)
+        or (only_pads and is_packed and not options.get("map"))
+        or (isinstance(trainer.data_collator, transformers.DataCollatorWithPadding) and options.get("pad") is not None)
+    )
+    collate: Any = RowCollator(
+        own_collator or collator, inputs, only_pads and not own_collator, trainer.allow_document_leaks
+    )
+    if steps and steps.maps:
+        from snapshot._integrations.transformers.on_trl import PreparingCollator
+
+        collate, by_column = PreparingCollator(steps, collate, args.world_size > 1), False
+    defaults: dict[str, Any] = {
         "seed": args.seed if args.data_seed is None else args.data_seed,
         "num_workers": args.dataloader_num_workers,
         "pin_memory": args.dataloader_pin_memory and args.device.type != "cpu",
         "persistent_workers": args.dataloader_persistent_workers,
         "multiprocessing_context": args.dataloader_multiprocessing_context,
         "prefetch_factor": args.dataloader_prefetch_factor,
-        "collate_fn": None if by_column else collator,
         "format": "numpy",
     }
-    may_need_others = options.get("map") or options.get("collate_fn") or columns >= PACKED_COLUMNS or _follows(source)
-    if accepted and isinstance(source, Dataset) and not may_need_others:
-        used = [name for name in source.column_names if name in accepted]
+    wanted = None if inputs.accepted is None else {*inputs.accepted, *LOSS_MASKS}
+    may_need_others = options.get("map") or own_collator or steps or is_packed or _follows(source)
+    if wanted and isinstance(source, Dataset) and not may_need_others:
+        used = [name for name in source.column_names if name in wanted]
         source = source.select_columns(used) if used else source
-    loader = DataLoader(source, batch_size, **defaults | options)
-    if by_column and not options.get("collate_fn"):
+    options = defaults | options
+    options["collate_fn"] = None if by_column else collate
+    loader = DataLoader(source, batch_size, **options)
+    if by_column:
         cursor = cursor_of(loader)
         formatter = cursor.options.formatter
-        finish = ModelInputs(accepted, purpose == "Training" and uses_flash_attention(trainer))
-        stacking = Padding({(name,): 0 for name in accepted} if accepted else {(): 0}, 1, _IF_RAGGED)
-        cursor.change(formatter=dataclasses.replace(formatter, pad=formatter.pad or stacking, finish=finish))
+        if formatter.pad:
+            pad = TokenPadding.of(formatter.pad, takes(model, ATTENTION_MASK), inputs.is_causal)
+        else:
+            pad = Padding({(name,): 0 for name in wanted} if wanted else {(): 0}, 1, _IF_RAGGED)
+        cursor.change(formatter=dataclasses.replace(formatter, pad=pad, finish=inputs))
     prepared: DataLoader = trainer.accelerator.prepare(loader)
     return prepared
 
 
-def _collates_by_column(collator: Any, is_packed: bool, purpose: str) -> bool:
-    """The Trainer pads by default if it has a tokenizer, which packed rows have no use for."""
-    if collator is transformers.default_data_collator or collator is collate_packed:
-        return True
-    if is_packed and isinstance(collator, transformers.DataCollatorWithPadding):
-        return True
-    if is_packed and purpose == "Training":
-        notice(
-            "warning: these rows are packed, and the Trainer has a data_collator of its own, so documents may attend "
-            "to each other; to keep them apart, pass data_collator=snapshot.transformers.collate_packed"
-        )
-    return False
+def _is_causal(model: Any) -> bool:
+    generates = hasattr(model, "can_generate") and model.can_generate()
+    return bool(generates and not getattr(model.config, "is_encoder_decoder", False))
+
+
+def _only_pads(collator: Any) -> bool:
+    """Whether it is one of transformers' or TRL's that pad or join rows, and at most copy their ids as labels."""
+    kind = type(collator)
+    is_stock = kind.__module__.startswith(("transformers.", "trl.")) and kind.__name__ in _PADDING_COLLATORS
+    return is_stock and not getattr(collator, "mlm", False)
 
 
 def _follows(source: Any) -> bool:

@@ -9,19 +9,19 @@ from typing import Any
 
 import torch
 import transformers
-from accelerate.utils import recursively_apply
+from accelerate.utils import find_batch_size, recursively_apply
 from transformers.trainer import TRAINER_STATE_NAME
 from transformers.trainer_utils import get_last_checkpoint
 
-from snapshot._integrations.callers import required
+from snapshot._integrations.callers import is_a, required
 from snapshot._integrations.torch.dataloader import DataLoader
-from snapshot._integrations.transformers.collate import document_bounds
 from snapshot._integrations.transformers.loaders import (
     evaluation_loader,
     is_ours,
     training_loader,
-    uses_flash_attention,
+    unwrapped,
 )
+from snapshot._integrations.transformers.separation import DocumentSeparator
 from snapshot._notices import notice
 from snapshot._read.cursor import Cursor
 from snapshot._read.loader import cursor_of
@@ -41,7 +41,8 @@ class TrainerMixin(_Base):  # type: ignore[misc]
     """Put it before a subclass of `transformers.Trainer` among a class's bases. Other datasets are left to that.
 
     `loader_options` are arguments of `snapshot.torch.DataLoader`. `eval_loader_options` are those for evaluation,
-    which otherwise has only the ones that shape a batch, such as `map` and `pad`.
+    which otherwise has only the ones that shape a batch, such as `map` and `pad`. A model in which the documents of
+    a packed row affect each other is refused, unless `allow_document_leaks` is given.
     """
 
     args: Any
@@ -51,6 +52,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         *args: Any,
         loader_options: Mapping[str, Any] | None = None,
         eval_loader_options: Mapping[str, Any] | None = None,
+        allow_document_leaks: bool = False,
         **kwargs: Any,
     ) -> None:
         for name in _OVERRIDDEN:
@@ -60,6 +62,13 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         self._eval_loader_options = shared if eval_loader_options is None else dict(eval_loader_options)
         self._resumed: Any = None  # the checkpoint's TrainerState
         self._cursor: Cursor | None = None
+        self.allow_document_leaks = allow_document_leaks
+        self._separator = DocumentSeparator()
+        if is_a(self, "SFTTrainer") or is_a(self, "DPOTrainer"):
+            if "train_dataset" in kwargs:
+                kwargs["train_dataset"] = _for_trl(kwargs["train_dataset"], self._loader_options)
+            elif (place := next((n for n, each in enumerate(args) if is_ours(each)), None)) is not None:
+                args = (*args[:place], _for_trl(args[place], self._loader_options), *args[place + 1 :])
         super().__init__(*args, **kwargs)
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -68,6 +77,16 @@ class TrainerMixin(_Base):  # type: ignore[misc]
             raise InvalidArgumentError(
                 f"TrainerMixin must come before the trainer, as in class {cls.__name__}(TrainerMixin, SFTTrainer)."
             )
+
+    def _prepare_dataset(self, dataset: Any, *args: Any, **kwargs: Any) -> Any:
+        """TRL calls this to tokenise a dataset."""
+        prepare = super()._prepare_dataset
+        if not (is_ours(dataset) and (is_a(self, "SFTTrainer") or is_a(self, "DPOTrainer"))):
+            return prepare(dataset, *args, **kwargs)
+        given = [*args, *kwargs.values()]  # the two trainers pass other arguments, and only `packing` is a flag
+        config = next(each for each in given if isinstance(each, transformers.TrainingArguments))
+        stand_in = _for_trl(dataset, self._eval_loader_options)
+        return stand_in.prepared(lambda rows: prepare(rows, *args, **kwargs), config, any(x is True for x in given))
 
     def get_train_dataloader(self) -> Any:
         if not is_ours(self.train_dataset):
@@ -173,6 +192,11 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         finally:
             self.args = own_args
 
+    def training_step(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        if self._cursor:
+            inputs = self._separator.inputs_for(self, model, inputs)
+        return super().training_step(model, inputs, *args, **kwargs)
+
     def prediction_step(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         """The repeats that fill the last step are cut from its outputs later, but must stay out of its loss."""
         loader = self.callback_handler.eval_dataloader
@@ -180,19 +204,35 @@ class TrainerMixin(_Base):  # type: ignore[misc]
             return super().prediction_step(model, inputs, *args, **kwargs)
         inputs = dict(inputs)
         valid = inputs.pop("valid") if cursor_of(loader).options.formatter.masks else None
-        if valid is None or not self.accelerator.gradient_state.end_of_dataloader:
-            return super().prediction_step(model, self._with_bounds(inputs), *args, **kwargs)
+        is_last = self.accelerator.gradient_state.end_of_dataloader
+        # A collator may join the rows, or make two of each.
+        if valid is None or not is_last or find_batch_size(inputs) != len(valid):
+            return self._predict_by_row(model, inputs, *args, **kwargs)
         size, count = len(valid), max(int(valid.sum()), 1)
         inputs = recursively_apply(lambda x: x[:count] if x.shape[:1] == (size,) else x, inputs)
         with self._args_with(average_tokens_across_devices=False):  # each rank's loss is weighed by its rows
-            loss, *outputs = super().prediction_step(model, self._with_bounds(inputs), *args, **kwargs)
+            loss, *outputs = self._predict_by_row(model, inputs, *args, **kwargs)
         filled = torch.arange(size).clamp(max=count - 1)
         return loss, *recursively_apply(lambda x: x[filled] if x.shape[:1] == (count,) else x, outputs)
 
-    def _with_bounds(self, inputs: dict[str, Any]) -> dict[str, Any]:
-        """Packed rows are not flattened to evaluate, as predictions are gathered by row."""
-        is_packed = inputs.get("use_cache") is False and "position_ids" in inputs
-        return inputs | document_bounds(inputs["position_ids"]) if is_packed and uses_flash_attention(self) else inputs
+    def _predict_by_row(self, model: Any, inputs: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
+        """Predictions are gathered by row, so packed rows that the model took as one are parted again."""
+        separated = self._separator.inputs_for(self, model, inputs)
+        loss, *outputs = super().prediction_step(model, separated, *args, **kwargs)
+        if separated is not inputs:
+            shape, taken = inputs["input_ids"].shape, separated["input_ids"].shape
+            outputs = recursively_apply(
+                lambda x: x.reshape(shape + x.shape[2:]) if x.shape[:2] == taken else x, outputs
+            )
+        return loss, *outputs
+
+
+def _for_trl(dataset: Any, options: Mapping[str, Any]) -> Any:
+    if not is_ours(dataset) or unwrapped(dataset)[1]:
+        return dataset
+    from snapshot._integrations.transformers.on_trl import StandIn
+
+    return StandIn(dataset, options.get("map"))
 
 
 class Trainer(TrainerMixin, transformers.Trainer):  # type: ignore[misc]

@@ -1,7 +1,5 @@
 """Jobs under transformers' Trainer."""
 
-import contextlib
-import io
 import os
 
 import numpy as np
@@ -173,9 +171,6 @@ def check_batches_and_refusals(folder):
             first_batch(loader)
     with pytest.raises(snapshot.InvalidArgumentError, match="per_device_train_batch_size"):
         first_batch(ds, {"batch_size": 2})
-    with contextlib.redirect_stderr(io.StringIO()) as said:
-        first_batch(ds.pack(4, "input_ids"), remove_unused_columns=True)
-    assert "takes no position_ids" in said.getvalue()
     with pytest.raises(snapshot.InvalidArgumentError, match="must come before"):
         type("Late", (transformers.Trainer, TrainerMixin), {})
     assert isinstance(Trainer(Model(), arguments(folder), train_dataset=ds).get_train_dataloader(), DataLoader)
