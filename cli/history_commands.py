@@ -1,4 +1,4 @@
-"""`snapshot log`, `tag`, `untag`, `compact`, `delete` and `prune`."""
+"""`snapshot log`, `tag`, `untag`, `compact`, `delete`, `upsert`, `diff` and `prune`."""
 
 import dataclasses
 import json
@@ -9,8 +9,11 @@ import click
 import snapshot
 
 from .messages import counted, printable, say, size
-from .options import given, storage_option, version_or_tag
+from .options import at_most_one, given, pairs, storage_option, version_or_tag
+from .save_command import data_of
 from .status_text import report, table
+
+_KINDS = ("added", "deleted", "changed")
 
 _workers_option = click.option("--workers", type=int, metavar="N", help="Worker processes. [default: none]")
 _engine_option = click.option("--engine", metavar="ENGINE", help="As for save.")
@@ -109,6 +112,57 @@ def delete(path: str, where: str | None, function: str | None, columns: str | No
         say("older versions still have them; `snapshot prune --older-than 0` removes those")
 
 
+@click.command(short_help="Replace the rows that have some keys, and append the others.")
+@click.argument("path")
+@click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
+@click.option("--on", required=True, metavar="A,B", help="The column or columns of the key.")
+@click.option("--input-format", metavar="FORMAT", help="As for save.")
+@click.option(
+    "--input-option", "input_options", multiple=True, metavar="KEY=VALUE", callback=pairs(), help="As for save."
+)
+@_workers_option
+@_engine_option
+@_progress_option
+@storage_option
+def upsert(path: str, sources: tuple[str, ...], on: str, input_options: dict[str, Any], **options: Any) -> None:
+    """Add a version to the snapshot at PATH with the rows of each SOURCE, which is as for save.
+
+    A row whose key is there replaces the columns that it has. If it is stopped, run it again.
+    """
+    rows = data_of(sources, given(format=options.pop("input_format")) | input_options, options["storage_options"])
+    done = snapshot.upsert(path, rows, on.split(","), **given(**options))
+    report(f"updated {counted(done.updated, 'row')} and added {done.added:,} to", done)
+
+
+@click.command(short_help="Count or write the rows that differ between two versions.")
+@click.argument("path")
+@click.argument("old", type=version_or_tag)
+@click.argument("new", type=version_or_tag, required=False)
+@click.option("--json", "in_json", is_flag=True, help="Write the counts as JSON.")
+@click.option("--show", type=click.Choice(_KINDS), help="Write those rows as JSON Lines.")
+@storage_option
+def diff(path: str, in_json: bool, show: str | None, **options: Any) -> None:
+    """Compare the version or tag OLD of the snapshot at PATH with NEW, by default the newest."""
+    from .output import Output
+    from .pump import Pump
+    from .text_encoders import JsonLinesEncoder
+
+    at_most_one(json=in_json, show=show)
+    found = snapshot.diff(path, **options)
+    if show is None:
+        counts = {kind: len(getattr(found, kind)) for kind in _KINDS}
+        click.echo(json.dumps(counts) if in_json else ", ".join(f"{count:,} {kind}" for kind, count in counts.items()))
+        return
+    output, encoder = Output(None, "jsonl"), JsonLinesEncoder()
+    with output.opened() as write:
+
+        def send(rows: list[object]) -> int:
+            write(data := encoder.encode(rows))
+            return len(data)
+
+        Pump(send, output.check_is_read).run(iter(getattr(found, show)))
+
+
 @click.command(short_help="Remove the data of old versions.")
 @click.argument("path")
 @click.option("--older-than", metavar="AGE", help="How long ago a version must have been replaced. [default: 7d]")
@@ -124,4 +178,4 @@ def prune(path: str, **options: Any) -> None:
     say(f"{'would prune' if options['dry_run'] else 'pruned'} {what}; keeping {counted(len(pruned.kept), 'version')}")
 
 
-COMMANDS = (log, tag, untag, compact, delete, prune)
+COMMANDS = (log, tag, untag, compact, delete, upsert, diff, prune)

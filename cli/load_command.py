@@ -40,6 +40,10 @@ def _weights(context: click.Context, parameter: click.Parameter, text: str | Non
     return None if text is None else [click.FLOAT(weight, parameter, context) for weight in text.split(",")]
 
 
+def _ids(context: click.Context, parameter: click.Parameter, text: str | None) -> list[int] | None:
+    return None if text is None else [click.INT(id_, parameter, context) for id_ in text.split(",")]
+
+
 def _filler(context: click.Context, parameter: click.Parameter, text: str | None) -> Any:
     """A number, or one for each column."""
     if text is None or "=" not in text:
@@ -67,6 +71,8 @@ def _filler(context: click.Context, parameter: click.Parameter, text: str | None
 @click.option("--raw-csv", is_flag=True, help="Do not guard text that a spreadsheet would run as a formula.")
 @click.option("--columns", metavar="A,B", callback=_names, help="Only these columns, in this order.")
 @click.option("--where", metavar="CONDITION", help="Only rows for which it holds: \"score > 0.5 and lang = 'en'\".")
+@click.option("--row-ids", metavar="N,N", callback=_ids, help="Only the rows with these ids, in this order.")
+@click.option("--with-row-ids", is_flag=True, help="Add the column row_id.")
 @click.option("--split", metavar="NAME=SHARE,...", callback=_shares, help="Parts, such as train=0.98,test=0.02.")
 @click.option("--part", metavar="NAME", help="With --split, the part to read.")
 @click.option("--split-by", metavar="COLUMN", help="With --split, keep rows of one value together.")
@@ -130,6 +136,7 @@ def _check_combination(options: dict[str, Any]) -> None:
     used = {name for name, value in options.items() if value is not None and value is not False}
     used -= {"skip"} if not options["skip"] else set()
     at_most_one(**{name: options[name] for name in ("shuffle", "shuffle_live", "shuffle_exact", "contiguous")})
+    at_most_one(with_row_ids=options["with_row_ids"], pack="pack" in used)
     at_most_one(wait=options["wait"], partial=options["partial"])
     for name in ("rank", "world_size", "skip", "remainder", "shuffle_bytes", "contiguous"):
         at_most_one(shared="shared" in used, **{name: name in used})

@@ -134,7 +134,7 @@ def save(
     if twice := flags.keys() & input_options.keys():
         raise click.UsageError(f"The input option {min(twice)!r} is given twice.")
 
-    data = _data(sources, flags | input_options, options["storage_options"])
+    data = data_of(sources, flags | input_options, options["storage_options"])
     options["map"] = None if map_ is None else user_code.load_map(map_)
     options["schema"] = None if schema is None else user_code.find(schema)
     options["depends_on"] = list(map(_dependency, options["depends_on"])) or None
@@ -157,7 +157,7 @@ def _dependency(text: str) -> Path | str:
     return text
 
 
-def _data(sources: tuple[str, ...], input_options: dict[str, Any], storage_options: dict[str, Any] | None) -> Any:
+def data_of(sources: tuple[str, ...], input_options: dict[str, Any], storage_options: dict[str, Any] | None) -> Any:
     from . import user_code
 
     objects = [source for source in sources if _PYTHON_OBJECT.fullmatch(source) and not os.path.exists(source)]

@@ -37,7 +37,7 @@ def as_text(status: "Status") -> str:
     lines += _skipped(status, _SKIPPED_IN_A_STATUS)
     lines += [f"warning: {warning}" for warning in status.warnings]
     if status.unfinished_rewrite:
-        lines.append("A compact or delete is unfinished. If it no longer runs, run it again to go on.")
+        lines.append("A compact, delete or upsert is unfinished. If it no longer runs, run it again to go on.")
     lines += status.advice
     if status.streams:
         # Those at work come first, where a short terminal still shows them.

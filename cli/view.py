@@ -19,6 +19,8 @@ class View:
     versions: Sequence[int | str]  # none, or one for each path
     opening: dict[str, Any]  # more arguments of `snapshot.load`
     zip: bool
+    row_ids: list[int] | None
+    with_row_ids: bool
     with_columns: Sequence[str]
     rename: dict[str, str]
     split: dict[str, float] | None
@@ -53,6 +55,10 @@ class View:
         """A split comes before the condition, so that another condition moves no row to another part."""
         for path in self.with_columns:
             dataset = dataset.with_columns(snapshot.load(path, **self.opening))
+        if self.row_ids is not None:
+            dataset = dataset.take(row_ids=self.row_ids)
+        if self.with_row_ids:
+            dataset = dataset.with_row_ids()
         if self.rename:
             dataset = dataset.rename_columns(self.rename)
         if self.split and self.part:
@@ -62,7 +68,10 @@ class View:
         if self.pack is not None:
             options = given(mode=self.pack_mode, eos=self.eos, pad=self.pad, overflow=self.overflow)
             return dataset.pack(self.pack, self.columns, **options)
-        return dataset if self.columns is None else dataset.select_columns(self.columns)
+        if self.columns is None:
+            return dataset
+        ids = self.rename.get("row_id", "row_id")
+        return dataset.select_columns(self.columns + [ids] * (self.with_row_ids and ids not in self.columns))
 
     def _joined(self, parts: list[Dataset]) -> Dataset:
         first, *others = parts

@@ -31,11 +31,13 @@ if TYPE_CHECKING:
     from snapshot._share.queue.queue import Queue
     from snapshot._write.rewrite.compact import compact
     from snapshot._write.rewrite.delete import delete
+    from snapshot._write.rewrite.upsert import upsert
     from snapshot._write.save.job import Job
     from snapshot._write.save.save import distributed_save, save
     from snapshot._write.sources.files import files
     from snapshot._write.upkeep.actions import cancel, clean, finish, wait
     from snapshot._write.upkeep.copy import copy
+    from snapshot._write.upkeep.diff import diff
     from snapshot._write.upkeep.history import tag, untag, versions
     from snapshot._write.upkeep.prune import prune
     from snapshot._write.upkeep.status import Status, status
@@ -52,11 +54,13 @@ _HOMES = {
     "_read.mixture": ["Mixture", "mix"],
     "_write.rewrite.compact": ["compact"],
     "_write.rewrite.delete": ["delete"],
+    "_write.rewrite.upsert": ["upsert"],
     "_write.save.job": ["Job"],
     "_write.save.save": ["distributed_save", "save"],
     "_write.sources.files": ["files"],
     "_write.upkeep.actions": ["cancel", "clean", "finish", "wait"],
     "_write.upkeep.copy": ["copy"],
+    "_write.upkeep.diff": ["diff"],
     "_write.upkeep.history": ["tag", "untag", "versions"],
     "_write.upkeep.prune": ["prune"],
     "_write.upkeep.status": ["Status", "status"],
@@ -92,6 +96,7 @@ __all__ = [
     "concat",
     "copy",
     "delete",
+    "diff",
     "distributed_save",
     "files",
     "finish",
@@ -102,6 +107,7 @@ __all__ = [
     "status",
     "tag",
     "untag",
+    "upsert",
     "verify",
     "versions",
     "wait",

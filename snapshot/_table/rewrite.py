@@ -45,9 +45,8 @@ class Change(ABC):
     def row_type(self, stored: RowType) -> RowType | None:  # noqa: B027
         """The new version's, unless it stays as it is."""
 
-    def metadata(self) -> dict[str, Any]:
-        """The keys that change."""
-        return {}
+    def metadata(self, stored: dict[str, Any]) -> dict[str, Any]:
+        return stored
 
 
 # Works on a staging until it is no longer open. It is given the version's head, and the groups that are its units.
@@ -133,5 +132,6 @@ def _in_the_way(manifest: Manifest) -> NotFinishedError:
 def _publish(catalog: Catalog, head: Head, staged: Staged, change: Change) -> bool:
     """False if any record has come since `head` was seen."""
     row_type = change.row_type(catalog.manifest.row_type(head.type_at))
-    entry = swap_entry(catalog, head, staged, change.sources(), change.origin(), row_type, change.metadata())
+    metadata = change.metadata(catalog.manifest.metadata(head))
+    entry = swap_entry(catalog, head, staged, change.sources(), change.origin(), row_type, metadata)
     return catalog.manifest.append(lambda _: entry, attempts=1)

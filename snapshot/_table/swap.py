@@ -26,8 +26,8 @@ def swap_entry(
     staged: Staged,
     sources: Mapping[Group, Runs],
     origin: Origin,
-    row_type: RowType | None = None,
-    metadata: dict[str, Any] | None = None,
+    row_type: RowType | None,
+    metadata: dict[str, Any],
 ) -> Entry:
     """For the next slot of the log. It writes the file of the rows' ids, which is a leftover if the record loses."""
     manifest, old = catalog.manifest, catalog.chunks_of(head)
@@ -62,7 +62,7 @@ def swap_entry(
         gate.require(rewritten, features),
         new if rewritten.checkpoint else _all_chunks(catalog.records_of(head), staged),
         row_type.to_json() if row_type else None,
-        manifest.metadata(head) | (metadata or {}),
+        metadata,
         origin=origin,
         splice=Splice(head.first_chunk, head.chunks, cuts, rewritten.type_at or 0) if rewritten.checkpoint else None,
     )

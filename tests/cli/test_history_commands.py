@@ -39,6 +39,22 @@ def test_a_year_of_upkeep(run):
     assert len(stored_chunks("out")) == 1
 
 
+def test_rows_are_mended_compared_and_found_by_id(run):
+    write_rows("out", 0, 6)
+    run("tag", "out", "before")
+    run("delete", "out", "--where", "i = 1")
+    pathlib.Path("fixes.txt").write_text("i;text\n4;mended\n9;new\n")
+    given = ("fixes.txt", "--input-format", "csv", "--input-option", "delimiter=;")
+    assert "updated 1 row and added 1" in run("upsert", "out", *given, "--on", "i").err
+    assert "no key column 'id'" in run("upsert", "out", *given, "--on", "id", code=2).err
+    assert run("diff", "out", "before").text == "1 added, 1 deleted, 1 changed\n"
+    assert run("diff", "out", "1", "2", "--json").rows == [{"added": 0, "deleted": 1, "changed": 0}]
+    assert run("diff", "out", "1", "--show", "deleted").rows == rows(1, 2)
+    found = run("load", "out", "--row-ids", "6,4", "--with-row-ids", "--columns", "text").rows
+    assert found == [{"text": "new", "row_id": 6}, {"text": "mended", "row_id": 4}]
+    assert "has the id 1" in run("load", "out", "--row-ids", "1", code=3).err
+
+
 def test_a_stopped_compaction_shows(run, monkeypatch):
     write_rows("out", 0, 4, each=2)
     monkeypatch.setattr(rewrite, "_publish", lambda *_: 1 / 0)

@@ -37,7 +37,7 @@ def crash_at_each_step(kind, crash):
     assert steps >= 2
 
 
-@pytest.mark.parametrize("program", ["compactor", "deleter", "pruner", "tagger"])
+@pytest.mark.parametrize("program", ["compactor", "deleter", "upserter", "pruner", "tagger"])
 def test_a_crash_at_each_step_in_turn(program):
     crash_at_each_step(Upkeep, lambda scenario, steps: scenario.crash(program, steps))
 
@@ -112,7 +112,7 @@ def test_it_catches_a_swap_that_overlooks_an_append(monkeypatch):
 
     monkeypatch.setattr(rewrite, "_staged", remember)
     monkeypatch.setattr(rewrite, "_publish", publish_as_planned)
-    assert_caught(range(5, 2800, 7), "compaction lost|delete lost")
+    assert_caught(range(5, 2800, 7), "compaction lost|delete lost|upsert lost")
 
 
 def test_it_catches_a_tag_that_is_granted_too_late(monkeypatch):

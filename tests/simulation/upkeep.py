@@ -1,4 +1,4 @@
-"""Compact, delete, prune and tag, against appends, readers and each other."""
+"""Compact, delete, upsert, prune and tag, against appends, readers and each other."""
 
 import contextlib
 import json
@@ -17,9 +17,10 @@ from snapshot._table.member import SaveMember
 from snapshot._table.pruning import complete, mark_pruned
 from snapshot._table.records import Failure, Origin, Output, Position
 from snapshot._table.rewrite import Change, rewrite
-from snapshot._table.row_ids import runs_of
+from snapshot._table.row_ids import numbers_in, runs_of
 from snapshot._table.splits import read_plan
-from snapshot._table.staging import Group
+from snapshot._table.staging import END, Group
+from snapshot._table.swap import NEW
 from snapshot._table.version import Version, open_version
 from snapshot._write.rewrite.compact import Compaction
 from snapshot.errors import NotFinishedError
@@ -29,6 +30,7 @@ from tests.simulation.scenario import EXPECTED, Scenario, clean
 from tests.simulation.world import Faults
 
 LEASE = 8
+KEYS = 10**6  # a row is its key, plus this for each time that it was changed
 
 
 def read_chunk(process, version, chunk):
@@ -68,6 +70,35 @@ class Deletion(Change):
         return Origin("delete", [json.dumps([*self._rule, self._searched])])
 
 
+class Upsert(Change):
+    """Changes every third row, and adds some."""
+
+    looks = 2
+
+    def __init__(self, process, added):
+        self._process, self._added = process, added
+
+    def kept(self, rows):
+        return [row + KEYS * (row % KEYS % 3 == 0) for row in rows] or self._added  # only the last group has no rows
+
+    def groups(self, catalog, head):
+        version, self._searched = Version(catalog, head, False, math.inf), head.rows
+        chunks = self._process.store.each(lambda n: read_chunk(self._process, version, n), range(len(version.chunks)))
+        self._sources = {
+            Group(n, n + 1, len(rows), str(new)): runs_of(start + np.arange(len(rows)), 1, np.not_equal(rows, new))
+            for n, (rows, start) in enumerate(zip(chunks, version.starts, strict=False))
+            if (new := self.kept(rows)) != rows
+        }
+        self._sources[Group(END, END, len(self._added), str(self._added))] = runs_of(NEW, len(self._added))
+        return list(self._sources)
+
+    def sources(self):
+        return self._sources
+
+    def origin(self):
+        return Origin("upsert", [json.dumps([self._added, self._searched])])
+
+
 def copy_groups(process, staging, version, groups, kept):
     """One worker of a staging. It may cut a group in two, as a real one does if the rows have widened much."""
     save = staging.head.save
@@ -97,12 +128,12 @@ def copy_groups(process, staging, version, groups, kept):
 
 
 def check_ids(rows_of, ids):
-    """Rows are unique, so each must have one id, and each id one row."""
+    """Keys are unique, so each must have one id, and each id one row."""
     pairs = set()
     for number, (numbering, row_ids) in ids.items():
         own = row_ids.ids_of(np.arange(len(rows_of[number]))).tolist()
         assert own == sorted(own), "ids do not rise"
-        pairs |= {((numbering, id_), row) for id_, row in zip(own, rows_of[number], strict=True)}
+        pairs |= {((numbering, id_), row % KEYS) for id_, row in zip(own, rows_of[number], strict=True)}
     assert len(pairs) == len(dict(pairs)), "an id is given twice"
     assert len(pairs) == len({row for _, row in pairs}), "a row changed its id"
 
@@ -110,7 +141,7 @@ def check_ids(rows_of, ids):
 class Upkeep(Scenario):
     def __init__(self, seed):
         super().__init__(seed)
-        self.numbers = iter(range(10**6))
+        self.numbers = iter(range(KEYS))
         self.pushed = {}  # lineage -> the rows that were acknowledged
         self.granted, self.untagged, self.read = {}, set(), []
 
@@ -123,6 +154,7 @@ class Upkeep(Scenario):
             (rng.randrange(1, 4), self.finisher),
             (rng.randrange(1, 4), self.compactor),
             (rng.randrange(4), self.deleter),
+            (rng.randrange(3), self.upserter),
             (rng.randrange(2, 7), self.pruner),
             (rng.randrange(6), self.tagger),
             (rng.randrange(2), clean),
@@ -195,6 +227,10 @@ class Upkeep(Scenario):
         deletion = Deletion(process, 4, self.rng.randrange(2))
         self.change(process, deletion, deletion.kept)
 
+    def upserter(self, process):
+        upsert = Upsert(process, [next(self.numbers), next(self.numbers)])
+        self.change(process, upsert, upsert.kept)
+
     def pruner(self, process, older_than=None):
         catalog = Catalog(Manifest.open(process.store))
         pruning = mark_pruned(catalog, self.rng.choice([0, 0, 0, 10]) if older_than is None else older_than)
@@ -248,6 +284,12 @@ class Upkeep(Scenario):
                 assert set(self.pushed.get(head.save.lineage, ())) <= set(rows), "an appended row is lost"
             elif origins[number].mode == "compact":
                 assert rows == before, "a compaction lost or changed a row"
+            elif origins[number].mode == "upsert":
+                added, searched = json.loads(origins[number].inputs[0])
+                expected = Upsert(None, []).kept(before[:searched]) + before[searched:] + added
+                assert rows == expected, "an upsert lost or changed the wrong row"
+                changed = [place for place, row in enumerate(before) if row != rows[place]]
+                assert numbers_in(ids[number][1].changed_since(number - 1)).tolist() == changed
             else:
                 period, remainder, searched = json.loads(origins[number].inputs[0])
                 expected = Deletion(None, period, remainder).kept(before[:searched]) + before[searched:]

@@ -1,1 +1,1 @@
-"""`compact` and `delete`: new versions that write some chunks anew."""
+"""`compact`, `delete` and `upsert`: new versions that write some chunks anew."""

@@ -11,6 +11,7 @@ from snapshot._table.records import Chunk, Head, Origin
 from snapshot._table.rewrite import Change
 from snapshot._table.staging import Group
 from snapshot._write.rewrite.running import reader_of, run_change
+from snapshot._write.rewrite.source import GroupSource
 from snapshot._write.upkeep.opening import open_to_change
 from snapshot._write.upkeep.status import Status, status_of
 from snapshot._write.workers.options import SaveOptions
@@ -28,7 +29,7 @@ def compact(
     """Make a version with the same rows and order, in full chunks, unless the newest is one."""
     options = SaveOptions.checked(workers=workers, chunk_bytes=chunk_bytes, progress=progress)
     catalog = open_to_change(path, storage_options)
-    _, head = run_change(catalog, Compaction(options.chunk_bytes), {}, options, engine)
+    _, head = run_change(catalog, Compaction(options.chunk_bytes), GroupSource, options, engine)
     return status_of(catalog.manifest, head)
 
 

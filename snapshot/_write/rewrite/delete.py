@@ -1,5 +1,6 @@
 """`delete`."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -23,6 +24,7 @@ from snapshot._table.staging import Group
 from snapshot._table.version import open_version
 from snapshot._write.rewrite.running import reader_of, run_change
 from snapshot._write.rewrite.search import Found, Search, find_rows, with_lost_entries
+from snapshot._write.rewrite.source import ThinnedSource
 from snapshot._write.upkeep.history import tags_with_deleted_rows
 from snapshot._write.upkeep.opening import open_to_change
 from snapshot._write.upkeep.prune import words_on_tags
@@ -60,7 +62,8 @@ def delete(
         catalog.poll()
         deletion.groups(catalog, head)
     else:
-        searched, head = run_change(catalog, deletion, deletion.removals, options, engine)
+        source_of = functools.partial(ThinnedSource, removals=deletion.removals)
+        searched, head = run_change(catalog, deletion, source_of, options, engine)
         catalog.poll()
     origin = deletion.origin()
     if late := not dry_run and head.rows + origin.deleted - searched.rows:

@@ -52,31 +52,47 @@ def stored_blocks(reader: BlockReader, chunks: range) -> Iterator[tuple[int, pa.
 
 
 class GroupSource(Source):
+    """The rows of each group as they are."""
+
     units_are_chunks = True
 
-    def __init__(self, reader: BlockReader, groups: list[Group], removals: Mapping[int, Removal]) -> None:
-        self._reader, self._groups, self._removals = reader, groups, removals
+    def __init__(self, reader: BlockReader, groups: list[Group]) -> None:
+        self._reader, self._groups = reader, groups
         self.units = len(groups)
+
+    @property
+    def row_type(self) -> RowType:
+        return self._reader.version.row_type
 
     def parts(self) -> list[InputPart]:
         return [group.part() for group in self._groups]
 
     def locate(self, start: int, item: int) -> str:
         version = self._reader.version
-        first = version.starts[self._groups[min(start, self.units - 1)].start]
+        first = version.starts.take(self._groups[min(start, self.units - 1)].start, mode="clip")
         return f"the chunks from row {first:,} of version {version.head.version}"
 
     def read(self, start: int, stop: int) -> Iterator[Piece]:
         for unit, group in enumerate(self._groups[start:stop], start):
             yield At(unit)
-            blocks = (block for _, block in stored_blocks(self._reader, range(group.start, group.stop)))
-            batches = _widened(blocks, self._reader.version.row_type)
-            removal = self._removals.get(group.start)  # with one, the group is one chunk
-            yield from self._without(removal, group.start, batches) if removal else batches
+            yield from self.batches(group)
 
-    def _without(self, removal: Removal, chunk: int, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        removed, done = removal.mask(int(self._reader.version.chunks[chunk]["rows"])), 0
-        for batch in batches:
+    def batches(self, group: Group) -> Iterator[pa.RecordBatch]:
+        blocks = (block for _, block in stored_blocks(self._reader, range(group.start, group.stop)))
+        return _widened(blocks, self.row_type)
+
+
+class ThinnedSource(GroupSource):
+    """Each group is one chunk, less what it loses."""
+
+    def __init__(self, reader: BlockReader, groups: list[Group], removals: Mapping[int, Removal]) -> None:
+        super().__init__(reader, groups)
+        self._removals = removals
+
+    def batches(self, group: Group) -> Iterator[pa.RecordBatch]:
+        removal = self._removals[group.start]
+        removed, done = removal.mask(int(self._reader.version.chunks[group.start]["rows"])), 0
+        for batch in super().batches(group):
             kept = np.flatnonzero(~removed[done : done + len(batch)])
             done += len(batch)
             if len(kept):

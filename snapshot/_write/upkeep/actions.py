@@ -28,7 +28,7 @@ def wait(path: PathLike, *, timeout: float | None = None, storage_options: Stora
 
 
 def cancel(path: PathLike, *, storage_options: StorageOptions = None) -> Status:
-    """Fail the running save, compact or delete, if there is one. Its workers commit what they have and stop."""
+    """Fail the running save or rewrite, if there is one. Its workers commit what they have and stop."""
     manifest = Manifest.open(open_store(path, storage_options))
     manifest.fail(manifest.head.save, CANCELLED)
     staged = list(stagings(manifest, manifest.head.first_chunk))

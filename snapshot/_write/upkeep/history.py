@@ -24,12 +24,13 @@ class VersionInfo:
     chunks: int
     tags: list[str]
     pruned: bool
-    mode: str  # that of its save, or "compact" or "delete"
+    mode: str  # that of its save, or "compact", "delete" or "upsert"
     inputs: list[str]
     map: str | None
     added: int  # rows
     deleted: int  # rows
     skipped: int  # items
+    updated: int  # rows whose values it changed
 
 
 def versions(path: PathLike, *, storage_options: StorageOptions = None) -> list[VersionInfo]:
@@ -49,11 +50,12 @@ def versions(path: PathLike, *, storage_options: StorageOptions = None) -> list[
             mode=origin.mode,
             inputs=origin.inputs,
             map=origin.map,
-            added=0 if head.is_rewrite else head.rows - (head.prior_rows or 0),
+            added=head.rows + origin.deleted - (before.rows if head.is_rewrite else head.prior_rows or 0),
             deleted=origin.deleted,
             skipped=0 if head.is_rewrite else head.skipped,
+            updated=origin.updated,
         )
-        for head, origin in zip(heads, origins, strict=True)
+        for before, head, origin in zip([*heads[:1], *heads], heads, origins, strict=False)
     ]
 
 

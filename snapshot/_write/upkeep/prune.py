@@ -7,6 +7,7 @@ from snapshot._arguments import PathLike, StorageOptions, duration
 from snapshot._bars import is_watched, new_bar
 from snapshot._notices import notice
 from snapshot._table.catalog import Catalog
+from snapshot._table.leftovers import INCOMING
 from snapshot._table.manifest import STAGED
 from snapshot._table.pruning import complete, mark_pruned
 from snapshot._write.upkeep.history import origin_of, tags_with_deleted_rows
@@ -47,7 +48,7 @@ def prune(
         with new_bar(desc="prune", total=len(files), unit=" files", disable=not (shown and files)) as bar:
             for start in range(0, len(files), _FILES_AT_ONCE):
                 bar.update(len(store.each(store.delete, files[start : start + _FILES_AT_ONCE])))
-        for folder in ("streams", "splits", catalog.manifest.log.folder + STAGED):
+        for folder in ("streams", "splits", INCOMING, catalog.manifest.log.folder + STAGED):
             store.backend.remove_empty_folders(folder)
         complete(catalog, pruning)
     heads = catalog.finished().values()

@@ -71,7 +71,7 @@ class Status:
     is_queue: bool = False
     warnings: list[str] = field(default_factory=list)  # about the version's input
     advice: list[str] = field(default_factory=list)  # upkeep that is due
-    unfinished_rewrite: bool = False  # a compact or delete is running, or was stopped
+    unfinished_rewrite: bool = False  # a compact, delete or upsert is running, or was stopped
 
 
 def status(path: PathLike, *, storage_options: StorageOptions = None) -> Status:

@@ -6,10 +6,11 @@ import pyarrow.compute as pc
 
 import snapshot
 from tests.benchmarks.checked_reads import require
-from tests.benchmarks.run import Target, measures, seconds_for, syncing_only_at_the_end
+from tests.benchmarks.run import Target, bytes_under, measures, seconds_for, syncing_only_at_the_end
 from tests.support.upkeep import files_of, rows, stored_chunks, write_chunks, write_rows
 
 CHUNKS, ROWS_IN_A_CHUNK = 100, 1000
+MANY_CHUNKS = 10_000
 APPENDS, LOADS = 500, 51
 
 
@@ -24,6 +25,17 @@ def one_deleted_row(run, folder):
     seconds = seconds_for(snapshot.delete, path, pc.field("i") == unwanted)
     require(list(snapshot.load(path)) == rows(0, unwanted) + rows(unwanted + 1, count), "the wrong rows are left")
     yield len(stored_chunks(path)) - CHUNKS, f"{seconds * 1e3:.0f} ms for {count:,} rows"
+
+
+@measures(Target("Manifest written to delete one row of 10,000 chunks", "under", 10, "KB"), runs=1)
+def manifest_of_a_delete(run, folder):
+    path, chunks = folder / "data", run.scaled(MANY_CHUNKS, 20)
+    with syncing_only_at_the_end():
+        write_rows(path, 0, 2 * chunks, each=2)
+    before = bytes_under(path / "manifest")
+    done = snapshot.delete(path, pc.field("i") == chunks)
+    require((done.chunks, done.deleted) == (chunks, 1), "it did not delete one row of so many chunks")
+    yield (bytes_under(path / "manifest") - before) / 1e3, "with its staging and its row ids"
 
 
 @measures(Target("Loading 500 one-row appends, compacted and pruned, against a fresh save", "at most", 2), runs=1)

@@ -1,4 +1,4 @@
-"""Real processes, killed in the middle of compact, delete and prune."""
+"""Real processes, killed in the middle of compact, upsert, delete and prune."""
 
 import json
 import signal
@@ -6,6 +6,7 @@ import signal
 import psutil
 
 import snapshot
+from snapshot._storage.store import open_store
 from tests.support.processes import kill_group, output_of, running
 from tests.support.rows import eventually
 from tests.support.upkeep import chunks_of, files_holding, files_of, rows, stored_chunks, write_rows
@@ -17,8 +18,10 @@ KILLED_AGAIN_AND_AGAIN = """
     from snapshot._storage.store import Store
     path, options, size, stride = sys.argv[1], {"storage_options": json.loads(sys.argv[2])}, *map(int, sys.argv[3:])
     compact, delete, prune, request = snapshot.compact, snapshot.delete, snapshot.prune, Store.request
+    upsert, given = snapshot.upsert, [{"i": i, "text": "mended", "ids": []} for i in (5, 61, 80)]
     calls = [
         lambda: compact(path, chunk_bytes=size, **options),
+        lambda: upsert(path, given, "i", **options),
         lambda: delete(path, lambda row: row["i"] % 20 == 13, **options),
         lambda: prune(path, older_than=0, **options),
     ]
@@ -48,15 +51,15 @@ KILLED_AGAIN_AND_AGAIN = """
 
 SLOW_WORKERS = """
     import sys, time, snapshot
-    from snapshot._write.rewrite import running
+    from snapshot._write.rewrite import compact
 
-    class Slow(running.GroupSource):
+    class Slow(compact.GroupSource):
         def read(self, start, stop):
             for piece in super().read(start, stop):
                 time.sleep(0.1)
                 yield piece
 
-    running.GroupSource = Slow
+    compact.GroupSource = Slow
     snapshot.compact(sys.argv[1], workers=2, chunk_bytes=int(sys.argv[2]))
 """
 
@@ -68,11 +71,14 @@ def test_each_goes_on_after_kills(place):
     stride = 7 if place.options else 1
     kills = json.loads(output_of(KILLED_AGAIN_AND_AGAIN, path, json.dumps(place.options), size, stride))
     assert min(kills) >= 3
-    assert list(snapshot.load(path, **options)) == [row for row in rows(0, 80) if row["i"] % 20 != 13]
-    assert [version.mode for version in snapshot.versions(path, **options)][1:] == ["compact", "delete"]
-    assert snapshot.verify(path, **options).chunks == 4
+    expected = [row | {"text": "mended", "ids": []} if row["i"] in (5, 61, 80) else row for row in rows(0, 81)]
+    found = snapshot.load(path, **options).with_row_ids()
+    assert list(found) == [row | {"row_id": row["i"]} for row in expected if row["i"] % 20 != 13]
+    assert [version.mode for version in snapshot.versions(path, **options)][1:] == ["compact", "upsert", "delete"]
+    assert snapshot.verify(path, **options).chunks == 5
     assert stored_chunks(path, **options) == sorted(files_of(path, **options))
-    assert files_holding(path, "row-00013", **options) == []
+    assert open_store(path, place.options).walk("incoming") == []
+    assert files_holding(path, "row-00013", **options) == files_holding(path, "row-00005", **options) == []
 
 
 def test_killed_workers_lose_no_append_and_their_chunks_are_used(path):

@@ -1,0 +1,80 @@
+"""The rows of an upsert, saved inside the snapshot for as long as it runs, so that any worker can read any of them."""
+
+import contextlib
+import math
+import os
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from snapshot._arguments import PathLike, StorageOptions
+from snapshot._format import given, kinds, narrowing
+from snapshot._format.facts import GIVEN_NONE
+from snapshot._read.dataset import Dataset
+from snapshot._read.fetch.blocks import BlockReader
+from snapshot._read.rows.stored import Stored
+from snapshot._storage.store import Store, open_store
+from snapshot._table.heartbeat import Heartbeat, Pulses
+from snapshot._table.leftovers import INCOMING
+from snapshot._table.version import open_version
+from snapshot._write.rewrite.source import stored_blocks
+from snapshot._write.save.save import save
+from snapshot._write.workers.background import beating
+from snapshot.errors import StorageError
+
+_LEASE = 120.0  # `clean` removes them once their heartbeat is this late, which fails the upsert
+
+Masks = dict[str, np.ndarray[Any, Any]]
+
+
+class Incoming(NamedTuple):
+    rows: Stored
+    lacking: Masks  # for each column that some lack: which those are. Such a row leaves the stored value alone.
+
+    def rows_in(self, size: int) -> int:
+        """About how many take so many bytes."""
+        version = self.rows.version
+        return max(size * version.rows // (int(version.chunks["raw_size"].sum()) + 1), 1)
+
+
+@contextlib.contextmanager
+def incoming(
+    data: Any, store: Store, path: PathLike, storage_options: StorageOptions, options: dict[str, Any]
+) -> Iterator[Incoming]:
+    """`options` are those of `save`."""
+    name = store.clock.token()
+    url = f"{os.fspath(path).rstrip('/')}/{INCOMING}/{name}"
+    with beating(Heartbeat(Pulses(store, INCOMING), name, _LEASE)):
+        try:
+            save(data, url, storage_options=storage_options, **options)
+            reader = BlockReader(open_version(open_store(url, storage_options), None, False, False, math.inf))
+            yield Incoming(Stored(reader), _lacking(reader, shows_none=isinstance(data, Dataset)))
+        finally:
+            with contextlib.suppress(StorageError):  # `clean` removes what stays
+                store.each(store.delete, store.walk(f"{INCOMING}/{name}"))
+                store.backend.remove_empty_folders(INCOMING)
+
+
+def _lacking(reader: BlockReader, shows_none: bool) -> Masks:
+    """`shows_none` is for a dataset, whose rows have None for the keys that they once lacked, unless they are exact."""
+    root = kinds.root_field(reader.version.row_type.schema)
+    fields = root.type if kinds.is_record(root) else []
+    is_sparse = kinds.is_sparse(root) and not shows_none
+    masks: dict[str, list[Any]] = {f.name: [] for f in fields if is_sparse or kinds.has(f, kinds.ABSENT)}
+    for _, block in stored_blocks(reader, range(len(reader.version.chunks))) if masks else ():
+        batch, column = given.detach(narrowing.restore(block))
+        notes = given.read(batch, column)
+        for name, pieces in masks.items():
+            pieces.append(_lacks(batch, name, notes))
+    return {name: np.concatenate(pieces) for name, pieces in masks.items() if pieces}
+
+
+def _lacks(batch: pa.RecordBatch, name: str, notes: given.Notes) -> np.ndarray[Any, Any]:
+    if name not in batch.schema.names:
+        return np.ones(len(batch), bool)
+    if not kinds.is_sparse(kinds.root_field(batch.schema)) and not kinds.has(batch.schema.field(name), kinds.ABSENT):
+        return np.zeros(len(batch), bool)
+    is_null: np.ndarray[Any, Any] = kinds.as_numpy(batch.column(name).is_null())
+    return is_null & ~notes[fact] if (fact := ((name,), GIVEN_NONE)) in notes else is_null

@@ -1,0 +1,111 @@
+"""Puts the given values of an upsert in the place of stored ones."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from snapshot._format import given, kinds
+from snapshot._format.batches import from_columns, join, take
+from snapshot._format.conform import conform_batch
+from snapshot._format.rowtype import RowType
+from snapshot._read.fetch.blocks import BlockReader
+from snapshot._read.fetch.reading import read_rows
+from snapshot._read.plan.randomness import Numbers
+from snapshot._read.rows.rows import Rows
+from snapshot._table.staging import END, Group
+from snapshot._write.rewrite.incoming import Masks
+from snapshot._write.rewrite.source import GroupSource
+
+
+class Patch(NamedTuple):
+    """What a group takes of the given rows."""
+
+    numbers: Numbers  # of those rows
+    places: Numbers  # ascending: the row of its chunk that each changes. Empty for rows that are added.
+
+
+class GivenValues(NamedTuple):
+    """The given rows, in the type of the new version."""
+
+    rows: Rows
+    lacking: Masks
+    row_type: RowType
+    step: int  # so many are read at once
+
+    @property
+    def schema(self) -> pa.Schema:
+        """Only the given columns."""
+        whole = self.row_type.schema
+        return pa.schema(map(whole.field, self.rows.row_type().schema.names), metadata=whole.metadata)
+
+    def read(self, numbers: Numbers, schema: pa.Schema) -> Iterator[tuple[slice, pa.RecordBatch]]:
+        for start in range(0, len(numbers), self.step):
+            some = slice(start, start + self.step)
+            yield some, conform_batch(read_rows(self.rows, numbers[some]), schema)
+
+    def have(self, column: str, numbers: Numbers) -> np.ndarray[Any, Any]:
+        return ~self.lacking[column][numbers] if column in self.lacking else np.ones(len(numbers), bool)
+
+
+def differ(old: pa.Array, new: pa.Array, among: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    """Which of the rows in a mask have another value."""
+    if pa.types.is_floating(old.type):  # by their bits, for the sake of NaN and -0.0
+        old, new = (column.view(pa.type_for_alias(f"uint{old.type.bit_width}")) for column in (old, new))
+    try:
+        unequal = pc.coalesce(pc.not_equal(old, new), pc.xor(old.is_null(), new.is_null()))
+        found: np.ndarray[Any, Any] = among & kinds.as_numpy(unequal)
+    except pa.ArrowNotImplementedError:
+        found, rows = among.copy(), np.flatnonzero(among).tolist()
+        found[rows] = [not old[row : row + 1].equals(new[row : row + 1]) for row in rows]
+    return found
+
+
+class PatchedSource(GroupSource):
+    def __init__(
+        self, reader: BlockReader, groups: list[Group], values: GivenValues, patches: Mapping[Group, Patch]
+    ) -> None:
+        super().__init__(reader, groups)
+        self._values, self._patches = values, patches
+
+    @property
+    def row_type(self) -> RowType:
+        return self._values.row_type
+
+    def batches(self, group: Group) -> Iterator[pa.RecordBatch]:
+        values, (numbers, places) = self._values, self._patches[group]
+        if group.start == END:
+            yield from (batch for _, batch in values.read(numbers, values.row_type.schema))
+            return
+        reads, done = values.read(numbers, values.schema), 0
+        held, new = next(reads)
+        for batch in super().batches(group):
+            patched = batch
+            first, stop = np.searchsorted(places, [done, done + len(batch)]).tolist()
+            while first < stop:
+                held, new = (held, new) if first < held.stop else next(reads)
+                some = slice(first, min(stop, held.stop))
+                own = new.slice(first - held.start, some.stop - first)
+                patched, first = self._patched(patched, own, numbers[some], places[some] - done), some.stop
+            done += len(batch)
+            yield patched
+
+    def _patched(self, old: pa.RecordBatch, new: pa.RecordBatch, numbers: Numbers, places: Numbers) -> pa.RecordBatch:
+        def patched(column: str, stored: pa.Array, values: pa.Array) -> pa.Array:
+            order, have = np.arange(len(old)), self._values.have(column, numbers)
+            order[places[have]] = len(old) + np.flatnonzero(have)
+            return take(join([pa.record_batch([each], names=[column]) for each in (stored, values)]), order).column(0)
+
+        columns = dict(zip(old.schema.names, old.columns, strict=True))
+        columns |= {name: patched(name, columns[name], new.column(name)) for name in new.schema.names}
+        if given.index_in(old.schema) is not None:  # the notes of a replaced value go with it
+            notes = dict(zip(columns[given.COLUMN].type.names, columns[given.COLUMN].flatten(), strict=True))
+            facts = [(tuple(path), what) for path, what in map(json.loads, notes) if path[0] in new.schema.names]
+            if (blank := given.detach(given.attach(new, {}, facts))[1]) is not None:
+                for name, child in zip(blank.type.names, blank.flatten(), strict=True):
+                    notes[name] = patched(json.loads(name)[0][0], notes[name], child)
+            columns[given.COLUMN] = pa.StructArray.from_arrays(list(notes.values()), list(notes))
+        return from_columns(list(columns.values()), old.schema, len(old))

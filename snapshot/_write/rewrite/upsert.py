@@ -1,0 +1,174 @@
+"""`upsert`."""
+
+import dataclasses
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from msgspec.structs import replace
+from xxhash import xxh3_128
+
+from snapshot._arguments import PathLike, StorageOptions
+from snapshot._format import kinds
+from snapshot._format.classes import Classes, as_metadata, classes_in, inherited
+from snapshot._format.conform import conform_batch
+from snapshot._format.rowtype import NO_ROWS, Conflict, RowType
+from snapshot._notices import notice
+from snapshot._read.fetch.blocks import BlockReader
+from snapshot._read.fetch.buffer import grouped
+from snapshot._read.fetch.reading import read_rows
+from snapshot._read.plan.randomness import Numbers
+from snapshot._read.rows.rows import Rows
+from snapshot._read.rows.stored import Stored
+from snapshot._read.rows.views.classes import all_classes, with_same_classes
+from snapshot._read.rows.views.columns import Projected, checked_names
+from snapshot._table.catalog import Catalog
+from snapshot._table.records import Head, Origin
+from snapshot._table.rewrite import Change
+from snapshot._table.row_ids import ABSENT, Runs, runs_of
+from snapshot._table.staging import END, Group
+from snapshot._table.swap import NEW
+from snapshot._write.rewrite.incoming import Incoming, incoming
+from snapshot._write.rewrite.keys import GIVEN, matches
+from snapshot._write.rewrite.patching import GivenValues, Patch, PatchedSource, differ
+from snapshot._write.rewrite.running import reader_of, run_change
+from snapshot._write.save.origin import origin_of
+from snapshot._write.sources.files import Files
+from snapshot._write.upkeep.opening import open_to_change
+from snapshot._write.upkeep.status import Status, status_of
+from snapshot._write.workers.options import SaveOptions
+from snapshot.errors import InvalidArgumentError, SaveFailedError, SchemaError
+
+_BYTES_AT_ONCE = 16 << 20
+
+
+@dataclasses.dataclass(frozen=True)
+class Upserted(Status):
+    """The status after an upsert, and what it did."""
+
+    updated: int = 0  # rows whose key was there, whether or not they had those values already
+    added: int = 0  # rows
+
+
+def upsert(
+    path: PathLike,
+    rows: Any,
+    on: str | Sequence[str],
+    *,
+    workers: int | None = None,
+    engine: Any = "local",
+    progress: bool | None = None,
+    storage_options: StorageOptions = None,
+) -> Upserted:
+    """Make a version in which the rows whose `on` matches have the given values, and the other `rows` are appended."""
+    options, keys = SaveOptions.checked(workers=workers, progress=progress), checked_names(on, "on")
+    catalog = open_to_change(path, storage_options)
+    manifest = catalog.manifest
+    saving: dict[str, Any] = {"exact": manifest.row_type(manifest.head.type_at).exact, "progress": progress}
+    if isinstance(rows, str | os.PathLike | Files):  # other rows are here already
+        saving |= {"workers": workers, "engine": engine}
+    with incoming(rows, manifest.store, path, storage_options, saving) as given:
+        change = _Upsert(given, keys, origin_of(rows, None, "upsert"), options.chunk_bytes)
+        planned, head = run_change(catalog, change, change.source, options, engine)
+    if late := head.rows - change.added - planned.rows:
+        notice(f"appends kept coming, so the keys of the last {late:,} appended rows were not looked at.")
+    return Upserted(**vars(status_of(manifest, head)), updated=change.matched, added=change.added)
+
+
+class _Upsert(Change):
+    looks = 4
+
+    def __init__(self, given: Incoming, on: list[str], origin: Origin, chunk_bytes: int) -> None:
+        self._given, self._on, self._origin, self._chunk_bytes = given, on, origin, chunk_bytes
+        self._patches: dict[Group, Patch] = {}
+        self._sources: dict[Group, Runs] = {}
+        self._classes: Classes = {}
+        self.matched = self.added = 0
+
+    def groups(self, catalog: Catalog, head: Head) -> list[Group] | None:
+        stored, given = Stored(reader_of(catalog, head)), self._given
+        if not given.rows.length():
+            return None
+        for name, side in ((GIVEN, given.rows), (f"the rows of {stored.name()}", stored)):
+            if kinds.kind_of(side.row_type().schema):
+                raise InvalidArgumentError(f"upsert needs a dict in each of {name}, with the key among its columns.")
+        rows = with_same_classes([stored, given.rows])[1]
+        self._classes = all_classes([stored, given.rows]) if classes_in(rows.metadata()) else {}
+        targets = matches(stored, rows, self._on)
+        matched, new = np.flatnonzero(targets != ABSENT), np.flatnonzero(targets == ABSENT)
+        self.matched, self.added = len(matched), len(new)
+        row_type = _widened(stored.row_type(), rows.row_type(), bool(len(new)))
+        self._values = GivenValues(rows, given.lacking, row_type, given.rows_in(_BYTES_AT_ONCE))
+        self._patches, self._sources = {}, {}
+        self._plan_changes(stored, matched[np.argsort(targets[matched])], targets)
+        for start in range(0, len(new), step := given.rows_in(self._chunk_bytes)):
+            numbers = new[start : start + step]
+            self._add(END, END, Patch(numbers, numbers[:0]), runs_of(NEW, len(numbers)))
+        return list(self._patches) or None
+
+    def _plan_changes(self, stored: Stored, matched: Numbers, targets: Numbers) -> None:
+        starts = stored.version.starts
+        for chunk, some, _ in grouped(np.searchsorted(starts, targets[matched], "right") - 1):
+            numbers = matched[some][self._differ(stored, matched[some], targets[matched[some]])]
+            if len(numbers):
+                start, stop = starts[chunk : chunk + 2]
+                edges = np.concatenate([[start], (targets[numbers, None] + [0, 1]).ravel(), [stop]])
+                sources = runs_of(edges[:-1], np.diff(edges), np.arange(len(edges) - 1) % 2)
+                self._add(chunk, chunk + 1, Patch(numbers, targets[numbers] - start), sources)
+
+    def _differ(self, stored: Rows, numbers: Numbers, targets: Numbers) -> np.ndarray[Any, Any]:
+        values, found = self._values, np.zeros(len(numbers), bool)
+        schema, known = values.schema, stored.row_type().schema.names
+        old_rows = Projected(stored, [name for name in schema.names if name in known])
+        for some, new in values.read(numbers, schema):
+            old = conform_batch(read_rows(old_rows, targets[some]), schema)
+            for name in schema.names:
+                among = values.have(name, numbers[some]) & ~found[some]
+                found[some] |= differ(old.column(name), new.column(name), among) if name in known else among
+        return found
+
+    def _add(self, start: int, stop: int, patch: Patch, sources: Runs) -> None:
+        """Work is reused by the values that it writes, so a call that is run again goes on from the last."""
+        values, hasher = self._values, xxh3_128(patch.places.tobytes())
+        hasher.update(values.row_type.schema.serialize())
+        for column in sorted(values.lacking):
+            hasher.update(column.encode(errors="replace") + values.have(column, patch.numbers).tobytes())
+        for _, batch in values.read(patch.numbers, values.schema):
+            with pa.ipc.new_stream(sink := pa.BufferOutputStream(), batch.schema) as writer:
+                writer.write_batch(batch)
+            hasher.update(sink.getvalue())
+        group = Group(start, stop, int(sources["count"].sum()), hasher.hexdigest())
+        self._patches[group], self._sources[group] = patch, sources
+
+    def source(self, reader: BlockReader, groups: list[Group]) -> PatchedSource:
+        return PatchedSource(reader, groups, self._values, self._patches)
+
+    def origin(self) -> Origin:
+        return replace(self._origin, updated=sum(len(patch.places) for patch in self._patches.values()))
+
+    def sources(self) -> dict[Group, Runs]:
+        return self._sources
+
+    def row_type(self, stored: RowType) -> RowType | None:
+        row_type = _widened(stored, self._values.row_type, adds_rows=True)
+        return None if row_type == stored else row_type
+
+    def metadata(self, stored: dict[str, Any]) -> dict[str, Any]:
+        if (metadata := inherited(stored, as_metadata(self._classes))) is None:
+            raise SaveFailedError("An append added classes during the upsert, so nothing was changed. Run it again.")
+        return metadata
+
+
+def _widened(stored: RowType, given: RowType, adds_rows: bool) -> RowType:
+    if stored is NO_ROWS:
+        return given
+    if not adds_rows:  # then no row lacks the columns that are not given
+        others = [field for field in stored.schema if field.name not in given.schema.names]
+        facts = {fact for fact in stored.facts if fact[0] and fact[0][0] not in given.schema.names}
+        given = RowType(pa.schema([*given.schema, *others], metadata=given.schema.metadata), given.facts | facts)
+    try:
+        return stored.widen(given)
+    except Conflict as conflict:
+        raise SchemaError(conflict.at(GIVEN)) from None
