@@ -17,7 +17,13 @@ from snapshot._table.records import Entry, Head, InputPart, Origin, Plan, Progre
 from snapshot._table.replan import everything, remaining_work, unpublished, was_appended
 from snapshot._table.request import COUNTED_IN_ITEMS, SCHEME, THE_INPUT, Changes, Request, Retry
 from snapshot._table.splits import plan_name, read_plan
-from snapshot.errors import AlreadyExistsError, SaveFailedError, SchemaError, SourceChangedError
+from snapshot.errors import (
+    AlreadyExistsError,
+    FailedPreconditionError,
+    SaveFailedError,
+    SchemaError,
+    SourceChangedError,
+)
 
 
 def begin(store: Store, request: Request) -> tuple[Manifest, Head]:
@@ -66,7 +72,7 @@ class _SaveOpener:
     def _afresh(self, head: Head | None) -> Entry:
         version = 1 if head is None else head.version + (head.state == "finished")
         chunks = 0 if head is None else head.chunks
-        save = self._new_save(everything(self._request.parts), whole=True)
+        save = self._new_save(everything(self._request.parts), True, None)
         return self._entry(
             Head("open", version, save, 0, 0, first_chunk=chunks, chunks=chunks, format=self._format), {}
         )
@@ -82,9 +88,12 @@ class _SaveOpener:
             return self._change_plan(
                 head, remaining_work(self._store, head, request.parts, alike, request.boundary), True
             )
-        self.remark = f"saving {url} again: {reason}."
         if head.rewritten_from is not None and self._has_deletions(head):
-            self.remark += " Rows that were deleted from it come back, unless they have left the input too."
+            raise FailedPreconditionError(
+                f"{url} is out of date: {reason}. Saving it again would bring back the rows that were deleted from "
+                "it. Take them out of the input, and then save once with mode='overwrite' (--overwrite)."
+            )
+        self.remark = f"saving {url} again: {reason}."
         return self._afresh(head)
 
     def _has_deletions(self, head: Head) -> bool:
@@ -94,7 +103,7 @@ class _SaveOpener:
 
     def _retry(self, head: Head, retry: Retry) -> Entry | None:
         request, changes = self._request, Changes(self._store, head.save, self._request)
-        whole = is_whole(head) and not changes.names and not changes.now.has_gaps
+        whole = is_whole(head) and not changes.names
         if head.state == "finished" and head.save.id == retry.of:
             return self._change_plan(head, Plan(request.parts, retry.spans), whole)
         if head.save.retries != retry.of:
@@ -118,7 +127,7 @@ class _SaveOpener:
         """Keep the published rows, and add those of the plan."""
         if head.state == "finished":
             return self._next_version(head, plan, whole)
-        save = replace(self._new_save(plan, whole), lineage=head.save.lineage)
+        save = replace(self._new_save(plan, whole, head.save.observations), lineage=head.save.lineage)
         return self._entry(replace(head, save=save, progress=Progress()), self._manifest.metadata(head))
 
     def _append(self, head: Head) -> Entry | None:
@@ -137,7 +146,7 @@ class _SaveOpener:
         appended = replace(
             head,
             version=head.version + (head.state == "finished"),
-            save=self._new_save(plan, whole),
+            save=self._new_save(plan, whole, head.save.observations),
             prior_type_at=head.type_at,
             prior_rows=head.rows,
             progress=Progress(),
@@ -155,7 +164,7 @@ class _SaveOpener:
             raise self._refusal(changes)
         plan = remaining_work(self._store, head, request.parts, changes.now.parts, request.boundary)
         self._check_force_is_exact(head, plan)
-        if head.state != "finished":
+        if head.state != "finished" or changes.is_of_an_older_scheme:  # the new fingerprint is recorded
             return self._change_plan(head, plan, False)
         if not plan.spans or changes.names != [THE_INPUT]:
             self.remark = (
@@ -223,7 +232,7 @@ class _SaveOpener:
     def _is_the_same(self, save: Save) -> bool:
         return (save.fingerprint, save.order) == (self._request.fingerprint, self._request.order)
 
-    def _new_save(self, plan: Plan, whole: bool) -> Save:
+    def _new_save(self, plan: Plan, whole: bool, observations: str | None) -> Save:
         request, id_ = self._request, self._store.clock.token()[:12]
         save = Save(id_, id_, request.order, sum(span.units for span in plan.spans), request.fingerprint)
         if request.order == "pushed":
@@ -231,7 +240,9 @@ class _SaveOpener:
         self._unused_plan = plan_name(id_)
         create_record(self._store, self._unused_plan, plan)
         retries = request.retry.of if request.retry else None
-        return replace(save, scheme=SCHEME, listing=request.listing, whole=whole, retries=retries)
+        return replace(
+            save, scheme=SCHEME, listing=request.listing, whole=whole, retries=retries, observations=observations or id_
+        )
 
     def _entry(self, head: Head, stored: dict[str, Any]) -> Entry:
         if (metadata := inherited(stored, self._request.metadata)) is None:

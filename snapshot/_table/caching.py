@@ -13,9 +13,8 @@ class Verdict(NamedTuple):
 
 
 def is_whole(head: Head) -> bool:
-    """Whether its version comes from its save's input and `map` alone. The first release did not record that."""
-    save = head.save
-    return save.whole if save.scheme == SCHEME else save.id == save.first_lineage and not head.prior_rows
+    """Whether its version is known to come from its save's input and `map` alone."""
+    return head.save.whole and head.save.scheme == SCHEME
 
 
 def could_not_extend(head: Head) -> bool:
@@ -30,8 +29,8 @@ def judge(store: Store, head: Head, request: Request) -> Verdict:
         return Verdict("rebuild", changes.in_words(with_digests=False))
     if not is_whole(head):
         return Verdict("rebuild", "it also holds rows from another input or map")
-    if changes.now.has_gaps:
-        return Verdict("rebuild", "an earlier release saved it, and did not record the content of the objects in it")
+    if request.stale and request.stale.observations == head.save.observations:
+        return Verdict("rebuild", request.stale.reason)
     if could_not_extend(head):
         return Verdict("rebuild", "the rows of the new files do not fit the saved ones")
     if added and head.save.retries and head.state != "finished":

@@ -171,6 +171,7 @@ class Save(Record, frozen=True):
     scheme: Count = 1  # by which the fingerprint was taken
     listing: str | None = None  # a digest of its files' sizes and dates; while that holds, so does their content
     whole: bool = False  # its version holds all that the fingerprint describes, and nothing else
+    observations: Id | None = None  # the folder of what its code touched, shared with the saves whose rows it keeps
     retries: Id | None = None  # the save whose skipped items it maps again; its units are those items
     rewrites: Id | None = None  # its own lineage, once compact or delete has given it another
 

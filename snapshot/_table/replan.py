@@ -4,16 +4,12 @@ import bisect
 import itertools
 from collections.abc import Callable, Iterator
 
-from msgspec.structs import replace
-
 from snapshot._notices import notice
 from snapshot._storage.store import Store
 from snapshot._table.records import Head, InputPart, Plan, Position, Save, Span, read_record
 from snapshot._table.splits import SplitLogs, plan_name, read_plan, rounds_log, span_of
 
 Boundary = Callable[[int], int]
-
-_NO_VERSION = "@2d06800538d394c2"  # the hash of nothing
 
 
 def everything(parts: list[InputPart]) -> Plan:
@@ -34,15 +30,6 @@ def changed_parts(old: list[InputPart], new: list[InputPart]) -> Iterator[str]:
             yield f"{name} {'is new' if name not in before else 'changed' if name in after else 'is gone'}"
     if before == after and old != new:
         yield 'its files come in another order (releases before 0.3 read them as sort="text" does)'
-
-
-def have_only_gained_versions(old: list[InputPart], new: list[InputPart]) -> bool:
-    """Release 0.1 knew only the size of a file on the Hugging Face Hub, so that is all there is to compare."""
-
-    def without_version(part: InputPart) -> InputPart:
-        return replace(part, stamp=part.stamp.partition("@")[0] + _NO_VERSION)
-
-    return old != new and old == list(map(without_version, new))
 
 
 def remaining_work(

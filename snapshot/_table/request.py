@@ -7,13 +7,15 @@ from typing import Any, Literal
 
 from snapshot._storage.store import Store
 from snapshot._table.records import InputPart, Origin, Save, Span
-from snapshot._table.replan import Boundary, changed_parts, have_only_gained_versions
+from snapshot._table.replan import Boundary, changed_parts
 from snapshot._table.splits import read_plan
 
 MODES = ("create", "resume", "append", "overwrite", "cache")
-SCHEME = 2  # of the fingerprints that are taken now
+SCHEME = 3  # of the fingerprints that are taken now
 THE_INPUT = "the input"  # in a fingerprint
 COUNTED_IN_ITEMS = " items"  # in the fingerprint of an input whose units are its items
+METADATA = "metadata"  # in a fingerprint; it bears on no row, so only a cache compares it
+_AN_OLDER_SCHEME = "an earlier release saved it, whose fingerprint cannot be compared"
 _PARTS_NAMED = 5
 
 
@@ -21,13 +23,20 @@ _PARTS_NAMED = 5
 class Description:
     parts: list[InputPart]
     fingerprint: dict[str, str]
-    has_gaps: bool = False  # it was taken by the first scheme, which did not see into some object
 
 
 @dataclass(frozen=True)
 class Retry:
     of: str  # the save whose skipped items are the units
     spans: list[Span]
+
+
+@dataclass(frozen=True)
+class Stale:
+    """The rows of some saves are out of date, though their fingerprint is not."""
+
+    observations: str | None  # as in those saves; a process that was quicker may have begun another
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -43,8 +52,9 @@ class Request:
     origin: Origin | None = None
     listing: str | None = None
     retry: Retry | None = None
-    # The same job, described as a stored save's was: by its scheme, and with stamps of the kind that its parts have.
-    described_like: Callable[[int, list[InputPart]], Description] | None = None
+    # The same job, with stamps of the kind that a stored save's parts have.
+    described_like: Callable[[list[InputPart]], Description] | None = None
+    stale: Stale | None = None
 
 
 class Changes:
@@ -55,15 +65,17 @@ class Changes:
         self.now = Description(request.parts, request.fingerprint)
         self._earlier_parts: list[InputPart] = []
         self._is_pushed = "pushed" in (save.order, request.order)
-        if not self._is_pushed and (save.scheme, save.fingerprint) != (SCHEME, request.fingerprint):
+        self.is_of_an_older_scheme = not self._is_pushed and save.scheme != SCHEME
+        if not self._is_pushed and (self.is_of_an_older_scheme or save.fingerprint != request.fingerprint):
             self._earlier_parts = read_plan(store, save.id).parts
             if request.described_like:
-                self.now = request.described_like(save.scheme, self._earlier_parts)
+                self.now = request.described_like(self._earlier_parts)
         self._old = {"order": save.order, **save.fingerprint}
         self._new = {"order": request.order, **self.now.fingerprint}
-        self.names = [name for name in self._old | self._new if self._old.get(name) != self._new.get(name)]
-        if THE_INPUT in self.names and have_only_gained_versions(self._earlier_parts, self.now.parts):
-            self.names.remove(THE_INPUT)
+        compared = [name for name in self._old | self._new if name != METADATA or request.mode == "cache"]
+        self.names = [name for name in compared if self._old.get(name) != self._new.get(name)]
+        if self.is_of_an_older_scheme:
+            self.names = [_AN_OLDER_SCHEME]
 
     def added_parts(self) -> int:
         """How many files are new, if nothing else has changed."""
@@ -80,6 +92,8 @@ class Changes:
     def in_words(self, with_digests: bool = True) -> str:
         if self._is_pushed:
             return f"it was written by {'a Writer' if self._save.order == 'pushed' else 'save'}, and this is not"
+        if self.is_of_an_older_scheme:
+            return _AN_OLDER_SCHEME
         values = " (was {}, now {})" * with_digests
         found = [
             f"{name} changed" + values.format(self._old.get(name, "not used"), self._new.get(name, "not used"))

@@ -21,17 +21,17 @@ class Skipped(NamedTuple):
 
 
 def skipped_items(
-    catalog: Catalog, head: Head, parts_like: Callable[[int, list[InputPart]], list[InputPart]]
+    catalog: Catalog, head: Head, parts_like: Callable[[list[InputPart]], list[InputPart]]
 ) -> list[Skipped]:
     """In the order and numbering of the input as it is now, whose parts `parts_like` stamps as an earlier save did."""
     store = catalog.manifest.store
     found: list[Skipped] = []
     lost = 0
-    for (save, scheme), group in itertools.groupby(_failures(catalog, head), lambda each: each[:2]):
+    for save, group in itertools.groupby(_failures(catalog, head), lambda each: each[0]):
         then = read_plan(store, save).parts
-        now = parts_like(scheme, then)
+        now = parts_like(then)
         starts_then, starts_now = _starts(then), dict(zip(now, _starts(now), strict=True))
-        for *_, failure in group:
+        for _, failure in group:
             if failure.at is None:
                 raise FailedPreconditionError(
                     f"An earlier release skipped the items of {store.url}, and did not record where they are. Save "
@@ -59,7 +59,7 @@ def _starts(parts: list[InputPart]) -> list[int]:
     return [0, *itertools.accumulate(part.units for part in parts)][:-1]
 
 
-def _failures(catalog: Catalog, head: Head) -> Iterator[tuple[str, int, Failure]]:
+def _failures(catalog: Catalog, head: Head) -> Iterator[tuple[str, Failure]]:
     """Of the versions that went on with one input, back to the last retry, append or overwrite."""
     manifest, lineages = catalog.manifest, set()
     for version in sorted(catalog.finished().values(), key=lambda each: -each.version):
@@ -70,4 +70,4 @@ def _failures(catalog: Catalog, head: Head) -> Iterator[tuple[str, int, Failure]
     numbers = [event.number for event in catalog.events if event.type == "skipped"]
     for entry in manifest.store.each(manifest.log.require, numbers):
         if entry.head.save.lineage in lineages:
-            yield from ((entry.head.save.id, entry.head.save.scheme, failure) for failure in entry.skipped)
+            yield from ((entry.head.save.id, failure) for failure in entry.skipped)

@@ -15,7 +15,6 @@ import snapshot
 FOLDER = pathlib.Path(__file__).with_name("format-1-saves")
 ITEMS, STOP_AT = 60, 30
 ROWS = [{"id": i, "tokens": list(range(i % 7))} for i in range(ITEMS)]
-# A resume compares bytecode and follows globals, so this function must stay as it is.
 MAP = """
 import os, time
 

@@ -36,4 +36,4 @@ def test_a_shared_position_goes_on_and_rewinds(path):
 def test_an_unfinished_save_resumes(path):
     shutil.copytree(FOLDER / "cancelled", path)
     assert (snapshot.status(path).state, snapshot.status(path).rows) == ("failed", 5)
-    assert round_trip(iter(range(9)), path, mode="resume") == list(range(9))
+    assert round_trip(iter(range(9)), path, mode="resume", force=True) == list(range(9))

@@ -1,27 +1,29 @@
+import functools
 import itertools
 import json
 import shutil
-import sys
 
 import pytest
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import snapshot
-from tests.golden.format_1_saves import FOLDER, ROWS, STOP_AT, VIEWS, ids, start_save
+from tests.golden.format_1_saves import FOLDER, MAP, ROWS, STOP_AT, VIEWS, ids
 
 STATES = json.loads((FOLDER / "states.json").read_text())
 
 
 @pytest.mark.parametrize(("name", "state"), [("finished", "finished"), ("failed", "failed"), ("killed", "stalled")])
-def test_a_save_resumes_under_its_fingerprint(path, name, state):
+def test_a_save_asks_once_for_force_and_goes_on(path, name, state):
     shutil.copytree(FOLDER / name, path)
     assert snapshot.status(path).state == state
     assert list(snapshot.load(path, partial=True)) == (ROWS if name == "finished" else ROWS[:STOP_AT])
-    # The fingerprint holds the bytecode of Python 3.11.
-    assert (start_save(path).wait() == 0) == (sys.version_info[:2] == (3, 11))
-    if sys.version_info[:2] == (3, 11):
-        assert list(snapshot.load(path)) == ROWS
-        assert snapshot.verify(path).version == 1
+    names = {}
+    exec(MAP, names)
+    resume = functools.partial(snapshot.save, range(60), path, map=names["to_row"], mode="resume")
+    with pytest.raises(snapshot.SourceChangedError, match=r"earlier release.*force=True"):
+        resume()
+    assert resume(force=True).version == resume().version == snapshot.verify(path).version
+    assert list(snapshot.load(path)) == ROWS
 
 
 def test_appended_versions_open():

@@ -24,7 +24,7 @@ def test_a_save_goes_on_from_its_rows(path, name, state):
     assert list(snapshot.load(path, partial=True)) == (ROWS if name == "finished" else ROWS[:STOP_AT])
     assert start_save(path, {"force": True}).wait() == 0
     assert list(snapshot.load(path)) == ROWS
-    assert snapshot.verify(path).version == 1
+    assert snapshot.verify(path).version == (2 if name == "finished" else 1)  # which holds the new fingerprint
 
 
 def test_a_skipped_item_is_tried_again(path):

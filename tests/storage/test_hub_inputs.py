@@ -7,7 +7,6 @@ import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
 import snapshot
-from snapshot._write.sources import remote_file
 
 
 class Hub(MemoryFileSystem):
@@ -22,16 +21,11 @@ class Hub(MemoryFileSystem):
         return info | {"blob_id": hashlib.sha1(self.cat_file(path)).hexdigest(), "last_commit": None}
 
 
-def test_a_resume_sees_a_change_of_the_same_size(tmp_path, monkeypatch):
+def test_a_resume_sees_a_change_of_the_same_size(tmp_path):
     fsspec.register_implementation("hub", Hub, clobber=True)
     url = f"hub://{tmp_path.name}/a.jsonl"
     Hub().pipe_file(url, b"1\n2\n")
-    snapshot.save(url, tmp_path / "new")
-    with monkeypatch.context() as release:
-        release.setattr(remote_file, "_VERSION_KEYS", ())
-        snapshot.save(url, tmp_path / "old")
-    assert [snapshot.save(url, tmp_path / name, mode="resume").rows for name in ("new", "old")] == [2, 2]
-    for name, content in {"new": b"1\n3\n", "old": b"1\n23\n"}.items():
-        Hub().pipe_file(url, content)
-        with pytest.raises(snapshot.SourceChangedError, match=r"a\.jsonl changed"):
-            snapshot.save(url, tmp_path / name, mode="resume")
+    assert [snapshot.save(url, tmp_path / "new", mode="resume").rows for _ in range(2)] == [2, 2]
+    Hub().pipe_file(url, b"1\n3\n")
+    with pytest.raises(snapshot.SourceChangedError, match=r"a\.jsonl changed"):
+        snapshot.save(url, tmp_path / "new", mode="resume")

@@ -16,7 +16,7 @@ import snapshot
 from snapshot._write.sources import file_source, planning
 from tests.golden import format_1_saves
 from tests.support import tokenizers
-from tests.support.processes import output_of, running
+from tests.support.processes import running
 from tests.write.sources.reading import write
 
 CALLS = []
@@ -33,9 +33,9 @@ def noted(row):
 
 
 def cached(data, path, **options):
-    """The version, its rows, and the items that were mapped."""
+    """The version, its rows, and the items that were mapped. With a `depends_on`, none of those is a replay."""
     CALLS.clear()
-    version = snapshot.save(data, path, **{"map": noted, "mode": "cache", **options}).version
+    version = snapshot.save(data, path, **{"map": noted, "mode": "cache", "depends_on": 0, **options}).version
     return version, list(snapshot.load(path, storage_options=options.get("storage_options"))), list(CALLS)
 
 
@@ -60,6 +60,7 @@ def test_eight_processes_build_once_and_none_reads_stale_rows(tmp_path):
     with contextlib.ExitStack() as stack, open(tmp_path / "said", "a") as said:
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": said}
         ranks = [stack.enter_context(running(RANK, tmp_path, **pipes)) for _ in range(8)]
+        calls = saved = 0
         for version, words in [(1, tokenizers.WORDS), (1, tokenizers.WORDS), (2, tokenizers.WORDS[::-1])]:
             tokenizer = tokenizers.backend(words)
             tokenizer.save(str(tmp_path / "tokenizer.json"))
@@ -67,7 +68,9 @@ def test_eight_processes_build_once_and_none_reads_stale_rows(tmp_path):
                 print(file=rank.stdin, flush=True)
             expected = [version, version, [tokenizer.encode(text).ids for text in texts]]
             assert [json.loads(rank.stdout.readline()) for rank in ranks] == [expected] * 8
-            assert (tmp_path / "calls").stat().st_size == version * len(texts)
+            calls, before = (tmp_path / "calls").stat().st_size, calls
+            assert 0 <= calls - before - (version - saved) * len(texts) <= 8 * 8  # each rank may replay eight items
+            saved = version
     (line,) = (tmp_path / "said").read_text().splitlines()
     assert "map's global 'tokenizer' changed" in line
 
@@ -168,12 +171,12 @@ def test_an_unfinished_save_is_continued_extended_or_replaced(tmp_path, path):
 
 def test_rows_from_another_input_or_map_are_no_hit(tmp_path):
     appended, forced, written = (tmp_path / name for name in "abc")
-    snapshot.save([1], appended, map=noted)
-    snapshot.save([2], appended, map=noted, mode="append")
+    snapshot.save([1], appended, map=noted, depends_on=0)
+    snapshot.save([2], appended, map=noted, depends_on=0, mode="append")
     assert cached([2], appended) == (3, [2], [2])
     with pytest.raises(snapshot.SaveFailedError):
         snapshot.save([1, 0], forced, map=lambda n: 5 // n)
-    snapshot.save([1, 0], forced, map=noted, mode="resume", force=True)
+    snapshot.save([1, 0], forced, map=noted, depends_on=0, mode="resume", force=True)
     assert cached([1, 0], forced) == (2, [1, 0], [1, 0])
     with snapshot.Writer(written) as writer:
         writer.write(1)
@@ -201,18 +204,16 @@ def test_depends_on(tmp_path, path, capsys):
     assert b"hunter2" not in b"".join(file.read_bytes() for file in path.rglob("*.json") if version("hunter2"))
 
 
-def test_an_iterator_is_never_a_silent_hit(path, capsys):
+def test_an_iterator_is_never_a_silent_hit(path):
     with pytest.raises(snapshot.InvalidArgumentError, match="depends_on"):
-        cached(iter([1]), path)
+        cached(iter([1]), path, depends_on=None)
     assert not path.exists()
     assert [cached(iter([n]), path, depends_on=n)[:2] for n in (1, 1, 2)] == [(1, [1]), (1, [1]), (2, [2])]
 
     def made(tokenizer):
         return lambda: iter([len(tokenizer.encode("fish fish"))])
 
-    capsys.readouterr()
     assert [cached(made(tokenizers.tiktoken(merged)), path)[0] for merged in (b"fi", b"fi", b"xy")] == [3, 3, 4]
-    assert capsys.readouterr().err.count("could not compare whatever the code of data reads") == 1
 
 
 class Boxed:
@@ -257,12 +258,10 @@ def test_an_input_that_was_still_being_saved_is_no_change_later(tmp_path, path):
     assert [cached(live, path), cached(snapshot.load(tmp_path / "base"), path)] == [(1, [1], [1]), (1, [1], [])]
 
 
-@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="the fingerprint holds the bytecode of Python 3.11")
-def test_a_save_of_the_first_release_is_a_hit_where_its_fingerprint_saw_everything(path):
+def test_a_save_under_an_older_fingerprint_is_saved_again_once(path, capsys):
     shutil.copytree(format_1_saves.FOLDER / "finished", path)
-    code = format_1_saves.MAP + "import sys, snapshot\nfor depends_on in None, 1, 1: print(snapshot.save("
-    code += "range(60), sys.argv[1], map=to_row, mode='cache', depends_on=depends_on).version)"
-    assert output_of(code, path) == "1\n2\n2\n"
+    assert [cached(range(3), path), cached(range(3), path)] == [(2, [0, 1, 2], [0, 1, 2]), (2, [0, 1, 2], [])]
+    assert "an earlier release saved it" in capsys.readouterr().err
 
 
 def test_detached(path):
@@ -287,7 +286,7 @@ def test_force_on_a_finished_save_says_that_nothing_is_mapped_again(path, capsys
     assert "map's code changed" in said and "mode='cache'" in said
 
 
-def test_a_delete_or_a_compaction_is_not_undone(tmp_path, path, capsys):
+def test_a_delete_or_a_compaction_is_not_undone(tmp_path, path):
     def picky(row):
         return noted(row) if row != 3 or (tmp_path / "mended").exists() else 1 / 0
 
@@ -308,8 +307,10 @@ def test_a_delete_or_a_compaction_is_not_undone(tmp_path, path, capsys):
     (tmp_path / "mended").touch()
     assert save(mode="resume", retry_skipped=True) == ([1, 4, 5, 3], [3])
     assert save() == ([1, 4, 5, 3], [])
-    assert "deleted" not in capsys.readouterr().err
-    assert save(map=noted)[0] == [1, 2, 3, 4, 5]
-    assert "Rows that were deleted from it come back" in capsys.readouterr().err
-    modes = ["cache", "cache", "compact", "delete", "cache", "compact", "retry_skipped", "cache"]
+    with pytest.raises(snapshot.FailedPreconditionError, match=r"code changed.*deleted.*mode='overwrite'"):
+        save(map=noted)
+    assert list(snapshot.load(path)) == [1, 4, 5, 3]
+    write(tmp_path / "in" / "a.jsonl", "1\n3\n")
+    assert [save(map=noted, mode="overwrite")[0], save(map=noted)] == [[1, 3, 4, 5], ([1, 3, 4, 5], [])]
+    modes = ["cache", "cache", "compact", "delete", "cache", "compact", "retry_skipped", "overwrite"]
     assert [version.mode for version in snapshot.versions(path)] == modes

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import snapshot
-from snapshot._write.fingerprint.stamps import code_parts
+from snapshot._write.fingerprint.stamps import digest
 from tests.support.processes import output_of
 from tests.support.rows import eventually, round_trip
 
@@ -216,7 +216,7 @@ def test_the_fingerprint_sees_into_plain_values_of_libraries():
         lambda k: closing_over(collections.deque([k])),
     ]
     for make in maps:
-        assert dict(code_parts(make(1))) == dict(code_parts(make(1))) != dict(code_parts(make(2)))
+        assert digest(make(1)) == digest(make(1)) != digest(make(2))
 
 
 def test_force_never_saves_again_what_came_before_an_append(tmp_path, path):

@@ -1,7 +1,6 @@
 """Skipped items are mapped again, each once, and no others."""
 
 import gzip
-import os
 
 import pytest
 
@@ -92,14 +91,14 @@ def test_a_retry_that_fails_goes_on(path):
     assert round_trip(range(3000), path, map=abs, mode="cache") == list(range(3000))  # its rows came from three maps
 
 
-def test_after_files_were_added_and_with_the_same_map(tmp_path, path, monkeypatch):
+def test_after_files_were_added_and_with_the_same_map(tmp_path, path):
     def fetch(n):
-        return n if os.environ.get("SERVER_IS_UP") else picky(n)
+        return n if (tmp_path / "the server is up").exists() else picky(n)
 
     for name, numbers in {"b": [6, 7], "a": [0, 1]}.items():
         write(tmp_path / "in" / f"{name}.jsonl", lines(numbers))
         snapshot.save(tmp_path / "in", path, map=fetch, mode="cache", max_errors=1)
-    monkeypatch.setenv("SERVER_IS_UP", "1")
+    (tmp_path / "the server is up").touch()
     assert retried(tmp_path / "in", path, fetch) == [6, 1, 0, 7]
     assert snapshot.save(tmp_path / "in", path, map=fetch, mode="cache").version == 3
 

@@ -8,9 +8,10 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from snapshot._notices import Warnings, collecting, warn
+from snapshot._table.observations import Touched
 from snapshot._table.records import Position
 from snapshot._write.engines.engine import Cluster, Engine, WaitNotice
 from snapshot._write.engines.pickling import dump
@@ -30,7 +31,14 @@ _RESIZE_EVERY = 1.0
 _NOWHERE = Position(0)
 
 
-def map_bundle(transform: Transform, payloads: list[bytes | None]) -> tuple[list[HeldOutcome], float, Warnings]:
+class _Mapped(NamedTuple):
+    outcomes: list[HeldOutcome]
+    seconds: float
+    warnings: Warnings
+    touched: list[Touched]
+
+
+def map_bundle(transform: Transform, payloads: list[bytes | None]) -> _Mapped:
     began, outcomes = time.monotonic(), list[HeldOutcome]()
     calls = (Call(_NOWHERE, _NOWHERE, NOTHING if payload is None else pickle.loads(payload)) for payload in payloads)
 
@@ -45,7 +53,11 @@ def map_bundle(transform: Transform, payloads: list[bytes | None]) -> tuple[list
         else:
             for call in calls:
                 keep(call, iter(()) if call.payload is NOTHING else transform(call.payload))
-    return outcomes, time.monotonic() - began, warnings
+    seconds = time.monotonic() - began
+    if transform.observer is None:
+        return _Mapped(outcomes, seconds, warnings, [])
+    with transform.observer.taking_news() as touched:
+        return _Mapped(outcomes, seconds, warnings, touched)
 
 
 @dataclass
@@ -58,11 +70,11 @@ class _Bundle:
 class ParallelMap:
     """The source is read on the caller's thread, and outcomes are handed over on another, even while it blocks."""
 
-    def __init__(self, engine: Engine, workers: int, elastic: bool, at_once: int) -> None:
-        self._engine, self._workers, self._elastic, self._at_once = engine, workers, elastic, at_once
+    def __init__(self, engine: Engine, workers: int, elastic: bool, transform: Transform) -> None:
+        self._engine, self._workers, self._elastic, self._transform = engine, workers, elastic, transform
 
     def __call__(self, calls: Iterator[Call], emit: Callable[[Call, Outcome], None], check: Callable[[], None]) -> None:
-        _Run(self._engine, self._workers, self._elastic, self._at_once, emit, check).read(calls)
+        _Run(self._engine, self._workers, self._elastic, self._transform, emit, check).read(calls)
 
 
 class _Run:
@@ -71,7 +83,7 @@ class _Run:
         engine: Engine,
         workers: int,
         elastic: bool,
-        at_once: int,
+        transform: Transform,
         emit: Callable[[Call, Outcome], None],
         check: Callable[[], None],
     ) -> None:
@@ -83,7 +95,8 @@ class _Run:
         self._waiting: list[Call] = []
         self._waiting_bytes = 0
         self._bundles: collections.deque[_Bundle] = collections.deque()
-        self._bundle_size = self._at_once = at_once
+        self._observer = transform.observer
+        self._bundle_size = self._at_once = at_once = transform.at_once
         self._bundle_seconds = _BUNDLE_SECONDS if at_once == 1 else _CONCURRENT_BUNDLE_SECONDS
         self._read_all = self._stopped = False
         self._error: BaseException | None = None
@@ -170,10 +183,12 @@ class _Run:
     def _hand_over(self, bundle: _Bundle) -> None:
         again = []
         try:
-            outcomes, seconds, warnings = bundle.future.result()
+            outcomes, seconds, warnings, touched = bundle.future.result()
         except WorkerDied as death:
             again = self._after_death(bundle, (*bundle.deaths, str(death)))
         else:
+            if self._observer:
+                self._observer.add_news(touched)
             for kind, message in warnings.items():
                 warn(kind, message)
             fitting = int(len(outcomes) * self._bundle_seconds / max(seconds, 1e-6))

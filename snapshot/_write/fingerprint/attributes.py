@@ -1,9 +1,10 @@
 """Which of an object's attributes a piece of code can reach, so that the others may differ between runs."""
 
+import contextlib
+import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
 from types import FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
@@ -15,21 +16,10 @@ from snapshot._write.fingerprint import bytecode
 _MISSING = object()
 
 
-@dataclass
+@dataclasses.dataclass
 class Attributes:
-    values: dict[str, Any] = field(default_factory=dict)
-    members: dict[str, Any] = field(default_factory=dict)  # of its class
-    reading: bytecode.Reading = field(default_factory=bytecode.Reading)  # of all the code that uses them
-    is_a_librarys: bool = False
-    filled_later: set[str] = field(default_factory=set)
-
-    def note(self, name: str, member: Any) -> None:
-        if isinstance(member, functools.cached_property):  # its code is followed instead
-            self.values.pop(name, None)
-        for function in functions_in(member):
-            reading = bytecode.read(function.__code__)
-            self.reading.add_attributes(reading)
-            self.filled_later |= reading.filled_later if name != "__init__" else set()
+    values: dict[str, Any] = dataclasses.field(default_factory=dict)
+    members: dict[str, Any] = dataclasses.field(default_factory=dict)  # of its class
 
 
 def functions_in(member: Any) -> list[FunctionType]:
@@ -47,8 +37,13 @@ def members_of(kind: type) -> Iterator[tuple[str, Any]]:
     """Without what Python and its libraries note on a class."""
     for name, member in vars(kind).items():
         is_note = (name.startswith("_") and name.endswith("_")) or name == "_abc_impl"
-        if not is_note or functions_in(member) or _is_decorated(member) or name == "__pydantic_fields__":
+        is_code = (functions_in(member) or _is_decorated(member)) and not name.startswith("__annotate")
+        if not is_note or is_code or name == "__pydantic_fields__":
             yield name, member
+    with contextlib.suppress(NameError):  # then no code can read them either
+        yield "__annotations__", inspect.get_annotations(kind)
+    if dataclasses.is_dataclass(kind):
+        yield "__dataclass_fields__", [each.metadata for each in dataclasses.fields(kind)]
     if issubclass(kind, msgspec.Struct):  # it decodes by these
         yield "__struct_fields__", [(f.encode_name, f.type, f.default, f.default_factory) for f in fields_of(kind)]
 
@@ -60,12 +55,8 @@ def _is_decorated(member: Any) -> bool:
     return inspect.ismethoddescriptor(member) and hasattr(member, "__dict__")
 
 
-def all_attributes(value: Any, is_own: Callable[[type], bool]) -> Attributes:
-    found = Attributes(_stored(value), {"__class__": type(value)})
-    for kind in filter(is_own, type(value).__mro__):
-        for name, member in members_of(kind):
-            found.note(name, member)
-    return found
+def all_attributes(value: Any) -> Attributes:
+    return Attributes(_stored(value), {"__class__": type(value)})
 
 
 def reachable(value: Any, names: Iterable[str], is_own: Callable[[Any], bool]) -> Attributes | None:
@@ -79,7 +70,7 @@ def reachable(value: Any, names: Iterable[str], is_own: Callable[[Any], bool]) -
             continue
         member = inspect.getattr_static(type(value), name, _MISSING)
         functions = functions_in(member)
-        if name in stored and not functions:
+        if name in stored and (not functions or isinstance(member, functools.cached_property)):
             found.values[name] = stored[name]
         elif member is _MISSING:  # it is set later
             if isinstance(value, ModuleType) or hasattr(type(value), "__getattr__"):
@@ -88,7 +79,6 @@ def reachable(value: Any, names: Iterable[str], is_own: Callable[[Any], bool]) -
             return None
         elif functions or not hasattr(member, "__get__"):
             found.members[name] = member
-            found.note(name, member)
             for function in () if isinstance(member, staticmethod) else functions:
                 used = _used_of_self(function) if is_own(function) and not isinstance(member, classmethod) else None
                 if used is None:
@@ -103,7 +93,7 @@ def _used_of_self(method: FunctionType) -> set[str] | None:
     code = method.__code__
     if not code.co_argcount or "__class__" in code.co_freevars:  # it calls super()
         return None
-    use = bytecode.read(code).variables.get(code.co_varnames[0], bytecode.Use())
+    use = bytecode.usage_of(code).variables.get(code.co_varnames[0], bytecode.Use())
     return None if use.whole or use.keys else use.attributes
 
 

@@ -5,6 +5,7 @@ import collections
 import dis
 import functools
 import inspect
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from types import CodeType
@@ -15,11 +16,9 @@ _IDLE = frozenset({"NOP", "EXTENDED_ARG", "PUSH_NULL", "RESUME", "PRECALL", "NOT
 _JUMPS = frozenset({*dis.hasjrel, *dis.hasjabs})
 _OF_VARIABLES = frozenset({*dis.haslocal, *dis.hasfree})
 _GLOBAL_READS = ("LOAD_GLOBAL", "LOAD_NAME")
+_ATTRIBUTE_READS = ("LOAD_ATTR", "LOAD_SUPER_ATTR", "IMPORT_FROM")
 _OF_CELLS = ("MAKE_CELL", "LOAD_CLOSURE")
 _CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT")
-_ITERATES = ("GET_ITER", "DICT_UPDATE", "DICT_MERGE", "LIST_EXTEND", "UNPACK_SEQUENCE", "FORMAT_VALUE")
-_ITERATING_METHODS = ("items", "keys", "values", "copy", "most_common")
-_ITERATING_CALLS = ("list", "tuple", "dict", "enumerate", "zip", "iter", "reversed", "str", "join", "dumps")
 _KIND = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_GENERATOR | inspect.CO_COROUTINE
 
 Step = tuple[str, Any]
@@ -29,29 +28,24 @@ Step = tuple[str, Any]
 class Use:
     """What is done with a variable."""
 
-    attributes: set[str] = field(default_factory=set)
+    chains: set[tuple[str, ...]] = field(default_factory=set)  # of attributes, as in `np.random.rand`
     keys: set[str | int] = field(default_factory=set)
     whole: bool = False  # it is used in some other way too
-    assigned: bool = False
+
+    @property
+    def attributes(self) -> set[str]:
+        return {chain[0] for chain in self.chains}
 
 
 @dataclass
-class Reading:
-    """Of a function and of those within it."""
+class Usage:
+    """Of a function and of those within it. In `names` and `passed_on`, an attribute's name starts with a dot."""
 
     globals: dict[str, Use] = field(default_factory=lambda: collections.defaultdict(Use))
     variables: dict[str, Use] = field(default_factory=lambda: collections.defaultdict(Use))
-    iterated: set[str] = field(default_factory=set)  # variables and attributes whose order matters
-    passed_on: set[str] = field(default_factory=set)  # those that it does more with than look things up in
-    filled_later: set[str] = field(default_factory=set)  # attributes that it tests and then sets
-    names: set[str] = field(default_factory=set)  # of all the attributes that it reads
+    names: set[str] = field(default_factory=set)  # of the globals and attributes that it reads
+    passed_on: set[str] = field(default_factory=set)  # whatever it does more with than look things up in
     imports: set[tuple[str, int, tuple[str, ...]]] = field(default_factory=set)  # name, level, and what from it
-
-    def add_attributes(self, other: "Reading") -> None:
-        """What other code does with attributes, which unlike variables are shared by name."""
-        self.iterated |= other.iterated
-        self.passed_on |= other.passed_on & other.names  # not the argument in `self.table = table`
-        self.names |= other.names
 
 
 def listing(code: CodeType) -> list[Any]:
@@ -82,68 +76,55 @@ def _name(step: dis.Instruction) -> str:
 
 
 @functools.lru_cache(1024)
-def read(code: CodeType) -> Reading:
-    reading = Reading()
-    for inner in _with_inner(code):
-        kept = [step for step in dis.get_instructions(inner) if step.opname not in (*_IDLE, "COPY", "TO_BOOL")]
+def usage_of(code: CodeType) -> Usage:
+    usage = Usage()
+    for inner in with_inner(code):
+        every = list(dis.get_instructions(inner))
+        kept = [step for step in every if step.opname not in (*_IDLE, "COPY", "TO_BOOL")]
         steps: list[Step] = [*((_name(step), step.argval) for step in kept), ("", None), ("", None)]
         for index, step in enumerate(kept):
             name, value = steps[index]
-            if name in (*_GLOBAL_READS, "STORE_GLOBAL"):
-                _note(reading.globals[value], steps, index)
+            if name in _GLOBAL_READS:
+                _note(usage.globals[value], steps, index)
+                usage.names.add(value)
             elif step.opcode in _OF_VARIABLES and name not in _OF_CELLS:
                 if isinstance(value, str):
-                    _note(reading.variables[value], steps, index)
+                    _note(usage.variables[value], steps, index)
                 for variable in () if isinstance(value, str) else value:  # one step for two variables
-                    reading.variables[variable].whole = True
+                    usage.variables[variable].whole = True
             elif name == "IMPORT_NAME":
-                reading.imports.add((value, steps[index - 2][1], steps[index - 1][1] or ()))
-            if name.startswith("LOAD_") and name not in _CONSTANTS and _is_iterated(steps, index):
-                reading.iterated.add(value)
-        reading.filled_later |= _filled_later(steps)
-        reading.passed_on |= _passed_on(list(dis.get_instructions(inner)))
-        reading.names |= {value for name, value in steps if name == "LOAD_ATTR"}
-    return reading
+                usage.imports.add((value, steps[index - 2][1], steps[index - 1][1] or ()))
+            elif name in _ATTRIBUTE_READS:
+                usage.names.add(f".{value}")
+        usage.passed_on |= _passed_on(every)
+    return usage
 
 
-def _with_inner(code: CodeType) -> Iterator[CodeType]:
+def with_inner(code: CodeType) -> Iterator[CodeType]:
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _with_inner(constant)
+            yield from with_inner(constant)
 
 
 def _note(use: Use, steps: list[Step], index: int) -> None:
     (name, _), (following, value), (then, _) = steps[index : index + 3]
     if name.startswith(("STORE_", "DELETE_")):
-        use.assigned = True
-    elif following == "LOAD_ATTR":
-        use.attributes.add(value)
+        return
+    if following == "LOAD_ATTR":
+        later = (steps[at] for at in range(index + 1, len(steps)))
+        use.chains.add(tuple(step[1] for step in itertools.takewhile(lambda step: step[0] == "LOAD_ATTR", later)))
     elif following in _CONSTANTS and then == "BINARY_SUBSCR" and isinstance(value, str | int):
         use.keys.add(value)
     elif following != "STORE_ATTR":
         use.whole = True
 
 
-def _is_iterated(steps: list[Step], index: int) -> bool:
-    after = index + 1
-    while steps[after][0] in _CONSTANTS and steps[after + 1][0] == "BINARY_SUBSCR":
-        after += 2
-    name, value = steps[after]
-    if name == "LOAD_ATTR":
-        return value in _ITERATING_METHODS
-    while index and steps[index][0] == "LOAD_ATTR":
-        index -= 1
-    called, what = steps[index - 1]
-    is_passed = name.startswith(("CALL", "KW_NAMES")) or what in ("zip", "enumerate")  # unlike in `str(table[key])`
-    return name in _ITERATES or (called in (*_GLOBAL_READS, "LOAD_ATTR") and what in _ITERATING_CALLS and is_passed)
-
-
 def _passed_on(steps: list[dis.Instruction]) -> set[str]:
     return {
-        name
+        f".{name}" if _name(step) in _ATTRIBUTE_READS else name
         for index, step in enumerate(steps)
-        if step.opname.startswith("LOAD_") and step.opname not in (*_CONSTANTS, *_OF_CELLS)
+        if ("LOAD_" in step.opname or step.opname == "IMPORT_FROM") and step.opname not in (*_CONSTANTS, *_OF_CELLS)
         for name in (step.argval if isinstance(step.argval, tuple) else [step.argval])  # one step may load two
         if not _is_looked_up(steps, index, name)
     }
@@ -161,15 +142,3 @@ def _is_looked_up(steps: list[dis.Instruction], index: int, name: str) -> bool:
         if (above := above + dis.stack_effect(step.opcode, step.arg, jump=False)) <= 0:
             break
     return False
-
-
-def _filled_later(steps: list[Step]) -> set[str]:
-    tested, filled = set(), set()
-    for index, (name, value) in enumerate(steps[:-2]):
-        if name == "LOAD_ATTR" and "JUMP" in steps[index + 1][0] and "_IF_" in steps[index + 1][0]:
-            tested.add(value)
-        elif name == "LOAD_GLOBAL" and value == "hasattr" and steps[index + 2][0] == "LOAD_CONST":
-            tested.add(steps[index + 2][1])
-        elif name == "STORE_ATTR" and value in tested:
-            filled.add(value)
-    return filled

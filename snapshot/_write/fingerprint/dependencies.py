@@ -7,7 +7,7 @@ from typing import Any
 from xxhash import xxh3_64
 
 from snapshot._notices import notice
-from snapshot._write.fingerprint.walker import Place, Walker, hash_of
+from snapshot._write.fingerprint.walker import Walker
 from snapshot.errors import InvalidArgumentError
 
 
@@ -17,8 +17,8 @@ def dependencies_digest(depends_on: Any, destination: str) -> str:
     for value in values:
         if isinstance(value, str) and os.path.isfile(value):
             notice(f"depends_on has the text {value!r}. For that file's content to count, give Path({value!r}).")
-    walker = Walker({}, of_path=lambda path: _of_path(path, destination))
-    found = hash_of(walker.digest(values, Place("depends_on")))
+    walker = Walker(of_path=lambda path: _of_path(path, destination))
+    found = walker.whole(values, "depends_on")
     if walker.unseen:
         raise InvalidArgumentError(
             f"Cannot compare {next(iter(walker.unseen))} between runs. Give plain values, such as a name or a "
@@ -29,14 +29,15 @@ def dependencies_digest(depends_on: Any, destination: str) -> str:
 
 def _of_path(path: str, destination: str) -> Any:
     try:
-        return _content(path, os.path.realpath(destination), ())
+        return content_at(path, os.path.realpath(destination))
     except OSError as error:
         raise InvalidArgumentError(
             f"Cannot read {error.filename}, which is in depends_on (--depends-on): {error.strerror}."
         ) from None
 
 
-def _content(path: str, destination: str, above: tuple[str, ...]) -> Any:
+def content_at(path: str, destination: str = "", above: tuple[str, ...] = ()) -> Any:
+    """The digest of a file, or those of the files in a folder."""
     real = os.path.realpath(os.path.expanduser(path))
     if not os.path.isdir(real):
         with open(os.path.expanduser(path), "rb") as file:
@@ -45,4 +46,4 @@ def _content(path: str, destination: str, above: tuple[str, ...]) -> Any:
         return None
     names = sorted(name for name in os.listdir(real) if not name.startswith(".") and name != "__pycache__")
     paths = {name: os.path.join(real, name) for name in names}
-    return [(name, _content(at, destination, (*above, real))) for name, at in paths.items() if at != destination]
+    return [(name, content_at(at, destination, (*above, real))) for name, at in paths.items() if at != destination]

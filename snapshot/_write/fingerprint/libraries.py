@@ -1,5 +1,6 @@
 """What decides the behaviour of other libraries' objects, without the state that using them leaves behind."""
 
+import io
 import re
 import sys
 from collections.abc import Callable
@@ -11,20 +12,47 @@ import pyarrow as pa
 from xxhash import xxh3_64_hexdigest
 
 from snapshot._format.capture import is_instance, tensor_as_array
-from snapshot._read.dataset import rows_of
+from snapshot._format.foreign import hub_features
 from snapshot._write.fingerprint.arrays import array_digest, arrow_digest, inner_dictionaries
 
 # Their objects may well be pickled, but as handles, or with what differs in each process.
 _OF_A_PROCESS = frozenset(
-    {"multiprocessing", "threading", "queue", "asyncio", "concurrent", "subprocess", "tempfile", "random"}
-    | {"tqdm", "ray", "distributed", "pyspark"}
+    {
+        "multiprocessing",
+        "threading",
+        "queue",
+        "asyncio",
+        "subprocess",
+        "tempfile",
+        "random",
+        "ray",
+        "distributed",
+        "pyspark",
+    }
 )
+# They order or report the work, and hold nothing that a row could be made from.
+_WITHOUT_CONTENT = [
+    *(("_thread", name) for name in ("LockType", "RLock")),
+    *((module, name) for module in ("threading", "asyncio") for name in ("Semaphore", "Condition", "Event")),
+    ("asyncio", "Lock"),
+    ("multiprocessing.synchronize", "SemLock"),
+    ("concurrent.futures", "Executor"),
+    ("logging", "Logger"),
+    ("tqdm", "tqdm"),
+    ("os", "_Environ"),  # what is read from it is observed
+]
 # Where a Hugging Face object was loaded from, and what it keeps between calls.
 _INCIDENTAL = frozenset(
     {"name_or_path", "_name_or_path", "_commit_hash", "transformers_version", "init_inputs", "init_kwargs"}
     | {"deprecation_warnings", "warnings_issued", "verbose", "cache", "tokens_trie", "_in_target_context_manager"}
     | {"files_loaded", "_original_object_hash", "_processor_class"}
 )
+_GENERATORS = [
+    ("random", "Random"),
+    ("numpy.random", "Generator"),
+    ("numpy.random", "RandomState"),
+    ("torch", "Generator"),
+]
 _OF_AN_ENCODING = ("_pat_str", "_mergeable_ranks", "_special_tokens")
 _LARGEST_CHOSEN_SEED = 2**64  # NumPy draws 128 bits where it is given none
 
@@ -38,9 +66,22 @@ def content_of(value: Any) -> list[Any] | None:
     for module, name, content in _KNOWN:
         if is_instance(value, module, name):
             return [name, content(value)]
+    if any(is_instance(value, *name) for name in _WITHOUT_CONTENT) or (
+        isinstance(value, io.IOBase) and _is_output(value)
+    ):
+        return []
     if type(value).__module__.partition(".")[0] in _OF_A_PROCESS:
         raise Incomparable
     return None
+
+
+def _is_output(file: Any) -> bool:
+    return file in (sys.stdout, sys.stderr) or not file.readable()
+
+
+def is_a_generator(value: Any) -> bool:
+    """Of random numbers. What it gives for an item depends on the items before, and so on the workers."""
+    return any(is_instance(value, *name) for name in _GENERATORS)
 
 
 def settings_of(value: Any) -> dict[str, Any] | None:
@@ -48,7 +89,8 @@ def settings_of(value: Any) -> dict[str, Any] | None:
     if is_instance(value, "torch.nn", "Module"):
         return _module(value)
     if is_instance(value, "transformers.tokenization_utils_base", "PreTrainedTokenizerBase"):
-        settings = _without_incidentals(value)
+        # What it read from its files is in its other attributes.
+        settings = {name: item for name, item in _without_incidentals(value).items() if not name.endswith("_file")}
         if is_instance(settings.get("_tokenizer"), "tokenizers", "Tokenizer"):
             # Each call sets these three from its own arguments.
             settings["_tokenizer"] = _tokenizer_json(settings["_tokenizer"], padding=None, truncation=None)
@@ -59,7 +101,7 @@ def settings_of(value: Any) -> dict[str, Any] | None:
 
 
 def _without_incidentals(value: Any) -> dict[str, Any]:
-    return {name: item for name, item in vars(value).items() if name not in _INCIDENTAL and not name.endswith("_file")}
+    return {name: item for name, item in vars(value).items() if name not in _INCIDENTAL}
 
 
 def _module(module: Any) -> dict[str, Any]:
@@ -108,7 +150,13 @@ def _tensor(tensor: Any) -> Any:
 
 
 def _arrow(data: Any) -> Any:
-    return [arrow_digest(data), list(map(arrow_digest, inner_dictionaries(data)))]
+    features = hub_features(data.schema) if isinstance(data, pa.Table | pa.RecordBatch) else None
+    return [arrow_digest(data), list(map(arrow_digest, inner_dictionaries(data))), repr(features)]
+
+
+def _image(image: Any) -> Any:
+    pixels = xxh3_64_hexdigest(image.tobytes())
+    return [image.mode, image.size, pixels, image.getpalette(), image.info, getattr(image, "filename", None)]
 
 
 def _pandas_column(column: Any) -> Any:
@@ -123,7 +171,8 @@ def _pandas_column(column: Any) -> Any:
 
 
 def _polars(column: Any) -> Any:
-    return [column.name, str(column.dtype), column.to_numpy() if column.dtype.is_float() else column.to_list()]
+    is_exact = (column.dtype.is_float() or column.dtype.is_integer()) and not column.null_count()
+    return [column.name, str(column.dtype), column.to_numpy() if is_exact else column.to_list()]
 
 
 def _seed(generator: Any) -> Any:
@@ -134,6 +183,8 @@ def _seed(generator: Any) -> Any:
 
 
 def _snapshot(dataset: Any) -> Any:
+    from snapshot._read.dataset import rows_of  # which imports this module, for its shared readers
+
     rows = rows_of(dataset)
     return [
         rows.recipe(),
@@ -158,7 +209,7 @@ _KNOWN: list[tuple[str, str, Callable[[Any], Any]]] = [
     ("numpy.random", "RandomState", _incomparable),
     (re.__name__, "Pattern", lambda pattern: [pattern.pattern, pattern.flags]),
     ("regex", "Pattern", lambda pattern: [pattern.pattern, int(pattern.flags), pattern.named_lists]),
-    ("tokenizers", "Tokenizer", lambda tokenizer: [_tokenizer_json(tokenizer), tokenizer.encode_special_tokens]),
+    ("tokenizers", "Tokenizer", lambda it: [_tokenizer_json(it), getattr(it, "encode_special_tokens", None)]),
     (
         "tiktoken",
         "Encoding",
@@ -172,6 +223,5 @@ _KNOWN: list[tuple[str, str, Callable[[Any], Any]]] = [
     ("polars", "Series", _polars),
     ("datasets", "Dataset", lambda dataset: [vars(dataset)["_fingerprint"], dataset.format]),
     ("snapshot._read.dataset", "Dataset", _snapshot),
-    ("logging", "Logger", lambda _: None),
-    ("os", "_Environ", lambda _: None),
+    ("PIL.Image", "Image", _image),
 ]

@@ -1,49 +1,101 @@
-"""Which code is the user's own, which is followed, and which is installed, and counts by its name."""
+"""Which code is the user's own, which is followed, and which is installed, and counts by its name and version."""
 
 import contextlib
+import functools
+import glob
+import importlib.machinery
 import importlib.util
+import os
 import sys
 import sysconfig
+from collections.abc import Iterable, Iterator
 from types import CodeType
+from typing import Any
 
-from snapshot._write.fingerprint import bytecode
+from snapshot._write.fingerprint.bytecode import with_inner
 
 _STANDARD = sysconfig.get_path("stdlib")
-_OURS = ("snapshot", "snapshot_cli")
+OUR_PACKAGES = ("snapshot", "snapshot_cli")
+
+
+def location_of(top: str) -> str | None:
+    """The folder of a top-level package, or the file of such a module. It imports nothing."""
+    with contextlib.suppress(ImportError, ValueError):
+        if spec := importlib.util.find_spec(top):
+            found = next(iter(spec.submodule_search_locations or ()), spec.origin if spec.has_location else None)
+            return found and os.fspath(found)
+    return getattr(sys.modules.get(top), "__file__", None)
 
 
 def is_installed(name: str) -> bool:
-    """Imports nothing."""
     top = name.partition(".")[0]
     if top in ("__main__", "__mp_main__", ""):
         return False
-    file = getattr(sys.modules.get(name), "__file__", None) or getattr(sys.modules.get(top), "__file__", None)
-    if file is None:
-        with contextlib.suppress(ImportError, ValueError):
-            if spec := importlib.util.find_spec(top):
-                file = spec.origin if spec.has_location else next(iter(spec.submodule_search_locations or ()), None)
-    if file is None:
+    if (location := location_of(top)) is None:
         return top in sys.stdlib_module_names
-    return top in _OURS or file.startswith(_STANDARD) or "site-packages" in file or "dist-packages" in file
+    return top in OUR_PACKAGES or is_installed_at(location) or os.path.basename(location) in _installed_beside(location)
 
 
-def imported_by(code: CodeType, package: str | None) -> list[str]:
-    """The modules that its import statements may name."""
+def is_installed_at(path: str) -> bool:
+    return path.startswith(_STANDARD + os.sep) or "site-packages" in path or "dist-packages" in path
+
+
+def _installed_beside(location: str) -> set[str]:
+    """As by `pip install --target`, or a build tool."""
+    records = glob.glob(os.path.join(glob.escape(os.path.dirname(location)), "*.dist-info", "RECORD"))
+    return set().union(*map(top_level_names, records))
+
+
+@functools.cache
+def top_level_names(record: str) -> frozenset[str]:
+    """Of the files and folders that a distribution has installed."""
+    with open(record, errors="replace") as lines:
+        return frozenset(line.partition(",")[0].partition("/")[0] for line in lines)
+
+
+def named_by(imports: Iterable[tuple[str, int, Any]], package: str | None) -> list[str]:
+    """The modules that import statements may name, with the packages that they are in."""
     names = set()
-    for name, level, members in bytecode.read(code).imports:
+    for name, level, members in imports:
         with contextlib.suppress(ImportError):
-            module = importlib.util.resolve_name("." * level + name, package)
-            names |= {module, *(f"{module}.{member}" for member in members)}
+            steps = importlib.util.resolve_name("." * level + name, package).split(".")
+            names |= {".".join(steps[:count]) for count in range(1, len(steps) + 1)}
+            names |= {".".join([*steps, member]) for member in members or ()}
     return sorted(names)
 
 
-def source_of(name: str) -> tuple[CodeType, str | None] | None:
-    """A module's code and its package, whether or not it has been imported yet. None if it has no source."""
-    parent = name.rpartition(".")[0]
+def source_of(name: str) -> tuple[list[Any], list[str]] | None:
+    """A module's code, and the modules that it may import. None if it has no source. It imports nothing."""
     with contextlib.suppress(ImportError, ValueError, AttributeError, SyntaxError, OSError):
-        if parent and not importlib.util.find_spec(parent).submodule_search_locations:  # type: ignore[union-attr]
-            return None  # asking would run `parent`
-        spec = importlib.util.find_spec(name)
-        if code := spec.loader.get_code(name):  # type: ignore[union-attr]
-            return code, spec.parent  # type: ignore[union-attr]
+        spec: Any = importlib.util.find_spec(name.partition(".")[0])
+        for step in name.split(".")[1:]:
+            spec = importlib.machinery.PathFinder.find_spec(
+                f"{spec.name}.{step}", spec.submodule_search_locations or []
+            )
+        codes = list(with_inner(spec.loader.get_code(name)))
+        # Not by `listing`, which is too slow for all of a large package.
+        content = [
+            (
+                code.co_code,
+                code.co_names,
+                code.co_varnames,
+                code.co_exceptiontable,
+                list(map(_constant, code.co_consts)),
+            )
+            for code in codes
+        ]
+        return content, named_by((found for code in codes for found in _imports(code)), spec.parent)
     return None
+
+
+def _constant(value: Any) -> Any:
+    return value.co_name if isinstance(value, CodeType) else value
+
+
+def _imports(code: CodeType) -> Iterator[tuple[str, int, Any]]:
+    import modulefinder
+
+    for what, arguments in modulefinder.ModuleFinder().scan_opcodes(code):
+        if what != "store":
+            *level, members, name = arguments
+            yield name, sum(level), members

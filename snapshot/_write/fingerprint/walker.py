@@ -1,7 +1,10 @@
 """Digests of whatever a function holds, following the user's own code and objects."""
 
+import collections
+import contextlib
 import copyreg
 import functools
+import gc
 import inspect
 import marshal
 import os
@@ -14,19 +17,25 @@ from xxhash import xxh3_64_hexdigest
 
 from snapshot._write.fingerprint import attributes, bytecode, modules
 from snapshot._write.fingerprint.attributes import Attributes
-from snapshot._write.fingerprint.libraries import Incomparable, content_of, settings_of
-from snapshot._write.fingerprint.ordering import Order
+from snapshot._write.fingerprint.libraries import Incomparable, content_of, is_a_generator, settings_of
 from snapshot._write.fingerprint.plain import plain_digest
 from snapshot.errors import InvalidArgumentError
 
 _SCALARS = frozenset({type(None), type(...), bool, int, float, complex, str, bytes})
 _WITHOUT_REFERENCES = 2  # a later version of marshal tells equal strings from identical ones
 _DEEPEST = 80
-_MOST_WALKED = 1000  # of a list's items, where there is a quicker way
+_AT_ONCE = 1024  # of a long list's items
 _HEAP_TYPE = 1 << 9
-_BY_TEXT = ("eval", "exec", "globals")
-_OF_THE_PROCESS = frozenset({"argv", "environ", "getenv"})  # they differ among ranks, so they are only named
-_NOTES = frozenset({"__doc__", "__name__", "__version__", "__annotations__"})  # they count where the code reads them
+_CACHED_FUNCTION = type(functools.cache(len))
+_BY_TEXT = frozenset({"eval", "exec", "globals", "__import__", "import_module", ".import_module"})
+_REFLECTION = ("getattr", "vars", "dir", ".__dict__", "attrgetter", ".attrgetter", "getmembers", ".getmembers")
+_NOTES = {  # on a function or a class; each counts where the code may read it
+    "__name__": (),
+    "__qualname__": (),
+    "__version__": (),
+    "__doc__": ("getdoc",),
+    "__annotations__": ("signature", "get_type_hints", "get_annotations"),
+}
 
 Parts = Iterator[tuple[str, Any]]
 Known = dict[tuple[int, Any], tuple[Any, Any]]  # by id and use; the object is kept so that no other gets its id
@@ -36,13 +45,8 @@ class Place(NamedTuple):
     """Where a value was found."""
 
     name: str
-    order: Order = Order.UNKNOWN
-    names: frozenset[str] = frozenset()  # of the attributes that the code reads, of anything
+    is_looked_up: bool = False  # the code only looks things up in it, so a dict's order cannot matter
     in_library: bool = False  # within an installed class's object, which is compared whole or not at all
-
-    @staticmethod
-    def of(name: str, reading: bytecode.Reading, owner: str = "") -> "Place":
-        return Place(f"{owner}.{name}" if owner else name, Order.of(name, reading), frozenset(reading.names))
 
 
 def hash_of(*values: Any) -> str:
@@ -50,26 +54,47 @@ def hash_of(*values: Any) -> str:
 
 
 class Walker:
-    def __init__(self, known: Known, package: str | None = None, of_path: Callable[[str], Any] = str) -> None:
-        """`known` keeps what is costly, such as an array's digest. `package` is followed even if it is installed."""
-        self._known, self._package, self._of_path = known, package, of_path
-        self._walked: dict[tuple[int, Any], tuple[Any, str]] = {}
+    def __init__(self, known: Known | None = None, of_path: Callable[[str], Any] = str) -> None:
+        """`known` keeps what is costly, such as an array's digest."""
+        self._known, self._of_path = {} if known is None else known, of_path
+        self._walked: dict[tuple[int, bool], tuple[Any, str]] = {}
         self._within: dict[int, int] = {}
         self._installed = functools.cache(modules.is_installed)
+        self._sources = functools.cache(modules.source_of)
+        self._uses: set[str] = set()  # what any code met so far does: see `_code_uses`
+        self._denied: set[str] = set()
         self.unseen: dict[str, None] = {}  # words for each thing that could not be compared
+        self.libraries: set[str] = set()  # the installed packages that were met
+        self.texts: set[str] = set()  # that may name files
+
+    def whole(self, value: Any, name: str) -> str:
+        return self._named(lambda: iter([("", self.digest(value, Place(name)))]), value, name).popitem()[1]
 
     def parts(self, function: Any, name: str) -> dict[str, str]:
         """A named digest for each thing that decides what a callable does."""
-        return self._named(self._callable(function, name), function, name)
+        return self._named(lambda: self._callable(function, name), function, name)
 
     def sequence_parts(self, items: Any, name: str) -> dict[str, str]:
-        return self._named(self._object_parts(items, ["__len__", "__getitem__"], name), items, name)
+        return self._named(lambda: self._object_parts(items, ["__len__", "__getitem__"], name), items, name)
 
-    def _named(self, parts: Parts, value: Any, name: str) -> dict[str, str]:
-        try:
-            return {what: hash_of(part) for what, part in parts}
-        except Exception:  # as in `digest`
-            return {"type": hash_of(self._give_up(value, name))}
+    def _named(self, parts: Callable[[], Parts], value: Any, name: str) -> dict[str, str]:
+        while True:
+            try:
+                found = {what: hash_of(part) for what, part in parts()}
+            except InvalidArgumentError:
+                raise
+            except Exception:  # as in `digest`
+                return {"type": hash_of(self._give_up(value, name))}
+            if self._denied.isdisjoint(self._uses):
+                return found
+            self._walked, self._denied = {}, set()
+
+    def _code_uses(self, *names: str) -> bool:
+        """Any of these globals or attributes. If code that is met later does, the walk is made again."""
+        if self._uses.isdisjoint(names):
+            self._denied.update(names)
+            return False
+        return True
 
     def _give_up(self, value: Any, name: str) -> Any:
         self.unseen[_words(value, name)] = None
@@ -78,8 +103,10 @@ class Walker:
     def digest(self, value: Any, place: Place) -> Any:
         """A value that marshal takes."""
         if type(value) in _SCALARS:
+            if type(value) is str:
+                self.texts.add(value)
             return value
-        key = id(value), place.names if type(value) is types.ModuleType else place.order
+        key = id(value), place.is_looked_up
         if key in self._walked:
             return (self._walked[key][1],)
         if id(value) in self._within:
@@ -104,16 +131,17 @@ class Walker:
         """Of a function, class or module."""
         if isinstance(thing, types.FunctionType):
             name = thing.__globals__.get("__name__")  # its `__module__` may be that of a function which it wraps
-        elif isinstance(thing, type) and not thing.__flags__ & _HEAP_TYPE:
-            return False
-        elif isinstance(thing, type) and thing.__module__ == "builtins":  # as is a class that `exec` made
-            return _is_python(thing)
+        elif isinstance(thing, type) and thing.__module__ in ("builtins", "types", "abc"):  # made by `exec` or a call
+            is_there = getattr(sys.modules[thing.__module__], thing.__name__, None) is thing
+            return bool(thing.__flags__ & _HEAP_TYPE) and _is_python(thing) and not is_there
         else:
             name = thing.__name__ if isinstance(thing, types.ModuleType) else thing.__module__
-        return self._is_own_module(name or "")
+        return self._is_own_module(name or "") and not (isinstance(thing, type) and not thing.__flags__ & _HEAP_TYPE)
 
     def _is_own_module(self, name: str) -> bool:
-        return name.partition(".")[0] == self._package or not self._installed(name)
+        if is_installed := self._installed(top := name.partition(".")[0]):
+            self.libraries.add(top)
+        return not is_installed
 
     def _content(self, value: Any, place: Place) -> Any:
         if type(value) in (list, tuple, set, frozenset, dict, types.MappingProxyType):
@@ -127,68 +155,85 @@ class Walker:
         if isinstance(value, functools.partial) or _is_routine(value) or attributes.functions_in(value):
             return list(self._callable(value, place.name))
         if isinstance(value, os.PathLike) and not self._is_own(type(value)):
+            self.texts.add(os.fsdecode(value))
             return "path", self._of_path(os.fsdecode(value))
         return self._object(value, place)
 
     def _container(self, value: Any, place: Place) -> Any:
+        inner = place._replace(is_looked_up=False)
         if isinstance(value, list | tuple):
-            items = list(value)
-            if _SCALARS.issuperset(map(type, items)):
-                return isinstance(value, list), items
-            quick = plain_digest(items) if len(items) > _MOST_WALKED else None
-            return isinstance(value, list), quick or [self.digest(item, place) for item in items]
+            return isinstance(value, list), self._items(value if type(value) is list else list(value), inner)
         keys = list(value)
-        if len(kinds := set(map(type, keys))) == 1 and kinds <= {str, bytes, int}:
-            names = keys
-        else:
-            names = [hash_of(self.digest(key, place)) for key in keys]
+        if isinstance(value, set | frozenset) or (
+            place.is_looked_up and not isinstance(value, collections.OrderedDict)
+        ):
+            are_alike = len(kinds := set(map(type, keys))) == 1 and kinds <= {str, bytes, int}
+            keys.sort(key=None if are_alike else lambda key: hash_of(self.digest(key, inner)))
         if isinstance(value, set | frozenset):
-            return "set", sorted(names)
-        order: Any = range(len(keys))
-        if not place.order.counts_in(value):
-            order = sorted(order, key=names.__getitem__)
-        values, place = list(value.values()), place._replace(order=place.order.within())
-        return "dict", [names[at] for at in order], self._container([values[at] for at in order], place)
+            return "set", self._items(keys, inner)
+        return "dict", self._items(keys, inner), self._items([value[key] for key in keys], inner)
+
+    def _items(self, items: list[Any], place: Place) -> list[Any]:
+        if len(items) < _AT_ONCE:
+            return [self.digest(item, place) for item in items]
+        if type(items[0]) is str and os.path.isfile(items[0]):
+            self.texts.update(item for item in items if type(item) is str)
+        walk = functools.partial(self.digest, place=place)
+        runs = (items[start : start + _AT_ONCE] for start in range(0, len(items), _AT_ONCE))
+        return [plain_digest(run, walk) or hash_of(*map(walk, run)) for run in runs]
 
     def _module(self, module: types.ModuleType, place: Place) -> Any:
-        """Its source does not tell what it loaded on import, or what was set there since."""
+        """By the values that the code may read: its source does not tell what it loaded, or what was set since."""
         if not self._is_own(module):
             return module.__name__
-        held = {name: vars(module)[name] for name in (place.names & vars(module).keys()) - {"__name__", "__file__"}}
-        within = place._replace(order=place.order.within())
-        values = [
-            (name, self.digest(held[name], within._replace(name=f"{place.name}.{name}"))) for name in sorted(held)
-        ]
-        return self._sources([module.__name__]) or module.__name__, values
+        if not str(getattr(module, "__file__", None) or ".py").endswith(".py"):
+            self.texts.add(str(module.__file__))  # it is compiled
+        names = [name for name in vars(module) if not name.startswith("__") or name in ("__getattr__", "__version__")]
+        used = [name for name in names if name == "__getattr__" or self._code_uses(f".{name}", *_REFLECTION)]
+        return list(self._attributes(Attributes({name: vars(module)[name] for name in used}), place.name))
 
     def _class(self, kind: type) -> Any:
         if not self._is_own(kind):
             return kind.__module__, kind.__qualname__
         members = dict(attributes.members_of(kind))
-        found = Attributes(members=members)
-        for name, member in members.items():
-            found.note(name, member)
+        if self._code_uses(".__subclasses__"):
+            members["__subclasses__"] = type.__subclasses__(kind)
         bases = [self.digest(base, Place(kind.__name__)) for base in kind.__bases__]
-        return kind.__name__, bases, list(self._attributes(found, kind.__name__))
+        return (
+            kind.__name__,
+            bases,
+            list(self._attributes(Attributes(members=members), kind.__name__)),
+            self._notes(kind),
+        )
+
+    def _notes(self, thing: Any) -> list[Any]:
+        def is_read(note: str) -> bool:
+            return self._code_uses(f".{note}", *_NOTES[note], *(f".{reader}" for reader in _NOTES[note]))
+
+        return [self.digest(getattr(thing, note, None), Place(note)) for note in _NOTES if is_read(note)]
 
     def _object(self, value: Any, place: Place) -> Any:
+        is_own, inner = self._is_own(type(value)), place._replace(is_looked_up=False)
+        if is_a_generator(value) and not place.in_library:
+            self._give_up(value, place.name)
         if (content := self._known_content(value)) is not None:
-            own = list(self._whole(value, place.name)) if self._is_own(type(value)) else None
-            return self.digest(content, place._replace(order=Order.UNKNOWN)), own
+            return self.digest(content, inner), self._whole(value, place.name) if is_own else None
         if (settings := self._known_content(value, settings_of)) is not None:
-            reading = attributes.all_attributes(value, self._is_own).reading
-            found = Attributes(settings, {"__class__": type(value)}, reading, is_a_librarys=True)
-            return list(self._attributes(found, place.name))
+            # A vocabulary has another order in each process.
+            is_a_tokenizer = hasattr(type(value), "get_vocab")
+            places = {name: Place(f"{place.name}.{name}", is_a_tokenizer) for name in sorted(settings)}
+            return self.digest(type(value), inner), [
+                (name, self.digest(settings[name], places[name])) for name in places
+            ]
         if isinstance(value, list | tuple | set | frozenset | dict):
-            factory = self.digest(getattr(value, "default_factory", None), place)
-            return self._container(value, place), factory, list(self._whole(value, place.name))
-        if _wraps(value) and not self._is_own(type(value)):  # a cache, whose own state is only what it has seen
-            return type(value).__name__, self.digest(value.__wrapped__, place._replace(in_library=False))
-        is_open = self._is_own(type(value)) or type(value).__name__ in ("SimpleNamespace", "Namespace")
+            factory = self.digest(getattr(value, "default_factory", None), inner)
+            return self._container(value, place), factory, self._whole(value, place.name)
+        if _wraps(value) and not is_own:
+            return type(value).__name__, self.digest(value.__wrapped__, Place(place.name))
+        is_open = is_own or type(value).__name__ in ("SimpleNamespace", "Namespace")
         if is_open and all(map(_is_python, type(value).__mro__[:-1])):
-            return list(self._whole(value, place.name))
-        order = place.order if place.order is Order.LOOPED_OVER else Order.UNKNOWN
-        return self.digest(_pickled(value), place._replace(order=order, in_library=place.in_library or not is_open))
+            return self._whole(value, place.name)
+        return self.digest(_pickled(value), inner._replace(in_library=place.in_library or not is_open))
 
     def _known_content(self, value: Any, content: Callable[[Any], Any] = content_of) -> Any:
         key = id(value), content
@@ -198,19 +243,15 @@ class Walker:
             self._known[key] = value, found
         return self._known[key][1]
 
-    def _whole(self, value: Any, name: str) -> Parts:
-        return self._attributes(attributes.all_attributes(value, self._is_own), name)
+    def _whole(self, value: Any, name: str) -> list[tuple[str, Any]]:
+        return list(self._attributes(attributes.all_attributes(value), name))
 
     def _attributes(self, found: Attributes, owner: str) -> Parts:
-        for name in sorted(found.filled_later):
-            self.unseen[f"{owner}.{name} (set as the code runs)"] = None
-
         def digests(values: dict[str, Any]) -> Parts:
-            for name in sorted(values.keys() - found.filled_later):
-                place = Place.of(name, found.reading, owner)
-                if found.is_a_librarys and place.order is Order.LOOKED_UP:
-                    place = place._replace(order=Order.UNKNOWN)
-                yield name, self.digest(values[name], place)
+            for name in sorted(values):
+                is_looked_up = isinstance(values[name], dict) and self._code_uses(f".{name}")
+                is_looked_up = is_looked_up and not self._code_uses(f"passes on .{name}", *_REFLECTION)
+                yield name, self.digest(values[name], Place(f"{owner}.{name}", is_looked_up))
 
         yield "code", list(digests(found.members))
         yield from ((f"attribute {name!r}", part) for name, part in digests(found.values))
@@ -235,10 +276,13 @@ class Walker:
         elif isinstance(function, functools.singledispatchmethod):
             yield "code", self.digest(dict(function.dispatcher.registry), Place(name))
         elif _is_routine(function):
+            self._is_own_module(getattr(function, "__module__", None) or "")
             names = ["__wrapped__"] if _wraps(function) else ["__module__", "__qualname__"]
             yield "code", self.digest([getattr(function, each, None) for each in names], Place(name))
             if not isinstance(owner := getattr(function, "__self__", None), types.ModuleType | None):  # `table.get`
                 yield "object", self.digest(owner, Place(name))
+            if type(function) is _CACHED_FUNCTION and self._is_own_module(function.__module__ or ""):
+                yield "results", self.digest(_results_in(function), Place(f"the results of {name}"))
         else:
             yield from self._object_parts(function, ["__call__"], name)
 
@@ -249,71 +293,75 @@ class Walker:
         yield "object", self.digest(value, Place(name))
         if _words(value, name) in self.unseen:  # its settings can still be told apart
             public = {key: item for key, item in getattr(value, "__dict__", {}).items() if not key.startswith("_")}
-            yield from self._attributes(Attributes(public, is_a_librarys=True), name)
+            yield from self._attributes(Attributes(public), name)
 
     def _arguments(self, function: Any, positional: tuple[Any, ...], named: dict[str, Any]) -> Any:
         code = function.__code__ if isinstance(function, types.FunctionType) and self._is_own(function) else None
         names = code.co_varnames[: code.co_argcount] if code else ()
         given = [(names[at] if at < len(names) else f"argument {at}", value) for at, value in enumerate(positional)]
-        reading = bytecode.read(code) if code else bytecode.Reading()
-        return [
-            (name, self._variable(value, name, reading, reading.variables.get(name, bytecode.Use(whole=True))))
-            for name, value in [*given, *sorted(named.items())]
-        ]
+        usage = bytecode.usage_of(code) if code else bytecode.Usage()
+        return [(name, self._variable(value, name, usage, usage.variables)) for name, value in [*given, *named.items()]]
 
     def _function(self, function: types.FunctionType) -> Parts:
         code, is_own = function.__code__, self._is_own(function)
-        reading = bytecode.read(code) if is_own else bytecode.Reading()
-        cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+        usage = bytecode.usage_of(code) if is_own else bytecode.Usage()
+        self._uses |= usage.names | {f"passes on {name}" for name in usage.passed_on}
+        for name in sorted(usage.names & _BY_TEXT):
+            self.unseen[f"what {code.co_name} reaches through {name.lstrip('.')}()"] = None
         if not is_own:
             yield "code", (function.__globals__.get("__name__"), code.co_qualname)
             if _wraps(function) and not self._is_own(inspect.unwrap(function)):
                 yield "wrapped", self.digest(function.__wrapped__, Place(code.co_name))  # type: ignore[attr-defined]
                 return
         else:
-            yield "code", self.digest(code, Place(code.co_name))
+            yield "code", (self.digest(code, Place(code.co_name)), self._notes(function))
             last = reversed(code.co_varnames[: code.co_argcount])
             defaults = dict(zip(last, reversed(function.__defaults__ or ()), strict=False))
             if defaults := defaults | (function.__kwdefaults__ or {}):
                 yield "defaults", self._arguments(function, (), defaults)
             if noted := {name: value for name, value in vars(function).items() if not name.startswith("__")}:
                 yield "attributes", self.digest(noted, Place(code.co_name))
-        for name, cell in cells.items():
-            use = reading.variables.get(name, bytecode.Use(whole=True))
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             try:
                 value = cell.cell_contents
             except ValueError:  # not bound yet
                 continue
-            yield f"closure variable {name!r}", self._variable(value, name, reading, use)
-        for name, use in sorted(reading.globals.items()):
-            if use.assigned:  # a cache, such as a model that is loaded on first use
-                self.unseen[f"{name} (set as the code runs)"] = None
-            elif name in function.__globals__ and name not in ("__name__", "__file__"):
-                yield f"global {name!r}", self._variable(function.__globals__[name], name, reading, use)
-            elif name in _BY_TEXT:
-                self.unseen[f"what {code.co_name} reaches through {name}()"] = None
-        imported = modules.imported_by(code, function.__globals__.get("__package__")) if is_own else []
-        if sources := self._sources(imported):
-            yield "imports", sources
+            yield f"closure variable {name!r}", self._variable(value, name, usage, usage.variables)
+        for name in sorted(usage.globals.keys() & function.__globals__.keys() - {"__name__", "__file__"}):
+            yield f"global {name!r}", self._variable(function.__globals__[name], name, usage, usage.globals)
+        if usage.imports:
+            yield "imports", self._imports(usage, function.__globals__.get("__package__"))
 
-    def _variable(self, value: Any, name: str, reading: bytecode.Reading, use: bytecode.Use) -> Any:
+    def _variable(self, value: Any, name: str, usage: bytecode.Usage, uses: dict[str, bytecode.Use]) -> Any:
         """Settings such as `args` also hold the rank and the number of workers, so only what is read counts."""
-        place = Place.of(name, reading)
-        if value is sys or value is os:
-            self.unseen |= {f"{value.__name__}.{each}": None for each in sorted(use.attributes & _OF_THE_PROCESS)}
-        if issubclass(type(value), type | types.FunctionType) and (notes := sorted(use.attributes & _NOTES)):
-            return self.digest([value, *(getattr(value, note, None) for note in notes)], place)
+        use = uses.get(name, bytecode.Use(whole=True))
+        place = Place(name, name in uses and name not in usage.passed_on)
+        if issubclass(type(value), types.ModuleType):
+            return self.digest(value, place), self._settings_of_library(value, use.chains)
         if use.whole or type(value) in _SCALARS:
             return self.digest(value, place)
-        if type(value) is dict and not use.attributes:
+        if type(value) is dict and not use.chains:
             return self.digest({key: value[key] for key in sorted(use.keys, key=repr) if key in value}, place)
-        is_installed = issubclass(type(value), types.ModuleType) and not self._is_own(value)
-        found = None if use.keys or is_installed else self._reachable(value, use.attributes)
-        if not found:
-            return self.digest(value, place)
-        found.reading.add_attributes(reading)
-        found.filled_later |= reading.filled_later & use.attributes
-        return list(self._attributes(found, name))
+        found = None if use.keys else self._reachable(value, use.attributes)
+        return list(self._attributes(found, name)) if found else self.digest(value, place)
+
+    def _settings_of_library(self, module: types.ModuleType, chains: Iterable[tuple[str, ...]]) -> list[Any]:
+        """The plain values that the code reads from an installed module, where a program may have set them."""
+        found = []
+        for chain in () if self._is_own(module) else sorted(chains):
+            value: Any = module
+            name = module.__name__
+            with contextlib.suppress(Exception):  # then the code will fail too, if it gets there
+                for step in chain:
+                    if isinstance(value, types.ModuleType):
+                        value, name = getattr(value, step), f"{name}.{step}"
+                if is_a_generator(getattr(value, "__self__", None)):
+                    self.unseen[f"the numbers from {name}()"] = None
+                elif value is sys.argv:
+                    found.append(self.digest(sys.argv[1:], Place(name)))
+                elif module is not sys and type(value) in (*_SCALARS, list, tuple, set, frozenset, dict):
+                    found.append(self.digest(value, Place(name)))
+        return found
 
     def _reachable(self, value: Any, names: Iterable[str]) -> Attributes | None:
         try:
@@ -321,19 +369,43 @@ class Walker:
         except Exception:  # `digest` will say so, of this value alone
             return None
 
-    def _sources(self, names: list[str]) -> list[Any]:
-        """All the code of the user's modules among these, and of those that they import."""
+    def _imports(self, usage: bytecode.Usage, package: str | None) -> list[Any]:
+        """What a function imports for itself. A module of the user's that has yet to run counts by its source."""
         found: dict[str, Any] = {}
+        names = modules.named_by(usage.imports, package)
+        if {"random", "numpy.random"} & set(names):
+            self.unseen["the numbers from the random module"] = None
         while names:
             name = names.pop()
-            if name not in found and self._is_own_module(name):
-                found[name] = None
-                if source := modules.source_of(name):
-                    found[name] = self.digest(source[0], Place(name))
-                    names += modules.imported_by(*source)
-                elif getattr(sys.modules.get(name), "__file__", None) or name == "__main__":
-                    self.unseen[f"the module {name}"] = None
-        return sorted(part for part in found.values() if part)
+            if name in found or not self._is_own_module(name):
+                continue
+            found[name] = None
+            if name in sys.modules:
+                found[name] = self.digest(sys.modules[name], Place(name))
+            elif source := self._sources(name):
+                found[name] = hash_of(source[0])
+                names += source[1]
+                self._uses.add("getattr")  # it may read anything in the modules that have run
+        return [found[name] for name in sorted(found) if found[name]]
+
+
+def _results_in(cached: Any) -> list[Any]:
+    """The arguments and results that a `functools.cache` holds, which only the garbage collector shows."""
+    held = gc.get_referents(cached) if cached.cache_info().currsize else []
+    own = (cached.__wrapped__, vars(cached), _CACHED_FUNCTION, type(cached.cache_info()))
+    is_bounded = cached.cache_info().maxsize is not None  # then its dict holds only the links of a list
+    return [
+        each
+        for each in held
+        if not any(each is other for other in own)
+        and type(each) is not object
+        and not (is_bounded and _holds_links(each))
+    ]
+
+
+def _holds_links(value: Any) -> bool:
+    first = next(iter(value.values()), None) if type(value) is dict else value
+    return "_lru_list_elem" in (type(first).__name__, getattr(first, "__name__", None))
 
 
 def _words(value: Any, name: str) -> str:

@@ -6,14 +6,16 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from snapshot._notices import notice
 from snapshot._table.records import InputPart
-from snapshot._table.request import COUNTED_IN_ITEMS, SCHEME, THE_INPUT, Description
+from snapshot._table.request import COUNTED_IN_ITEMS, METADATA, THE_INPUT, Description
 from snapshot._write.fingerprint.comparison import Comparison
 from snapshot._write.fingerprint.dependencies import dependencies_digest
-from snapshot._write.fingerprint.stamps import code_parts, digest, noting_gaps
+from snapshot._write.fingerprint.modules import is_installed
+from snapshot._write.fingerprint.stamps import digest
+from snapshot._write.observing.versions import Libraries
 from snapshot._write.sources.source import Source
 from snapshot._write.workers.options import SaveOptions
+from snapshot.errors import InvalidArgumentError
 
 _OBJECTS_NAMED = 10
 
@@ -27,68 +29,69 @@ class Fingerprint:
     """It is taken in two steps, as a cache hit may be known before the input is planned."""
 
     def __init__(self, function: Callable[..., Any] | None, options: SaveOptions, depends_on: Any, url: str) -> None:
-        self._function, self._options, self._url = function, options, url
         self.comparison = Comparison()
-        self.has_dependencies = depends_on is not None
-        self.of_the_rest = self._of_options(
-            self.comparison.of_callable(function, "map") if function is not None else {}
-        )
+        self.has_dependencies, self.has_code = depends_on is not None, function is not None
+        self.of_the_rest = _of_options(options)
+        if function is not None:
+            of_map = self.comparison.of_callable(function, "map") | _of_package(function)
+            self.of_the_rest |= {f"map's {name}": part for name, part in of_map.items()}
         if depends_on is not None:
             self.of_the_rest["depends_on"] = dependencies_digest(depends_on, url)
 
-    def _of_options(self, of_map: dict[str, str]) -> dict[str, str]:
-        options = self._options
-        fingerprint = {f"map's {name}": part for name, part in of_map.items()}
-        if options.map_batch_size:
-            fingerprint["map_batch_size"] = str(options.map_batch_size)
-        if options.exact:
-            fingerprint["exact"] = "True"
-        if options.schema is not None:
-            fingerprint["schema"] = digest(options.schema.to_string(show_schema_metadata=False))
-        return fingerprint
-
     def describe(self, source: Source) -> Description:
-        with noting_gaps() as gaps:
-            parts = list(source.parts())
-        if (gaps or source.runs_code) and (held := source.held()) is not None:
+        parts = list(source.parts())
+        self.has_code |= source.runs_code
+        if (held := source.held()) is not None:
             parts = [replace(part, stamp=self.comparison.of_data(held, "data")) for part in parts]
-        if source.runs_code and not self.has_dependencies:
-            self.comparison.unseen["whatever the code of data reads"] = None
-        if source.has_only_sizes and not self.has_dependencies:
-            self.comparison.unseen["the input files, of which their server tells only the size"] = None
+        if source.has_only_sizes:
+            self.comparison.unseen["input files whose server gives no ETag or date"] = None
+        if source.is_stream and not source.runs_code:
+            self.comparison.unseen["an iterator or a pipe, without reading it"] = None
         return self._with_parts(source, parts)
 
     def _with_parts(self, source: Source, parts: list[InputPart]) -> Description:
-        fingerprint = _of_input(source, parts)
+        size = f"{source.units:,}{COUNTED_IN_ITEMS}" if source.units_are_items else f"{len(parts):,} parts"
+        fingerprint = {THE_INPUT: f"{size} with digest {digest(parts)}"}
+        fingerprint |= {f"{THE_INPUT} option {name!r}": digest(value) for name, value in source.settings().items()}
         if interpretation := source.interpretation():
             fingerprint[f"{THE_INPUT}'s types, classes or folders"] = digest(interpretation)
         return Description(parts, fingerprint | self.of_the_rest)
 
-    def describe_like(self, source: Source, now: Description, scheme: int, earlier: list[InputPart]) -> Description:
+    def describe_like(self, source: Source, now: Description, earlier: list[InputPart]) -> Description:
         parts = source.parts_like(now.parts, earlier)
-        if scheme == SCHEME:
-            return now if parts is now.parts else self._with_parts(source, parts)
-        with noting_gaps() as gaps:
-            parts = parts if source.held() is None else list(source.parts())
-            of_map = {} if self._function is None else dict(code_parts(self._function))
-        fingerprint = _of_input(source, parts) | self._of_options(of_map)
-        return Description(parts, fingerprint, bool(gaps) or self.has_dependencies)
+        return now if parts is now.parts else self._with_parts(source, parts)
 
-    def say_what_is_unseen(self) -> None:
+    def refuse_what_is_unseen(self) -> None:
+        """For `mode="cache"`."""
         unseen = list(self.comparison.unseen)
         if len(unseen) > _OBJECTS_NAMED:
             unseen[_OBJECTS_NAMED:] = [f"and {len(unseen) - _OBJECTS_NAMED:,} more"]
-        if unseen:
-            _say_once(
-                f"could not compare {', '.join(unseen)}, so a change there goes unnoticed at {self._url}. Name "
-                "whatever bears on the rows in depends_on (--depends-on)."
+        if unseen and not self.has_dependencies:
+            raise InvalidArgumentError(
+                f"mode='cache' cannot tell whether these have changed: {'; '.join(unseen)}. Name what decides the "
+                "rows, such as a version, a seed or the Path of a file, in depends_on (--depends-on)."
             )
 
 
-_say_once = functools.cache(notice)
+def _of_options(options: SaveOptions) -> dict[str, str]:
+    fingerprint = {}
+    if options.map_batch_size:
+        fingerprint["map_batch_size"] = str(options.map_batch_size)
+    if options.exact:
+        fingerprint["exact"] = "True"
+    if options.schema is not None:
+        fingerprint["schema"] = digest(options.schema.to_string(show_schema_metadata=False))
+    if options.metadata:
+        fingerprint[METADATA] = digest(options.metadata)
+    return fingerprint
 
 
-def _of_input(source: Source, parts: list[InputPart]) -> dict[str, str]:
-    size = f"{source.units:,}{COUNTED_IN_ITEMS}" if source.units_are_items else f"{len(parts):,} parts"
-    fingerprint = {THE_INPUT: f"{size} with digest {digest(parts)}"}
-    return fingerprint | {f"{THE_INPUT} option {name!r}": digest(value) for name, value in source.settings().items()}
+def _of_package(function: Any) -> dict[str, str]:
+    """A `map` from the user's own package may have been installed, and then its code is not followed."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    package = (getattr(function, "__module__", None) or "").partition(".")[0]
+    if not is_installed(package):
+        return {}
+    libraries = Libraries()
+    return {f"package {name}": libraries.version(name) for name in libraries.holding(package)}

@@ -20,11 +20,14 @@ from snapshot._table.request import Request
 from snapshot._table.splits import read_plan
 from snapshot._write.engines.runner import SaveRunner
 from snapshot._write.fingerprint.comparison import Comparison
+from snapshot._write.observing.observer import Observer
 from snapshot._write.save.classes import with_stored_classes
 from snapshot._write.save.fingerprint import Fingerprint, is_of_the_input
+from snapshot._write.save.freshness import Freshness
 from snapshot._write.save.origin import origin_of
 from snapshot._write.save.retrying import plan_retry
 from snapshot._write.sources.datasets import wait_until_saved
+from snapshot._write.sources.observed import observed
 from snapshot._write.sources.resolve import find_input
 from snapshot._write.sources.source import Source
 from snapshot._write.workers.mapping import Transform
@@ -42,6 +45,9 @@ class Launch:
     head: Head
     warnings: Warnings  # from planning
     comparison: Comparison
+
+    def note_use(self) -> None:
+        self.comparison.note_use(self.work.observer.touched() if self.work.observer else ())
 
     def assignment(self) -> Assignment:
         return Assignment(self.manifest.id, self.head.save, read_plan(self.work.store, self.head.save.id).spans, 1)
@@ -79,20 +85,34 @@ def launch(
     with collecting({}) as warnings:
         listed = find_input(data, store.url, storage_options)
         listing = listed.stamp()
+        observer = Observer(store.url)
+
+        @functools.cache
+        def planned() -> tuple[Work, dict[str, Any]]:
+            relabelled, metadata = with_stored_classes(listed.source, found, options)
+            return _work(relabelled, function, options, store, observer), metadata
+
+        freshness, stale = Freshness(store, fingerprint, lambda: planned()[0], engine == "local"), None
         if finished and mode == "cache" and _is_unchanged(finished.head, listing, fingerprint, options):
-            fingerprint.say_what_is_unseen()
-            return UpToDate(finished, finished.head)
-        source = listed.source
-        relabelled, metadata = with_stored_classes(source, found, options)
-        work = _work(relabelled, function, options, store)
+            fingerprint.refuse_what_is_unseen()
+            if not (stale := freshness.check(finished.head)):
+                return UpToDate(finished, finished.head)
+        source, (work, metadata) = listed.source, planned()
         request = Request(mode, "pushed", metadata=metadata)
         if options.finish:
             request = _described(request, source, fingerprint, options, warnings)
     request = dataclasses.replace(
         request, origin=origin_of(data, function, mode), listing=listing if source.is_told_by_listing else None
     )
-    if finished and mode == "cache" and judge(store, finished.head, request).action == "keep":
-        return UpToDate(finished, finished.head)
+    if found and mode == "cache":
+        action = judge(store, found.head, request).action
+        if action != "rebuild" and not stale:
+            stale = freshness.check(found.head, request.parts if action == "extend" else None)
+        if finished and action == "keep" and not stale:
+            return UpToDate(finished, finished.head)
+        request = dataclasses.replace(request, stale=stale)
+    if work.observer:
+        observer.uses(fingerprint.comparison)
     if found and mode != "append" and _is_a_retry(found.head, request, options, found):
         retry, skipped = plan_retry(found, request, options.retry_skipped)
         if finished and not skipped:
@@ -135,26 +155,32 @@ def _find(store: Store) -> Manifest | None:
         return None
 
 
-def _work(source: Source, function: Any, options: SaveOptions, store: Store) -> Work:
+def _work(source: Source, function: Any, options: SaveOptions, store: Store, observer: Observer) -> Work:
     rules, batch_size = options.rules(source.lenient), options.map_batch_size
     if function is None:
-        return Work(store, source.with_rules(rules), None, options)
-    mapped = source.for_map().with_rules(rules.for_map()) if batch_size else source.for_item_map()
-    transform = Transform(function, batch_size, rules, options.max_errors > 0, options.concurrency, options.retries)
-    return Work(store, mapped, transform, options)
+        source, transform = source.with_rules(rules), None
+    else:
+        source = source.for_map().with_rules(rules.for_map()) if batch_size else source.for_item_map()
+        transform = Transform(
+            function,
+            batch_size,
+            rules,
+            options.max_errors > 0,
+            options.concurrency,
+            options.retries,
+            observer if options.finish else None,
+        )
+    if not options.finish or not (transform or source.runs_code):
+        return Work(store, source, transform, options)
+    return Work(store, observed(source, observer), transform, options, observer)
 
 
 def _described(
     request: Request, source: Source, fingerprint: Fingerprint, options: SaveOptions, warnings: Warnings
 ) -> Request:
-    if options.mode == "cache" and source.is_stream and not source.runs_code and not fingerprint.has_dependencies:
-        raise InvalidArgumentError(
-            "mode='cache' cannot tell whether an iterator or a pipe has changed without reading it. Pass the files, a "
-            "list or the generator function, or name what decides its items in depends_on (--depends-on)."
-        )
     now = fingerprint.describe(source)
-    if options.mode in ("cache", "resume"):
-        fingerprint.say_what_is_unseen()
+    if options.mode == "cache":
+        fingerprint.refuse_what_is_unseen()
     return dataclasses.replace(
         request,
         order=options.order,

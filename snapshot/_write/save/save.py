@@ -92,7 +92,7 @@ def _run(started: Launch | UpToDate) -> Status:
             return _work_on(started)
     finally:
         if started.head.state == "open":
-            started.comparison.note_use()
+            started.note_use()
 
 
 def _work_on(started: Launch) -> Status:

@@ -22,6 +22,7 @@ class ChainSource(Source):
         self.first_split = min(source.first_split for source in sources)
         self.units_are_items = all(source.units_are_items for source in sources)
         self.movable = all(source.movable for source in sources)
+        self.has_only_sizes = any(source.has_only_sizes for source in sources)
         self.lenient = any(source.lenient for source in sources)
 
     def read(self, start: int, stop: int) -> Iterator[Piece]:

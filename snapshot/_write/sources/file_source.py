@@ -3,18 +3,22 @@
 import contextlib
 import copy
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
+from urllib.parse import parse_qsl
 
 import numpy as np
 import pyarrow as pa
 import xxhash
 from msgspec.structs import replace
 
+from snapshot._storage.urls import without_credentials
 from snapshot._table.records import InputPart
+from snapshot._write.fingerprint.stamps import digest
 from snapshot._write.sources.formats.reader import Places, Reader
-from snapshot._write.sources.input_file import InputFile, naming_read_faults, printable
+from snapshot._write.sources.input_file import InputFile, Root, naming_read_faults, printable
 from snapshot._write.sources.item_size import item_bytes
 from snapshot._write.sources.listing import Entry
 from snapshot._write.sources.path_columns import PathColumns
@@ -25,6 +29,11 @@ from snapshot.errors import SnapshotError
 T = TypeVar("T")
 _MOST_BYTES_HASHED, _MOST_FILES_HASHED = 256 << 20, 10_000
 _SMALLEST_CELL = 1 << 20
+# Those of S3, CloudFront, GCS and Azure.
+_SIGNATURE = re.compile(r"(X-(Amz|Goog)-)?Signature|sig")
+_OF_A_SIGNATURE = re.compile(
+    r"X-(Amz|Goog)-.*|Signature|Expires|Policy|Key-Pair-Id|AWSAccessKeyId|GoogleAccessId|sig|s[eptv]|spr|sk(oid|tid|[tesv])"
+)
 _TINY_FILE = 16 << 10
 _FILES_REMEMBERED = 8
 _NO_VERSION = xxhash.xxh3_64_intdigest(b"")
@@ -154,6 +163,8 @@ class FileSource(Source):
             stamps = [_content_hash(self._file(index)) for index in range(count)]
         else:
             stamps = [f"{size}@{version:x}" for size, version in zip(sizes, self._versions.tolist(), strict=True)]
+        if any(addresses := list(map(_address_stamp, self._roots))):
+            stamps = [own + addresses[root] for own, root in zip(stamps, self._root_of.tolist(), strict=True)]
         if any(reader.reads_other_files for reader in self.readers):
 
             def stamp(entry: Entry) -> str:
@@ -212,9 +223,19 @@ def _distinct(values: Sequence[T]) -> tuple[list[T], np.ndarray[Any, Any]]:
     return list(places), indices.astype(np.min_scalar_type(len(places)))
 
 
+def _address_stamp(root: Root) -> str:
+    """A web server's ETag or date holds for one address only. A link that is signed again is the same address."""
+    if root.remote is None or not root.remote.is_http:
+        return ""
+    query = parse_qsl(root.query.lstrip("?"), keep_blank_values=True)
+    if any(_SIGNATURE.fullmatch(name) for name, _ in query):
+        query = [(name, value) for name, value in query if not _OF_A_SIGNATURE.fullmatch(name)]
+    return "@" + digest([without_credentials(root.path), query])
+
+
 def _content_hash(file: InputFile) -> str:
-    digest = xxhash.xxh3_64()
+    state = xxhash.xxh3_64()
     with naming_read_faults(file), file.open_stored() as stored:
         while data := stored.read(min(file.size + 1, 1 << 20)):  # it sets that much aside, however little is left
-            digest.update(data)
-    return digest.hexdigest()
+            state.update(data)
+    return state.hexdigest()

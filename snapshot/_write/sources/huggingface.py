@@ -49,9 +49,13 @@ class HuggingFaceSource(ColumnSource):
         self._stamp: str = data._fingerprint  # noqa: SLF001 (it has no public name)
         self._schema: pa.Schema = data.features.arrow_schema
         self._files = _file_fields(self._schema)
+        self.runs_code = bool(self._files)  # it may open them
 
     def stamp(self) -> str:
         return self._stamp
+
+    def held(self) -> None:
+        return None
 
     def cut(self, start: int, stop: int) -> list[pa.RecordBatch]:
         batches = list(map(Importer(self._schema), self.data[start:stop].combine_chunks().to_batches()))

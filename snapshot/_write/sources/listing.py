@@ -124,7 +124,9 @@ def listing_stamp(listings: Iterable[list[Match]]) -> str | None:
         root = matches[0].root
         if len(entries) < len(matches) or (root.remote and root.remote.in_process):
             return None
-        names = "\0".join([root.shown if root.remote else "", root.path, *(entry.name for entry in entries)])
+        names = "\0".join(
+            [root.shown if root.remote else "", root.path + root.query, *(entry.name for entry in entries)]
+        )
         state.update(msgspec.msgpack.encode([os.fsencode(names), [entry[2:] for entry in entries]]))
         newest = max(newest, max(entry.touched for entry in entries))
     # A file could be written again within the same tick of its disk's clock, so wait until that is over.

@@ -17,8 +17,6 @@ from snapshot._format.kinds import size_of
 from snapshot._format.rowtype import Conflict
 from snapshot._format.rules import AS_THEY_ARE, Rules
 from snapshot._table.records import InputPart
-from snapshot._write.fingerprint.data_types import types_of
-from snapshot._write.fingerprint.stamps import digest, sequence_digest
 from snapshot._write.sources.source import BadItem, Items, Piece, Source
 
 _BATCH_BYTES = 2 << 20
@@ -38,7 +36,7 @@ class Indexed(Source):
         return [InputPart("", self.units, self.stamp())]
 
     def stamp(self) -> str:
-        return digest(self.data, object_depth=2)
+        return ""  # see `held`
 
     def held(self) -> Any:
         return self.data
@@ -47,16 +45,7 @@ class Indexed(Source):
 class SequenceSource(Indexed):
     def __init__(self, data: Any) -> None:
         super().__init__(data, len(data))
-        is_plain = isinstance(data, Sequence | np.ndarray) and type(data).__module__ in _OF_PLAIN_SEQUENCES
-        self.runs_code = not is_plain and not is_instance(data, "datasets", "Dataset")
-
-    def stamp(self) -> str:
-        if type(self.data) in (list, tuple):
-            return sequence_digest(self.data)
-        return getattr(self.data, "_fingerprint", None) or digest([type(self.data), super().stamp()])
-
-    def interpretation(self) -> dict[str, Any]:
-        return {} if self.runs_code else {"types": types_of(self.data)}
+        self.runs_code = not (isinstance(data, Sequence | np.ndarray) and type(data).__module__ in _OF_PLAIN_SEQUENCES)
 
     def item(self, index: int) -> Any:
         return self.data[index]
@@ -91,8 +80,8 @@ class ColumnSource(Indexed):
     def cut(self, start: int, stop: int) -> list[pa.RecordBatch]:
         return [encode_columns(slice_columns(self.data, start, stop), self.rules)]
 
-    def interpretation(self) -> dict[str, Any]:
-        return {"types": types_of(self.data)}
+    def held(self) -> Any:
+        return _without_index(self.data)
 
     def with_rules(self, rules: Rules) -> Source:
         source = copy.copy(self)
@@ -126,6 +115,13 @@ class _ColumnItems(Indexed):
     def read(self, start: int, stop: int) -> Iterator[Piece]:
         for low in range(start, stop, _ITEMS_AT_ONCE):
             yield Items(_items(slice_columns(self.data, low, min(low + _ITEMS_AT_ONCE, stop))))
+
+
+def _without_index(columns: Any) -> Any:
+    """That of a pandas column is in no row."""
+    if isinstance(columns, Mapping):
+        return {name: _without_index(column) for name, column in columns.items()}
+    return columns.reset_index(drop=True) if is_instance(columns, "pandas", "Series") else columns
 
 
 def _holds_objects(columns: Any) -> bool:

@@ -1,7 +1,7 @@
 """The source for whatever was passed as `data`."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -15,8 +15,6 @@ from snapshot._format.rowtype import Conflict, check_names
 from snapshot._format.rules import AS_THEY_ARE, Rules
 from snapshot._read.dataset import Dataset
 from snapshot._read.mixture import Mixture
-from snapshot._table.records import InputPart
-from snapshot._write.fingerprint.stamps import code_parts, digest
 from snapshot._write.sources.datasets import DatasetSource
 from snapshot._write.sources.files import Files, files
 from snapshot._write.sources.huggingface import HuggingFaceStream, huggingface_source
@@ -62,9 +60,6 @@ class _Factory(StreamSource):
     def __init__(self, function: Any, itemwise: bool = False, rules: Rules = AS_THEY_ARE) -> None:
         super().__init__(function)
         self._itemwise, self._rules = itemwise, rules
-
-    def parts(self) -> Sequence[InputPart]:
-        return [InputPart("", 1, digest(dict(code_parts(self._data))))]
 
     def held(self) -> Any:
         return self._data

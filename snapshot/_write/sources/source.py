@@ -70,7 +70,7 @@ class Source(ABC):
         return parts
 
     def held(self) -> Any:
-        """The Python objects that its items come from, for when its stamp cannot see into them all."""
+        """The Python objects that its items come from, whose digest takes the place of its parts' stamps."""
         return None
 
     def interpretation(self) -> dict[str, Any]:

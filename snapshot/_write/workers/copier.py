@@ -17,6 +17,7 @@ from snapshot._write.workers.chunk_writer import ChunkWriter, Stopped
 from snapshot._write.workers.in_flight import InFlight
 from snapshot._write.workers.mapping import Transform
 from snapshot._write.workers.outcomes import INTERRUPTIONS, Outcome, Raised, Row
+from snapshot._write.workers.sampling import Sampler
 
 T = TypeVar("T")
 _NONES_BEFORE_A_WARNING = 20
@@ -68,6 +69,7 @@ class SpanCopier:
     map_runner: MapRunner | None = None
     careful: bool = False
     return_check: "ReturnCheck | None" = None
+    sampler: Sampler | None = None
 
     def run(self, span: Span) -> Failure | None:
         """Returns why it could not reach the end. Raises `Stopped` if the chunk writer does."""
@@ -89,7 +91,8 @@ class SpanCopier:
         return Raised.by("the source", error).failure(self._locate(self.chunk_writer.position()))
 
     def _copy(self, span: Span) -> None:
-        for piece in pieces_of(self.source, span, self.force):
+        pieces = pieces_of(self.source, span, self.force)
+        for piece in self.sampler.see_items(pieces) if self.sampler else pieces:
             if isinstance(piece, Items):
                 self.chunk_writer.add_rows(self._paced(piece.values))
             elif isinstance(piece, At):
@@ -118,6 +121,8 @@ class SpanCopier:
 
     def emit(self, call: Call, outcome: Outcome) -> None:
         chunk_writer = self.chunk_writer
+        if self.sampler:
+            outcome = self.sampler.see(call, outcome)
         if self.return_check and type(outcome) is Row:
             self.return_check.see(outcome.value, chunk_writer.warnings)
         if type(outcome) is Row and not call.start.rows:

@@ -20,6 +20,7 @@ from snapshot._format.decode import decode_rows
 from snapshot._format.encode import encode_rows
 from snapshot._format.rowtype import Conflict, RowType, same_schema
 from snapshot._format.rules import Rules
+from snapshot._write.observing.observer import Observer
 from snapshot._write.workers import event_loop
 from snapshot._write.workers.chunk_writer import Stopped
 from snapshot._write.workers.outcomes import INTERRUPTIONS, HeldOutcome, Outcome, Raised, Result, Row, preview_of
@@ -41,6 +42,7 @@ class Transform:
     isolate_errors: bool  # when a batch fails, map its items one by one, so that only the bad ones are skipped
     concurrency: int | None = None
     retries: int = 0
+    observer: Observer | None = None
 
     def __post_init__(self) -> None:
         self._built = threading.local()  # workers that are threads each have their own
@@ -50,6 +52,7 @@ class Transform:
         # Types whose instances cannot be called, such as `str` or `dict`, are conversions.
         is_built = isinstance(function, type) and any("__call__" in vars(base) for base in function.__mro__)
         self._class = function if is_built else None
+        self._function = self._observed(self.function)
         code = function.__call__ if is_built else _code_of(function)  # type: ignore[operator]
         self.is_async = inspect.iscoroutinefunction(code) or inspect.isasyncgenfunction(code)
         self.generates = inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
@@ -59,14 +62,18 @@ class Transform:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), tuple(getattr(self, field.name) for field in fields(self))
 
+    def _observed(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return self.observer.watching(function) if self.observer else function
+
     def build(self) -> Callable[..., Any] | Raised:
         """What to call. A class is built once for the calling thread, which is a worker's own."""
         if self._class is None:
-            return self.function
+            return self._function
         if not hasattr(self._built, "instance"):
+            make = functools.partial(self.observer.call, self._class) if self.observer else self._class
             try:
                 # An HTTP session, for one, can only be made while its loop runs.
-                self._built.instance = event_loop.call(self._class) if self.is_async else self._class()
+                self._built.instance = self._observed(event_loop.call(make) if self.is_async else make())
             except INTERRUPTIONS:
                 raise
             except BaseException as error:  # no item is to blame, so none is skipped
@@ -77,7 +84,7 @@ class Transform:
     def __call__(self, payload: Any, check: Check = lambda: None, function: Any = None) -> Outcome:
         """Run one call on this thread. `function` is from `build`, for a thread that helps a worker."""
         if function is None:
-            function = self.function if self._class is None else self.build()
+            function = self._function if self._class is None else self.build()
         if type(function) is Raised:
             return iter([function])
         if self.batch_size and self.isolate_errors:

@@ -12,8 +12,10 @@ from snapshot._table.config import ClaimedSplit, WorkerConfig
 from snapshot._table.heartbeat import Heartbeat, Pulses
 from snapshot._table.manifest import STAGED, Manifest
 from snapshot._table.member import SaveMember
+from snapshot._table.observations import Observations, Sample, write_observations
 from snapshot._table.records import Failure, Output, Position, Save, Span
 from snapshot._ticker import Ticker
+from snapshot._write.observing.observer import Observer
 from snapshot._write.sources.source import Source
 from snapshot._write.workers.background import beating, flushing
 from snapshot._write.workers.chunk_writer import ChunkWriter, Stopped
@@ -25,6 +27,7 @@ from snapshot._write.workers.mapping import Transform
 from snapshot._write.workers.options import SaveOptions
 from snapshot._write.workers.outcomes import Raised
 from snapshot._write.workers.overlap import OverlappingSplits
+from snapshot._write.workers.sampling import Sampler
 from snapshot._write.workers.signals import stopping_on_signals, undisturbed
 from snapshot._write.workers.stream import Stream
 from snapshot.errors import FailedPreconditionError, StorageError
@@ -40,6 +43,7 @@ class Work:
     source: Source
     transform: Transform | None
     options: SaveOptions
+    observer: Observer | None = None  # of `map`, and of a source that runs the user's code
 
     @property
     def first_split(self) -> int:
@@ -118,6 +122,9 @@ class _Worker:
         self._heartbeat = Heartbeat(pulses, name, options.lease, assignment.parent)
         self._gauge, self._worked = WorkGauge(source), dict[int, int]()
         self._return_check: ReturnCheck | None = None
+        self._samplers: dict[int, Sampler] = {}  # by split
+        self._samples: list[Sample] = []
+        self._has_recorded = False
         self._unended: dict[int, ClaimedSplit] = {}
         self._claimed: ClaimedSplit | None = None  # the one that is being written
         self._chunk_writer: ChunkWriter | None = None
@@ -185,6 +192,9 @@ class _Worker:
         if claimed.split == 0:  # only then are this worker's first items the save's
             self._return_check = ReturnCheck()
         copier.careful, copier.return_check = needs_care(claimed.record), self._return_check
+        if work.observer and not (save := self._assignment.save).retries:
+            sampler = Sampler(save.id, work.source, claimed.record.span, self._samples.append)
+            copier.sampler = self._samplers.setdefault(claimed.split, sampler)
         self._gauge.begin(claimed, chunk_writer)
         return copier
 
@@ -196,6 +206,7 @@ class _Worker:
             return failure
         self._chunk_writer = None
         del self._unended[id(claimed)]
+        self._samplers.pop(claimed.split, None)
         self._gauge.end()
         if not span.start.inside_unit:
             self._member.assigner.observe(span.units, seconds, chunk_writer.raw_size)
@@ -204,6 +215,8 @@ class _Worker:
         return None
 
     def _commit(self, claimed: ClaimedSplit, output: Output, position: Position, done: bool) -> bool:
+        if self._work.observer:
+            self._record(self._work.observer)
         kept = self._member.commit(claimed, output, position, done)
         chunk_writer = self._chunk_writer
         if not self._member.is_open:
@@ -211,6 +224,14 @@ class _Worker:
         elif not kept and chunk_writer and claimed is self._claimed:
             chunk_writer.stop()
         return kept
+
+    def _record(self, observer: Observer) -> None:
+        samples = self._samples[:]
+        del self._samples[: len(samples)]
+        with observer.taking_news() as touched:
+            if touched or samples or not self._has_recorded:
+                write_observations(self._work.store, self._assignment.save, Observations(touched, samples))
+        self._has_recorded = True
 
     def _release(self, failure: Failure | None) -> None:
         """Commit what is buffered, and hand back the splits."""

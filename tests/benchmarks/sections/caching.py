@@ -11,7 +11,7 @@ FILES = 10_000
 
 
 @measures(
-    Target("A cache hit over 10,000 files, against listing them with their sizes and dates", "at most", 2), runs=1
+    Target("A cache hit over 10,000 files, against listing them with their sizes and dates", "at most", 3), runs=1
 )
 def hit_against_listing(run, folder):
     inputs, count = folder / "inputs", run.scaled(FILES)

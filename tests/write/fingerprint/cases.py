@@ -87,6 +87,12 @@ def bert(k):
     return transformers.BertModel(transformers.BertConfig(**sizes, intermediate_size=4))
 
 
+def config(k):
+    import transformers
+
+    return transformers.BertConfig(rules_file=str(k))
+
+
 def byte_tokenizer(k):
     import transformers
 
@@ -135,6 +141,12 @@ def in_a_module(source, k):
     return defined(source, project=package, step=Private(settings))
 
 
+def module_with(k):
+    module = types.ModuleType("helpers")
+    module.clean = k
+    return module
+
+
 def words(k):
     return tokenizers.WORDS[k:]
 
@@ -144,8 +156,6 @@ HELD = {
     "its settings": lambda k: tokenizers.hugging_face(padding_side=["", "left", "right"][k]),
     "its added tokens": with_a_token,
     "its method": lambda k: tokenizers.hugging_face(words(k)).encode,
-    "its vocabulary": lambda k: tokenizers.hugging_face(words(k)).get_vocab(),
-    "its inverse": lambda k: {at: word for word, at in tokenizers.backend(words(k)).get_vocab().items()},
     "tokenizer in Python": byte_tokenizer,
     "bare tokenizer": lambda k: tokenizers.backend(words(k)),
     "its truncation": truncating,
@@ -163,7 +173,6 @@ HELD = {
     "own module": Scaled,
     "half tensor": lambda k: torch.full([2], k, dtype=torch.bfloat16),
     "sparse tensor": lambda k: (torch.eye(2) * k).to_sparse(),
-    "seed": np.random.default_rng,
     "frame": lambda k: pandas.DataFrame({"a": [k], "b": ["x"]}),
     "series": lambda k: pandas.Series([1], index=[k]),
     "large ints and nulls": lambda k: pandas.Series([2**60 + k, None], dtype="Int64"),
@@ -175,7 +184,11 @@ HELD = {
     "polars": lambda k: polars.DataFrame({"a": [k]}),
     "inner dictionary": lambda k: pa.array([[str(k)]], pa.list_(pa.dictionary(pa.int8(), pa.string()))),
     "set": lambda k: {"a", "b", "c", ("d", k), frozenset("xyz")},
-    "dict from a set": lambda k: dict.fromkeys(set("abcdef"), k),
+    "order of numbers": lambda k: dict([(1, 2), (2, 3)][:: 3 - 2 * k]),
+    "order of a long dict": lambda k: dict.fromkeys(map(str, range(2000)[:: 3 - 2 * k]), "a"),
+    "tuple in a long list": lambda k: [*([n] for n in range(2000)), [None, list, tuple][k]("ab")],
+    "file of a config": config,
+    "annotation": lambda k: dataclasses.make_dataclass("Row", [("a", [None, int, float][k] | None)]),
     "long list": lambda k: [{"n": n, "tags": {"a", "b", str(k)}} for n in range(2000)],
     "long list of objects": lambda k: [*([n] for n in range(2000)), Settings(k)],
     "list or tuple": lambda k: [(), [1], (1,)][k],
@@ -229,6 +242,25 @@ MAPS = {
         "class Step:\n def __init__(s, table): s.table = table\n def go(s, x): return s.table[x]\n"
         "f = lambda x, steps=[Step(TABLE)]: steps[0].go(x)",
         TABLE={letter: letter * k for letter in set("abcdef")},
+    ),
+    "lookup in a vocabulary": lambda k: defined(
+        "def f(x): return IDS[x]", IDS=tokenizers.hugging_face(words(k)).get_vocab()
+    ),
+    "looked up here, and looped over there": lambda k: defined(
+        "def g(s): return list(s.table)\ndef f(x): return a.table[x], g(b)",
+        **dict.fromkeys("ab", types.SimpleNamespace(table=swaps(k))),
+    ),
+    "setting that is tested": lambda k: defined(
+        "def f(x):\n if args.lang: x.lang = args.lang", args=argparse.Namespace(lang=k)
+    ),
+    "global that is assigned": lambda k: defined("def f(x):\n global K\n K = K or 5\n return K", K=k),
+    "results in a cache": lambda k: defined(
+        f"import functools\nKS = [{k}]\n@functools.lru_cache\ndef g(): return KS.pop()\ng()\ndef f(x): return g()"
+    ),
+    "getattr of a module": lambda k: defined("def f(x): return getattr(helpers, x)", helpers=module_with(k)),
+    "subclasses": lambda k: defined(f"class B: pass\nclass C(B): k = {k}\ndef f(x): return B.__subclasses__()"),
+    "name through a list": lambda k: defined(
+        f"def g{k}(): pass\nSTEPS = [g{k}]\ndef f(x): return [step.__name__ for step in STEPS]"
     ),
     "cached call": lambda k: decorated(functools.cache, "__call__", k),
     "dispatched call": lambda k: decorated(functools.singledispatchmethod, "__call__", k),

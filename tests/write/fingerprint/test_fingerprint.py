@@ -8,20 +8,21 @@ import json
 import logging
 import pathlib
 import random
+import string
 import sys
 import threading
 import zoneinfo
 
-import numpy as np
 import pandas
 import pyarrow as pa
 import pytest
 from PIL import Image
 
 import snapshot
+from snapshot._write.fingerprint import modules
 from tests.support import tokenizers
 from tests.support.processes import output_of
-from tests.write.fingerprint.cases import Private, defined, fingerprints, holding, take
+from tests.write.fingerprint.cases import Private, defined, fingerprints, holding, module_with, take
 
 
 def test_each_change_is_seen_and_a_new_process_is_none():
@@ -86,56 +87,67 @@ def test_your_own_modules_are_followed(tmp_path, monkeypatch, use):
     def with_source(source):
         (tmp_path / "deeper.py").write_text(source)
         try:
-            function = defined(use)
-            before = take(function)
-            function(0)
-            assert take(function) == before
-            return before
+            return take(defined(use))
         finally:
-            del sys.modules["helper"], sys.modules["deeper"]
+            sys.modules.pop("helper", None), sys.modules.pop("deeper", None)
 
     assert with_source("K = 1") == with_source("# one\nK = 1") != with_source("K = 2")
 
 
-def test_what_cannot_be_compared_is_named_once(path, capsys):
+def test_a_value_set_on_a_module_that_a_function_imports(monkeypatch):
+    def with_value(k):
+        monkeypatch.setitem(sys.modules, "helpers", module_with(k))
+        return take(defined("def f(x):\n from helpers import clean\n return clean"))
+
+    assert with_value(1) == with_value(1) != with_value(2)
+
+
+@pytest.mark.parametrize(("module", "name"), [(sys, "argv"), (string, "digits")])
+def test_a_value_set_on_a_library(monkeypatch, module, name):
+    def with_value(k):
+        monkeypatch.setattr(module, name, ["script.py", k])
+        return take(defined(f"def f(x): return module.{name}", module=module))
+
+    assert with_value(1) == with_value(1) != with_value(2)
+
+
+def test_of_a_library_that_is_not_installed_only_the_code_that_is_used_is_read(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "large.py").write_text("def used(x): return x\ndef other():\n import all_the_rest")
+    monkeypatch.delattr(modules, "with_inner")  # no source can be read without it
+    function = defined("import large\ndef f(x): return large.used(x)")
+    del sys.modules["large"]
+    assert take(function)[1] == []
+
+
+def test_locks_logs_and_what_is_filled_on_first_use_are_no_obstacle(path, capsys):
     source = """
         class Lazy:
             model = None
             def get(self):
                 if self.model is None:
-                    self.model = object()
+                    self.model = random.Random()
         lazy = Lazy()
         def f(x):
             with lock:
-                log.debug(x), dice.random(), noise.random(), lazy.get()
+                log.debug(x), lazy.get(), print(end="", file=out)
             return x
     """
     for _ in range(2):
-        held = {"lock": threading.Lock(), "dice": random.Random(), "noise": np.random.default_rng()}
-        function = defined(source, log=logging.getLogger("map"), **held)
-        assert snapshot.save(range(3), path, map=function, mode="cache").version == 1
-    (said,) = capsys.readouterr().err.splitlines()
-    assert all(
-        name in said for name in ("lock (lock)", "dice (Random)", "noise (Generator)", "lazy.model", "depends_on")
-    )
-    assert "log" not in said.replace(str(path), "")
+        function = defined(source, log=logging.getLogger("map"), lock=threading.Lock(), random=random, out=sys.stdout)
+        assert [snapshot.save(range(3), path, map=function, mode="cache").version for _ in range(2)] == [1, 1]
+    assert capsys.readouterr().err == ""
 
 
-def test_the_command_line_and_the_environment_are_named(path, capsys):
-    function = defined("import os, sys\ndef f(x): return len(sys.argv) + len(os.environ.get('A', os.sep))")
-    snapshot.save(range(3), path, map=function, mode="cache")
-    said = capsys.readouterr().err
-    assert "sys.argv" in said and "os.environ" in said and "os.sep" not in said
-
-
-def test_an_object_that_cannot_be_looked_at_does_not_stop_a_save(path, capsys):
+def test_an_object_that_cannot_be_looked_at_does_not_stop_a_save(path):
     class Touchy:
         def __getattribute__(self, name):
             raise RuntimeError("not outside a request")
 
     touchy = Touchy()
-    assert snapshot.save([1], path, map=lambda n: n or touchy.user, mode="cache").rows == 1
-    assert "could not compare touchy (Touchy)" in capsys.readouterr().err
+    assert snapshot.save([1], path, map=lambda n: n or touchy.user).rows == 1
+    with pytest.raises(snapshot.InvalidArgumentError, match=r"touchy \(Touchy\)"):
+        snapshot.save([1], path, map=lambda n: n or touchy.user, mode="cache")
 
 
 def test_what_a_save_does_to_its_map_is_no_change(path):
@@ -181,6 +193,8 @@ ALIKE = {
     "zone": lambda k: [NOON.astimezone(zoneinfo.ZoneInfo(["UTC", "Asia/Tokyo"][k]))],
     "decimal": lambda k: {"price": [[str, decimal.Decimal][k]("1.5")]},
     "tuple": lambda k: [[list, tuple][k]([1, 2])],
+    "one path among many": lambda k: ["a"] * 2001 + [[str, pathlib.Path][k]("b")],
+    "order of keys": lambda k: [dict([("a", 1), ("b", 2)][:: 1 - 2 * k])],
     "names": lambda k: [collections.namedtuple("Pair", ["a b", "x y"][k])(1, 2)],
     "categories": lambda k: pandas.DataFrame({"a": ["x"]}, dtype=[None, "category"][k]),
     "nullable": lambda k: pandas.DataFrame({"a": [1, None]}, dtype=[float, "Int64"][k]),

@@ -1,0 +1,1 @@
+"""What a save's code touches as it runs: files, environment variables and libraries."""

@@ -1,0 +1,88 @@
+"""The state of a file, a folder, a variable or a library, and whether it is as a save found it."""
+
+import functools
+import os
+import re
+import stat
+import time
+from collections.abc import Iterable
+from urllib.parse import quote, unquote_to_bytes
+
+from snapshot._table.observations import Kind, Touched
+from snapshot._write.fingerprint.dependencies import content_at
+from snapshot._write.fingerprint.walker import hash_of
+from snapshot._write.observing.hooks import EVERY_VARIABLE
+from snapshot._write.observing.versions import Libraries
+
+_TICK = 2.0  # seconds between the dates that the coarsest disk can give
+_ABSENT = "absent"
+# They say which process of a job this is, or who runs it, so they differ among the ranks that share a cache.
+_OF_THE_PROCESS = re.compile(
+    r"((LOCAL|GROUP|ROLE|NODE)_)?(RANK|WORLD_SIZE)|MASTER_(ADDR|PORT)|\w+_(VISIBLE_DEVICES|NUM_THREADS)"
+    r"|(SLURM|OMPI|PMIX?|TORCHELASTIC|RAY|DASK)_\w+|AWS_(ACCESS_KEY_ID|SECRET_ACCESS_KEY|SESSION_TOKEN)"
+)
+
+
+def is_of_the_process(variable: str) -> bool:
+    return bool(_OF_THE_PROCESS.fullmatch(variable))
+
+
+def quoted(name: str) -> str:
+    return quote(os.fsencode(name))
+
+
+def unquoted(name: str) -> str:
+    return os.fsdecode(unquote_to_bytes(name))
+
+
+def state_of(kind: Kind, name: str, may_read: int = 0) -> tuple[Touched, int]:
+    """With the bytes that it read. A file of more than `may_read` counts by its size and dates alone."""
+    if kind != "file":
+        return Touched(kind, quoted(name), _variable(name) if kind == "variable" else _folder(name)), 0
+    try:
+        found = os.stat(name)
+        if not stat.S_ISREG(found.st_mode):
+            return Touched(kind, quoted(name), hash_of(stat.S_IFMT(found.st_mode))), 0
+        dates = hash_of(found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+        if found.st_size > may_read:
+            return Touched(kind, quoted(name), "", dates), 0
+        is_settled = time.time() - found.st_ctime > _TICK  # or it could be written again, and keep its dates
+        return Touched(kind, quoted(name), content_at(name), dates if is_settled else ""), found.st_size
+    except (OSError, ValueError):
+        return Touched(kind, quoted(name), _ABSENT), 0
+
+
+def _variable(name: str) -> str:
+    if name == EVERY_VARIABLE:
+        return hash_of(sorted(pair for pair in os.environ.items() if not is_of_the_process(pair[0])))
+    return hash_of(os.environ.get(name))
+
+
+def _folder(name: str) -> str:
+    try:
+        return hash_of(sorted(os.listdir(name)))
+    except (OSError, ValueError):
+        return _ABSENT
+
+
+def first_change(touched: Iterable[Touched]) -> str | None:
+    """Words for something that is no longer as it was."""
+    distinct, libraries = dict.fromkeys(touched), functools.cache(Libraries)
+    certain = {(each.kind, each.name) for each in distinct if each.how != "presumed"}
+    for each in distinct:
+        if each.how == "written" or (each.how == "presumed" and (each.kind, each.name) in certain):
+            continue
+        name = unquoted(each.name)
+        if each.kind == "library":
+            if libraries().version(name) != each.content:
+                return f"the library {name} changed"
+        elif not _is_as_it_was(each, name):
+            what = f"the {'environment variable' if each.kind == 'variable' else each.kind} {each.name}"
+            return f"{'the environment' if name == EVERY_VARIABLE else what} changed"
+    return None
+
+
+def _is_as_it_was(then: Touched, name: str) -> bool:
+    if then.dates and state_of(then.kind, name, -1)[0].dates == then.dates:
+        return True
+    return bool(then.content) and state_of(then.kind, name, 1 << 62)[0].content == then.content

@@ -1,0 +1,71 @@
+"""Whether the saved rows are still those that the code gives, where the fingerprint has not changed.
+
+It knows nothing of how the input is compared.
+"""
+
+import functools
+from collections.abc import Callable
+
+from snapshot._notices import collecting
+from snapshot._storage.store import Store
+from snapshot._table.observations import Sample, read_observations
+from snapshot._table.records import Head, InputPart
+from snapshot._table.request import Stale
+from snapshot._table.splits import read_plan
+from snapshot._write.observing.state import first_change
+from snapshot._write.save.fingerprint import Fingerprint
+from snapshot._write.save.replay import Replay, chosen, moved
+from snapshot._write.workers.worker import Work
+from snapshot.errors import InvalidArgumentError
+
+
+class Freshness:
+    def __init__(self, store: Store, fingerprint: Fingerprint, work: Callable[[], Work], runs_here: bool) -> None:
+        """`work` is only called for a replay. `runs_here` says that the workers are on this machine."""
+        self._store, self._fingerprint, self._work, self._runs_here = store, fingerprint, work, runs_here
+
+    def check(self, head: Head, grown_to: list[InputPart] | None = None) -> Stale | None:
+        """`grown_to` is the input, if files were added."""
+        records = read_observations(self._store, head.save)
+        reason = first_change(each for record in records for each in record.touched)
+        if head.rows and not records and self._fingerprint.has_code:
+            reason = "the record of what its code read is missing"
+        samples = [sample for record in records for sample in record.samples]
+        if samples and not reason and not self._fingerprint.has_dependencies:
+            work = self._work()
+            samples = self._in_this_input(chosen(samples, bool(work.options.map_batch_size)), head, grown_to)
+            try:
+                reason = self._replay(work, samples, bool(grown_to))
+            finally:
+                self._fingerprint.comparison.note_use(work.observer.touched() if work.observer else ())
+        return Stale(head.save.observations, reason) if reason else None
+
+    def _replay(self, work: Work, samples: list[Sample], more_follows: bool) -> str | None:
+        replay = Replay(work)
+        with collecting({}):  # the save has given its warnings
+            first = replay.digests(samples)
+            differing = [sample for sample, rows in first.items() if rows != sample.rows]
+            if None in first.values() and not self._runs_here:
+                raise self._refusal("it fails in this process")
+            # A map that keeps state between items would be spoilt, by this replay, for the calls that follow.
+            again = list(first) if differing or more_follows else []
+            if any(rows != first[sample] for sample, rows in replay.digests(again).items()):
+                raise self._refusal("it gives other rows each time")
+        if differing:
+            at = differing[0].start
+            return f"its code now gives other rows for {work.source.locate(at.unit, at.items)}"
+        return None if first else "none of its batches could be made again"
+
+    def _in_this_input(self, samples: list[Sample], head: Head, grown_to: list[InputPart] | None) -> list[Sample]:
+        parts_of, newest = functools.cache(lambda save: read_plan(self._store, save).parts), head.save.id
+        return [
+            moved(each, parts_of(each.save), grown_to or parts_of(newest)) if grown_to or each.save != newest else each
+            for each in samples
+        ]
+
+    def _refusal(self, why: str) -> InvalidArgumentError:
+        return InvalidArgumentError(
+            f"mode='cache' cannot check {self._store.url} by running its code on a few items: {why}. Name what decides "
+            "the rows, such as a seed or a version, in depends_on (--depends-on), or use mode='resume' (--resume) to "
+            "keep them unchecked."
+        )
