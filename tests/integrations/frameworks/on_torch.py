@@ -35,6 +35,10 @@ def check_groups(path):
     assert ids(ds.loader(4, shuffle=True, rank=dist.group.WORLD)) == expected(rank, 4)
     with pytest.raises(snapshot.InvalidArgumentError, match=r'mesh\["dp"\]'):
         ds.loader(4, rank=mesh)
+    hybrid = dist.init_device_mesh("cpu", (2, 2, 1), mesh_dim_names=("dp_replicate", "dp_shard", "tp"))
+    assert ids(DataLoader(ds, 4, True, rank=hybrid["dp_replicate", "dp_shard"])) == expected(rank, 4)
+    with pytest.raises(snapshot.InvalidArgumentError, match="only data-parallel"):
+        ds.loader(4, rank=dist.init_device_mesh("cpu", (2, 2)))
 
 
 def checkpoint(path, folder, steps):
