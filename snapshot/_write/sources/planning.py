@@ -22,7 +22,7 @@ from snapshot._write.sources.formats.whole_files import WholeFileReader
 from snapshot._write.sources.input_options import InputOptions, spelled
 from snapshot._write.sources.layouts.card import with_card_options
 from snapshot._write.sources.layouts.choosing import ChosenFiles, choose_files
-from snapshot._write.sources.layouts.labels import find_labels
+from snapshot._write.sources.layouts.labels import find_labels, unlisted_folders
 from snapshot._write.sources.layouts.selection import Selection, shown
 from snapshot._write.sources.layouts.splits import ALL
 from snapshot._write.sources.listing import (
@@ -75,8 +75,9 @@ class ListedFiles:
     def stamp(self) -> str | None:
         # These are in no listing: a card above the patterns, empty folders, and the folders of other splits.
         options = _options(self._files, self._selections).given()
-        classes = self.source.metadata() if self._files.options.has_labels else None
-        return self._listing and digest([self._listing, self._files.format, options, classes])
+        finds_classes = self._files.options.labels and not self._files.options.classes
+        folders = unlisted_folders(self._selections) if finds_classes else None
+        return self._listing and digest([self._listing, self._files.format, options, folders])
 
 
 def _plan(files: Files, chosen: ChosenFiles) -> Source:

@@ -77,6 +77,15 @@ def test_a_label_means_the_same_in_every_split(tmp_path, labels, below):
     assert labelled(tmp_path / "[tv][ra]*", labels=labels, split="all") == ([0, 1, 1], ["cat", "dog"], "")
 
 
+@pytest.mark.parametrize("new", ["val/ant/.keep", "train/ant/1.png"])
+def test_a_cache_notices_a_class_that_is_in_no_listing(tmp_path, new):
+    images(tmp_path, "train/cat/1.png", "val/cat/1.png")
+    for classes in (["cat"], ["ant", "cat"]):
+        snapshot.save(snapshot.files(tmp_path / "val", labels="folder"), tmp_path / "out", mode="cache")
+        assert snapshot.load(tmp_path / "out").metadata["classes"] == classes
+        images(tmp_path, new)
+
+
 def test_an_ordinary_folder_of_classes_is_read(tmp_path):
     images(tmp_path, *(f"{name}/{n}.png" for name in ("bus", "car", "ship", "test_tube", "train") for n in (2, 10)))
     assert labelled(tmp_path, labels="folder")[2] == ""

@@ -1,15 +1,17 @@
 """The class of an image or a sound, from the folders that it is in."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from snapshot._write.sources.input_file import printable
 from snapshot._write.sources.input_options import InputOptions, spelled
 from snapshot._write.sources.layouts.numbering import naturally
+from snapshot._write.sources.layouts.selection import Selection
 from snapshot._write.sources.layouts.splits import ALL, split_in, without_split
-from snapshot._write.sources.listing import Lister, folder_of
+from snapshot._write.sources.listing import Lister, folder_of, shared_folder
 from snapshot.errors import InputError, StorageError
 
 _NO_CLASS = frozenset({"images", "image", "imgs", "img", "frames", "audio", "wav", "wavs", "videos", "data"})
@@ -65,13 +67,7 @@ def find_labels(
         if labels.rule == "folder":
             _check_depth(list(class_folders), top)
         are_named = all(start.startswith(tuple(class_folders)) for start in starts)
-        try:
-            names = _all_classes(class_folders, set(filter(None, map(labels.class_folder, other_splits))), are_named)
-        except StorageError as error:
-            raise InputError(
-                f"Cannot look for classes in the folders beside {printable(top)}: {error} If that cannot be mended, "
-                "list the classes as classes (--classes)."
-            ) from None
+        names = _all_classes(class_folders, set(filter(None, map(labels.class_folder, other_splits))), are_named)
         classes = sorted(names) if options.sort == "text" else naturally(names)
     return replace(labels, numbers={name: label for label, name in enumerate(classes)})
 
@@ -83,17 +79,8 @@ def _name(folder: str) -> str:
 def _all_classes(class_folders: Mapping[str, Lister], of_other_splits: set[str], are_named: bool) -> set[str]:
     """A class keeps its number where it has no files: in an empty folder, or in a split that lacks it."""
     names = set(map(_name, class_folders))
-    parents = {folder_of(folder[:-1]): lister for folder, lister in class_folders.items()}
-
-    def look_in(parent: str) -> tuple[set[str], set[str], list[set[str]]]:
-        lister = parents[parent]
-        unread = {name for name in lister.folders(parent) if printable(name) not in names}
-        full = {name for name in unread if lister.holds_files(f"{parent}{name}/")}
-        splits = [set(map(printable, lister.folders(twin))) for twin in _in_other_splits(parent, lister)]
-        return set(map(printable, unread - full)), set(map(printable, full)), splits
-
-    with ThreadPoolExecutor(_FOLDERS_AT_ONCE) as pool:
-        empty, unpicked, beside = zip(*pool.map(look_in, parents), strict=True)
+    empty, unpicked, beside = zip(*_surroundings(class_folders), strict=True)
+    unpicked = tuple(each - names for each in unpicked)
     if are_named and any(unpicked):  # the patterns pick some of the classes
         return names
     listed: dict[str, set[str]] = {}
@@ -106,6 +93,45 @@ def _all_classes(class_folders: Mapping[str, Lister], of_other_splits: set[str],
         splits = [split for split in splits if not split & found]
         found = found.union(*sharing, *unpicked)
     return found
+
+
+class _Surroundings(NamedTuple):
+    """The names of the other folders beside some that are read."""
+
+    empty: set[str]
+    unpicked: set[str]
+    of_other_splits: list[set[str]]
+
+
+def _surroundings(folders: Mapping[str, Lister]) -> list[_Surroundings]:
+    def look_in(parent: str, lister: Lister) -> _Surroundings:
+        unread = {name for name in lister.folders(parent) if f"{parent}{name}/" not in folders}
+        full = {name for name in unread if lister.holds_files(f"{parent}{name}/")}
+        splits = [set(map(printable, lister.folders(twin))) for twin in sorted(_in_other_splits(parent, lister))]
+        return _Surroundings(set(map(printable, unread - full)), set(map(printable, full)), splits)
+
+    parents = {folder_of(folder[:-1]): lister for folder, lister in folders.items()}
+    try:
+        with ThreadPoolExecutor(_FOLDERS_AT_ONCE) as pool:
+            return list(pool.map(look_in, parents, parents.values()))
+    except StorageError as error:
+        raise InputError(
+            f"Cannot look for classes in the folders beside the input: {error} If that cannot be mended, list the "
+            "classes as classes (--classes)."
+        ) from None
+
+
+def unlisted_folders(selections: Sequence[Selection]) -> list[list[str]]:
+    """All that bears on the classes and is in no listing. It is much quicker than finding the classes."""
+    top = shared_folder({selection.matches[0].root.path for selection in selections})
+    folders: dict[str, Lister] = {}
+    for selection in selections:
+        for name in sorted({folder_of(match.name) for match in selection.matches}):
+            folder = selection.matches[0].root.path + name
+            while len(folder) > len(top) and folder not in folders:
+                folders[folder], folder = selection.lister, folder_of(folder[:-1])
+    found = _surroundings(folders)
+    return [sorted(names) for each in found for names in (each.empty, each.unpicked, *each.of_other_splits)]
 
 
 def _in_other_splits(parent: str, lister: Lister) -> Iterator[str]:
