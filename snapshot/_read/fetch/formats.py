@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import itertools
 import numbers
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, fields
@@ -59,28 +60,30 @@ class Formatter:
         if self.batch_size is None and self.format != "arrow" and not (self.map or self.collate or self.masks):
             return self._finished(self.rows(batch))
         cuts = [*range(0, count, self.batch_size or 1), count] if edges is None else edges
-        spans, picks = list(map(slice, cuts, cuts[1:])), picks or Picks.of(np.arange(count))
+        picks = picks or Picks.of(np.arange(count))
         if self.map or self.collate:
             rows = self.rows(batch)
             rows = self.map.apply(rows, epoch, picks.numbers) if self.map else rows
-            return [self.item(rows[span], picks.is_repeat[span]) for span in spans]
-        items = self._finished(self._unmapped(batch, row_type, private, spans))
+            return [
+                self.item(rows[start:stop], picks.is_repeat[start:stop]) for start, stop in itertools.pairwise(cuts)
+            ]
+        items = self._finished(self._unmapped(batch, row_type, private, cuts))
         if not self.masks:
             return items
-        return [self._masked(item, picks.is_repeat[span]) for item, span in zip(items, spans, strict=True)]
+        return list(map(self._masked, items, _split(picks.is_repeat, cuts)))
 
     def _finished(self, items: list[Any]) -> list[Any]:
         return list(map(self.finish, items)) if self.finish else items
 
-    def _unmapped(self, batch: pa.RecordBatch, row_type: RowType, private: bool, spans: list[slice]) -> list[Any]:
+    def _unmapped(self, batch: pa.RecordBatch, row_type: RowType, private: bool, cuts: Sequence[int]) -> list[Any]:
         as_lists = self.format == "python"
         if self.format == "arrow":
             batch = copy_batch(conform_batch(batch, row_type.schema))  # or a batch could keep a window in memory
-            return [batch.slice(span.start, span.stop - span.start) for span in spans]
+            return [batch.slice(start, stop - start) for start, stop in itertools.pairwise(cuts)]
         if self.batch_size is None:
             return self.rows(batch)
         columns = decode_columns(batch, row_type, not as_lists, private, self.pad.decode if self.pad else None)
-        batches = _split(columns, spans)
+        batches = _split(columns, cuts)
         if self.pad:
             batches = [self.pad.apply(each, False, as_lists) for each in batches]
         return [as_tensors(each) for each in batches] if self.format == "torch" else batches
@@ -138,15 +141,15 @@ def _unpickle(data: bytes) -> Formatter:
     return Formatter(*cloudpickle.loads(data))
 
 
-def _split(columns: Any, spans: list[slice]) -> list[Any]:
+def _split(columns: Any, cuts: Sequence[int]) -> list[Any]:
     if not isinstance(columns, dict | tuple):
-        return [columns] if len(spans) == 1 else [columns[span] for span in spans]
+        return [columns] if len(cuts) == 2 else [columns[start:stop] for start, stop in itertools.pairwise(cuts)]
     if not columns:
-        return [type(columns)() for _ in spans]
+        return [type(columns)() for _ in cuts[1:]]
     if isinstance(columns, tuple):
-        members = zip(*[_split(column, spans) for column in columns], strict=True)
+        members = zip(*[_split(column, cuts) for column in columns], strict=True)
         return list(members) if type(columns) is tuple else [tuple.__new__(type(columns), each) for each in members]
-    batches = _split(tuple(columns.values()), spans)
+    batches = _split(tuple(columns.values()), cuts)
     return [dict(zip(columns, batch, strict=True)) for batch in batches]
 
 

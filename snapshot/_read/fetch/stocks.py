@@ -41,11 +41,13 @@ class StockReader:
         stocks, owners, places = span.stocked
         self._hold(stocks, reading)
         buffers: list[Buffer] = []
-        numbers, inner = np.empty_like(owners), np.empty_like(owners)
+        inner, used = np.empty_like(owners), np.zeros(len(stocks), np.int64)
         for owner, mine, _ in grouped(owners):
-            numbers[mine], inner[mine], buffer = len(buffers), np.arange(len(mine)), self._held[stocks[owner]]
-            buffers.append(buffer.subset(places[mine]) or _copied(buffer, places[mine]))
-        return merged(buffers, numbers, inner, self._final_type or self._type_so_far())
+            inner[mine], buffer = np.arange(len(mine)), self._held[stocks[owner]]
+            buffers.append(buffer.subset(at := places[mine]) or _copied(buffer, at))
+            used[owner] = len(buffers) - 1
+        owners = owners if len(buffers) > owner else used[owners]
+        return merged(buffers, owners, inner, self._final_type or self._type_so_far())
 
     def _hold(self, stocks: list[Stock], reading: Reading) -> None:
         self._held = {stock: self._held[stock] for stock in stocks if stock in self._held}

@@ -3,7 +3,7 @@
 import bisect
 import functools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -106,32 +106,34 @@ class MixtureOrder:
         return sum(self._orders[n].bytes_between(before[n], after[n], self._partition.rank) for n in drawn)
 
     def pick(self, positions: Numbers) -> Picks:
-        sources, rows = np.empty_like(positions), np.empty_like(positions)
-        for source, mine, places in self._draws(positions):
-            sources[mine], rows[mine] = source, self._orders[source].rows_of(places)
+        (sources, draws), rows = self._draws(positions), np.empty_like(positions)
+        for source, mine, places in draws:
+            rows[mine] = self._orders[source].rows_of(places)
         return Picks.of(rows, sources, positions)
 
     def pick_to_read(self, positions: Numbers) -> tuple[Picks, Stocked]:
-        sources, rows, owners, inner = (np.empty_like(positions) for _ in range(4))
+        rows, owners, inner = (np.empty_like(positions) for _ in range(3))
         stocks: dict[Stock, int] = {}
         self._release_before(int(positions.min()))
-        draws = list(self._draws(positions))
+        sources, draws = self._draws(positions)
         due = [(self._stocks[source], self._stocks[source].last_due(places)) for source, _, places in draws]
         self._mixing.at_once([functools.partial(each.stock_through, last) for each, last in due if last is not None])
         for source, mine, places in draws:
-            sources[mine] = source
             for stock, some, at in self._stocks[source].find(places):
-                some = mine[some]
+                some = mine if len(some) == len(mine) else mine[some]
                 rows[some], owners[some], inner[some] = stock.rows[at], stocks.setdefault(stock, len(stocks)), at
         idle = [stock for each in self._stocks.values() for stock in each.held if stock not in stocks]
         return Picks.of(rows, sources, positions), Stocked([*stocks, *idle], owners, inner)
 
-    def _draws(self, positions: Numbers) -> Iterator[tuple[int, Numbers, Numbers]]:
-        """Each source, which of the positions draw on it, and their places in its order."""
+    def _draws(self, positions: Numbers) -> tuple[Numbers, list[tuple[int, Numbers, Numbers]]]:
+        """Each one's source. And for each source, which of the positions draw on it, and their places in its order."""
         (sources, places), start, stop = self._blend.pick(positions), int(positions.min()), int(positions.max()) + 1
+        draws = []
         for source, mine, _ in grouped(sources):
             own, passes = places[mine], self._passes_of(source, stop)
-            yield source, mine, passes.places(positions[mine], own // self._lanes, start, stop) if passes else own
+            own = passes.places(positions[mine], own // self._lanes, start, stop) if passes else own
+            draws.append((source, mine, own))
+        return sources, draws
 
     def _passes_of(self, source: int, stop: int) -> EvenPasses | None:
         """None while each lane takes its own places anyway, as it does until one comes to the source's end."""
