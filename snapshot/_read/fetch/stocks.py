@@ -21,7 +21,6 @@ from snapshot._read.fetch.memory import give_back_memory
 from snapshot._read.fetch.picking import Reading
 from snapshot._read.fetch.readable import Readable, is_remote
 from snapshot._read.plan.randomness import Numbers
-from snapshot._read.plan.sorting import grouped
 from snapshot._read.plan.spans import Span, Stock
 
 _SOURCES_AT_ONCE = 8  # from a store
@@ -38,15 +37,12 @@ class StockReader:
 
     def load(self, span: Span, reading: Reading) -> Buffer:
         assert span.stocked is not None
-        stocks, owners, places = span.stocked
-        self._hold(stocks, reading)
+        self._hold(span.stocked.stocks, reading)
         buffers: list[Buffer] = []
-        inner, used = np.empty_like(owners), np.zeros(len(stocks), np.int64)
-        for owner, mine, _ in grouped(owners):
-            inner[mine], buffer = np.arange(len(mine)), self._held[stocks[owner]]
-            buffers.append(buffer.subset(at := places[mine]) or _copied(buffer, at))
-            used[owner] = len(buffers) - 1
-        owners = owners if len(buffers) > owner else used[owners]
+        owners, inner = np.empty_like(span.picks.rows), np.empty_like(span.picks.rows)
+        for stock, picks, places in span.stocked.parts:
+            owners[picks], inner[picks] = len(buffers), np.arange(len(picks))
+            buffers.append(self._held[stock].subset(places) or _copied(self._held[stock], places))
         return merged(buffers, owners, inner, self._final_type or self._type_so_far())
 
     def _hold(self, stocks: list[Stock], reading: Reading) -> None:

@@ -112,8 +112,7 @@ class MixtureOrder:
         return Picks.of(rows, sources, positions)
 
     def pick_to_read(self, positions: Numbers) -> tuple[Picks, Stocked]:
-        rows, owners, inner = (np.empty_like(positions) for _ in range(3))
-        stocks: dict[Stock, int] = {}
+        rows, parts = np.empty_like(positions), []
         self._release_before(int(positions.min()))
         sources, draws = self._draws(positions)
         due = [(self._stocks[source], self._stocks[source].last_due(places)) for source, _, places in draws]
@@ -121,9 +120,10 @@ class MixtureOrder:
         for source, mine, places in draws:
             for stock, some, at in self._stocks[source].find(places):
                 some = mine if len(some) == len(mine) else mine[some]
-                rows[some], owners[some], inner[some] = stock.rows[at], stocks.setdefault(stock, len(stocks)), at
-        idle = [stock for each in self._stocks.values() for stock in each.held if stock not in stocks]
-        return Picks.of(rows, sources, positions), Stocked([*stocks, *idle], owners, inner)
+                rows[some] = stock.rows[at]
+                parts.append((stock, some, at))
+        held = [stock for each in self._stocks.values() for stock in each.held]
+        return Picks.of(rows, sources, positions), Stocked(list(dict.fromkeys([*held, *(p[0] for p in parts)])), parts)
 
     def _draws(self, positions: Numbers) -> tuple[Numbers, list[tuple[int, Numbers, Numbers]]]:
         """Each one's source. And for each source, which of the positions draw on it, and their places in its order."""

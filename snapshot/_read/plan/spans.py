@@ -39,11 +39,10 @@ class Stock:
 
 
 class Stocked(NamedTuple):
-    """Pick `i` is row `places[i]` of `stocks[owners[i]]`."""
+    """Where a span's picks are."""
 
-    stocks: list[Stock]
-    owners: Numbers
-    places: Numbers
+    stocks: list[Stock]  # with those that only later spans draw on
+    parts: list[tuple[Stock, Numbers, Numbers]]  # a stock, which of the picks it has, and at which of its places
 
 
 class Span(NamedTuple):
