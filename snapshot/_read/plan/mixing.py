@@ -15,7 +15,7 @@ from snapshot._read.plan.passes import EvenPasses
 from snapshot._read.plan.randomness import Numbers, key_of
 from snapshot._read.plan.sorting import grouped
 from snapshot._read.plan.source_order import SourceOrder, SourceSettings
-from snapshot._read.plan.spans import Picks, Stock, Stocked, Wait
+from snapshot._read.plan.spans import Picks, Stocked, Wait
 from snapshot._read.plan.stages import no_rows, window_bytes
 from snapshot._read.plan.stocking import SourceStocks
 

@@ -12,7 +12,7 @@ from snapshot._bars import is_watched, new_bar
 from snapshot._format.batches import take
 from snapshot._format.messages import has_dictionaries
 from snapshot._read.fetch.blocks import BlockReader
-from snapshot._read.loading.steps import read_in_order
+from snapshot._read.fetch.reading import read_in_order
 from snapshot._read.rows.stored import Stored
 from snapshot._read.rows.views.columns import selected_columns
 from snapshot._read.rows.views.condition import Condition
