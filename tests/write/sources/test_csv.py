@@ -184,7 +184,7 @@ def test_a_title_and_a_footer_do_not_make_one_column_of_the_table(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "content", ["a,b\nr1,1,2\nr2,3,4\n", "text\nHello, you\nBye, now\n", "a,b,,\nw,x,y,z\np,q,r,s\n"]
+    "content", ["a,\nw,x\ny,z\n", "a,b\nr1,1,2\nr2,3,4\n", "text\nHello, you\nBye, now\n", "a,b,,\nw,x,y,z\np,q,r,s\n"]
 )
 def test_a_short_header_is_not_taken_for_a_title(tmp_path, content):
     with pytest.raises(snapshot.InputError, match=r"--skip-rows 1.*--skip-rows 0"):

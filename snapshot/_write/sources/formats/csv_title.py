@@ -34,10 +34,13 @@ def title_lines(samples: list[Records], shown: str, options: InputOptions) -> in
     rows = below[(records.widths[below] == table.width) & ~records.misquoted[below]]
     is_proven = has_word_above_numbers(names, records.parse(rows, table.width) if len(rows) else [])
     has_header = options.header or (options.header is None and not options.names)
-    if has_header and (is_proven or (reach == 1 and not records.dialect.padded)):  # or it is one column of sentences
-        return line - 1
     first_width = records.widths[above[0]]
-    if first_width > table.width or (first_width == table.width and (2 * reach > table.width or not has_header)):
+    # Or it names one column of sentences with commas, or the first of two columns.
+    stands_alone = reach == 1 and not records.dialect.padded and first_width != 2
+    if has_header and (is_proven or stands_alone):
+        return line - 1
+    is_padded = records.text(above[0]).endswith(records.dialect.delimiter.encode()) and 2 * reach <= table.width
+    if first_width > table.width or (first_width == table.width and not (is_padded and has_header)):
         return 0
     raise InputError(
         f"{shown} has {table.width} columns from line {line} on, but fewer above. If that is a title above the "

@@ -99,9 +99,11 @@ class Evidence:
     def _odd_number(self, texts: list[str], count: int, written: pa.Array) -> str | None:
         """One of `texts`, the first of `count` values that are no numbers, if the column seems meant as numbers."""
         with_units = list(filter(_WITH_UNIT.fullmatch, texts))
-        if 2 * len(with_units) >= len(texts):
+        if 3 * len(with_units) > 2 * len(texts):
             return with_units[0]
         if not self.has_digits or self.count + len(written) < 2 * count or any(map(_CODE.fullmatch, texts)):
+            return None
+        if self.may_be_codes and any(kind.startswith(_GROUPED) for kind in self.seen):
             return None
         heads_them = count == 1 and not self.count and len(written) > 2 and written[0].as_py() == texts[0]
         has_fractions = bool(self.seen.keys() - {"integer", "missing", "boolean", "text"})
