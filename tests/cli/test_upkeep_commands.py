@@ -25,9 +25,9 @@ def test_status(run):
 
 
 def test_status_keeps_a_warning_that_save_showed_once(run):
-    Path("a.csv").write_text("id\n1.1\n1.10\n")
-    assert run("save", "a.csv", "data").err.count("text_columns=id") == 1
-    assert "warning: Different texts become one number" in run("status", "data").text
+    Path("a.txt").write_text("10%\r20%\n")
+    assert run("save", "a.txt", "data").err.count("carriage return") == 1
+    assert "warning: Line 1 of a.txt holds a carriage return" in run("status", "data").text
 
 
 def test_status_says_who_holds_up_a_save_and_disarms_control_characters():
