@@ -1,1 +1,0 @@
-"""Former homes, for the modules that still import from them."""

@@ -1,1 +1,0 @@
-from snapshot._read.fetch.formats import as_tensors as as_tensors
