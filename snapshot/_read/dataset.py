@@ -27,7 +27,7 @@ from snapshot._read.plan.state import Shuffle
 from snapshot._read.rows.packing.packed import Packed
 from snapshot._read.rows.packing.plan import PackStats
 from snapshot._read.rows.packing.spec import pack_spec
-from snapshot._read.rows.rows import Rows
+from snapshot._read.rows.rows import Rows, poll_versions
 from snapshot._read.rows.stored import Stored
 from snapshot._read.rows.views.columns import Projected, Renamed, Values, checked_names, selected_columns
 from snapshot._read.rows.views.concat import Concat
@@ -97,12 +97,12 @@ class Dataset(PandasHints, Scannable):
     @property
     def schema(self) -> pa.Schema:
         """The Arrow schema of the rows published so far."""
-        self._rows.poll_versions()
+        poll_versions(self._rows)
         return self._rows.row_type().schema
 
     @property
     def column_names(self) -> list[str]:
-        self._rows.poll_versions()
+        poll_versions(self._rows)
         return column_names(self._rows.row_type())
 
     @property
@@ -343,5 +343,5 @@ class PackedDataset(Dataset):
     @property
     def stats(self) -> PackStats:
         """Its `documents`, `tokens`, `padding` and `truncated` tokens; while the save runs, those so far."""
-        self._rows.poll_versions()
+        poll_versions(self._rows)
         return self._rows.stats()

@@ -1,10 +1,10 @@
-"""The interface between what is read and the driver that reads it."""
+"""The interface between what is read and the executor that reads it."""
 
 import math
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, final
 
 from snapshot._format.rowtype import RowType
 from snapshot._read.fetch.blocks import Columns
@@ -33,7 +33,8 @@ class ListTotals(NamedTuple):
 class Rows(ABC):
     """Rows numbered from 0: those of a stored version, or a view of other rows. Thread-safe and picklable.
 
-    What a view leaves undefined is that of its first parent.
+    A view must define `over`, `describe` and `load`. What else it leaves undefined is that of its first parent, and
+    the final methods are built on the others.
     """
 
     parents: Sequence["Rows"] = ()
@@ -125,13 +126,9 @@ class Rows(ABC):
         """The version whose next rows it lacks."""
         return next((p for p in self.parents if not p.extent().is_complete), self.parents[0]).waits_for()
 
-    def poll_versions(self) -> None:
-        """Look once for news of the saves."""
-        for version in dict.fromkeys(self.versions()):
-            version.poll()
-
+    @final
     def poll(self) -> Extent:
-        self.poll_versions()
+        poll_versions(self)
         return self.extent()
 
     def wait_for(self, count: float = math.inf, stop: threading.Event | None = None) -> Extent:
@@ -144,6 +141,7 @@ class Rows(ABC):
             version = self.waits_for()
             version.wait_for(seen[version] + 1, stop)
 
+    @final
     def length(self) -> int:
         extent = self.wait_for() if self.has_an_end() else self.poll()
         if not extent.is_complete:
@@ -152,11 +150,19 @@ class Rows(ABC):
             )
         return extent.rows
 
-    def loaded_type(self, numbers: Numbers, columns: Columns, reading: Reading) -> RowType:
-        """The type of a buffer of these rows. Ask after loading the parents', so that it is no older than theirs."""
-        return project(self.row_type(None if reading.is_final else int(numbers.max())), columns)
-
+    @final
     def name(self) -> str:
         """For messages."""
         urls = list(dict.fromkeys(version.store.url for version in self.versions()))
         return ", ".join(urls) if len(urls) <= 3 else f"{urls[0]} and {len(urls) - 1} others"
+
+
+def poll_versions(rows: Rows) -> None:
+    """Look once for news of the saves, without counting any rows."""
+    for version in dict.fromkeys(rows.versions()):
+        version.poll()
+
+
+def loaded_type(rows: Rows, numbers: Numbers, columns: Columns, reading: Reading) -> RowType:
+    """The type of a buffer of these rows. Ask after loading the parents', so that it is no older than theirs."""
+    return project(rows.row_type(None if reading.is_final else int(numbers.max())), columns)

@@ -17,7 +17,7 @@ from snapshot._read.fetch.resident import Resident
 from snapshot._read.plan.layout import Layout, whole_blocks
 from snapshot._read.plan.randomness import Numbers
 from snapshot._read.plan.sorting import distinct, is_ascending
-from snapshot._read.rows.rows import Extent, ListTotals, Rows
+from snapshot._read.rows.rows import Extent, ListTotals, Rows, loaded_type
 from snapshot._table.version import Version
 
 ALL_ROWS = ":"
@@ -42,13 +42,13 @@ class Stored(Rows):
             return self._resident.load(numbers, columns, functools.partial(self._blocks, reading=reading))
         if reading.is_in_order and is_ascending(numbers):
             parts = pick(self.reader, numbers, columns, reading)
-            return OrderedBuffer(parts, columns, len(numbers), self.loaded_type(numbers[-1:], columns, reading))
+            return OrderedBuffer(parts, columns, len(numbers), loaded_type(self, numbers[-1:], columns, reading))
         return self._blocks(numbers, columns, reading)
 
     def _blocks(self, numbers: Numbers, columns: Columns, reading: Reading) -> BlockBuffer:
         wanted, order = (numbers, None) if is_ascending(numbers) else distinct(numbers)
         parts = [without_others(part, columns) for part in opened(pick(self.reader, wanted, columns, reading))]
-        buffer = BlockBuffer(parts, order, self.loaded_type(wanted[-1:], columns, reading))
+        buffer = BlockBuffer(parts, order, loaded_type(self, wanted[-1:], columns, reading))
         buffer.is_one_of_many = len(wanted) < self.version.rows
         return buffer
 

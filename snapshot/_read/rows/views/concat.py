@@ -16,7 +16,7 @@ from snapshot._read.fetch.picking import Reading
 from snapshot._read.plan.layout import PIECE, Layout
 from snapshot._read.plan.randomness import Numbers, running_total
 from snapshot._read.plan.sorting import is_ascending
-from snapshot._read.rows.rows import DEEPEST_RECIPE, Extent, ListTotals, Rows
+from snapshot._read.rows.rows import DEEPEST_RECIPE, Extent, ListTotals, Rows, loaded_type
 from snapshot._read.rows.views.classes import all_classes, with_same_classes
 from snapshot.errors import SchemaError
 
@@ -192,7 +192,7 @@ class Concat(Rows):
         for part, places, _ in grouped(np.searchsorted(starts, numbers, "right") - 1):
             owners[places], inner[places] = len(buffers), np.arange(len(places))
             buffers.append(self.parents[part].load(numbers[places] - starts[part], columns, reading))
-        row_type = self.loaded_type(numbers, columns, reading)
+        row_type = loaded_type(self, numbers, columns, reading)
         return Chained(buffers, row_type) if is_ascending(numbers) else merged(buffers, owners, inner, row_type)
 
 
