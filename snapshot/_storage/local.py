@@ -14,7 +14,7 @@ import psutil
 import pyarrow as pa
 
 from snapshot._storage.backend import TEMP_SUFFIX, Backend
-from snapshot.errors import FailedPreconditionError, StorageError
+from snapshot.errors import CorruptError, FailedPreconditionError, StorageError
 
 _PASSING = frozenset({errno.EINTR, errno.EAGAIN, errno.ESTALE, errno.ETIMEDOUT, errno.EIO, errno.ENOENT})
 _NO_LINKS = frozenset({errno.EPERM, errno.ENOTSUP, errno.ENOSYS, errno.EXDEV})
@@ -24,12 +24,22 @@ _PARTS_IN_A_WRITE = 512
 
 
 class LocalBackend(Backend):
+    """It follows no link below its root: one in somebody else's snapshot could lead anywhere."""
+
     def __init__(self, root: str) -> None:
         self.root = os.path.abspath(root)
         self._has_existed = False
 
     def _path(self, name: str) -> str:
+        """Its last part may still be a link, which is then replaced, removed or refused, as suits the call."""
+        path = self.root
+        for folder in name.split("/")[:-1]:
+            if os.path.islink(path := f"{path}/{folder}"):
+                raise _is_a_link(path)
         return f"{self.root}/{name}"
+
+    def _folder(self, name: str) -> str:
+        return self._path(f"{name.rstrip('/')}/" if name else "")
 
     def create(self, name: str, data: bytes) -> None:
         with contextlib.closing(self.draft(name)) as file:
@@ -90,7 +100,7 @@ class LocalBackend(Backend):
 
     def get_range(self, name: str, start: int, stop: int) -> Any:
         """A copy. A read error in a mapped file is a signal, which would end the process."""
-        with open(self._path(name), "rb", buffering=0) as file:
+        with _open(self._path(name)) as file:
             if stop - start < _WORTH_POOLING:
                 data = os.pread(file.fileno(), stop - start, start)
                 if len(data) == stop - start:
@@ -100,20 +110,20 @@ class LocalBackend(Backend):
             return pa.py_buffer(buffer[: read_into(file.fileno(), buffer, start)].toreadonly())
 
     def size(self, name: str) -> int:
-        return os.stat(self._path(name)).st_size
+        return os.lstat(self._path(name)).st_size
 
     def children(self, folder: str) -> list[str]:
-        return os.listdir(self._path(folder))
+        return os.listdir(self._folder(folder))
 
     def walk(self, folder: str) -> Iterator[str]:
-        for parent, _, names in os.walk(self._path(folder), onerror=_raise_unless_absent):
+        for parent, _, names in os.walk(self._folder(folder), onerror=_raise_unless_absent):
             yield from (os.path.relpath(os.path.join(parent, name), self.root) for name in names)
 
     def delete(self, name: str) -> None:
         os.unlink(self._path(name))
 
     def remove_empty_folders(self, folder: str) -> None:
-        for parent, folders, _ in os.walk(self._path(folder), topdown=False):
+        for parent, folders, _ in os.walk(self._folder(folder), topdown=False):
             for name in folders:
                 with contextlib.suppress(OSError):  # it is not empty
                     os.rmdir(os.path.join(parent, name))
@@ -146,9 +156,25 @@ def _raise_unless_absent(error: OSError) -> None:
         raise error
 
 
+def _is_a_link(path: str) -> CorruptError:
+    return CorruptError(
+        f"{path} is a symbolic link, and none is followed inside a snapshot. Remove it or, if you trust where it "
+        "leads, copy the snapshot with `cp -RL`."
+    )
+
+
+def _open(path: str) -> io.FileIO:
+    try:  # without O_NONBLOCK, opening a named pipe would wait for ever
+        return io.FileIO(path, opener=lambda name, flags: os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK))
+    except OSError as error:
+        if error.errno == errno.ELOOP:
+            raise _is_a_link(path) from None
+        raise
+
+
 def _read(path: str) -> bytes:
-    with open(path, "rb", buffering=0) as file:
-        return file.readall()
+    with _open(path) as file:
+        return file.readall() or b""
 
 
 class _TempFile:
