@@ -61,6 +61,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return done.exit_code
     except click.ClickException as error:
         with contextlib.suppress(OSError):
+            error.message = _safe(error.message)  # it may quote an argument
             error.show()
         return error.exit_code
     except BrokenPipeError:
@@ -73,6 +74,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
+def _safe(text: str) -> str:
+    from snapshot._storage.urls import without_credentials  # `--help` does without it
+
+    return without_credentials(text)
+
+
 def _report(error: BaseException) -> int:
     if isinstance(error, KeyboardInterrupt):
         say("interrupted")
@@ -81,5 +88,5 @@ def _report(error: BaseException) -> int:
         say(f"error: {error}")
         return error.exit_code
     advice = "" if isinstance(error, OSError) else " (run again with --debug to see where)"
-    say(f"error: {type(error).__name__}: {error}{advice}")
+    say(_safe(f"error: {type(error).__name__}: {error}{advice}"))
     return 1

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
-from urllib.parse import parse_qsl, unquote
+from urllib.parse import parse_qsl, quote, unquote
 
 from snapshot._arguments import StorageOptions, missing_extra
 from snapshot._storage.clock import PARALLEL_REQUESTS
@@ -18,9 +18,15 @@ EXTRAS = {
     **dict.fromkeys(["http", "https"], "http"),
 }
 _SCHEME = re.compile(r"([A-Za-z][\w+.-]*)(?:://|::)")
+# A password may hold any of `/?#@`. A port is none, though a bucket has no port; nor is the `::` of a chain, or an ARN.
+_PASSWORD = re.compile(
+    r"(?:(?<=s3://)|(?<=s3a://)|(?<=gs://)|(?<=gcs://)|(?<=://)(?![^/\s:]*:\d*(?:[/?]|\s|$)))(?!arn:)([^/\s:\[]*):(?!:)"
+    r"((?:(?!://|\?[\w.%~-]+=)\S){0,2000}|[^\s@]{0,2000})@",
+    re.IGNORECASE,
+)
 # In Azure's container@account there is no secret, so only HTTP loses a user name that has no password.
-_USER = re.compile(r"(https?://(?=[^/\s]*@)|://(?=[^/\s]*:[^/\s]*@))[^/\s]*@")
-_QUERY = re.compile(r"(https?://[^\s?]*)\?[^\s'\"]*")
+_USER = re.compile(r"(https?://)[^/\s?]*@", re.IGNORECASE)
+_QUERY = re.compile(r"(https?://[^\s?]*)\?[^\s'\"]*", re.IGNORECASE)
 # Elsewhere `?` may be a glob's, so it takes a `key=` to make a query. HTTP clients also quote paths without a host.
 _PARAMETERS = re.compile(r"(?<=\S)\?[\w.%~-]+=[^\s'\"]*")
 _SECRET_NAME = re.compile("key|secret|token|password|credential|auth|sig|connection_string|cookie", re.IGNORECASE)
@@ -33,13 +39,15 @@ def scheme_of(url: str) -> str | None:
 
 def without_credentials(text: str) -> str:
     """Any text with the user information and the queries cut from its URLs."""
-    return _PARAMETERS.sub("", _QUERY.sub(r"\1", _USER.sub(r"\1", text)))
+    return _PARAMETERS.sub("", _QUERY.sub(r"\1", _USER.sub(r"\1", _PASSWORD.sub("", text))))
 
 
 def redact(text: str, url: str, options: StorageOptions) -> str:
     """Text from a client library, without any secret that it was given."""
     found = list(_secrets(options or {}, False))
-    found += [unquote(password) for password in re.findall(r"://[^/:@]*:([^/]*)@", url)]
+    for user, password in _PASSWORD.findall(url):  # a client that takes it for a path quotes it in pieces
+        pieces = [password, *re.split("[/?#@:]", password), user]
+        found += [*pieces, *map(unquote, pieces), *map(quote, pieces)]
     found += [value for _, value in parse_qsl(url.partition("?")[2]) if len(value) > 7]
     text = without_credentials(text)
     for secret in sorted(filter(None, found), key=len, reverse=True):
