@@ -1,6 +1,7 @@
 """A chunk's index: which frames hold some blocks and columns, and what they decode to. It does no I/O."""
 
 import bisect
+import contextlib
 import functools
 import itertools
 import struct
@@ -17,6 +18,7 @@ from snapshot._format.codecs import Buffer, Codec
 from snapshot._format.columns import copy_batch
 from snapshot._format.frames import Damaged, Frame
 from snapshot._format.messages import END_OF_STREAM, Messages, header_size
+from snapshot._format.validation import check_block, check_schema
 
 MAX_BLOCK_BYTES = 1 << 30
 MAX_INDEX_BYTES = 64 << 20
@@ -101,6 +103,13 @@ def _messages(schema_message: bytes) -> Messages:
     return Messages(pa.ipc.read_schema(pa.py_buffer(schema_message)))
 
 
+@functools.lru_cache(maxsize=1024)
+def _checked_messages(schema_message: bytes) -> Messages:
+    messages = _messages(schema_message)
+    check_schema(messages.schema)
+    return messages
+
+
 class ChunkIndex:
     """Thread-safe."""
 
@@ -110,14 +119,14 @@ class ChunkIndex:
         try:
             table, start = _read_table(data)
             stop = start + header_size(data[start : start + 8])
-            self._messages, self._listing = _messages(data[start:stop]), data[stop:]
-        except (struct.error, ValueError, OverflowError, OSError) as error:
+            self._messages, self._listing = _checked_messages(data[start:stop]), data[stop:]
+        except (struct.error, ValueError, OverflowError, OSError, pa.ArrowException) as error:
             raise Damaged(f"its index is unreadable: {error}") from error
         if not len(table) or table["raw_size"].max() > MAX_BLOCK_BYTES or table["size"].max() > offset:
             raise Damaged(f"its index names a block past the end, or past the limit of {MAX_BLOCK_BYTES >> 20} MiB")
         ends = np.cumsum(table["size"])
         fills_the_file = ends[-1] < offset if self._listing else ends[-1] == offset
-        if not fills_the_file or table["rows"].sum() != rows:
+        if not fills_the_file or table["rows"][1:].sum() != rows or not table["rows"][1:].all():
             raise Damaged("its index does not agree with the manifest")
         self.codec, self.schema, self.blocks, self.rows = codec, self._messages.schema, table[1:], rows
         self._table, self._tail_start, self._tail_stop = table, int(ends[-1]), offset
@@ -136,12 +145,12 @@ class ChunkIndex:
     def _parse_tail(self) -> Tail:
         try:
             tail = msgspec.json.decode(self._listing or b"{}", type=Tail)
-        except msgspec.MsgspecError as error:
+        except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
             raise Damaged(f"the index of its tail is unreadable: {error}") from error
         frames, stops = tail.frames(), [0, *(group.stop for group in tail.groups)]
         if (
             [self._tail_start, *(frame.stop for frame in frames)] != [*(f.offset for f in frames), self._tail_stop]
-            or not all(0 <= frame.raw_size <= MAX_BLOCK_BYTES for frame in frames)
+            or not all(frame.size >= 0 and 0 <= frame.raw_size <= MAX_BLOCK_BYTES for frame in frames)
             or stops != sorted(set(stops))
             or stops[-1] not in (0, len(self.schema))
         ):
@@ -171,6 +180,23 @@ class ChunkIndex:
         if groups and share <= _WORTH_PICKING and all(tail.groups[group].directory for group in groups):
             return Selection(numbers, picked, groups, share, tail_size)
         return Selection(numbers, picked, None, 1, tail_size)
+
+    def read_schema(self) -> Read:
+        """The frame that other tools go by. It gives no rows, and raises unless it says what the index does."""
+
+        def decode(raws: list[pa.Buffer]) -> list[pa.RecordBatch]:
+            with contextlib.suppress(pa.ArrowException, OSError, ValueError):
+                if _messages(raws[0].to_pybytes()).schema.equals(self.schema, check_metadata=True):
+                    return []
+            raise Damaged("its index has another schema than its rows")
+
+        offset, size, raw_size, _, checksum = self._table[0].item()
+        return Read([Frame(offset, size, raw_size, checksum)], decode)
+
+    def select_group(self, group: int) -> Selection:
+        """All its columns, however little that saves."""
+        numbers = list(range(self.tail.groups[group - 1].stop if group else 0, self.tail.groups[group].stop))
+        return Selection(numbers, pa.schema(map(self.schema.field, numbers)), [group], 1, None)
 
     def read_blocks(self, first: int, stop: int, selection: Selection) -> Read:
         """The blocks [first, stop), whole."""
@@ -260,7 +286,9 @@ class ChunkIndex:
         if rest or width not in (1, 2, 4, 8):
             raise Damaged(f"its lengths of {column!r} are not one for each row")
         lengths = np.frombuffer(raw, f"<u{width}")
-        if lengths.sum() != self.totals(column)[:, 0].sum():
+        starts = (np.cumsum(self.blocks["rows"]) - self.blocks["rows"]).astype(np.int64)
+        sums = [np.add.reduceat(each, starts, dtype=np.int64) for each in (lengths, lengths > 0)]
+        if (np.column_stack(sums) != self.totals(column)).any():
             raise Damaged(f"its lengths of {column!r} do not add up to its totals")
         return lengths
 
@@ -274,8 +302,8 @@ def _alone(block: pa.RecordBatch, numbers: list[int]) -> pa.RecordBatch:
 def _batch(messages: Messages, raw: Buffer, rows: int) -> pa.RecordBatch:
     try:
         batch = messages.read(raw if isinstance(raw, pa.Buffer) else pa.py_buffer(raw))
-        batch.validate()
-    except (pa.ArrowException, OSError, EOFError, StopIteration) as error:
+        check_block(batch)
+    except (pa.ArrowException, ValueError, OSError, EOFError, StopIteration) as error:
         raise Damaged(f"a block is not an Arrow batch: {error}") from error
     if batch.num_rows != rows:
         raise Damaged(f"a block has {batch.num_rows} rows, not {rows}")

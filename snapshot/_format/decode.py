@@ -15,6 +15,7 @@ from snapshot._format.images import decode_image
 from snapshot._format.rowtype import same_schema
 from snapshot._format.tensors import TensorType
 from snapshot._format.tuples import tuple_builder
+from snapshot.errors import CorruptError, SnapshotError
 
 _MOST_KEYS_IN_A_LITERAL = 64
 _PART_BYTES, _LEAST_PART_ROWS = 256 << 10, 64
@@ -25,7 +26,7 @@ Decoder = Callable[[Any], list[Any]]
 
 
 def decode_rows(batch: pa.RecordBatch) -> list[Any]:
-    return _rows_decoder(_Key(batch.schema))(batch)
+    return _checked(_rows_decoder(_Key(batch.schema)), batch)
 
 
 def decode_in_parts(batch: pa.RecordBatch) -> Iterator[list[Any]]:
@@ -38,7 +39,24 @@ def decode_in_parts(batch: pa.RecordBatch) -> Iterator[list[Any]]:
 
 
 def decode_column(column: pa.Array, field: pa.Field) -> list[Any]:
-    return _decoder(field)(column)
+    return _checked(_decoder(field), column)
+
+
+def _checked(decode: Decoder, values: Any) -> list[Any]:
+    """Whatever was encoded decodes. By now the values may be from many chunks, so none can be named."""
+    try:
+        return decode(values)
+    except (SnapshotError, MemoryError, ImportError):
+        raise
+    except Exception as error:
+        raise CorruptError(f"A stored value is damaged: {error!r}. `snapshot verify` names its file.") from error
+
+
+def _from_json(column: pa.Array) -> list[Any]:
+    values: list[Any] = json.loads(f"[{','.join(column.to_pylist())}]")
+    if len(values) != len(column):
+        raise ValueError("a cell of JSON is not one value")
+    return values
 
 
 class _Key:
@@ -78,7 +96,7 @@ def _decoder(field: pa.Field) -> Decoder:
     if tensor := TensorType.of(field):
         return _skipping_nulls(tensor.arrays)
     if kind == kinds.JSON:
-        return _skipping_nulls(lambda column: json.loads(f"[{','.join(column.to_pylist())}]"))
+        return _skipping_nulls(_from_json)
     if kind == kinds.MIXED:
         return _skipping_nulls(lambda column: list(map(serialized.from_mixed, column.to_pylist())))
     if kind == kinds.PATH:

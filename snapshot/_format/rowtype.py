@@ -10,6 +10,7 @@ from snapshot._format import kinds
 from snapshot._format.conflict import Conflict, check_names, describe
 from snapshot._format.facts import EXACT, NESTED, NULL, Fact, facts_of, is_nested
 from snapshot._format.kinds import FieldPath
+from snapshot._format.validation import check_schema
 from snapshot._format.widen import Seen, join
 
 __all__ = ["NO_ROWS", "NULL", "Conflict", "Fact", "RowType", "check_names", "describe", "same_schema"]
@@ -61,6 +62,7 @@ class RowType:
     @staticmethod
     def from_json(stored: dict[str, Any]) -> "RowType":
         schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(stored["arrow"])))
+        check_schema(schema)
         return RowType(schema, frozenset((tuple(path), fact) for path, fact in stored["facts"]))
 
 

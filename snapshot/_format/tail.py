@@ -53,7 +53,7 @@ class TailWriter:
 
     def add_rows(self, batch: pa.RecordBatch, size: int) -> None:
         self._size += size
-        for name, lists in _list_columns(batch):
+        for name, lists in list_columns(batch):
             self._lengths.setdefault(name, []).append(_in_least_room(kinds.list_lengths(lists)))
         small = compacted(batch.select(list(self._copies)))
         for (number, copies), column in zip(list(self._copies.items()), small.columns, strict=True):
@@ -147,7 +147,7 @@ def _is_too_large(copies: list[pa.Array], chunk_size: int) -> bool:
     return sum(map(kinds.column_size, copies)) > min(_GROWN_COLUMN * chunk_size, MAX_BLOCK_BYTES // 2)
 
 
-def _list_columns(batch: pa.RecordBatch) -> Iterator[tuple[str, pa.Array]]:
+def list_columns(batch: pa.RecordBatch) -> Iterator[tuple[str, pa.Array]]:
     names, columns = batch.schema.names, batch.columns
     if kinds.kind_of(batch.schema) == kinds.VALUE and kinds.is_record(root := batch.schema.field(0)):
         names, columns = root.type.names, columns[0].flatten()  # some rows are None

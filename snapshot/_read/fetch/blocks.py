@@ -9,7 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from snapshot._format.chunk import MAX_BLOCK_BYTES, MAX_INDEX_BYTES, ChunkIndex, Columns, Read
+from snapshot._format.conform import conform_batch
 from snapshot._format.frames import Damaged, Frame
+from snapshot._format.narrowing import written_schema
+from snapshot._format.rowtype import same_schema
 from snapshot._migrations.format_1 import index_in_format_2
 from snapshot._read.fetch.cache import BlockCache
 from snapshot._read.fetch.decoded import INDEX_BYTES, INDEXES, TAILS, forget_reader
@@ -27,6 +30,7 @@ REQUEST_BYTES = 4 << 20  # decompressed; neighbouring blocks share a request up 
 THREADS_ON_DISK, _THREADS_REMOTE = 2, 16
 _BYTES_LIKE_A_READ, _BYTES_LIKE_A_REQUEST = 128 << 10, 1 << 20  # that take about as long
 _FEW_RANGES, _GAP = 4, 64 << 10  # where a block would take more requests than this, they run on through small gaps
+_ROWS_TRIED = 64
 
 _numbers = itertools.count()
 
@@ -48,6 +52,7 @@ class BlockReader:
         self.version, self.cache = version, cache
         self.threads = _THREADS_REMOTE if version.store.remote else THREADS_ON_DISK
         self.number = next(_numbers)  # names its blocks in memory
+        self._fitting: weakref.WeakValueDictionary[int, pa.Schema] = weakref.WeakValueDictionary()
         weakref.finalize(self, forget_reader, self.number)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -116,9 +121,30 @@ class BlockReader:
 
         def check_and_open() -> list[pa.RecordBatch]:
             with file.blamed():
-                return read.decode(check())
+                blocks = read.decode(check())
+                if id(index.schema) not in self._fitting:
+                    self._check_fits(index.schema, blocks[0])
+                return blocks
 
         return check_and_open
+
+    def _check_fits(self, schema: pa.Schema, block: pa.RecordBatch) -> None:
+        """A chunk's type must widen to its version's. One block stands for all of that type."""
+        target = self.version.row_type.schema
+        try:
+            if not same_schema(written_schema(schema), target):
+                conform_batch(block.slice(0, _ROWS_TRIED), target)
+        except Exception as error:  # it may be wrong in any way
+            raise Damaged(f"its rows are not of their version's type: {error!r}") from error
+        self._fitting[id(schema)] = schema
+
+    def read_group(self, chunk: int, first: int, stop: int, group: int) -> list[pa.RecordBatch]:
+        """Those blocks of one of the tail's groups of columns."""
+        index, file = self.index(chunk), self._file(chunk)
+        with file.blamed():
+            selection = index.select_group(group)
+            read = index.read_groups(first, stop, selection, file.read(index.directories(selection)))
+            return read.decode(file.read(read.frames))
 
     def _read(self, chunk: int, index: ChunkIndex, first: int, stop: int, columns: Columns) -> tuple[Read, int]:
         selection = index.select(columns)
@@ -136,7 +162,12 @@ class BlockReader:
         chunk may be of format 1.
         """
         head = self.version.head
-        return None if head.format == 1 else self.version.catalog.totals_of(head, column)
+        if head.format == 1:
+            return None
+        totals = self.version.catalog.totals_of(head, column)
+        for chunk in np.flatnonzero(totals[:, 0] > 8.0 * self.version.chunks["raw_size"][: len(totals)]).tolist():
+            self.block_totals(chunk, column)  # only lists of nulls take under a bit for each element
+        return totals
 
     def block_totals(self, chunk: int, column: str) -> Numbers | None:
         """The same for each block of a chunk, from its index."""
@@ -161,6 +192,8 @@ class BlockReader:
         index, file = self.index(chunk), self._file(chunk)
         with file.blamed():
             file.read(index.tail.frames())
+            schema = index.read_schema()
+            schema.decode(file.read(schema.frames))
         for column in index.tail.lengths:
             self.block_totals(chunk, column)
 

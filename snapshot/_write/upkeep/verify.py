@@ -1,11 +1,10 @@
 """`verify`: read and check every stored byte that a kept version needs."""
 
+import functools
 import math
 
 from snapshot._arguments import PathLike, StorageOptions
 from snapshot._read.fetch.blocks import BlockReader
-from snapshot._read.fetch.reading import read_in_order
-from snapshot._read.rows.stored import Stored
 from snapshot._storage.store import open_store
 from snapshot._table import ranges, retention, summaries
 from snapshot._table.catalog import Catalog
@@ -16,6 +15,7 @@ from snapshot._table.records import corrupt
 from snapshot._table.splits import read_plan
 from snapshot._table.version import Version, refuse_a_queue
 from snapshot._write.upkeep.status import Status, status_of
+from snapshot._write.upkeep.verify_chunks import check_chunk
 
 
 def verify(path: PathLike, *, storage_options: StorageOptions = None) -> Status:
@@ -44,9 +44,7 @@ def verify(path: PathLike, *, storage_options: StorageOptions = None) -> Status:
 
 def _check_chunks(reader: BlockReader, start: int, files: list[str]) -> None:
     version, store, stop = reader.version, reader.version.store, start + len(files)
-    for _ in read_in_order(Stored(reader), int(version.starts[start]), int(version.starts[stop])):
-        pass
-    store.each(reader.check_tail, range(start, stop))
+    store.each(functools.partial(check_chunk, reader), range(start, stop))
     sizes = version.chunks["size"][start:stop].tolist()
     for file, size, stored in zip(files, sizes, store.each(store.size, files), strict=True):
         if stored != size:
