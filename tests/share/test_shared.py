@@ -237,7 +237,16 @@ def contains(kept, row):
     return row in kept
 
 
+class Settings:
+    def __init__(self, kept):
+        self._kept = kept
+
+    def __contains__(self, row):
+        return row in self._kept
+
+
 FILTERS = {
+    "an object": lambda kept: is_in(Settings(kept)),
     "a set": lambda kept: is_in(set(kept)),
     "a range": is_in,
     "an array": lambda kept: is_in(np.array(kept)),
