@@ -1,6 +1,7 @@
 """The entry point: the list of commands, and how each way of ending becomes an exit code."""
 
 import contextlib
+import io
 import os
 import sys
 import traceback
@@ -61,8 +62,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return done.exit_code
     except click.ClickException as error:
         with contextlib.suppress(OSError):
-            error.message = _safe(error.message)  # it may quote an argument
-            error.show()
+            error.show(shown := io.StringIO())
+            click.echo(_safe(shown.getvalue()), err=True, nl=False)  # it may quote an argument
         return error.exit_code
     except BrokenPipeError:
         # Python flushes stdout once more as it exits, and would complain.
