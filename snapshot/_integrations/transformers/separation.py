@@ -14,10 +14,7 @@ from snapshot.errors import InvalidArgumentError
 
 _FIRST, _SECOND = 6, 10  # tokens in the two documents of a probe's row
 _ROUNDING = 1e-6  # of the largest output
-_WAYS_OUT = (
-    'Pad the rows in place of packing them, with loader_options={"pad": 0} or a data_collator, or pass '
-    "allow_document_leaks=True to train with the leak."
-)
+_WAYS_OUT = "Give the trainer unpacked rows to pad, or pass allow_document_leaks=True to train with the leak."
 
 
 class DocumentSeparator:

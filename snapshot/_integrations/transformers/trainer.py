@@ -88,6 +88,17 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         stand_in = _for_trl(dataset, self._eval_loader_options)
         return stand_in.prepared(lambda rows: prepare(rows, *args, **kwargs), config, any(x is True for x in given))
 
+    def _precompute_ref_logps(self, dataset: Any, *args: Any, **kwargs: Any) -> Any:
+        """TRL calls this to add the reference model's scores to DPO's rows."""
+        if not is_ours(dataset):
+            return super()._precompute_ref_logps(dataset, *args, **kwargs)
+        if not {"ref_chosen_logps", "ref_rejected_logps"} <= set(dataset.column_names):
+            raise InvalidArgumentError(
+                "With precompute_ref_log_probs=True, a snapshot's rows must have the columns ref_chosen_logps and "
+                "ref_rejected_logps already. Save them with the pairs, or leave that option out."
+            )
+        return dataset
+
     def get_train_dataloader(self) -> Any:
         if not is_ours(self.train_dataset):
             return super().get_train_dataloader()

@@ -149,6 +149,14 @@ def check_dpo(folder):
     assert trainer.evaluate()["eval_loss"] == pytest.approx(expected.expected[0], rel=1e-4)
     assert losses(trainer) == expected
 
+    precomputing = {"precompute_ref_log_probs": True}
+    scored = trainer_for(trl.DPOTrainer, folder, datasets.Dataset.from_list(pairs()), precomputing).train_dataset
+    trainer = trainer_for(DPO, folder, saved(folder, list(scored)), precomputing)
+    trainer.ref_model.lm_head.weight.data.zero_()  # it must not be asked
+    assert losses(trainer) == expected
+    with pytest.raises(snapshot.InvalidArgumentError, match="ref_chosen_logps"):
+        trainer_for(DPO, folder, saved(folder, pairs()), precomputing)
+
 
 def save_sources(folder):
     snapshot.save(chats(30), folder / "chats")
