@@ -24,6 +24,7 @@ from snapshot.errors import InvalidArgumentError
 _SCALARS = frozenset({type(None), type(...), bool, int, float, complex, str, bytes})
 _WITHOUT_REFERENCES = 2  # a later version of marshal tells equal strings from identical ones
 _DEEPEST = 80
+_MOST_FUNCTIONS = 1000  # of one package; all of a library's checkout would take minutes
 _AT_ONCE = 1024  # of a long list's items
 _HEAP_TYPE = 1 << 9
 _CACHED_FUNCTION = type(functools.cache(len))
@@ -63,6 +64,7 @@ class Walker:
         self._sources = functools.cache(modules.source_of)
         self._uses: set[str] = set()  # what any code met so far does: see `_code_uses`
         self._denied: set[str] = set()
+        self._followed: dict[str, set[types.CodeType]] = collections.defaultdict(set)  # by package
         self.unseen: dict[str, None] = {}  # words for each thing that could not be compared
         self.libraries: set[str] = set()  # the installed packages that were met
         self.texts: set[str] = set()  # that may name files
@@ -304,6 +306,8 @@ class Walker:
 
     def _function(self, function: types.FunctionType) -> Parts:
         code, is_own = function.__code__, self._is_own(function)
+        if is_own and not self._may_follow(function):
+            return
         usage = bytecode.usage_of(code) if is_own else bytecode.Usage()
         self._uses |= usage.names | {f"passes on {name}" for name in usage.passed_on}
         for name in sorted(usage.names & _BY_TEXT):
@@ -331,6 +335,15 @@ class Walker:
             yield f"global {name!r}", self._variable(function.__globals__[name], name, usage, usage.globals)
         if usage.imports:
             yield "imports", self._imports(usage, function.__globals__.get("__package__"))
+
+    def _may_follow(self, function: types.FunctionType) -> bool:
+        package = str(function.__globals__.get("__name__")).partition(".")[0]
+        followed = self._followed[package]
+        if len(followed) < _MOST_FUNCTIONS:
+            followed.add(function.__code__)
+        elif function.__code__ not in followed:
+            self.unseen[f"the code of {package} past {_MOST_FUNCTIONS:,} functions, as it is not installed"] = None
+        return function.__code__ in followed
 
     def _variable(self, value: Any, name: str, usage: bytecode.Usage, uses: dict[str, bytecode.Use]) -> Any:
         """Settings such as `args` also hold the rank and the number of workers, so only what is read counts."""

@@ -120,6 +120,12 @@ def test_of_a_library_that_is_not_installed_only_the_code_that_is_used_is_read(t
     assert take(function)[1] == []
 
 
+def test_a_package_too_large_to_follow_is_named():
+    source = "".join(f"def g{n}(): return {n}\n" for n in range(1001))
+    source += f"ALL = [{', '.join(f'g{n}' for n in range(1001))}]\ndef f(x): return ALL"
+    assert ["code of large past 1,000" in words for words in take(defined(source, __name__="large"))[1]] == [True]
+
+
 def test_locks_logs_and_what_is_filled_on_first_use_are_no_obstacle(path, capsys):
     source = """
         class Lazy:
