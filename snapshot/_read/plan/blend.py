@@ -5,6 +5,7 @@ closed form, so any position is found at once. Each fork has another phase in ea
 """
 
 import bisect
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -29,18 +30,18 @@ class Blend:
         self._stages, self.lanes, self._key = stages, lanes, key
         self._numbers = {name: number for number, name in enumerate(names)}
         self._firsts = [stage.first_row for stage in stages]
-        self._trees: dict[int, _Tree] = {}
-        self._recently_taken: dict[int, Numbers] = {}  # by position
+        self._tree = functools.lru_cache(_RECENT)(self._new_tree)
+        self.taken = functools.lru_cache(_RECENT)(self._taken)
         self._recently_before: dict[int, Numbers] = {}  # by stage
         self._kept_before = {0: np.zeros((len(names), lanes), np.int64)}
 
-    def _tree(self, number: int) -> "_Tree":
-        if number not in self._trees:
-            first_row, weights = self._stages[number]
-            sources = [(self._numbers[name], weight) for name, weight in weights]
-            tree = _Tree(sources, self.lanes, key_of(self._key, "blend", first_row))
-            self._trees = dict([*self._trees.items(), (number, tree)][-_RECENT:])
-        return self._trees[number]
+    def __reduce__(self) -> tuple[object, ...]:
+        return Blend, (self._stages, list(self._numbers), self.lanes, self._key), {"_kept_before": self._kept_before}
+
+    def _new_tree(self, number: int) -> "_Tree":
+        first_row, weights = self._stages[number]
+        sources = [(self._numbers[name], weight) for name, weight in weights]
+        return _Tree(sources, self.lanes, key_of(self._key, "blend", first_row))
 
     def _steps(self, number: int, position: int) -> Numbers:
         """How many steps each lane takes in a stage, up to a position."""
@@ -60,13 +61,10 @@ class Blend:
             self._recently_before = dict([*self._recently_before.items(), (number, taken)][-_RECENT:])
         return taken
 
-    def taken(self, position: int) -> Numbers:
+    def _taken(self, position: int) -> Numbers:
         """For each source and lane, the rows taken at the positions before this one."""
-        if (taken := self._recently_taken.get(position)) is None:
-            number = bisect.bisect_right(self._firsts, position) - 1
-            taken = self._tree(number).added_to(self._taken_before(number), self._steps(number, position))
-            self._recently_taken = dict([*self._recently_taken.items(), (position, taken)][-_RECENT:])
-        return taken
+        number = bisect.bisect_right(self._firsts, position) - 1
+        return self._tree(number).added_to(self._taken_before(number), self._steps(number, position))
 
     def taken_from(self, source: int, position: int) -> Numbers:
         """One source's line of `taken`, which costs less."""
