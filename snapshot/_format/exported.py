@@ -3,6 +3,7 @@
 import base64
 import functools
 import math
+import uuid
 from collections.abc import Callable
 from typing import Any
 
@@ -47,6 +48,10 @@ def _restored(original: pa.Field, path: FieldPath, column: pa.Array) -> pa.Array
             return with_nulls(_arrays(column.drop_null(), tensor), kinds.as_numpy(column.is_valid()))
         if kinds.kind_of(original) == kinds.JSON:
             return checked_json(column, path)
+        if pa.types.is_map(original.type):
+            return pa.array(column.to_pylist(), original.type)
+        if isinstance(original.type, pa.UuidType):
+            column = pa.array([text and uuid.UUID(text).bytes for text in column.to_pylist()], pa.binary(16))
         if pa.types.is_struct(original.type):
             children = [column.flatten()[column.type.get_field_index(f.name)].cast(f.type) for f in original.type]
             return kinds.structs(children, list(original.type), len(column), kinds.null_mask(column))

@@ -110,6 +110,27 @@ def test_awkward_rows_come_back(rows, tmp_path):
     assert (len(theirs), theirs.features) == (len(rows), dataset.to_huggingface().features)
 
 
+def test_types_that_datasets_lacks_come_back(tmp_path):
+    maps = pa.map_(pa.string(), pa.map_(pa.int8(), pa.binary()))
+    table = pa.table(
+        {
+            "map": pa.array([[("a", [(1, b"x")])], None], maps),
+            "uuid": pa.array([b"0123456789abcdef", None], pa.binary(16)).cast(pa.uuid()),
+            "view": pa.array(["a", None], pa.string_view()),
+            "kind": pa.array(["a", None]).dictionary_encode(),
+        }
+    )
+    rows = round_trip(table, tmp_path / "data")
+    dataset = snapshot.load(tmp_path / "data")
+    assert_same(round_trip(dataset.export(tmp_path / "out")[0], tmp_path / "back"), rows)
+    assert dataset.to_huggingface()[0]["map"] == [{"key": "a", "value": [{"key": 1, "value": b"x"}]}]
+
+
+def test_a_missing_array_stays_none(tmp_path):
+    snapshot.save([{"a": np.eye(2, dtype=int)}, {"a": None}], tmp_path / "data")
+    assert_same(list(snapshot.load(tmp_path / "data").to_huggingface()), [{"a": [[1, 0], [0, 1]]}, {"a": None}])
+
+
 def test_json_lines(ds, tmp_path):
     view = ds.select_columns(["id", "caption", "ids", "messages"])
     shards = view.export(tmp_path / "out", "jsonl", shard_bytes=600)

@@ -68,6 +68,10 @@ class HubFormat:
             return self._records(field, path)
         if kinds.is_list(type_):
             return self._lists(field, path)
+        if pa.types.is_map(type_):
+            return self._maps(field, path)
+        if isinstance(type_, pa.UuidType):
+            return _cast(field, pa.string(), _value(pa.string()))._replace(convert=_uuids_as_text)
         if pa.types.is_dictionary(type_):
             inner = self._plan(field.with_type(type_.value_type), path)
             return inner._replace(convert=lambda column: inner.convert(column.dictionary_decode()))
@@ -100,6 +104,17 @@ class HubFormat:
 
         return _Converted(field.with_type(type_), {"feature": item.feature, "_type": "List"}, convert)
 
+    def _maps(self, field: pa.Field, path: FieldPath) -> _Converted:
+        pairs = pa.list_(pa.struct({"key": field.type.key_type, "value": field.type.item_type}))
+        inner = self._lists(pa.field(field.name, pairs), path)
+        return _Converted(
+            exported.marked(inner.field, field), inner.feature, lambda maps: inner.convert(maps.cast(pairs))
+        )
+
+    def _has_nulls(self, path: FieldPath) -> bool:
+        row_type = self._survey.row_type
+        return row_type.has_nulls(path if kinds.is_record(kinds.root_field(row_type.schema)) else path[1:])
+
     def _arrays(self, field: pa.Field, tensor: TensorType, path: FieldPath) -> _Converted | None:
         """Lists with a level for each axis. None where the rows differ in their number of axes."""
         rank = len(tensor.shape) if tensor.shape is not None else 1 if tensor.flat else self._survey.ranks.get(path)
@@ -110,7 +125,8 @@ class HubFormat:
         type_, feature, metadata = element, _value(element), {}
         for _ in range(rank + is_complex):
             type_, feature = pa.list_(type_), {"feature": feature, "_type": "List"}
-        if tensor.shape and rank in _ARRAY_RANKS and all(tensor.shape) and tensor.dtype.kind not in "mMc":
+        is_numeric = tensor.dtype.kind not in "mMc" and not self._has_nulls(path)  # it would give NaNs for None
+        if tensor.shape and rank in _ARRAY_RANKS and all(tensor.shape) and is_numeric:
             feature = {"shape": tensor.shape, "dtype": _value(element)["dtype"], "_type": f"Array{rank}D"}
             metadata = {
                 "ARROW:extension:name": f"datasets.features.features.Array{rank}DExtensionType",
@@ -128,6 +144,10 @@ def _value(type_: pa.DataType) -> dict[str, Any]:
 def _cast(field: pa.Field, type_: pa.DataType, feature: dict[str, Any]) -> _Converted:
     converted = field if field.type == type_ else exported.marked(pa.field(field.name, type_), field)
     return _Converted(converted, feature, lambda column: column.cast(type_))
+
+
+def _uuids_as_text(column: pa.Array) -> pa.Array:
+    return pa.array([value and str(value) for value in column.to_pylist()], pa.string())
 
 
 def _as_absent(field: pa.Field, like: pa.Field) -> pa.Field:
@@ -173,7 +193,8 @@ def _json(field: pa.Field) -> _Converted:
             column = with_nulls(texts, present)
         return pa.ExtensionArray.from_storage(pa.json_(), column.cast(pa.string()))
 
-    original = _as_absent(kinds.marked(field.name, pa.string(), kinds.JSON), field)
+    as_json = _as_absent(kinds.marked(field.name, pa.string(), kinds.JSON), field)
+    original = field if isinstance(field.type, pa.JsonType) else as_json
     return _Converted(exported.marked(pa.field(field.name, pa.json_()), original), {"_type": "Json"}, convert)
 
 

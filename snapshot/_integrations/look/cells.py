@@ -27,7 +27,7 @@ def faint(words: object) -> Markup:
 
 
 class Cells:
-    """Those of one page, whose sounds and videos may take `room` bytes."""
+    """Those of one page, whose images, sounds and videos may take `room` bytes."""
 
     def __init__(self, room: int) -> None:
         self._room = room
@@ -51,9 +51,9 @@ class Cells:
         if isinstance(value, bytes):
             return self._file(value)
         if is_instance(value, "PIL.Image", "Image"):
-            return _image(value) or faint(f"{value.mode} image of size {value.size}")
+            return self._image(value) or faint(f"{value.mode} image of size {value.size}")
         if isinstance(value, np.ndarray):
-            return _array(value)
+            return self._array(value)
         if isinstance(value, dict) and (media := self._media_in(value)):
             return media
         if isinstance(value, dict | list | tuple):
@@ -65,12 +65,27 @@ class Cells:
         if media is None:
             return text(repr(data[:_BYTES]) + "…" * (len(data) > _BYTES)) + " " + faint(size)
         if media.kind == IMAGE:
-            return _image(data) or faint(f"{media.suffix.upper()} image, {size}")
+            return self._image(data) or faint(f"{media.suffix.upper()} image, {size}")
         if len(data) > min(_LARGEST_PLAYED, self._room):
             return faint(f"{media.suffix.upper()} {media.kind}, {size}")
         self._room -= len(data)
         player = Markup('<{0} controls preload="metadata" src="{1}"></{0}>')
         return player.format(media.kind, _data_url(media.mime, data))
+
+    def _image(self, source: Any) -> Markup | None:
+        if self._room <= 0 or (small := thumbnail(source)) is None:
+            return None
+        self._room -= len(small.data)
+        return Markup('<img src="{0}" alt="{1}" title="{1}">').format(
+            _data_url(small.mime, small.data), f"{small.width} x {small.height} image"
+        )
+
+    def _array(self, array: np.ndarray[Any, Any]) -> Markup:
+        has_rows_of_pixels = array.ndim > 1 and min(array.shape[:2]) >= 8 and array.shape[2:] in ((), (3,), (4,))
+        if array.dtype == np.uint8 and has_rows_of_pixels and (image := self._image(array)):
+            return image
+        spelled = (f"{item:.4g}" if array.dtype.kind == "f" else str(item) for item in array.flat[:_ITEMS])
+        return text(f"[{', '.join(spelled)}{', …' * (array.size > _ITEMS)}] ") + faint(array.shape)
 
     def _media_in(self, value: dict[Any, Any]) -> Markup | None:
         """Hugging Face's forms: a file with its name, and a sound's samples with their rate."""
@@ -130,22 +145,6 @@ def _is_chat(value: Any) -> bool:
         return isinstance(turn.get("from"), str) and "value" in turn
 
     return isinstance(value, list) and bool(value) and all(map(is_turn, value[:_TURNS]))
-
-
-def _array(array: np.ndarray[Any, Any]) -> Markup:
-    is_pixels = array.dtype == np.uint8 and array.shape[2:] in ((), (3,), (4,)) and min(array.shape[:2], default=0) >= 8
-    if is_pixels and array.ndim > 1 and (image := _image(array)):
-        return image
-    spelled = (f"{item:.4g}" if array.dtype.kind == "f" else str(item) for item in array.flat[:_ITEMS])
-    return text(f"[{', '.join(spelled)}{', …' * (array.size > _ITEMS)}] ") + faint(array.shape)
-
-
-def _image(source: Any) -> Markup | None:
-    if (small := thumbnail(source)) is None:
-        return None
-    return Markup('<img src="{0}" alt="{1}" title="{1}">').format(
-        _data_url("image/png", small.png), f"{small.width} x {small.height} image"
-    )
 
 
 def _data_url(mime: str, data: bytes) -> str:

@@ -16,7 +16,7 @@ IMAGE, AUDIO, VIDEO = "image", "audio", "video"
 _MATCHERS = (*filetype.image_matchers, *filetype.audio_matchers, *filetype.video_matchers)
 _IMAGE_FORMATS = ("PNG", "JPEG", "GIF", "WEBP", "BMP", "TIFF")  # not EPS, which Pillow hands to another program
 _THUMBNAIL, _MOST_PIXELS = (224, 224), 50_000_000
-_SIGNATURE_BYTES = 512
+_SIGNATURE_BYTES, _LARGEST_PNG = 512, 16 << 10
 
 
 class Media(NamedTuple):
@@ -26,7 +26,8 @@ class Media(NamedTuple):
 
 
 class Thumbnail(NamedTuple):
-    png: bytes
+    data: bytes
+    mime: str
     width: int  # of the whole image
     height: int
 
@@ -79,11 +80,13 @@ def thumbnail(source: Any) -> Thumbnail | None:
                 pixels = np.nan_to_num(np.asarray(image, np.float32))
                 image = Image.fromarray(((pixels - pixels.min()) * 255 / (np.ptp(pixels) or 1)).astype(np.uint8))
             image.thumbnail(_THUMBNAIL)
-            file = io.BytesIO()
-            ImageOps.exif_transpose(image).convert("RGBA").save(file, "PNG")
+            image, file, format_ = ImageOps.exif_transpose(image).convert("RGBA"), io.BytesIO(), "png"
+            image.save(file, format_)
+            if file.tell() > _LARGEST_PNG and np.asarray(image)[..., 3].min() == 255:  # an opaque photo
+                image.convert("RGB").save(file := io.BytesIO(), format_ := "jpeg", quality=85)
     except Exception:  # as above
         return None
-    return Thumbnail(file.getvalue(), width, height)
+    return Thumbnail(file.getvalue(), f"image/{format_}", width, height)
 
 
 def _opened(data: bytes | memoryview) -> Any:

@@ -82,7 +82,7 @@ def number(value: Any, unit: str | None = None) -> str:
 def bars(column: ColumnFigures, rows: int) -> list[Bar]:
     """The commonest values, where they are classes or take up most rows."""
     top = column.top or []
-    if not column.classes and (sum(each.count for each in top) <= _FEW_VALUES * rows or 0 < len(top) == rows > 1):
+    if not column.classes and (sum(each.count for each in top) <= _FEW_VALUES * rows or _BARS < len(top) == rows):
         return []
     found = [Bar(label(each.value, column.classes), each.count, each.count / rows) for each in top]
     shown = found if len(found) <= _BARS else found[: _BARS - 1]

@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -14,7 +16,7 @@ from snapshot._format.frames import Damaged, Frame, check_frame, open_frame
 from snapshot._migrations.format_1 import index_in_format_2
 from snapshot._notices import notice
 from snapshot._prefetch import ahead
-from snapshot._storage.store import open_store
+from snapshot._storage.store import Store, Upload, open_store
 from snapshot._storage.web import HttpBackend
 from snapshot._table.copying import Copy
 from snapshot._table.manifest import Manifest
@@ -23,6 +25,7 @@ from snapshot._write.upkeep.status import Status, status_of
 from snapshot.errors import InvalidArgumentError, StorageError
 
 _MOST_THREADS, _BYTES_IN_FLIGHT = 16, 512 << 20
+_PIECE_BYTES = 16 << 20  # a disk takes each as it comes, in memory that is used again
 
 
 def copy(
@@ -56,25 +59,43 @@ def copy(
 
 def _copy_chunk(job: Copy, chunk: Any) -> int:
     name, size = chunk["file"].decode(), int(chunk["size"])
-    data = job.source.read_range(name, 0, size)
-    try:
-        if data is None or len(data) < size:
-            raise Damaged("it is missing, unless a prune has just removed it" if data is None else "it is cut short")
-        _check(pa.py_buffer(data), chunk)
-    except Damaged as damage:
-        raise corrupt(job.source, name, str(damage)) from None
-    job.destination.put(name, [data])
+    with contextlib.closing(Upload(job.destination, name)) as upload:
+        try:
+            for piece in _checked_pieces(job.source, name, chunk):
+                upload.add([piece])
+        except Damaged as damage:
+            raise corrupt(job.source, name, str(damage)) from None
+        upload.publish()
     if (stored := job.destination.size(name)) != size:
         raise StorageError(f"{job.destination.show(name)} has {stored} bytes, not {size}. Copy again.")
     return size
 
 
-def _check(data: pa.Buffer, chunk: Any) -> None:
+def _checked_pieces(store: Store, name: str, chunk: Any) -> Iterator[pa.Buffer]:
     """Every byte is in a frame whose checksum leads back to the manifest. Only the index is decompressed."""
-    offset, raw_size, checksum = (int(chunk[key]) for key in ("index_offset", "index_raw_size", "index_checksum"))
-    if offset >= len(data) or raw_size > MAX_INDEX_BYTES:
+    size, offset, raw_size = (int(chunk[key]) for key in ("size", "index_offset", "index_raw_size"))
+    if not 0 < size - offset <= MAX_INDEX_BYTES or raw_size > MAX_INDEX_BYTES:
         raise Damaged("the manifest puts its index past its end, or past the limit")
-    codec, last = codec_of(chunk["file"].decode()), Frame(offset, len(data) - offset, raw_size, checksum)
-    index = ChunkIndex(codec, index_in_format_2(open_frame(codec, last, data[offset:])), offset, int(chunk["rows"]))
-    for frame in [*index.read_blocks(0, len(index.blocks), index.select(None)).frames, *index.tail.frames()]:
-        check_frame(frame, data[frame.offset : frame.stop])
+    whole = _read(store, name, 0, size) if size <= _PIECE_BYTES else None
+
+    def read(start: int, stop: int) -> pa.Buffer:
+        return _read(store, name, start, stop) if whole is None else whole[start:stop]
+
+    codec, last = codec_of(name), read(offset, size)
+    raw = open_frame(codec, Frame(offset, size - offset, raw_size, int(chunk["index_checksum"])), last)
+    index = ChunkIndex(codec, index_in_format_2(raw), offset, int(chunk["rows"]))
+    frames = [*index.read_blocks(0, len(index.blocks), index.select(None)).frames, *index.tail.frames()]
+    for _, group in itertools.groupby(frames, lambda frame: frame.offset // _PIECE_BYTES):
+        run = list(group)
+        piece = read(start := run[0].offset, run[-1].stop)
+        for frame in run:
+            check_frame(frame, piece[frame.offset - start : frame.stop - start])
+        yield piece
+    yield last
+
+
+def _read(store: Store, name: str, start: int, stop: int) -> pa.Buffer:
+    data = store.read_range(name, start, stop)
+    if data is None or len(data) < stop - start:
+        raise Damaged("it is missing, unless a prune has just removed it" if data is None else "it is cut short")
+    return pa.py_buffer(data)

@@ -14,7 +14,7 @@ from tests.benchmarks.run import Target, measures, median_of, seconds_for, synci
 from tests.benchmarks.workloads import make_workload
 from tests.support.loading import count_reads
 
-CHUNKS_IN_A_TERABYTE, VIDEO_BYTES, VIDEOS = 16_000, 100_000_000, 5
+CHUNKS_IN_A_TERABYTE, VIDEO_BYTES, VIDEOS = 18_000, 100_000_000, 5
 
 
 @measures(

@@ -1,6 +1,7 @@
 import contextlib
 import functools
 import http.server
+import importlib
 import itertools
 import os
 import pathlib
@@ -135,14 +136,16 @@ KILLED_COPY = """
     from snapshot._storage.store import Store
 
     source, destination, folder = sys.argv[1:]
-    put, count = Store.put, itertools.count()
+    request, count = Store.request, itertools.count()
 
-    def put_and_die(store, name, parts):  # while other threads are in the middle of theirs
-        put(store, name, parts)
-        if name.startswith(folder) and next(count) == 2:
+    def request_and_die(store, verb, name, *rest):  # while other threads are in the middle of theirs
+        result = request(store, verb, name, *rest)
+        is_stored = store.url == destination and verb == {"streams": "read", "manifest": "write"}[folder]
+        if is_stored and name.startswith(folder) and next(count) == 5:  # a chunk's size is read back
             os.kill(os.getpid(), signal.SIGKILL)
+        return result
 
-    Store.put = put_and_die
+    Store.request = request_and_die
     snapshot.copy(source, destination)
 """
 
@@ -152,7 +155,7 @@ def test_it_survives_kills(s3, tmp_path, upwards, written):
     write_rows(tmp_path / "made", 0, 48, each=2)
     snapshot.copy(tmp_path / "made", tmp_path / "disk" if upwards else s3.url, destination_options=s3.options)
     source, destination = (tmp_path / "disk", s3.url) if upwards else (s3.url, tmp_path / "disk")
-    for folder in ("streams", "manifest"):  # the mark is the first file there
+    for folder in ("streams", "manifest"):
         with running(KILLED_COPY, source, destination, folder, env=s3.env) as process:
             assert process.wait() == -signal.SIGKILL
         with pytest.raises(snapshot.NotFoundError, match="run it again"):
@@ -164,7 +167,8 @@ def test_it_survives_kills(s3, tmp_path, upwards, written):
     assert stored_chunks(destination, s3.options) == stored_chunks(tmp_path / "made")
 
 
-def test_damage_anywhere_in_a_chunk_is_not_copied(tmp_path):
+def test_damage_anywhere_in_a_chunk_is_not_copied(tmp_path, monkeypatch):
+    monkeypatch.setattr(importlib.import_module("snapshot._write.upkeep.copy"), "_PIECE_BYTES", 100_000)
     chance = random.Random(0)
     write_chunks(tmp_path / "source", [[{"n": n, "blob": chance.randbytes(2000), "ids": [n]} for n in range(300)]])
     (chunk,) = (tmp_path / "source").glob("streams/*/*")
@@ -174,6 +178,9 @@ def test_damage_anywhere_in_a_chunk_is_not_copied(tmp_path):
         with pytest.raises(snapshot.CorruptError, match=chunk.name):
             snapshot.copy(tmp_path / "source", tmp_path / "copy")
     assert stored_chunks(tmp_path / "copy") == []
+    chunk.write_bytes(whole)
+    snapshot.copy(tmp_path / "source", tmp_path / "copy")
+    assert (tmp_path / "copy" / chunk.relative_to(tmp_path / "source")).read_bytes() == whole
 
 
 def test_an_unfinished_version_is_left_out(source, path, capsys):
