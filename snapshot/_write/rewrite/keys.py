@@ -1,21 +1,26 @@
 """Matches the rows of an upsert with stored ones. It holds both sides' keys, and no other column."""
 
 import contextlib
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from snapshot._format import kinds
+from snapshot._format.batches import join
 from snapshot._format.conflict import Conflict, describe
 from snapshot._format.conform import conform_batch
+from snapshot._format.messages import has_dictionaries
 from snapshot._read.fetch.projection import project
 from snapshot._read.fetch.reading import read_in_order, read_rows
 from snapshot._read.plan.randomness import Numbers
 from snapshot._read.rows.rows import Rows
+from snapshot._read.rows.stored import Stored
 from snapshot._read.rows.views.columns import Projected
 from snapshot._table.row_ids import ABSENT
+from snapshot._write.rewrite.source import stored_blocks
 from snapshot.errors import InvalidArgumentError
 
 GIVEN = "the given rows"
@@ -66,8 +71,7 @@ def _key_field(sides: dict[str, Rows], key: str) -> pa.Field:
 
 
 def _checked_keys(rows: Rows, name: str, schema: pa.Schema) -> list[pa.ChunkedArray]:
-    with contextlib.closing(read_in_order(Projected(rows, schema.names))) as batches:
-        conformed = [conform_batch(batch, schema).columns for batch in batches]
+    conformed = [conform_batch(batch, schema).columns for batch in _batches(rows, schema.names)]
     keys = [pa.chunked_array(list(map(_plain, pieces))) for pieces in zip(*conformed, strict=True)]
     for key, column in zip(schema.names, keys, strict=True):
         if column.null_count:
@@ -82,6 +86,17 @@ def _checked_keys(rows: Rows, name: str, schema: pa.Schema) -> list[pa.ChunkedAr
                 "name more columns in `on` (--on)."
             )
     return keys
+
+
+def _batches(rows: Rows, columns: list[str]) -> Iterator[pa.RecordBatch]:
+    """Whole chunks, where it can: a loop's windows cost more than a narrow column's bytes."""
+    if not isinstance(rows, Stored):
+        yield from read_in_order(Projected(rows, columns))
+        return
+    blocks = stored_blocks(rows.reader, range(len(rows.version.chunks)), tuple(columns))
+    for _, of_chunk in itertools.groupby(blocks, lambda each: each[0]):
+        batches = [block for _, block in of_chunk]
+        yield from batches if has_dictionaries(batches[0].schema) else [join(batches)]
 
 
 def _plain(column: pa.Array) -> pa.Array:

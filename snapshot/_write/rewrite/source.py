@@ -13,7 +13,7 @@ from snapshot._format.conform import conform_batch, conform_with_notes
 from snapshot._format.kinds import size_of
 from snapshot._format.rowtype import RowType
 from snapshot._prefetch import ahead
-from snapshot._read.fetch.blocks import BlockReader
+from snapshot._read.fetch.blocks import BlockReader, Columns
 from snapshot._table.records import InputPart
 from snapshot._table.staging import Group
 from snapshot._write.rewrite.dictionaries import Entries, without_entries
@@ -37,7 +37,7 @@ class Removal(NamedTuple):
         )
 
 
-def stored_blocks(reader: BlockReader, chunks: range) -> Iterator[tuple[int, pa.RecordBatch]]:
+def stored_blocks(reader: BlockReader, chunks: range, columns: Columns = None) -> Iterator[tuple[int, pa.RecordBatch]]:
     """Each with its chunk's number. Unlike rows, they still have their notes and their own types."""
     counts = reader.version.chunks["blocks"][chunks.start : chunks.stop].tolist()
     reads = (
@@ -45,7 +45,7 @@ def stored_blocks(reader: BlockReader, chunks: range) -> Iterator[tuple[int, pa.
         for chunk, count in zip(chunks, counts, strict=True)
         for first in range(0, count, _BLOCKS_IN_A_READ)
     )
-    fetching = ahead(lambda read: (read[0], reader.fetch(*read)), reads, reader.threads, reader.threads)
+    fetching = ahead(lambda read: (read[0], reader.fetch(*read, columns)), reads, reader.threads, reader.threads)
     with contextlib.closing(fetching):
         for chunk, fetched in fetching:
             yield from ((chunk, block) for block in fetched())

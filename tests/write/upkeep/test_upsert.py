@@ -103,6 +103,15 @@ def test_a_key_of_several_columns(path):
     assert list(snapshot.load(path)["n"]) == [0, 3, 1, 0, 2]
 
 
+def test_rows_far_apart_in_chunks_of_many_blocks(path):
+    count, chosen = 100_000, np.random.default_rng(0).permutation(100_010)[:5000]
+    write_chunks(path, [pa.table({"k": np.arange(count)[::-1], "v": np.zeros(count, int), "text": ["x" * 40] * count})])
+    snapshot.upsert(path, pa.table({"k": chosen, "v": chosen + 1}), "k")
+    keys, values = (np.asarray(snapshot.load(path)[name]) for name in "kv")
+    assert np.array_equal(keys, [*range(count)[::-1], *chosen[chosen >= count]])
+    assert np.array_equal(values, np.isin(keys, chosen) * (keys + 1))
+
+
 def test_labels_are_matched_by_name(path, tmp_path):
     snapshot.save([{"i": 0, "label": 0}, {"i": 1, "label": 1}], path, metadata={"classes": ["cat", "dog"]})
     given = [{"i": 0, "label": 1}, {"i": 2, "label": 0}, {"i": 1, "label": 2}]
