@@ -88,18 +88,20 @@ class _SaveOpener:
             return self._change_plan(
                 head, remaining_work(self._store, head, request.parts, alike, request.boundary), True
             )
-        if head.rewritten_from is not None and self._has_deletions(head):
+        if head.rewritten_from is not None and self._has_edits(head):
             raise FailedPreconditionError(
                 f"{url} is out of date: {reason}. Saving it again would bring back the rows that were deleted from "
-                "it. Take them out of the input, and then save once with mode='overwrite' (--overwrite)."
+                "it, or undo an upsert. Make the same changes to the input, and then save once with mode='overwrite' "
+                "(--overwrite)."
             )
         self.remark = f"saving {url} again: {reason}."
         return self._afresh(head)
 
-    def _has_deletions(self, head: Head) -> bool:
+    def _has_edits(self, head: Head) -> bool:
         heads = Catalog(self._manifest).finished().values()
         numbers = [each.began_at for each in heads if each.is_rewrite and each.family == head.family]
-        return any(entry.origin and entry.origin.deleted for entry in map(self._manifest.log.require, numbers))
+        origins = [entry.origin for entry in map(self._manifest.log.require, numbers) if entry.origin]
+        return any(origin.deleted or origin.mode == "upsert" for origin in origins)
 
     def _retry(self, head: Head, retry: Retry) -> Entry | None:
         request, changes = self._request, Changes(self._store, head.save, self._request)

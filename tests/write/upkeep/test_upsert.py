@@ -179,6 +179,15 @@ def test_workers_on_any_store(place):
     assert not [name for name in snapshot.clean(url, **options) if name.startswith("incoming")]
 
 
+def test_a_cache_keeps_an_upsert_and_is_not_rebuilt_over_it(path):
+    snapshot.save(rows(0, 3), path, mode="cache")
+    snapshot.upsert(path, [{"i": 1, "text": "mended"}], "i")
+    snapshot.save(rows(0, 3), path, mode="cache")
+    with pytest.raises(snapshot.FailedPreconditionError, match="undo an upsert"):
+        snapshot.save(rows(0, 4), path, mode="cache")
+    assert snapshot.load(path)[1]["text"] == "mended"
+
+
 def test_an_empty_snapshot_takes_rows(path):
     snapshot.save([], path)
     assert [snapshot.upsert(path, rows(0, stop), "i").added for stop in (2, 3)] == [2, 1]
