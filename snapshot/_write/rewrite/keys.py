@@ -1,24 +1,23 @@
-"""Matches the rows of an upsert with stored ones. It holds both sides' keys, and no other column."""
+"""Matches the rows of an upsert with stored ones. It holds keys, and no other column."""
 
 import contextlib
-import itertools
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from snapshot._format import kinds
-from snapshot._format.batches import join
 from snapshot._format.conflict import Conflict, describe
 from snapshot._format.conform import conform_batch
-from snapshot._format.messages import has_dictionaries
-from snapshot._read.fetch.projection import project
+from snapshot._read.fetch.projection import column_of, project
 from snapshot._read.fetch.reading import read_in_order, read_rows
 from snapshot._read.plan.randomness import Numbers
 from snapshot._read.rows.rows import Rows
 from snapshot._read.rows.stored import Stored
 from snapshot._read.rows.views.columns import Projected
+from snapshot._read.rows.views.picked import Picked
 from snapshot._table.row_ids import ABSENT
 from snapshot._write.rewrite.source import stored_blocks
 from snapshot.errors import InvalidArgumentError
@@ -27,20 +26,36 @@ GIVEN = "the given rows"
 _VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
 
-def matches(stored: Rows, given: Rows, on: Sequence[str]) -> Numbers:
+def matches(stored: Stored, given: Rows, on: Sequence[str]) -> Numbers:
     """For each given row, the stored one that has its key, or ABSENT."""
     sides = {GIVEN: given} | ({stored.name(): stored} if stored.length() else {})
     schema = _key_schema(sides, on)
-    keys = [_checked_keys(rows, name, schema) for name, rows in sides.items()]
-    found = np.full(given.length(), ABSENT)
-    if len(keys) > 1:
-        wanted, held = keys
-        numbers = _in_range(held[0], wanted[0])
-        held = held if numbers is None else [column.take(kinds.numbers(numbers)) for column in held]
+    wanted, found = _checked_keys(given, GIVEN, schema), np.full(given.length(), ABSENT)
+    start, stop = _rows_to_search(stored, schema, wanted[0])
+    if start < stop:
+        held = _checked_keys(Picked(stored, slice(start, stop)), stored.name(), schema)
         places = _places_in(wanted, held).combine_chunks()
-        is_match = np.flatnonzero(kinds.as_numpy(places.is_valid()))
-        found[kinds.as_numpy(places.drop_null())] = is_match if numbers is None else numbers[is_match]
+        found[kinds.as_numpy(places.drop_null())] = start + np.flatnonzero(kinds.as_numpy(places.is_valid()))
     return found
+
+
+def _rows_to_search(stored: Stored, schema: pa.Schema, wanted: pa.ChunkedArray) -> tuple[int, int]:
+    """All, unless the key is an integer that rises. Then it is there once, and only its wanted range need be held."""
+    version, key = stored.version, schema.field(0)
+    if len(schema) > 1 or not pa.types.is_integer(key.type):
+        return 0, version.rows
+    low, high = (bound.as_py() for bound in pc.min_max(wanted).values())
+    start, stop, last = 0, 0, -math.inf
+    for _, block in stored_blocks(stored.reader, range(len(version.chunks)), (key.name,)):
+        column, _ = column_of(block, key.name)
+        if column.null_count or not pa.types.is_integer(column.type):
+            return 0, version.rows
+        values = kinds.as_numpy(column)
+        if int(values[0]) <= last or (values[1:] <= values[:-1]).any():
+            return 0, version.rows
+        last = int(values[-1])
+        start, stop = start + len(values) * (last < low), stop + len(values) * (int(values[0]) <= high)
+    return start, stop
 
 
 def _key_schema(sides: dict[str, Rows], on: Sequence[str]) -> pa.Schema:
@@ -71,7 +86,8 @@ def _key_field(sides: dict[str, Rows], key: str) -> pa.Field:
 
 
 def _checked_keys(rows: Rows, name: str, schema: pa.Schema) -> list[pa.ChunkedArray]:
-    conformed = [conform_batch(batch, schema).columns for batch in _batches(rows, schema.names)]
+    with contextlib.closing(read_in_order(Projected(rows, schema.names))) as batches:
+        conformed = [conform_batch(batch, schema).columns for batch in batches]
     keys = [pa.chunked_array(list(map(_plain, pieces))) for pieces in zip(*conformed, strict=True)]
     for key, column in zip(schema.names, keys, strict=True):
         if column.null_count:
@@ -88,17 +104,6 @@ def _checked_keys(rows: Rows, name: str, schema: pa.Schema) -> list[pa.ChunkedAr
     return keys
 
 
-def _batches(rows: Rows, columns: list[str]) -> Iterator[pa.RecordBatch]:
-    """Whole chunks, where it can: a loop's windows cost more than a narrow column's bytes."""
-    if not isinstance(rows, Stored):
-        yield from read_in_order(Projected(rows, columns))
-        return
-    blocks = stored_blocks(rows.reader, range(len(rows.version.chunks)), tuple(columns))
-    for _, of_chunk in itertools.groupby(blocks, lambda each: each[0]):
-        batches = [block for _, block in of_chunk]
-        yield from batches if has_dictionaries(batches[0].schema) else [join(batches)]
-
-
 def _plain(column: pa.Array) -> pa.Array:
     column = column.storage if isinstance(column, pa.ExtensionArray) else column
     column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
@@ -110,17 +115,6 @@ def _rises(column: pa.ChunkedArray) -> bool:
     with contextlib.suppress(pa.ArrowNotImplementedError):
         return len(column) < 2 or bool(pc.all(pc.less(column[:-1], column[1:])).as_py())
     return False
-
-
-def _in_range(column: pa.ChunkedArray, wanted: pa.ChunkedArray) -> Numbers | None:
-    """The rows whose integer may be one of those wanted, if they are few. Comparing costs far less than hashing."""
-    if not pa.types.is_integer(column.type):
-        return None
-    bounds = pc.min_max(wanted)
-    inside = pc.and_(pc.greater_equal(column, bounds["min"]), pc.less_equal(column, bounds["max"]))
-    if 4 * pc.sum(inside).as_py() > len(column):
-        return None
-    return kinds.as_numpy(pc.indices_nonzero(inside)).astype(np.int64)
 
 
 def _places_in(wanted: list[pa.ChunkedArray], keys: list[pa.ChunkedArray]) -> pa.ChunkedArray:

@@ -103,13 +103,22 @@ def test_a_key_of_several_columns(path):
     assert list(snapshot.load(path)["n"]) == [0, 3, 1, 0, 2]
 
 
-def test_rows_far_apart_in_chunks_of_many_blocks(path):
-    count, chosen = 100_000, np.random.default_rng(0).permutation(100_010)[:5000]
-    write_chunks(path, [pa.table({"k": np.arange(count)[::-1], "v": np.zeros(count, int), "text": ["x" * 40] * count})])
+@pytest.mark.parametrize("step", [1, -1])
+def test_rows_far_apart_in_chunks_of_many_blocks(path, step):
+    count, chosen = 100_000, 40_000 + np.random.default_rng(0).permutation(60_100)[:5000]
+    write_chunks(
+        path, [pa.table({"k": np.arange(count)[::step], "v": np.zeros(count, int), "text": ["x" * 40] * count})]
+    )
     snapshot.upsert(path, pa.table({"k": chosen, "v": chosen + 1}), "k")
     keys, values = (np.asarray(snapshot.load(path)[name]) for name in "kv")
-    assert np.array_equal(keys, [*range(count)[::-1], *chosen[chosen >= count]])
+    assert np.array_equal(keys, [*range(count)[::step], *chosen[chosen >= count]])
     assert np.array_equal(values, np.isin(keys, chosen) * (keys + 1))
+
+
+def test_a_key_that_ends_one_chunk_and_begins_the_next_is_there_twice(path):
+    write_chunks(path, [rows(0, 3), rows(2, 5), rows(5, 9)])
+    with pytest.raises(snapshot.InvalidArgumentError, match="in rows 2 and 3"):
+        snapshot.upsert(path, rows(7, 8), "i")
 
 
 def test_labels_are_matched_by_name(path, tmp_path):
