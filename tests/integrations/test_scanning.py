@@ -1,6 +1,7 @@
 import copy
 import pickle
 import random
+import sys
 
 import duckdb
 import polars as pl
@@ -8,6 +9,7 @@ import pyarrow as pa
 import pytest
 
 import snapshot
+from snapshot._write.fingerprint.stamps import digest
 from tests.support.loading import count_reads
 
 
@@ -63,3 +65,11 @@ def test_queries_give_what_they_do_on_the_whole_table(path):
     assert (lazy.collect().to_dicts(), lazy.select(pl.len()).collect().item()) == (rows, 3)
     for again in (pickle.loads(pickle.dumps(dataset)), copy.copy(dataset)):
         assert (type(again), list(again)) == (snapshot.Dataset, rows)
+
+
+def test_passing_for_arrows_dataset_changes_no_fingerprint(images, monkeypatch):
+    dataset = snapshot.load(images)
+    in_duckdb(dataset)
+    with_duckdb = digest(dataset)
+    monkeypatch.delitem(sys.modules, "duckdb")
+    assert (dataset.__class__, digest(dataset)) == (snapshot.Dataset, with_duckdb)

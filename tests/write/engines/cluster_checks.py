@@ -25,6 +25,7 @@ def check(folder, engine, address, connect, lose_a_machine):
     check_async_maps(folder, engine)
     check_a_workers_warning_reaches_the_caller(folder, engine)
     check_compact_and_delete(folder / "plain", engine)
+    check_export(folder, engine)
     check_an_unseen_path_is_refused(folder, engine)
     check_it_outlives_its_caller(folder, address, connect)
     check_a_lost_machine_costs_no_row(folder, engine, lose_a_machine)
@@ -66,6 +67,11 @@ def check_a_workers_warning_reaches_the_caller(folder, engine):
     with contextlib.redirect_stderr(io.StringIO()) as shown:
         (warning,) = snapshot.save(folder / "lines.txt", folder / "warned", engine=engine).warnings
     assert shown.getvalue().count(warning) == 1
+
+
+def check_export(folder, engine):
+    assert len(snapshot.load(folder / "iterator").export(folder / "shards", shard_bytes=100, engine=engine)) > 2
+    assert round_trip(folder / "shards", folder / "exported") == list(range(0, -50, -1))
 
 
 def check_an_unseen_path_is_refused(folder, engine):

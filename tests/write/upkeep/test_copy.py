@@ -126,6 +126,8 @@ def test_wherever_it_stops_only_whole_versions_show(tmp_path, monkeypatch, has_v
             assert all(len(kept) == 4 for kept in contents(path)[1].values())
         except snapshot.NotFoundError:
             assert not has_version_1
+        with contextlib.suppress(snapshot.WaitTimeoutError):
+            assert list(snapshot.load(path, wait=True, timeout=0)) in (rows(0, 4), rows(20, 24))
         snapshot.copy(source, path)
         assert (snapshot.verify(path).version, list(snapshot.load(path, version="newest"))) == (3, rows(20, 24))
     assert allowed > 8
