@@ -25,7 +25,7 @@ from snapshot.errors import InvalidArgumentError
 _BUNDLE_SECONDS = 0.05
 _CONCURRENT_BUNDLE_SECONDS = 5.0  # long, as a worker has idle places while the last calls of a bundle end
 _BUNDLE_BYTES = 4 << 20
-_MOST_IN_A_BUNDLE = 1024
+_MOST_IN_A_BUNDLE = 1024  # for each call that a worker makes at once
 _LOOK_EVERY = 0.01
 _RESIZE_EVERY = 1.0
 _NOWHERE = Position(0)
@@ -192,7 +192,8 @@ class _Run:
             for kind, message in warnings.items():
                 warn(kind, message)
             fitting = int(len(outcomes) * self._bundle_seconds / max(seconds, 1e-6))
-            self._bundle_size = max(min(fitting, 2 * self._bundle_size, _MOST_IN_A_BUNDLE), self._at_once)
+            most = min(2 * self._bundle_size, _MOST_IN_A_BUNDLE * self._at_once)
+            self._bundle_size = max(min(fitting, most), self._at_once)
             for call, held in zip(bundle.calls, outcomes, strict=True):
                 self._emit(call, held.outcome())
         with self._changed:

@@ -140,9 +140,13 @@ class Transform:
         given = 0
         try:
             for value in values:
-                for result in self.results_of(value):
-                    given += len(result)
-                    yield result
+                if not self.batch_size:  # the usual case, in line for speed
+                    given += 1
+                    yield Row(value)
+                    continue
+                for batch in self.results_of(value):
+                    given += len(batch)
+                    yield batch
         except _UNWINDING:
             raise
         except BaseException as error:
