@@ -1,6 +1,7 @@
 """A store that is frozen or dead. The waits are real, so each test has many of them at once."""
 
 import concurrent.futures
+import io
 import os
 import pickle
 import signal
@@ -42,7 +43,7 @@ def seconds_until_timeout(call):
 
 
 @pytest.mark.timeout(200)
-def test_timeout_is_a_deadline_whatever_the_store_does(s3, path, capsys):
+def test_timeout_is_a_deadline_whatever_the_store_does(s3, path, capsys, monkeypatch):
     how = {"storage_options": s3.options, "timeout": TIMEOUT}
     dead = how | {"storage_options": s3.options | {"endpoint_url": f"http://127.0.0.1:{servers.free_port()}"}}
     done, growing = f"{s3.url}/done", f"{s3.url}/growing"
@@ -53,6 +54,7 @@ def test_timeout_is_a_deadline_whatever_the_store_does(s3, path, capsys):
     following, shared = snapshot.load(growing, wait=True, **how), snapshot.load(done, **how).shared("group")
     path.mkdir()
     os.mkfifo(path / "snapshot.json")  # opening it blocks, as on a mount whose server has gone
+    monkeypatch.setattr("snapshot._storage.local._open", io.FileIO)  # ours would not wait for a pipe
     calls = {
         "load": lambda: snapshot.load(done, **how),
         "load, waiting": lambda: snapshot.load(done, wait=True, **how),
