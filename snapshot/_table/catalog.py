@@ -138,7 +138,7 @@ class Catalog:
             return False
         count, heads, events, totals, splices = self._count, dict[str, Head](), [], [], []
         for run in summaries.read_runs(log, self._records, log.length, self._use_summaries):
-            run_heads, run_events, chunks, run_totals, run_splices = run
+            run_heads, run_events, chunks, run_totals, run_splices, _ = run
             if run_totals.columns:
                 totals.append((count, run_totals))
             if count + len(chunks) > len(self._table):

@@ -22,6 +22,7 @@ from snapshot._table.records import CHUNK_FILE, corrupt, seal, token_of, unseal
 from snapshot._table.retention import Retention
 from snapshot._table.splits import plan_name
 from snapshot._table.summaries import FAN, ChunkTable, summary_name
+from snapshot._table.traces import files_of_traces
 from snapshot._table.version import refuse_a_queue
 from snapshot.errors import AlreadyExistsError, FailedPreconditionError, NotFinishedError
 
@@ -145,6 +146,8 @@ class Copy:
     def _side_files(self) -> tuple[list[str], list[str]]:
         """Those that the versions need, and those that later saves and rewrites go by."""
         ids = sorted({id_file(self.manifest, name) for head in self._heads for name in head.id_files})
+        if gate.DERIVED in self.manifest.head.writer_features:
+            ids += sorted(files_of_traces(self.manifest, self._records))
         if not self.source.backend.can_list:
             return ids, sorted({plan_name(event.save) for event in self._catalog.events})
         listed = (name for folder in ("plans", "observations") for name in self.source.walk(folder))

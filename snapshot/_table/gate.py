@@ -15,7 +15,8 @@ from snapshot.errors import FailedPreconditionError
 
 ROW_IDS, SPLICES, UPGRADED = "row_ids", "splices", "upgraded"
 READER_FEATURES = frozenset({*features.FEATURES, ROW_IDS, SPLICES, UPGRADED})
-WRITER_FEATURES = frozenset[str]()
+DERIVED = "derived"
+WRITER_FEATURES = frozenset({DERIVED})
 
 
 class Gated(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):

@@ -9,7 +9,7 @@ from snapshot._format.rowtype import Conflict, RowType
 from snapshot._storage.urls import without_credentials
 from snapshot._table import gate
 from snapshot._table.manifest import Manifest
-from snapshot._table.records import Chunk, Entry, Failure, Head, Output
+from snapshot._table.records import Chunk, Entry, Failure, Head, Output, Trace
 
 
 class Publication:
@@ -19,6 +19,7 @@ class Publication:
         self._checked: dict[str, Any] | None = None
         self._chunks: list[Chunk] = []
         self._skipped: list[Failure] = []
+        self._traces: list[Trace] = []
         self._warnings: dict[str, str] = {}
         self._rows = head.rows
 
@@ -38,6 +39,8 @@ class Publication:
             self._checked = output.row_type
         self._skipped += output.skipped
         self._warnings |= {kind: text for kind, text in output.warnings.items() if kind not in self._warnings}
+        if output.trace:
+            self._traces.append(replace(output.trace, lineage=self._head.save.lineage, row=self._rows))
         if output.chunk:
             self._chunks.append(output.chunk)
             self._rows += output.chunk.rows
@@ -52,6 +55,8 @@ class Publication:
         head = self._head
         new_type = self._type if self._type != self._stored_type else None
         warnings = merged_warnings(self._manifest, head, self._warnings)
+        if self._traces and head.traces_at is None:
+            head = replace(gate.require(head, writers=[gate.DERIVED]), traces_at=self._manifest.log.length)
         head = replace(
             gate.require(head, features_of(new_type.schema)) if new_type else head,
             chunks=head.chunks + len(self._chunks),
@@ -63,7 +68,8 @@ class Publication:
             **changes,
         )
         row_type = new_type.to_json() if new_type else None
-        return Entry("publish", head, self._chunks, row_type, skipped=self._skipped, warnings=warnings)
+        skipped, traces = self._skipped, self._traces
+        return Entry("publish", head, self._chunks, row_type, skipped=skipped, warnings=warnings, traces=traces)
 
 
 def merged_warnings(manifest: Manifest, head: Head, found: dict[str, str]) -> dict[str, str]:

@@ -106,6 +106,26 @@ class Failure(Record, frozen=True):
         return SaveFailedError(preface + self.message + trace, self.item, self.traceback)
 
 
+class Ancestor(Record, frozen=True, array_like=True):
+    """A snapshot that rows were made from, and the numbering of its ids."""
+
+    snapshot: Id
+    start: Count
+    url: str
+    version: Count
+    earlier: tuple[tuple[Id, Count], ...] = ()  # the `snapshot` and `start` of all that it comes from in turn
+
+
+class Trace(Record, frozen=True):
+    """Which source rows the rows of one commit, or all those of a refresh, were made from."""
+
+    sources: list[Ancestor]
+    runs: bytes = b""
+    file: Id | None = None  # has the runs, if they are many
+    lineage: str = ""  # of the version that published it
+    row: Count | None = None  # the number there of a commit's first row, from which its runs count
+
+
 class Output(gate.Gated, frozen=True):
     """What one commit adds."""
 
@@ -114,6 +134,7 @@ class Output(gate.Gated, frozen=True):
     lenient: bool = False
     skipped: list[Failure] = field(default_factory=list)
     warnings: dict[str, str] = field(default_factory=dict)  # by kind
+    trace: Trace | None = None
 
 
 class Round(Record, frozen=True):
@@ -224,6 +245,7 @@ class Head(gate.Gated, frozen=True):
     checkpoint: Checkpoint | None = None  # unless the record `rewritten_at` lists all its version's chunks
     ids_from: Count | None = None  # the `first_chunk` of the version whose rows were first given these ids
     id_files: tuple[Id, ...] = ()  # none while ids are row numbers
+    traces_at: Count | None = None  # the first record with a trace of its rows
 
     @property
     def start(self) -> Checkpoint:
@@ -238,6 +260,11 @@ class Head(gate.Gated, frozen=True):
     def is_rewrite(self) -> bool:
         """Whether a rewrite made this version. It then keeps the `save` of the one before, in a new lineage."""
         return self.began_at == self.rewritten_at > 0
+
+    @property
+    def is_refresh(self) -> bool:
+        """Whether `mode="cache"` made it, by the one rewrite that has a `save` of its own."""
+        return self.is_rewrite and self.save.rewrites is None
 
     @property
     def done_fraction(self) -> float | None:
@@ -288,6 +315,7 @@ class Entry(Record, frozen=True):
     warnings: dict[str, str] = field(default_factory=dict)  # all the version's so far, where it has a new one
     origin: Origin | None = None  # in the record that `began_at` names
     splice: Splice | None = None
+    traces: list[Trace] = field(default_factory=list)
 
 
 R = TypeVar("R")

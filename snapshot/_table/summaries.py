@@ -12,7 +12,7 @@ import zstandard
 from msgspec import field
 
 from snapshot._table.log import Log, create_record, paged_name
-from snapshot._table.records import CHUNK_FILE, Count, Entry, Head, Record, Splice, corrupt, read_record
+from snapshot._table.records import CHUNK_FILE, Count, Entry, Head, Record, Splice, Trace, corrupt, read_record
 from snapshot._table.totals import TOTAL, Totals
 from snapshot.errors import CorruptError
 
@@ -56,6 +56,7 @@ class Summary(Record, frozen=True):
     columns: list[str] = field(default_factory=list)
     totals: bytes = b""  # rows of TOTAL, in zstd
     splices: list[Splice] = field(default_factory=list)
+    traces: list[Trace] = field(default_factory=list)
 
 
 class Run(NamedTuple):
@@ -64,6 +65,7 @@ class Run(NamedTuple):
     chunks: ChunkTable
     totals: Totals
     splices: list[Splice]
+    traces: list[Trace]
 
 
 def summary_name(log: Log[Entry], start: int, size: int) -> str:
@@ -121,7 +123,8 @@ def _run_of_entry(log: Log[Entry], number: int, entry: Entry) -> Run:
     events = [Event("skipped", number, head.save.id, head.rows)] if entry.skipped else []
     if entry.type in ("begin", "end"):
         events.append(Event(entry.type, number, head.save.id, head.rows))
-    return Run([head], events, np.array(rows, CHUNK), Totals.of(entry.chunks), [entry.splice] if entry.splice else [])
+    splices = [entry.splice] if entry.splice else []
+    return Run([head], events, np.array(rows, CHUNK), Totals.of(entry.chunks), splices, entry.traces)
 
 
 def _run_of_summary(log: Log[Entry], start: int, size: int, summary: Summary) -> Run:
@@ -132,7 +135,8 @@ def _run_of_summary(log: Log[Entry], start: int, size: int, summary: Summary) ->
             raise ValueError("it has the wrong size")
         if (totals["chunk"] >= len(chunks)).any() or (totals["column"] >= len(summary.columns)).any():
             raise ValueError("it has totals of an unknown chunk or column")
-        return Run(summary.heads, summary.events, chunks, Totals(summary.columns, totals), summary.splices)
+        all_totals = Totals(summary.columns, totals)
+        return Run(summary.heads, summary.events, chunks, all_totals, summary.splices, summary.traces)
     except (zstandard.ZstdError, ValueError) as error:
         raise corrupt(log.store, summary_name(log, start, size), f"its chunk table is unreadable: {error}") from error
 
@@ -161,7 +165,8 @@ def write_newest(log: Log[Entry]) -> None:
         columns, totals = Totals.joined(placed)
         packed_totals = zstandard.compress(totals.tobytes(), 1) if columns else b""
         splices = [splice for run in runs for splice in run.splices]
-        summary = Summary(list(heads.values()), events, count, packed, columns, packed_totals, splices)
+        traces = [trace for run in runs for trace in run.traces]
+        summary = Summary(list(heads.values()), events, count, packed, columns, packed_totals, splices, traces)
         create_record(log.store, summary_name(log, start, size), summary)
         size *= FAN
 

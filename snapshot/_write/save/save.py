@@ -18,6 +18,7 @@ from snapshot._write.workers.exiting import delaying_exit
 from snapshot._write.workers.options import SaveOptions
 from snapshot._write.workers.session import Session
 from snapshot._write.workers.signals import stopping_on_signals
+from snapshot._write.workers.tracer import tracer_for
 from snapshot.errors import InvalidArgumentError, SchemaError
 
 
@@ -121,6 +122,7 @@ def _push(started: Launch) -> None:
             work.source, work.transform, session.chunk_writer, False, work.options.max_errors, 0, map_runner
         )
         copier.return_check = ReturnCheck()
+        copier.tracer = session.tracer = tracer_for(started.manifest, work.source, work.transform, Position(0))
         with contextlib.suppress(Stopped):  # closing says why
             failure = copier.run(Span(Position(0), work.source.units))
     if failure:

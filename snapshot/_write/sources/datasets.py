@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from snapshot._read.dataset import Dataset, rows_of
 from snapshot._read.fetch.reading import read_in_order
+from snapshot._read.rows.views.lineage import ItemFinder, has_ids
 from snapshot._write.fingerprint.stamps import digest
 from snapshot._write.sources.python import Indexed
 from snapshot._write.sources.source import Piece
@@ -22,6 +23,17 @@ class DatasetSource(Indexed):
         rows = rows_of(dataset)
         self.units_are_items = rows.has_an_end() or rows.extent().is_complete
         super().__init__(dataset, len(dataset) if self.units_are_items else 1)
+        self._finder = ItemFinder(rows) if has_ids(rows) else None
+
+    def item_finder(self) -> ItemFinder | None:
+        return self._finder
+
+    def interpretation(self) -> dict[str, Any]:
+        """A wider type changes how every row is read. It is known once the saves have ended."""
+        rows = rows_of(self.data)
+        if (rows.has_an_end() and any(version.follows for version in rows.versions())) or not self.units_are_items:
+            return {}
+        return {"schema": rows.row_type().schema.to_string(truncate_metadata=False)}
 
     def stamp(self) -> str:
         return digest(self.held())

@@ -5,10 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import numpy as np
 import pyarrow as pa
 
 from snapshot._format.rules import Rules
+from snapshot._read.rows.views.lineage import ItemFinder
 from snapshot._table.records import InputPart, Position
+from snapshot._table.row_ids import Numbers
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,7 @@ class Source(ABC):
     runs_code = False  # the user's code makes its items, perhaps from files that we know nothing of
     is_told_by_listing = False  # while its files' sizes and dates stay as they are, so do its items
     has_only_sizes = False  # nothing else tells whether some of its files have changed
+    repeats_items = False  # an earlier save of the same rows has met them
 
     @abstractmethod
     def read(self, start: int, stop: int) -> Iterator[Piece]:
@@ -84,6 +88,14 @@ class Source(ABC):
     def in_input(self, position: Position) -> Position:
         """Where one of its items is in the save's input."""
         return position
+
+    def item_finder(self) -> ItemFinder | None:
+        """If its items are rows of snapshots, which have ids."""
+        return None
+
+    def row_numbers(self, start: Position, stop: Position) -> Numbers:
+        """For that finder, those of the items between two positions."""
+        return np.arange(start.unit + start.items, stop.unit + stop.items)
 
     def boundary(self, unit: int) -> int:
         """The first unit at or after `unit` at which a range may start; `units` if there is none."""

@@ -17,7 +17,8 @@ from snapshot._write.workers.chunk_writer import ChunkWriter, Stopped
 from snapshot._write.workers.in_flight import InFlight
 from snapshot._write.workers.mapping import Transform
 from snapshot._write.workers.outcomes import INTERRUPTIONS, Outcome, Raised, Row
-from snapshot._write.workers.sampling import Sampler
+from snapshot._write.workers.sampling import Sampler, items_in
+from snapshot._write.workers.tracer import Tracer
 
 T = TypeVar("T")
 _NONES_BEFORE_A_WARNING = 20
@@ -70,6 +71,7 @@ class SpanCopier:
     careful: bool = False
     return_check: "ReturnCheck | None" = None
     sampler: Sampler | None = None
+    tracer: Tracer | None = None
 
     def run(self, span: Span) -> Failure | None:
         """Returns why it could not reach the end. Raises `Stopped` if the chunk writer does."""
@@ -120,19 +122,26 @@ class SpanCopier:
                 self.emit(call, iter(()) if call.payload is NOTHING else transform(call.payload, check))
 
     def emit(self, call: Call, outcome: Outcome) -> None:
-        chunk_writer = self.chunk_writer
+        chunk_writer, tracer = self.chunk_writer, self.tracer
         if self.sampler:
             outcome = self.sampler.see(call, outcome)
         if self.return_check and type(outcome) is Row:
             self.return_check.see(outcome.value, chunk_writer.warnings)
         if type(outcome) is Row and not call.start.rows:
+            if tracer:
+                tracer.one_row(1)
             chunk_writer.mark(call.end, after_next_row=True)
             try:
                 chunk_writer.add_rows(outcome)  # a Row is a tuple of its one value
                 return
             except UnreadableImage as error:  # the marks that follow take the place of that one
                 outcome = iter([Raised.by("map", error)])
+                if tracer:
+                    tracer.take_back()
         skipped = [self._skip(Raised.by("the source", error), at) for at, error in call.unreadable]
+        if tracer:
+            tracer.begin(items_in(call))
+            first_row = chunk_writer.rows - call.start.rows
         chunk_writer.mark(call.start, within_item=True)
         saved = call.start.rows
         for given, result in enumerate([outcome] if isinstance(outcome, Row) else outcome):
@@ -149,10 +158,14 @@ class SpanCopier:
             else:
                 chunk_writer.add_batch(result.slice(saved))
                 saved = 0
+        if tracer:
+            tracer.end(chunk_writer.rows - first_row)
         chunk_writer.mark(call.end, skipped=tuple(skipped))
 
     def _skip_in(self, call: Call, raised: Raised) -> Failure:
         at = call.position_of(raised.offset or 0)
+        if self.tracer:
+            self.tracer.fail(raised.offset)
         if raised.offset is not None:
             return self._skip(raised, replace(at, rows=raised.rows))
         # A retry may fail again before it is past the rows that are saved.

@@ -4,9 +4,12 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
+from snapshot._read.rows.views.lineage import ItemFinder
 from snapshot._table.records import InputPart, Position
+from snapshot._table.row_ids import Numbers
 from snapshot._table.skipped import Skipped
 from snapshot._write.sources.source import At, BadItem, Items, Piece, Source
 from snapshot._write.workers.calls import pass_over, witness
@@ -15,6 +18,8 @@ from snapshot.errors import SourceChangedError
 
 class RetrySource(Source):
     """A unit is one item, or one batch that failed after some of its rows. So each batch of `map` is one unit."""
+
+    repeats_items = True
 
     def __init__(self, origin: Source, skipped: list[Skipped]) -> None:
         self._origin, self._skipped = origin, skipped
@@ -62,6 +67,16 @@ class RetrySource(Source):
     def in_input(self, position: Position) -> Position:
         at = self._skipped[min(position.unit, self.units - 1)].at
         return Position(at.unit, at.items + position.items, position.rows, at.witness)
+
+    def item_finder(self) -> ItemFinder | None:
+        return self._origin.item_finder()
+
+    def row_numbers(self, start: Position, stop: Position) -> Numbers:
+        numbers: list[int] = []
+        for unit, (at, items) in enumerate(self._skipped[start.unit : stop.unit + 1], start.unit):
+            own = range(at.unit + at.items, at.unit + at.items + items)
+            numbers += own[start.items if unit == start.unit else 0 : stop.items if unit == stop.unit else None]
+        return np.array(numbers, np.int64)
 
     def locate(self, start: int, item: int) -> str:
         at = self.in_input(Position(start, item))

@@ -20,6 +20,7 @@ from snapshot._write.workers.chunk_writer import ChunkWriter, Origin, Stopped
 from snapshot._write.workers.exiting import before_exit
 from snapshot._write.workers.options import SaveOptions
 from snapshot._write.workers.stream import Stream
+from snapshot._write.workers.tracer import Tracer
 from snapshot.errors import FailedPreconditionError, InvalidArgumentError, SaveFailedError, SnapshotError
 
 
@@ -39,6 +40,7 @@ class Session:
         self.manifest, self.save, self._options = manifest, save, options
         self._stream = Stream(store, new_stream(store, save), options)
         self.chunk_writer = ChunkWriter(self._stream, origin or _Caller(), Position(0), self._commit)
+        self.tracer: Tracer | None = None
         self._pid = os.getpid()
         self._rows_confirmed = 0
         self.closed_by_exit = False
@@ -64,6 +66,8 @@ class Session:
     def _commit(self, output: Output, position: Position, last: bool) -> None:
         for message in output.warnings.values():
             show_warning(message)
+        if self.tracer:
+            output = self.tracer.traced(output, position)
         if output.chunk or output.skipped or output.warnings:
             push(self.manifest, self.save, output, max_errors=self._options.max_errors)
 

@@ -30,6 +30,7 @@ from snapshot._write.workers.overlap import OverlappingSplits
 from snapshot._write.workers.sampling import Sampler
 from snapshot._write.workers.signals import stopping_on_signals, undisturbed
 from snapshot._write.workers.stream import Stream
+from snapshot._write.workers.tracer import Tracer, tracer_for
 from snapshot.errors import FailedPreconditionError, StorageError
 
 _LOOK_EVERY_ON_DISK = 0.25
@@ -176,8 +177,9 @@ class _Worker:
 
     def begin_writing(self, claimed: ClaimedSplit, start: Position) -> SpanCopier:
         work, self._claimed = self._work, claimed
+        tracer = tracer_for(self._member.manifest, work.source, work.transform, start)
         chunk_writer = self._chunk_writer = ChunkWriter(
-            self._stream, work.source, start, functools.partial(self._commit, claimed)
+            self._stream, work.source, start, functools.partial(self._commit, claimed, tracer)
         )
         skipped = self._member.manifest.head.skipped
         copier = SpanCopier(
@@ -188,11 +190,13 @@ class _Worker:
             work.options.max_errors,
             skipped,
             self._map_runner,
+            tracer=tracer,
         )
         if claimed.split == 0:  # only then are this worker's first items the save's
             self._return_check = ReturnCheck()
         copier.careful, copier.return_check = needs_care(claimed.record), self._return_check
-        if work.observer and not (save := self._assignment.save).retries:
+        save = self._assignment.save
+        if work.observer and not save.retries and STAGED not in self._assignment.snapshot:
             sampler = Sampler(save.id, work.source, claimed.record.span, self._samples.append)
             copier.sampler = self._samplers.setdefault(claimed.split, sampler)
         self._gauge.begin(claimed, chunk_writer)
@@ -214,7 +218,11 @@ class _Worker:
         self._stream.drain() if copier.careful else self._stream.wait_for_room()
         return None
 
-    def _commit(self, claimed: ClaimedSplit, output: Output, position: Position, done: bool) -> bool:
+    def _commit(
+        self, claimed: ClaimedSplit, tracer: Tracer | None, output: Output, position: Position, done: bool
+    ) -> bool:
+        if tracer:
+            output = tracer.traced(output, position)
         if self._work.observer:
             self._record(self._work.observer)
         kept = self._member.commit(claimed, output, position, done)
