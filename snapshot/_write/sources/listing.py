@@ -156,10 +156,9 @@ def is_in_work_folder(name: str, pattern: str) -> bool:
 
 def refuse_table(marker: str, shown: str) -> InputError:
     table, package = TABLE_MARKERS[marker]
-    anyway = ", or give the glob '**/part-*.parquet' to read every file all the same" * (package == "deltalake")
     return InputError(
         f"{shown} is {table}, whose files also hold deleted and replaced rows. Read it with the {package} package "
-        f"and save that{anyway}."
+        "and save that."
     )
 
 

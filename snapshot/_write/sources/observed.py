@@ -2,27 +2,22 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any, cast
 
 from snapshot._write.observing.observer import Observer
+from snapshot._write.sources.forwarding import Forwarding
 from snapshot._write.sources.source import Items, Piece, Source
 
 
 def observed(source: Source, observer: Observer) -> Source:
-    return cast(Source, _ObservedSource(source, observer)) if source.runs_code else source
+    return _ObservedSource(source, observer).as_source() if source.runs_code else source
 
 
-class _ObservedSource:
-    """It is made last, from the source that workers read, and forwards whatever else it is asked."""
+class _ObservedSource(Forwarding):
+    """It is made last, from the source that workers read."""
 
     def __init__(self, source: Source, observer: Observer) -> None:
-        self._source, self._observer = source, observer
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _ObservedSource, (self._source, self._observer)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._source, name)
+        super().__init__(source)
+        self._observer = observer
 
     def read(self, start: int, stop: int) -> Iterator[Piece]:
         with contextlib.closing(self._source.read(start, stop)) as pieces:  # type: ignore[type-var]

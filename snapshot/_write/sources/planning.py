@@ -39,7 +39,7 @@ from snapshot._write.sources.pipe import PipeSource, is_pipe
 from snapshot._write.sources.source import Source
 from snapshot.errors import InputError, InvalidArgumentError
 
-_CSV = ("csv", "tsv")
+_WITH_CARD_OPTIONS = {"csv": ("csv", "tsv"), "json": ("json",)}
 _ALIKE = {"json": "jsonl", "tsv": "csv"}
 _Input = tuple[Entry, str] | SnapshotFolder  # a file comes with its format
 
@@ -114,11 +114,15 @@ def _plan(files: Files, chosen: ChosenFiles) -> Source:
 
 
 def _options(files: Files, selections: Sequence[Selection]) -> InputOptions:
-    def is_csv(entry: Entry) -> bool:
-        return (files.format or formats.format_by_name(entry.name)) in _CSV
+    def format_of(entry: Entry) -> str | None:
+        return files.format or formats.format_by_name(entry.name)
 
-    tables = [(s.lister, entry) for s in selections if (entry := next(filter(is_csv, s.entries()), None))]
-    return with_card_options(files.options, tables) if tables else files.options
+    options = files.options
+    for format, alike in _WITH_CARD_OPTIONS.items():
+        firsts = ((s.lister, next((e for e in s.entries() if format_of(e) in alike), None)) for s in selections)
+        if tables := [(lister, entry) for lister, entry in firsts if entry]:
+            options = with_card_options(options, tables, format)
+    return options
 
 
 def _bearing_on_rows(settings: dict[str, Any]) -> dict[str, Any]:

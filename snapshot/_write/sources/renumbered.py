@@ -1,32 +1,25 @@
 """A source whose labels take the numbers that their classes have elsewhere."""
 
 from collections.abc import Iterator
-from typing import Any, cast
 
 import pyarrow as pa
 
 from snapshot._format.classes import Classes, Renumbering, classes_in
 from snapshot._format.rules import Rules
+from snapshot._write.sources.forwarding import Forwarding
 from snapshot._write.sources.source import Items, Piece, Source
 
 
 def renumbered(source: Source, classes: Classes) -> Source:
     """`classes` include the source's own."""
     renumbering = Renumbering(classes_in(source.metadata()), classes)
-    return cast(Source, _RenumberedSource(source, renumbering)) if renumbering else source
+    return _RenumberedSource(source, renumbering).as_source() if renumbering else source
 
 
-class _RenumberedSource:
-    """In all but its labels it is the source itself, so it forwards whatever else it is asked."""
-
+class _RenumberedSource(Forwarding):
     def __init__(self, source: Source, renumbering: Renumbering) -> None:
-        self._source, self._renumbering = source, renumbering
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _RenumberedSource, (self._source, self._renumbering)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._source, name)
+        super().__init__(source)
+        self._renumbering = renumbering
 
     def read(self, start: int, stop: int) -> Iterator[Piece]:
         for piece in self._source.read(start, stop):

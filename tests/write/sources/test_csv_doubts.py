@@ -42,6 +42,14 @@ def column(tmp_path, values, delimiter=";", **options):
         "I liked it a lot.,good\nIt was too long.,bad\n",
         "intro.wav,Hello\noutro.wav,Bye\n",
         "https://a.example/x,A cat\nhttps://b.example/y,A dog\n",
+        "great movie,positive\nbad film,negative\n",
+        "Ann,Oslo\nBo,Rome\n",
+        "nice place,good\nawful food,bad\n",
+        "good morning,bonjour\nthank you,merci\nsee you,salut\n",
+        "New York,United States\nOslo,Norway\nLa Paz,El Salvador\n",
+        "apple\nbanana\ncherry\n",
+        "你好,早上好\n谢谢,再见\n",
+        "10.0.0.1,web\n192.168.100.200,mail\n",
         "ham,See you\nspam,Win now\nham,Thanks\n",
         pytest.param("rare,Hi\n" + "usual,Bye\n" * 200 + "rare,Bye\n", id="a rare class"),
     ],
@@ -51,6 +59,21 @@ def test_a_first_row_like_the_others_is_not_taken_for_names(tmp_path, content):
     with pytest.raises(snapshot.InputError, match=r"header=False.*header=True"):
         read(path)
     assert len(read(path, header=False)) == len(read(path, header=True)) + 1 == content.count("\n")
+
+
+@pytest.mark.parametrize(
+    "header", ["Name,City", "First Name,Home Town", "vorname,stadt", "userName,Ort", "en,fr", "Sentences,Labels"]
+)
+def test_names_of_plain_words_are_a_header(tmp_path, header):
+    assert list(read(write(tmp_path / "a.csv", f"{header}\nAnn,Oslo\nBo,Rome\n"))[0]) == header.split(",")
+
+
+@pytest.mark.parametrize("first", ["10.0.0.1", "192.168.100.200"])
+def test_an_address_is_no_header_below_a_title(tmp_path, first):
+    path = write(tmp_path / "a.csv", f"ip,\n{first},web\n192.168.100.201,mail\n")
+    with pytest.raises(snapshot.InputError, match="skip_rows"):
+        read(path)
+    assert [row["ip"] for row in read(path, skip_rows=0)] == [first, "192.168.100.201"]
 
 
 def test_numbers_with_spaces_between_them(tmp_path):

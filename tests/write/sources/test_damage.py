@@ -156,11 +156,14 @@ def test_a_pointer_is_not_stored_as_a_picture(tmp_path):
         read(write(tmp_path / "1.jpg", POINTER))
 
 
-def test_a_delta_table_is_read_only_by_a_glob(folder_of):
-    url = folder_of({"t/part-0.parquet": parquet(TABLE), "t/_delta_log/0.json": b"{}"})
-    with pytest.raises(snapshot.InputError, match=r"/t/? is a Delta Lake table"):
-        read(url)
-    assert read(f"{url}/**/part-*.parquet") == ROWS
+@pytest.mark.parametrize("folder", ["", "day=1/lang=en/", "Xq/"])
+def test_a_delta_table_is_refused_however_its_files_are_picked(folder_of, folder):
+    url = folder_of({f"t/{folder}part-{n}.parquet": parquet(TABLE) for n in range(2)} | {"t/_delta_log/0.json": b"{}"})
+    named = [f"{url}/t/{folder}part-{n}.parquet" for n in range(2)]
+    for patterns in [[url], [f"{url}/**/part-*.parquet"], [f"{url}/t/{folder}"], named]:
+        with pytest.raises(snapshot.InputError, match=r"/t\b.* is a Delta Lake table"):
+            read(*patterns)
+    assert read(named[0]) == ROWS
 
 
 SCALAR_SPEC = rb"\212\002\004\022\000\030\t"

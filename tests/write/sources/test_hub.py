@@ -70,6 +70,12 @@ def test_a_card_says_how_its_files_are_read(tmp_path, options, content):
     assert snapshot.load(tmp_path / "out").column_names == ["text", "kind"]
 
 
+def test_a_card_names_the_field_of_the_rows(tmp_path):
+    path = write(tmp_path / "data/a.json", '{"version": 1, "examples": [{"n": 1}, {"n": 2}]}')
+    card(tmp_path, "[{data_dir: data, field: examples}]")
+    assert read(tmp_path) == read(path) == [{"n": 1}, {"n": 2}]
+
+
 def test_a_card_picks_the_files(tmp_path):
     named_rows(tmp_path, "en/a.jsonl", "en/b.jsonl", "fr/train.jsonl", "fr/test.jsonl")
     write(tmp_path / "plot.png", "")

@@ -126,3 +126,15 @@ def test_a_carriage_return_among_line_feeds_is_text(tmp_path, capsys):
 def test_a_comma_after_the_last_element_is_named(tmp_path):
     with pytest.raises(snapshot.InputError, match="a comma follows the last element"):
         read(write(tmp_path / "a.json", '[{"a": 1}, {"a": 2},\n]'))
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.csv"])
+@pytest.mark.parametrize("encoding", ["utf-32", "utf-32-be", "utf-16-le", "utf-16-be"])
+def test_wide_characters_give_no_rows_with_nuls(tmp_path, name, encoding):
+    path = write(tmp_path / name, "text,label\none,two\n".encode(encoding))
+    with pytest.raises(snapshot.InputError, match="encoding"):
+        snapshot.save(path, tmp_path / "out", max_errors=9)
+
+
+def test_a_nul_that_is_meant(tmp_path):
+    assert read(write(tmp_path / "a.txt", "a\0b\n"), encoding="utf-8") == [{"text": "a\0b"}]

@@ -82,3 +82,25 @@ def test_a_record_is_one_row(tmp_path, row):
 def test_several_objects_are_rows_whatever_they_hold(tmp_path):
     path = write(tmp_path / "a.json", json.dumps({"data": ROWS}, indent=1) * 2)
     assert (read(path), read(path, field="data")) == ([{"data": ROWS}] * 2, ROWS * 2)
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"id": 1, "messages": [{"role": "user"}, {"role": "assistant"}]},
+        {"tokens": ["a", "b"], "tags": [0, 1]},
+        {"id": 1, "data": [0.5, 1.5]},
+        {"left": {"x": 1}, "right": {"x": 2}},
+    ],
+)
+def test_files_of_one_record_each(tmp_path, record):
+    for name in "ab":
+        write(tmp_path / f"{name}.json", json.dumps(record))
+    assert read(tmp_path) == [record] * 2
+
+
+def test_files_that_each_hold_rows(tmp_path):
+    for name in "ab":
+        write(tmp_path / f"{name}.json", json.dumps({"version": 1, "data": ROWS}))
+    with pytest.raises(snapshot.InputError, match="field"):
+        read(tmp_path)

@@ -8,11 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from snapshot._write.sources.formats.csv_types import MISSING
+from snapshot._write.sources.formats.csv_words import are_like_their_values
 from snapshot._write.sources.input_options import spelled
 from snapshot.errors import InputError
 
 _NUMBER = re.compile(r"[-+\u2212]?(\d+([.,']\d{3})*([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
 _NO_VALUE = re.compile(rf"{MISSING}|(?i:nan|-?inf)|[-?.]")
+_FIGURES = re.compile(r"\W*\d[\d\W]*")  # no word: an address, a date or a price
 _TRUTH = re.compile(r"(?i:true|false)")
 _DIGITS = re.compile(r"[0-9a-f-]{16,}|\d+")
 _SUFFIX = re.compile(r".\.(\w{2,4})$|^(https?)://")
@@ -44,11 +46,16 @@ def check_is_header(names: Sequence[str], columns: Sequence[pa.Array], where: st
                 f"{where} is like the rows below it, with values such as {name!r:.60}, so it may be a row and not a "
                 f"header. {_WAYS_OUT}"
             )
+    if are_like_their_values(names, list(map(_values, columns))):
+        raise InputError(
+            f"{where} has words like those of the rows below it, such as {next(filter(None, names))!r:.60}, so it may "
+            f"be a row and not a header. {_WAYS_OUT}"
+        )
 
 
 def has_word_above_numbers(names: Sequence[str], columns: Sequence[pa.Array]) -> bool:
     for name, column in zip(names, columns, strict=False):
-        if not _NO_VALUE.fullmatch(name) and (values := _values(column)):
+        if not _NO_VALUE.fullmatch(name) and not _FIGURES.fullmatch(name) and (values := _values(column)):
             for kind in (_NUMBER, _TRUTH):
                 if not kind.fullmatch(name) and all(map(kind.fullmatch, values)):
                     return True

@@ -124,6 +124,8 @@ def _without_footer(header: Header, file: InputFile, options: InputOptions) -> H
 def _header_at(records: Records, index: int, file: InputFile, options: InputOptions, skipped: int) -> Header:
     width, line = int(records.widths[index]), records.line_of(index)
     where = f"Line {line} of {file.shown}"
+    if decoding.has_stray_nul(records.text(index), options):
+        raise InputError(f"{where} {decoding.HAS_NUL}.")
     if width > MAX_KEYS:
         raise InputError(f"{where} has {width:,} columns, and the limit is {MAX_KEYS:,}. Store the numbers as arrays.")
     if records.misquoted[index]:

@@ -16,6 +16,11 @@ from snapshot._write.sources.input_options import InputOptions, spelled
 from snapshot.errors import InputError
 
 NOT_UTF8 = f"is not UTF-8 text. Name the file's encoding, for example {spelled('encoding', 'cp1252')}"
+HAS_NUL = (
+    f"holds a NUL character, as UTF-16 and UTF-32 do when they are taken for another encoding. Set "
+    f"{spelled('encoding', 'utf-16-le')}, or convert the file to UTF-8. If the NUL is meant, set "
+    f"{spelled('encoding', 'utf-8')}"
+)
 _SMALLEST_READ = 1 << 13
 
 
@@ -30,6 +35,10 @@ def _is_utf8(head: bytes, options: InputOptions) -> bool:
     with contextlib.suppress(UnicodeError):  # reading the file says so
         decoder.decode(head[:3], final=True)
     return decoder.encoding is not None and decoder.encoding.name == "utf-8"
+
+
+def has_stray_nul(text: bytes, options: InputOptions) -> bool:
+    return b"\0" in text and (not options.encoding or codecs.lookup(options.encoding).name != "utf-8")
 
 
 def is_plain_utf8(file: InputFile, options: InputOptions) -> bool:

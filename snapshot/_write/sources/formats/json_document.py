@@ -1,9 +1,10 @@
 """JSON files: a row for each element of a top-level array, or else for each top-level value or row of a table."""
 
 import codecs
+import itertools
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
@@ -25,6 +26,10 @@ _LONGEST_TOKEN = 16  # a value or an error this near the end of the text may be 
 class JsonReader(JsonLinesReader):
     """Many files named ".json" are JSON Lines. Those are read as such, and so can be split."""
 
+    def __init__(self, options: InputOptions, files: Iterable[InputFile] = ()) -> None:
+        super().__init__(options)
+        self._has_several_files = len(list(itertools.islice(files, 2))) > 1
+
     def _is_lines(self, file: InputFile) -> bool:
         if self.options.field or self.options.orient:
             return False
@@ -36,7 +41,7 @@ class JsonReader(JsonLinesReader):
     def read(self, file: InputFile, start: int, stop: int) -> Iterator[Piece]:
         if self._is_lines(file):
             return super().read(file, start, stop)
-        return in_pieces(_Document(file, self.options).rows())
+        return in_pieces(_Document(file, self.options, self._has_several_files).rows())
 
     def places(self, file: InputFile, start: int, stop: int) -> Iterator[Places]:
         return super().places(file, start, stop) if self._is_lines(file) else Reader.places(self, file, start, stop)
@@ -54,8 +59,8 @@ def _starts_like_lines(head: str) -> bool:
 class _Document:
     """A window that moves over the text, and grows until it holds the next value."""
 
-    def __init__(self, file: InputFile, options: InputOptions) -> None:
-        self._shown, self._options = file.shown, options
+    def __init__(self, file: InputFile, options: InputOptions, is_among_others: bool) -> None:
+        self._shown, self._options, self._is_among_others = file.shown, options, is_among_others
         self._chunks = codecs.iterdecode(decoding.utf8_chunks(file, options), "utf-8")
         self._text, self._at = "", 0
         self._lines_passed = 0
@@ -80,7 +85,7 @@ class _Document:
     def _rows_of(self, value: Any, size: int, is_alone: bool) -> list[tuple[Any, int]]:
         if not isinstance(value, dict) or not (self._options.orient or is_alone):
             return [(value, size)]
-        orient = self._options.orient or json_tables.orient_of(value, self._shown)
+        orient = self._options.orient or json_tables.orient_of(value, self._shown, self._is_among_others)
         rows = json_tables.rows_of(value, orient, self._shown)
         return [(row, size // len(rows)) for row in rows]
 

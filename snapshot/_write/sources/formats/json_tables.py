@@ -9,10 +9,14 @@ from snapshot.errors import InputError
 
 _DEEPEST_FIELD = 3
 _FIELDS_NAMED = 3
+_KEYS_OF_ROWS = ("data", "rows")
 
 
-def orient_of(value: dict[str, Any], shown: str) -> str:
-    """Of the only value of a file. Raises where it can be meant in two ways."""
+def orient_of(value: dict[str, Any], shown: str, is_among_others: bool) -> str:
+    """Of the only value of a file. Raises where it can be meant in two ways.
+
+    Among other files it is one record, which may hold any lists, unless it has the marks of a table.
+    """
     if value.keys() - {"index"} in ({"columns", "data"}, {"name", "data"}) and _is_split(value):
         return "split"
     if _is_table(value):
@@ -24,6 +28,9 @@ def orient_of(value: dict[str, Any], shown: str) -> str:
         return "columns"
     if len(value) == 1 and "0" in value and isinstance(value["0"], dict):
         return "index"
+    has_rows = any(_are_objects(value.get(key)) for key in _KEYS_OF_ROWS)
+    if is_among_others and not has_rows and not _is_by_column(value):
+        return "row"
     if fields := list(itertools.islice(_fields_with_rows(value, _DEEPEST_FIELD), _FIELDS_NAMED)):
         raise InputError(
             f"{shown} is one object, with a list under {' and '.join(map(repr, fields))}. If that holds the rows, set "
@@ -109,9 +116,13 @@ def _is_table(value: dict[str, Any]) -> bool:
     return has_schema and isinstance(value["data"], list) and all(isinstance(row, dict) for row in value["data"])
 
 
+def _are_objects(item: Any) -> bool:
+    return isinstance(item, list) and bool(item) and all(type(row) is dict for row in item)
+
+
 def _fields_with_rows(value: dict[str, Any], depth: int) -> Iterator[str]:
     for key, item in value.items():
-        if isinstance(item, list) and (key in ("data", "rows") or (item and all(type(row) is dict for row in item))):
+        if isinstance(item, list) and (key in _KEYS_OF_ROWS or _are_objects(item)):
             yield key
         elif isinstance(item, dict) and depth > 1:
             yield from (f"{key}.{inner}" for inner in _fields_with_rows(item, depth - 1))

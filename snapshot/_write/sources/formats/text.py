@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from snapshot._notices import warn
-from snapshot._write.sources.formats.decoding import NOT_UTF8
+from snapshot._write.sources.formats.decoding import HAS_NUL, NOT_UTF8, has_stray_nul
 from snapshot._write.sources.formats.lines import LineBlock, LineReader
 from snapshot._write.sources.formats.reader import in_pieces
 from snapshot._write.sources.input_file import InputFile
@@ -28,6 +28,9 @@ class TextReader(LineReader):
         warned = False
         for block in self.blocks(file, start, stop):
             data = block.data.replace(b"\r\n", b"\n") if b"\r" in block.data else block.data
+            if has_stray_nul(data, self.options):  # not a bad item: the lines without one would be nonsense too
+                line = data.count(b"\n", 0, data.index(b"\0"))
+                raise InputError(f"{block.where(line)} {HAS_NUL}.")
             if not warned and (position := data.find(b"\r")) >= 0:
                 warned = True
                 where = block.where(data.count(b"\n", 0, position))

@@ -11,7 +11,7 @@ import msgspec
 from fsspec.utils import glob_translate
 
 from snapshot._write.sources.input_file import Root
-from snapshot._write.sources.input_options import InputOptions
+from snapshot._write.sources.input_options import OPTIONS_OF_FORMAT, InputOptions
 from snapshot._write.sources.layouts.selection import Selection, shown
 from snapshot._write.sources.listing import Entry, Lister, Match, folder_of
 from snapshot.errors import InputError, InvalidArgumentError, StorageError
@@ -32,6 +32,7 @@ class _Config(msgspec.Struct):
     default: bool = False
     data_dir: str = ""
     data_files: str | list[str | _SplitFiles] = "**"
+    field: str | None = None
     # The rest are pandas's.
     sep: str | None = None
     delimiter: str | None = None
@@ -46,8 +47,8 @@ class _Config(msgspec.Struct):
     thousands: str | None = None
     encoding: str | None = None
 
-    def options(self) -> dict[str, Any]:
-        """As `files` takes them."""
+    def options(self, format: str) -> dict[str, Any]:
+        """Those for one format, as `files` takes them."""
         names, header_line = self.column_names or self.names, self.header if isinstance(self.header, int) else None
         found = {
             "delimiter": self.delimiter or self.sep,
@@ -59,8 +60,9 @@ class _Config(msgspec.Struct):
             "decimal": self.decimal,
             "thousands": self.thousands,
             "encoding": self.encoding,
+            "field": self.field,
         }
-        return {name: value for name, value in found.items() if value is not None}
+        return {name: value for name, value in found.items() if value is not None and name in OPTIONS_OF_FORMAT[format]}
 
 
 class _Card(msgspec.Struct):
@@ -84,10 +86,10 @@ def follow_card(selection: Selection, card: Entry) -> None:
         selection.splits = None if "" in splits else splits
 
 
-def with_card_options(options: InputOptions, tables: Sequence[tuple[Lister, Entry]]) -> InputOptions:
-    """Those that a card gives these CSV files, where the caller has not. They hold for files picked below it too."""
+def with_card_options(options: InputOptions, tables: Sequence[tuple[Lister, Entry]], format: str) -> InputOptions:
+    """Those that a card gives files of one format, where the caller has not. They hold for files below it too."""
     by_root = {entry.root: (lister, entry) for lister, entry in tables}
-    found = [(*_options_from_card(lister, entry), entry) for lister, entry in by_root.values()]
+    found = [(*_options_from_card(lister, entry, format), entry) for lister, entry in by_root.values()]
     card, first, example = next((each for each in found if each[1]), found[0])
     if other := next((entry for _, own, entry in found if own | options.given() != first | options.given()), None):
         raise InputError(
@@ -100,7 +102,7 @@ def with_card_options(options: InputOptions, tables: Sequence[tuple[Lister, Entr
         raise InputError(f"Cannot use the options at the top of {card}: {error}") from None
 
 
-def _options_from_card(lister: Lister, entry: Entry) -> tuple[str | None, dict[str, Any]]:
+def _options_from_card(lister: Lister, entry: Entry, format: str) -> tuple[str | None, dict[str, Any]]:
     root = entry.root
     for _ in range(0 if root.remote and root.remote.is_http else _FOLDERS_SEARCHED):
         # A card that cannot be read is reported where it decides the files.
@@ -108,7 +110,8 @@ def _options_from_card(lister: Lister, entry: Entry) -> tuple[str | None, dict[s
             if card := lister.entry(root, CARD):
                 below = entry._replace(name=(entry.root.path + entry.name).removeprefix(root.path))
                 if configs := [config for config in _configs(card) if _files_of(config, [below])]:
-                    return shown(card), max(configs, key=lambda c: (c.default, c.config_name == "default")).options()
+                    config = max(configs, key=lambda c: (c.default, c.config_name == "default"))
+                    return shown(card), config.options(format)
         if (root := _above(root)).path in ("", "/"):
             break
     return None, {}

@@ -8,6 +8,7 @@ from snapshot._write.sources.formats import format_by_name
 from snapshot._write.sources.input_options import InputOptions
 from snapshot._write.sources.layouts import numbering, splits
 from snapshot._write.sources.layouts.duplicates import check_no_duplicates
+from snapshot._write.sources.layouts.lakehouse import check_not_in_a_table
 from snapshot._write.sources.layouts.media_metadata import MediaMetadata, own_columns
 from snapshot._write.sources.layouts.pairs import pair_files
 from snapshot._write.sources.layouts.recognise import recognise_layout, without_companions
@@ -28,6 +29,8 @@ class ChosenFiles:
 def choose_files(selections: list[Selection], files: Files, table: Entry | None) -> ChosenFiles:
     """`table` is the one that the option `metadata` names."""
     options = files.options
+    if files.format != "bytes":
+        check_not_in_a_table(selections)
     if options.sort != "text":  # first, as an index or a card may then set an order of its own
         selections = numbering.sort_naturally(selections)
     for selection in selections:
