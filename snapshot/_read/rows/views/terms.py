@@ -83,7 +83,9 @@ def _call(function: str, arguments: int, options: pa.RecordBatch | None) -> Term
     if function == "is_in":
         given = options.column(0)[0]
         values, skips_nulls = given["value_set"].values, given["null_matching_behavior"].as_py()
-        return MembershipTerm(values.drop_null(), bool(values.null_count) and not skips_nulls)
+        # As in SQL, None is neither among values nor outside them. Arrow would count it as outside.
+        for_null = True if values.null_count and not skips_nulls else None if len(values) else False
+        return MembershipTerm(values.drop_null(), for_null)
     sink = pa.BufferOutputStream()
     with pa.ipc.new_file(sink, options.schema) as writer:
         writer.write_batch(options)

@@ -98,7 +98,8 @@ def test_arrows_functions_keep_their_options_and_their_meaning(saved):
         pc.match_substring(pc.field("text"), "ap", ignore_case=True),
         pc.field("n").cast(pa.string()) == "3",
         pc.field("single").is_null(nan_is_null=True),
-        ~pc.field("text").isin(["apple"]),
+        ~pc.field("text").isin(["apple", None]),
+        ~pc.field("text").isin(pa.array([], pa.string())),
         pc.field("text").isin(["apple", None]),
         pc.field("n").isin([]),
         pc.round(pc.field("double"), ndigits=0) == 1,
@@ -110,6 +111,14 @@ def test_arrows_functions_keep_their_options_and_their_meaning(saved):
         assert list(view["n"]) == TABLE.filter(expression)["n"].to_pylist(), expression
     assert kept(ds, pc.coalesce(pc.field("single"), 0.7) == 0.7) == [0, 5]
     assert kept(ds, pc.field("day") >= "2020-01-06") == [5]
+
+
+def test_none_is_neither_among_values_nor_outside_them(path):
+    snapshot.save([{"n": n, "lang": lang} for n, lang in enumerate(["en", None, "fr"])], path)
+    outside = ~pc.field("lang").isin(["en"])
+    assert kept(snapshot.load(path), outside) == kept(snapshot.load(path), "lang not in ('en')") == [2]
+    snapshot.delete(path, outside)
+    assert list(snapshot.load(path)["n"]) == [0, 1]
 
 
 def test_any_name_is_a_column(path):
