@@ -11,6 +11,7 @@ from snapshot._read.fetch.reading import read_in_order
 from snapshot._read.rows.stored import Stored
 from snapshot._share.queue.monitors import ProducerMonitor
 from snapshot._share.queue.passes import Passes
+from snapshot._share.queue.runs import note_empty_pass
 from snapshot._share.queue.state import QueueConfig, QueueState
 from snapshot._table import ranges
 from snapshot._table.group import GroupMember
@@ -65,8 +66,8 @@ class Pass:
 
     def pause(self, member: GroupMember, ended: bool) -> bool:
         consumer = self._consumer
-        in_this_pass = ranges.count(ranges.gaps(member.withheld, self._limit))
-        progress = in_this_pass, len(consumer.passes.open_ends()), member.state.done
+        so_far = ranges.count(ranges.gaps(member.withheld, self._limit))
+        progress = so_far, len(consumer.passes.open_ends()), member.state.done
         if progress != self._progress:
             self._progress, self._quiet_since = progress, self._state.store.clock.now()
             self._waiter.progressed()
@@ -78,6 +79,8 @@ class Pass:
         self.ended = ended
         if ended:
             consumer.producers.pass_is_over()
+            if so_far == self._rows_before() and not self.is_removed():
+                note_empty_pass(self._state.store, self._number)
         if ended or self._saw_close:
             return False
         if self._is_closed():
@@ -91,6 +94,13 @@ class Pass:
             self._view.catalog.manifest.check_still_there()
             consumer.producers.check(self._state.store.clock.now() - self._quiet_since)
         return self._wait("rows, or for end()", consumer.producers.describe())
+
+    def _rows_before(self) -> int | None:
+        """In the earlier passes. None if this one never ended, as its queue was finished."""
+        passes, last = self._consumer.passes, self._number - 1
+        if self._number >= passes.open:
+            return None
+        return ranges.count(ranges.gaps(passes.early_rows(last), passes.limits[last])) if self._number else 0
 
     def _wait(self, what: str, cause: str = "") -> bool:
         what = f"{what}, in the queue at {self._state.store.url}" + (f": {cause}" if cause else "")

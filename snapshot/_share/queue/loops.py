@@ -2,12 +2,11 @@
 
 A generator cannot tell `break` from an exception in the loop's body, so that row stays held. It is done once its thread
 loops again or closes the queue without an exception, and is given out again if the thread or the queue is gone first.
+The end of the program is no exception to that: its exit status cannot be known in time.
 """
 
 import contextlib
-import multiprocessing
 import os
-import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator
@@ -26,17 +25,12 @@ class _Hand:
 class _Loop:
     def __init__(self, claimant: Claimant, hand: _Hand) -> None:
         self.claimant, self.hand, self.is_left = claimant, weakref.ref(hand), False
-        # Only here does an exception that nothing catches end the program, and so show at exit.
-        self._is_program = (
-            threading.current_thread() is threading.main_thread() and not multiprocessing.parent_process()
-        )
         self._pid = os.getpid()
 
     def abandon(self) -> None:
         """When its hand has gone, or at exit."""
         if self._pid == os.getpid():  # a fork drops the other threads' hands
-            ends_well = self._is_program and self.hand() is not None and not hasattr(sys, "last_value")
-            self.claimant.abandon(last_is_done=ends_well)
+            self.claimant.abandon(last_is_done=False)
 
 
 class Loops:

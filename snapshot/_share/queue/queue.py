@@ -10,10 +10,8 @@ import shutil
 import sys
 import tempfile
 import threading
-import time
 import weakref
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import Any, Self
 
 from snapshot._arguments import PathLike, StorageOptions, timeout_seconds, whole_number
@@ -21,19 +19,16 @@ from snapshot._share.claimant import Claimant
 from snapshot._share.queue.consumer import Consumer, Pass
 from snapshot._share.queue.loops import Loops
 from snapshot._share.queue.producer import Producer
+from snapshot._share.queue.runs import first_pass
 from snapshot._share.queue.state import QueueConfig, QueueState
 from snapshot._share.queue.writer import Place, QueueWriter, closed_error
 from snapshot._storage.store import Store, open_store
-from snapshot._table import ranges
 from snapshot._table.begin import begin
 from snapshot._table.manifest import Manifest
 from snapshot._table.records import QUEUE_PRODUCERS
 from snapshot._table.request import Request
-from snapshot._table.waiting import has_live_writer
 from snapshot._write.workers.outcomes import Raised
 from snapshot.errors import AlreadyExistsError, InvalidArgumentError, SnapshotError
-
-_WAIT_FOR_A_NEW_RUN = 2.0
 
 
 class _Local(threading.local):
@@ -69,10 +64,9 @@ class Queue:
         save = manifest.head.save
         mark = f"groups/.closed/{store.clock.token()}"
         config = QueueConfig(store, manifest.id, save, limit, int(save.fingerprint[QUEUE_PRODUCERS]), patience, mark)
-        passes, rows_left_read = _passes_over(config, manifest)
-        self._config = replace(config, rows_left_read=rows_left_read)
+        self._config = config
         self._original_pid: int | None = os.getpid()
-        self._start(passes)
+        self._start(first_pass(config, manifest))
 
     def _start(self, passes: int) -> None:
         self._pid, self._passes = os.getpid(), passes
@@ -142,7 +136,7 @@ class Queue:
         if self._closed or self._config.is_removed():
             return iter(())
         if self._local.consumer is None:
-            self._local.consumer = Consumer(self._config, max(self._passes, _passes_of_an_earlier_run(self._config)))
+            self._local.consumer = Consumer(self._config, self._passes)
         consumer = self._local.consumer  # the loop may go on in another thread
         pass_ = Pass(consumer, self._weak_is_closed())
         return self._loops.rows(Claimant(pass_.member, pass_), lambda: self._after_loop(consumer, pass_))
@@ -154,7 +148,8 @@ class Queue:
 
     def close(self) -> None:
         """Flush, and wake whoever is blocked on this queue or a copy of it: loops end, and `put` raises."""
-        self._close(failed=sys.exception() is not None)  # as in a `finally`
+        at_exit = not threading.current_thread().is_alive()  # where nothing tells how the program ended
+        self._close(failed=at_exit or sys.exception() is not None)  # as in a `finally`
 
     def _close(self, failed: bool) -> None:
         self._after_any_fork()
@@ -229,37 +224,3 @@ def _open(store: Store, producers: int) -> Manifest:
     if producers not in (1, int(stored)):
         raise InvalidArgumentError(f"The queue at {store.url} has producers={stored}, not {producers}.")
     return manifest
-
-
-def _passes_over(config: QueueConfig, manifest: Manifest) -> tuple[int, int]:
-    """Whoever opens a queue that was left alone starts at its unread rows. In a busy one, all count from the first.
-
-    Returns the passes to skip, and `rows_left_read`.
-    """
-    if not manifest.head.ends or has_live_writer(manifest):
-        return 0, 0
-    state, rows = QueueState(config), manifest.head.rows
-    done, passes = state.done(), state.passes()
-    over = 0
-    for number, limit in enumerate(passes.limits):
-        early = passes.early_rows(number)
-        if ranges.gaps([*done, *early], limit) or ranges.count(ranges.gaps(early, limit)) == rows:
-            break
-        over += 1
-    return over, rows if ranges.count(done) == rows else 0
-
-
-def _passes_of_an_earlier_run(config: QueueConfig) -> int:
-    """A consumer that comes too late for the last pass must see it end. One of a new run, with producers, must not."""
-    if not config.rows_left_read:
-        return 0
-    state, deadline = QueueState(config), time.monotonic() + min(_WAIT_FOR_A_NEW_RUN, config.timeout)
-    manifest, delays = state.manifest, config.store.poll_delays()
-    while True:
-        is_busy = has_live_writer(manifest)
-        manifest.refresh()
-        if is_busy or manifest.head.rows > config.rows_left_read:
-            return sum(end <= config.rows_left_read for end in state.passes().limits)
-        if time.monotonic() >= deadline:
-            return 0
-        time.sleep(next(delays))

@@ -26,7 +26,6 @@ class QueueConfig:
     producers: int
     timeout: float
     closed_mark: str  # the file by which the original tells its copies in other processes that it has closed
-    rows_left_read: int = 0  # all there were, if it was opened with every row read and no producer alive
 
     def is_removed(self) -> bool:
         return self.store.size(identity.NAME) is None

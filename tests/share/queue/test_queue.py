@@ -181,15 +181,42 @@ def test_passing_on_the_error_of_a_closed_queue_leaves_it_usable(path):
         assert [list(queue), list(queue)] == [[(0, 0)]] * 2
 
 
-def test_a_drained_queue_ends_for_a_late_consumer_and_starts_afresh_for_a_new_run(pool, path, monkeypatch):
-    monkeypatch.setattr("snapshot._share.queue.queue._WAIT_FOR_A_NEW_RUN", 60)
+def test_a_new_run_waits_for_its_producer_however_late(path):
     for _ in range(3):
-        with snapshot.Queue(path) as queue:
-            reading = pool.submit(list, queue)
+        with snapshot.Queue(path, timeout=0.05) as queue:
+            with pytest.raises(snapshot.WaitTimeoutError):
+                list(queue)
             produce(queue, 1, 1)
-            assert reading.result(60) == [(0, 0)]
-    monkeypatch.setattr("snapshot._share.queue.queue._WAIT_FOR_A_NEW_RUN", 0.05)
-    assert list(snapshot.Queue(path)) == []
+            assert list(queue) == [(0, 0)]
+
+
+def test_a_consumer_that_joins_a_new_run_counts_from_its_first_pass(place):
+    for _ in range(3):
+        with snapshot.Queue(place.url, storage_options=place.options) as queue:
+            produce(queue, 2, 1)
+            with snapshot.Queue(place.url, storage_options=place.options) as early:
+                assert list(early) == [(0, 0)]
+            with snapshot.Queue(place.url, storage_options=place.options) as late:
+                assert [list(late), list(late)] == [[], [(1, 0)]]
+
+
+def test_each_opening_goes_on_after_the_passes_that_were_read(path):
+    passes = [[], [1], [], [], [2, 3], []]
+    with snapshot.Queue(path) as queue:
+        for rows in passes:
+            for row in rows:
+                queue.put(row)
+            queue.end()
+    assert [list(snapshot.Queue(path)) for _ in passes] == passes
+    with pytest.raises(snapshot.WaitTimeoutError):
+        list(snapshot.Queue(path, timeout=0.05))
+
+
+def test_a_finished_queue_ends_for_a_late_consumer(path):
+    with snapshot.Queue(path) as queue:
+        produce(queue, 1, 1)
+    snapshot.finish(path)
+    assert [list(snapshot.Queue(path)) for _ in range(3)] == [[(0, 0)], [], []]
 
 
 def test_a_loop_that_is_open_at_exit_records_its_rows(place):
@@ -198,7 +225,7 @@ def test_a_loop_that_is_open_at_exit_records_its_rows(place):
         produce(queue, 1, 100)
         with running(code, place.url, env=place.env, stderr=subprocess.PIPE) as consumer:
             assert not consumer.stderr.read()
-        assert list(queue) == [(0, i) for i in range(25, 100)]
+        assert list(queue) == [(0, i) for i in range(24, 100)]
 
 
 @pytest.mark.parametrize("call", [snapshot.load, snapshot.verify])

@@ -75,13 +75,21 @@ def test_a_program_that_dies_in_a_loop_outside_a_block(path, queue):
         assert list(queue) == ROWS[17:]
 
 
-def test_a_program_that_breaks_and_ends_well_is_done_with_its_row(path):
-    code = "import sys, snapshot\nqueue = snapshot.Queue(sys.argv[1])\nfor _, i in queue:\n  if i == 17: break"
+@pytest.mark.parametrize(
+    ("code", "next_row"),
+    [
+        ("for _, i in queue:\n  if i == 17: sys.exit(1)", 17),
+        ("try:\n  for _, i in queue: 1 / (i - 17)\nexcept ZeroDivisionError: sys.exit(1)", 17),
+        ("atexit.register(queue.close)\nfor _, i in queue:\n  if i == 17: sys.exit(1)", 17),
+        ("for _, i in queue:\n  if i == 17: break\nqueue.close()", 18),
+    ],
+)
+def test_only_a_program_that_closes_the_queue_is_done_with_its_row(path, code, next_row):
     with snapshot.Queue(path) as queue:
         produce(queue, 1, 30)
-        with running(code, path) as consumer:
-            assert consumer.wait() == 0
-        assert list(queue) == ROWS[18:]
+        with running(f"import atexit, sys, snapshot\nqueue = snapshot.Queue(sys.argv[1])\n{code}", path) as consumer:
+            consumer.wait()
+        assert list(queue) == ROWS[next_row:]
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
