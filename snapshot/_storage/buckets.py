@@ -33,6 +33,19 @@ class BucketBackend(RemoteBackend):
 
 
 class S3Backend(BucketBackend):
+    def _connect(self) -> None:
+        super()._connect()
+        from snapshot._storage.signed import SignedRanges  # it imports botocore
+
+        # Another class may be registered for the scheme, or stand before it in a chain.
+        is_plain = type(self._filesystem).__module__ == "s3fs.core"
+        self._ranges = SignedRanges(self._filesystem) if is_plain else None
+
+    def get_range(self, name: str, start: int, stop: int) -> Any:
+        self._follow_fork()
+        data = self._ranges.get(self._path(name), start, stop) if self._ranges else None
+        return super().get_range(name, start, stop) if data is None else data
+
     def put(self, name: str, parts: Sequence[Any], durable: bool) -> None:
         data = b"".join(parts)
         try:

@@ -17,6 +17,7 @@ A = TypeVar("A")
 B = TypeVar("B")
 
 PARALLEL_REQUESTS = 32
+RANGES_AT_ONCE = 128  # of one loop: a shuffle asks for single blocks, and each waits a round trip
 # Without this mark, a process's name ends with a date. Release 0.1 takes a marked name for another machine's.
 _TICKS = ":ticks"
 _UNKNOWN = "0"

@@ -12,9 +12,11 @@ from snapshot._format.conform import conform_batch
 from snapshot._format.narrowing import Narrowing, restore, written_schema
 from snapshot._format.rowtype import RowType, same_schema
 from snapshot._read.fetch.buffer import Buffer, Interleaved, widened
-from snapshot._read.fetch.gathering import Gather, column_gatherer
+from snapshot._read.fetch.gathering import Gather, column_gatherer, copied_bytes
 from snapshot._read.fetch.memory import WORTH_GIVING_BACK, give_back_memory
 from snapshot._read.plan.randomness import Numbers, running_total, runs
+
+_SAMPLED_PARTS = 4
 
 
 class BlockBuffer(Buffer):
@@ -27,6 +29,13 @@ class BlockBuffer(Buffer):
         super().__init__(row_type, rows, sum(part.get_total_buffer_size() for part in parts))
         self.parts, self.order, self.is_in_order = parts, order, order is None
         self._by_schema: Buffer | None = None
+
+    def bytes_to_seal(self) -> int:
+        if self.is_in_order or not self.parts:
+            return 0
+        sample = self.parts[:: -(-len(self.parts) // _SAMPLED_PARTS)]
+        copied = sum(copied_bytes(column) for part in sample for column in part.columns)
+        return self.size * copied // max(sum(map(kinds.size_of, sample)), 1)
 
     def seal(self) -> None:
         if self.is_in_order or not self.parts:

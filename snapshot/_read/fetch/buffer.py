@@ -27,6 +27,10 @@ class Buffer(ABC):
     def __init__(self, row_type: RowType, rows: int, size: int) -> None:
         self.row_type, self.rows, self.size = row_type, rows, size
 
+    def bytes_to_seal(self) -> int:
+        """About how much of its rows `seal` would copy."""
+        return 0
+
     def seal(self) -> None:  # noqa: B027
         """Make ready for many draws. It may copy the rows once."""
 
@@ -72,6 +76,9 @@ class Interleaved(Buffer):
         super().__init__(row_type, len(owners), sum(buffer.size for buffer in buffers))
         self._buffers, self._owners, self._places = buffers, owners, places
 
+    def bytes_to_seal(self) -> int:
+        return sum(buffer.bytes_to_seal() for buffer in self._buffers)
+
     def seal(self) -> None:
         for buffer in self._buffers:
             buffer.seal()
@@ -91,6 +98,9 @@ class Chained(Buffer):
         super().__init__(row_type, sum(buffer.rows for buffer in buffers), sum(buffer.size for buffer in buffers))
         self._buffers, self._before = buffers, np.cumsum([0, *(buffer.rows for buffer in buffers)])
         self.is_in_order = all(buffer.is_in_order for buffer in buffers)
+
+    def bytes_to_seal(self) -> int:
+        return sum(buffer.bytes_to_seal() for buffer in self._buffers)
 
     def seal(self) -> None:
         for buffer in self._buffers:

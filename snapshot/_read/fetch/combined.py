@@ -20,6 +20,9 @@ class Combined(Buffer):
         self._buffers, self._combine = buffers, combine
         self.is_in_order = all(buffer.is_in_order for buffer in buffers)
 
+    def bytes_to_seal(self) -> int:
+        return sum(buffer.bytes_to_seal() for buffer in self._buffers)
+
     def seal(self) -> None:
         for buffer in self._buffers:
             buffer.seal()

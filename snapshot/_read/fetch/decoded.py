@@ -1,9 +1,10 @@
 """Decoded blocks, and parts of chunks' tails, that are kept in memory for the next read."""
 
 import collections
+import contextlib
 import os
 import threading
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, TypeVar
 
 Key = tuple[Hashable, ...]
@@ -32,8 +33,21 @@ class DecodedBlocks:
             if (reader, key) not in self._blocks:
                 self._blocks[reader, key] = block, size
                 self._used += size
-            while self._used > self.limit and len(self._blocks) > 1:
-                self._used -= self._blocks.popitem(last=False)[1][1]
+            self._trim()
+
+    def _trim(self) -> None:
+        while self._used > self.limit and len(self._blocks) > 1:
+            self._used -= self._blocks.popitem(last=False)[1][1]
+
+    @contextlib.contextmanager
+    def enlarged(self, size: int) -> Iterator[None]:
+        self.limit += size
+        try:
+            yield
+        finally:
+            with self._lock:
+                self.limit -= size
+                self._trim()
 
     def remember(self, reader: int, key: Key, read: Callable[[], T], size_of: Callable[[T], int]) -> T:
         found: T | None = self.get(reader, key)

@@ -13,11 +13,15 @@ from snapshot._format.rowtype import RowType
 from snapshot._prefetch import ahead, thread_pool
 from snapshot._read.fetch.blocks import THREADS_ON_DISK
 from snapshot._read.fetch.buffer import Buffer
+from snapshot._read.fetch.memory import WORTH_GIVING_BACK, give_back_memory
 from snapshot._read.fetch.picking import Reading
 from snapshot._read.fetch.readable import Readable
 from snapshot._read.plan.randomness import Numbers
 from snapshot._read.plan.spans import Picks, Span, Wait, as_array
+from snapshot._storage.clock import RANGES_AT_ONCE
 from snapshot.errors import SaveFailedError
+
+_SMALL_COPY = 16 << 20
 
 # The buffers that hold a span's picks, one after another. They are asked for on the reading thread.
 Load = Callable[[Span, Reading], Iterator[Buffer]]
@@ -42,6 +46,7 @@ class _Loaded(NamedTuple):
     span: Span
     start: int  # the first of its picks that the buffer holds
     buffer: Buffer | None
+    is_sealed: bool = False
 
 
 def execute(
@@ -49,26 +54,34 @@ def execute(
 ) -> Execution:
     """While one window's rows are drawn, a thread plans and reads the next. For the two flags, see `Reading`."""
     cutter = _Cutter()
-    with thread_pool(THREADS_ON_DISK) as disk_threads, thread_pool(1) as thread:
-        reading = Reading(is_final, disk_threads=disk_threads, is_in_order=is_in_order)
+    with thread_pool(THREADS_ON_DISK) as disk, thread_pool(RANGES_AT_ONCE) as remote, thread_pool(1) as thread:
+        reading = Reading(is_final, disk_threads=disk, is_in_order=is_in_order, remote_threads=remote)
         reads = _reads(plan, load, reading)
+        spent: list[Buffer] = []  # the last window, for the reading thread to free
+
+        def read_next(spent: list[Buffer]) -> _Loaded | Wait | None:
+            is_large = any(not each.is_in_order and each.size > WORTH_GIVING_BACK for each in spent)
+            spent.clear()
+            if is_large:
+                give_back_memory()
+            return next(reads, None)
+
         try:
-            coming = thread.start(_next, reads)
+            coming = thread.start(read_next, [])
             while (read := coming.result()) is not None:
                 if isinstance(read, Wait):
+                    spent.clear()
                     yield from _waiting(read, sources[read.source], cutter)
-                    coming = thread.start(_next, reads)
+                    coming = thread.start(read_next, [])
                     continue
-                if read.buffer:  # sealing may copy, so the next read waits for that: two windows are held at most
+                if read.buffer and not read.is_sealed:  # it takes the last window's place, so two are held at most
+                    spent.clear()
                     read.buffer.seal()
-                coming = thread.start(_next, reads)
+                coming = thread.start(read_next, spent)
                 yield from cutter.add(read)
+                spent = [read.buffer] if read.buffer else []
         finally:
             reading.cancel.set()
-
-
-def _next(reads: Iterator[_Loaded | Wait]) -> _Loaded | Wait | None:
-    return next(reads, None)
 
 
 def _reads(plan: Iterator[Span | Wait], load: Load, reading: Reading) -> Iterator[_Loaded | Wait]:
@@ -81,8 +94,17 @@ def _reads(plan: Iterator[Span | Wait], load: Load, reading: Reading) -> Iterato
             start, buffers = 0, load(span, reading)
             while held := list(itertools.islice(buffers, 1)):
                 start, first = start + held[0].rows, start
-                yield _Loaded(span._replace(stocked=None), first, held.pop())  # or it would outlive the next read
+                is_sealed = _seal_if_cheap(held[0])
+                # Popped, or it would outlive the next read.
+                yield _Loaded(span._replace(stocked=None), first, held.pop(), is_sealed)
         del span
+
+
+def _seal_if_cheap(buffer: Buffer) -> bool:
+    """On the reading thread, so that the loop does not stand still at a window's edge. The last is still held."""
+    if is_cheap := buffer.size <= _SMALL_COPY or buffer.bytes_to_seal() <= max(buffer.size // 8, _SMALL_COPY):
+        buffer.seal()
+    return is_cheap
 
 
 def _waiting(wait: Wait, source: Readable, cutter: "_Cutter") -> Execution:
@@ -107,7 +129,7 @@ class _Cutter:
         self._kind: tuple[RowType, bool] | None = None
 
     def add(self, loaded: _Loaded) -> Iterator[Batches]:
-        span, done, buffer = loaded
+        span, done, buffer, _ = loaded
         if buffer is None:
             if self._tables:
                 yield self._take(span, slice(None), 0)

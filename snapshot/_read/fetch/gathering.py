@@ -52,6 +52,16 @@ def column_gatherer(arrays: list[pa.Array], order: Numbers | None = None, may_vi
     return lambda rows: scattered.take(_numbers(rows, order))
 
 
+def copied_bytes(array: pa.Array) -> int:
+    """How much of it `column_gatherer` would copy at once, if its column is all like it."""
+    size = kinds.column_size(array)
+    if size < _WIDE_BYTES * len(array) or array.null_count:
+        return size
+    if pa.types.is_struct(array.type):
+        return sum(map(copied_bytes, array.flatten()))
+    return size if _as_runs_of_bytes([array]) is None else 0
+
+
 def _numbers(rows: Numbers | slice, order: Numbers | None) -> Numbers:
     if order is not None:
         return order[rows]

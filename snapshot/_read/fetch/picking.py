@@ -17,8 +17,10 @@ from snapshot._prefetch import ThreadPool, ahead
 from snapshot._read.fetch.blocks import REQUEST_BYTES, BlockReader, Columns, Fetched
 from snapshot._read.fetch.decoded import FOR_INDEXING, DecodedBlocks
 from snapshot._read.plan.randomness import Numbers
+from snapshot._storage.clock import RANGES_AT_ONCE
 
 _KEPT_BY_A_LOOP = 16 << 20
+_BYTES_UNDER_WAY = 64 << 20
 _EDGES = 2  # the blocks that a run of rows begins and ends in
 
 
@@ -36,6 +38,8 @@ class Reading:
     decoded: DecodedBlocks = dataclasses.field(default_factory=lambda: DecodedBlocks(_KEPT_BY_A_LOOP))
     disk_threads: ThreadPool | None = None  # windows on a disk are small, and new threads for each would be slow
     is_in_order: bool = False  # the loop takes whole blocks one after another, and opens them itself
+    remote_threads: ThreadPool | None = None
+    keeps_every_block: bool = False  # in `decoded`, for a read that follows
 
 
 INDEXING = Reading(is_final=True, decoded=FOR_INDEXING)
@@ -83,13 +87,13 @@ def pick(reader: BlockReader, wanted: Numbers, columns: Columns, reading: Readin
                 raise Cancelled
             # A request's blocks share their memory, so a few of its rows must not keep it.
             may_share = is_indexing or 2 * sum(needed.share for needed in request) > len(request)
-            kept = sum(needed.share < 1 for needed in request)
+            kept = sum(needed.share < 1 or reading.keeps_every_block for needed in request)
             size = None if is_indexing or not kept else sum(needed.size for needed in request) // kept
             if reading.is_in_order and not kept:
                 parts[request[0].place] = Unopened(fetched, sum(needed.size for needed in request))
                 continue
             for needed, block in zip(request, fetched(), strict=True):
-                if is_indexing or needed.share < 1:
+                if is_indexing or needed.share < 1 or reading.keeps_every_block:
                     reading.decoded.put(reader.number, (needed.chunk, needed.block, columns), block, size)
                 parts[needed.place] = _cut(block, needed, may_share)
     return [parts[place] for place in sorted(parts)]
@@ -148,9 +152,15 @@ def _fetched(
     def fetch(task: list[_Request]) -> list[tuple[_Request, Fetched]]:
         return [(run, _fetch(reader, columns, run)) for run in task]
 
-    tasks = _coalesced(blocks, is_remote := reader.version.store.remote)
-    threads = reader.threads if is_remote else reading.disk_threads or reader.threads
-    return ahead(fetch, tasks, threads, reader.threads + 2) if len(tasks) > 1 else (fetch(task) for task in tasks)
+    threads: int | ThreadPool
+    if reader.version.store.remote:
+        size = sum(needed.size for needed in blocks)
+        tasks = _coalesced(blocks, True)
+        depth = min(max(_BYTES_UNDER_WAY * len(tasks) // (size + 1), reader.threads), 2 * RANGES_AT_ONCE)
+        threads = reading.remote_threads or min(depth, RANGES_AT_ONCE)
+    else:
+        tasks, threads, depth = _coalesced(blocks, False), reading.disk_threads or reader.threads, reader.threads + 2
+    return ahead(fetch, tasks, threads, depth) if len(tasks) > 1 else (fetch(task) for task in tasks)
 
 
 def _coalesced(blocks: list[_BlockRows], is_remote: bool) -> list[list[_Request]]:

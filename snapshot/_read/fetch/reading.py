@@ -2,6 +2,7 @@
 
 import bisect
 import contextlib
+import itertools
 import math
 from collections.abc import Generator, Iterator
 
@@ -14,6 +15,7 @@ from snapshot._format.conform import conform_batch
 from snapshot._notices import notice
 from snapshot._read.fetch.buffer import Buffer
 from snapshot._read.fetch.executor import Batches, Execution, execute
+from snapshot._read.fetch.leading import load_by_need
 from snapshot._read.fetch.picking import INDEXING, Reading
 from snapshot._read.fetch.readable import Readable, is_remote
 from snapshot._read.plan.dealing import deal
@@ -46,7 +48,12 @@ def read_rows(rows: Readable, numbers: Numbers) -> pa.RecordBatch:
 
 
 def read_dataset(rows: Readable, plan: Iterator[Span | Wait], is_in_order: bool) -> Execution:
+    spans = itertools.count()
+
     def load(span: Span, reading: Reading) -> Iterator[Buffer]:
+        if not next(spans) and not is_in_order and reading.is_final:
+            yield from load_by_need(rows, span, reading)
+            return
         numbers = span.picks.rows
         while len(numbers):
             count = _of_one_type(rows, numbers) if is_in_order and not reading.is_final else len(numbers)

@@ -1,0 +1,57 @@
+"""The first shuffled batches come before the rest of their window."""
+
+import threading
+
+import numpy as np
+import pytest
+
+import snapshot
+from snapshot._read.fetch import block_buffer, executor, leading
+from tests.support.loading import count_reads, flat, ids, numbered
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    numbered(path := tmp_path_factory.mktemp("leading") / "rows", 10_000, width=4096, compression="none")
+    return path
+
+
+@pytest.mark.parametrize("options", [{}, {"shuffle_bytes": "24MiB"}, {"rank": 1, "world_size": 2}])
+def test_they_change_neither_the_order_nor_the_bytes_read(saved, monkeypatch, options):
+    def epoch():
+        reads = count_reads(dataset := snapshot.load(saved))
+        return ids(dataset.loader(16, shuffle=True, **options)), reads["bytes"]
+
+    plain = epoch()
+    monkeypatch.setattr(leading, "_LEAST_BYTES_ON_DISK", 0)
+    assert epoch() == plain
+
+
+def test_the_first_batch_needs_only_its_own_blocks(saved, monkeypatch):
+    monkeypatch.setattr(leading, "_LEAST_BYTES_ON_DISK", 0)
+    read_at_each_buffer, load = [], leading.load_by_need
+
+    def watched(*arguments):
+        for buffer in load(*arguments):
+            read_at_each_buffer.append((buffer.rows, reads["bytes"]))
+            yield buffer
+
+    monkeypatch.setattr("snapshot._read.fetch.reading.load_by_need", watched)
+    reads = count_reads(dataset := snapshot.load(saved))
+    assert sorted(flat(ids(dataset.loader(16, shuffle=True)))) == list(range(10_000))
+    assert [rows for rows, _ in read_at_each_buffer] == [16, 48, 9936]
+    assert read_at_each_buffer[0][1] < reads["bytes"] / 8
+
+
+@pytest.mark.parametrize(("width", "in_the_loop"), [(256, False), (16, True)])
+def test_the_loop_seals_only_what_would_be_copied(path, monkeypatch, width, in_the_loop):
+    columns = {str(number): np.zeros((4000, width // 4), np.float32) for number in range(1024 // width)}
+    snapshot.save(columns, path)
+    monkeypatch.setattr(executor, "_SMALL_COPY", 0)
+    threads, seal = set(), block_buffer.BlockBuffer.seal
+    monkeypatch.setattr(
+        block_buffer.BlockBuffer, "seal", lambda it: threads.add(threading.current_thread()) or seal(it)
+    )
+    batches = snapshot.load(path).loader(1000, shuffle=True)
+    assert len(list(batches)) == 4
+    assert (threading.current_thread() in threads) == in_the_loop and threads

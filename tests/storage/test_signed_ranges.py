@@ -1,0 +1,86 @@
+"""Ranges from S3 come by signed URLs, and by s3fs wherever those fail."""
+
+import multiprocessing
+import sys
+
+import pytest
+
+import snapshot
+from snapshot._storage.store import open_store
+from tests.support import proxy
+
+DATA = bytes(range(256)) * 8192
+NAME = "a b+c%/[1]é"
+
+
+@pytest.fixture
+def through(every_s3):
+    """Opens the store behind a proxy, and lists for each range that is asked for whether its URL was signed."""
+    open_store(every_s3.url, every_s3.options).put(NAME, [DATA])
+    asked, faults = [], {}
+
+    def fault_for(method, path, headers):
+        if "Range" not in headers:
+            return None
+        asked.append(is_signed := "X-Amz-Signature=" in path)
+        return faults.get(is_signed)
+
+    with proxy.faulty(every_s3.options["endpoint_url"], fault_for) as endpoint:
+        yield (
+            lambda **more: open_store(every_s3.url, every_s3.options | {"endpoint_url": endpoint} | more),
+            asked,
+            faults,
+        )
+
+
+def test_a_range_takes_one_request(through):
+    opened, asked, _ = through
+    assert bytes(opened().read_range(NAME, 5, 1_500_000)) == DATA[5:1_500_000]
+    assert asked == [True]
+
+
+def test_what_is_missing_or_short_is_no_reason_to_stop(through):
+    opened, asked, _ = through
+    store, end = opened(), len(DATA)
+    assert store.read_range("missing", 0, 9) is None
+    assert bytes(store.read_range(NAME, end - 3, end + 9)) == DATA[-3:]
+    assert store.read_range(NAME, end + 1, end + 9) == b""
+    assert bytes(store.read_range(NAME, 0, 9)) == DATA[:9] and asked[-1]
+
+
+@pytest.mark.parametrize(("fault", "tries"), [("deny", 1), ("throttle", 3), ("cut reply", 3), ("lost reply", 3)])
+def test_s3fs_takes_over_after_a_fault(through, fault, tries):
+    opened, asked, faults = through
+    store, faults[True] = opened(), fault
+    assert [bytes(store.read_range(NAME, n, 99)) for n in range(3)] == [DATA[n:99] for n in range(3)]
+    assert (asked.count(True), asked.count(False)) == (tries, 3)
+
+
+def test_a_refusal_names_its_cause_and_no_signature(through):
+    opened, _, faults = through
+    faults.update({True: "deny", False: "deny"})
+    with pytest.raises(snapshot.StorageError, match="AccessDenied") as caught:
+        opened().read_range(NAME, 0, 9)
+    assert "X-Amz" not in str(caught.value)
+
+
+def test_settings_that_only_s3fs_honours_are_left_to_it(through):
+    opened, asked, _ = through
+    assert bytes(opened(client_kwargs={"verify": False}).read_range(NAME, 0, 9)) == DATA[:9]
+    assert asked == [False]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_child_shares_no_connection_with_its_parent(every_s3):
+    store = open_store(every_s3.url, every_s3.options)
+    store.put(NAME, [DATA])
+
+    def is_right(start):
+        return all(bytes(store.read_range(NAME, n, n + 999)) == DATA[n : n + 999] for n in range(start, start + 30))
+
+    assert is_right(0)
+    child = multiprocessing.get_context("fork").Process(target=lambda: sys.exit(not is_right(100)))
+    child.start()
+    assert is_right(200)
+    child.join()
+    assert child.exitcode == 0
