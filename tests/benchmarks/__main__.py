@@ -13,6 +13,7 @@ from tests.benchmarks.sections import (
     caching,
     columns,
     commits,
+    images,
     latency,
     looking,
     manifest,
@@ -26,6 +27,7 @@ from tests.benchmarks.sections import (
     s3,
     service,
     sizes,
+    stalls,
     trainer,
     upkeep,
     upsert,
@@ -53,7 +55,9 @@ MEASUREMENTS = {
     "looking": [looking.info_of_a_terabyte, looking.rows_of_videos],
     "moving": [moving.copy_against_fsspec],
     "caching": [caching.hit_against_listing],
-    "s3": [s3.shuffled_tokens, s3.shuffled_blobs],
+    "s3": [s3.shuffled_blobs, s3.packed_tokens],
+    "images": [images.decode_and_crop],
+    "stalls": [stalls.edge_of_a_window],
     "workers": [workers.two_against_one],
     "service": [service.async_map_against_gather],
     "memory": [memory.large_snapshot],
@@ -65,7 +69,7 @@ MEASUREMENTS = {
     "trainer": [trainer.loading, trainer.resuming],
 }
 SECTIONS = ["peers", *MEASUREMENTS]
-ON_REQUEST = ["s3", "moving", "workers", "service", "memory", "growth", "commits", "manifest", "planning", "queue"]
+ON_REQUEST = ["moving", "workers", "service", "memory", "growth", "commits", "manifest", "planning", "queue"]
 USUAL_SECTIONS = [name for name in SECTIONS if name not in ON_REQUEST]
 
 

@@ -112,3 +112,12 @@ def make_documents(tokens):
     ends = np.ceil(random.lognormal(np.log(400), 1.1, tokens // 100 + 1)).astype(int).cumsum()
     values = np.split(corpus.token_stream("gpt2", random, tokens), ends[ends < tokens])
     return Workload("documents", len(values), 32, values)
+
+
+def make_zipf_documents(tokens, seed=0):
+    """Such lengths, of made-up ids that compress about as badly as prose."""
+    random = np.random.default_rng(seed)
+    ends = np.ceil(random.lognormal(np.log(400), 1, tokens // 100 + 1)).astype(int).cumsum()
+    values = np.split(_token_ids(random, tokens).astype(np.uint16), ends[ends < tokens])
+    gc.freeze()
+    return Workload("documents", len(values), 32, values)

@@ -1,57 +1,113 @@
-"""A first shuffled epoch from MinIO, 30 ms away, beside LitData's."""
+"""A first shuffled epoch from MinIO, as far away as a bucket is, beside LitData and Lance."""
 
-import importlib
+import functools
+import math
 import os
 
-from tests.benchmarks.checked_reads import read_shuffled
+from tests.benchmarks.checked_reads import require
+from tests.benchmarks.passes import Timing, median_passes, time_pass
 from tests.benchmarks.processes import in_fresh_process
-from tests.benchmarks.run import Target, measures, median_of
+from tests.benchmarks.run import Target, measures, progress
 from tests.benchmarks.slow_link import delayed
-from tests.benchmarks.tools import TOOLS
+from tests.benchmarks.tools import STREAMERS
+from tests.benchmarks.tools.packers import LENGTH
 from tests.benchmarks.venvs import python_for
-from tests.benchmarks.workloads import make_workload
+from tests.benchmarks.workloads import make_workload, make_zipf_documents
 from tests.support import servers
 
-DELAY = 0.03
-CLIENTS = {"snapshot": ["s3fs"], "litdata": ["boto3", "obstore"]}
+NEAR, FAR, CONNECTION_RATE = 0.03, 0.15, 80e6
+TOKENS = 100e6
+PEERS = ("litdata", "lance")
+_LANCE_SECONDS = 1.5  # its rate is steady from the first batch
 
 
-@measures(Target("Shuffled batches from S3, GPT-2 tokens, against LitData's first epoch", "at least", 1), runs=1)
-def shuffled_tokens(run, folder):
-    yield _compare(run, folder, "gpt2")
-
-
-@measures(Target("Shuffled batches from S3, blobs, against LitData's first epoch", "at least", 1), runs=1)
+@measures(
+    Target("Shuffled 100 KB blobs from S3 at 30 ms, against the best peer", "at least", 1.5),
+    Target("The same: CPU for a GB, against that peer's", "at most", 1),
+    Target("The same: time to the first batch with the defaults, against Lance's", "at most", 2),
+    Target("Shuffled 100 KB blobs from S3 at 150 ms, against the best peer", "at least", 1),
+    runs=1,
+)
 def shuffled_blobs(run, folder):
-    yield _compare(run, folder, "blobs")
+    with servers.minio(folder / "minio") as endpoint:
+        urls = _upload(run, folder, endpoint, "blobs")
+        near = _timings(run, urls, endpoint, NEAR, "blobs")
+        yield _against_the_best(near)
+        ours, theirs = (1000 / near[name].cpu_rate for name in ("snapshot", _best(near)))
+        yield ours / theirs, f"{ours:.2f} and {theirs:.2f} s"
+        (default,) = _timings(run, {"defaults": urls["snapshot"]}, endpoint, NEAR, "blobs").values()
+        yield default.first / near["lance"].first, f"{default.first:.2f} and {near['lance'].first:.2f} s"
+        yield _against_the_best(_timings(run, urls, endpoint, FAR, "blobs"))
 
 
-def _compare(run, folder, workload):
-    with servers.minio(folder / "minio") as endpoint, delayed(endpoint, DELAY) as far_endpoint:
-        ours, theirs = (_rate(run, folder / tool, tool, workload, endpoint, far_endpoint) for tool in CLIENTS)
-    return ours / theirs, f"{ours:,.0f} and {theirs:,.0f} rows a second"
+@measures(Target("Shuffled packed tokens from S3 at 30 ms, against the best peer", "at least", 1), runs=1)
+def packed_tokens(run, folder):
+    with servers.minio(folder / "minio") as endpoint:
+        yield _against_the_best(_timings(run, _upload(run, folder, endpoint, "tokens"), endpoint, NEAR, "tokens"))
 
 
-def _rate(run, folder, tool, workload, endpoint, far_endpoint):
-    import s3fs  # LitData's process imports this module too
+def _best(timings):
+    return max(PEERS, key=lambda name: timings[name].rate)
 
-    python, place = python_for(TOOLS[tool], run.venvs), servers.place_at(endpoint)
-    in_fresh_process(write, tool, workload, run.scale, folder, python=python)
-    s3fs.S3FileSystem(**place.options).put(str(folder), place.url, recursive=True)
+
+def _against_the_best(timings):
+    rates = "; ".join(f"{STREAMERS[name].label}: {timing.rate:,.0f}" for name, timing in timings.items())
+    return timings["snapshot"].rate / timings[_best(timings)].rate, f"{rates} MB a second"
+
+
+def _upload(run, folder, endpoint, kind):
+    import s3fs  # the peers' processes import this module too
+
+    urls = {}
+    for name in ("snapshot", *PEERS):
+        place = servers.place_at(endpoint)
+        in_fresh_process(write, name, kind, run.scale, folder / name, python=python_for(STREAMERS[name], run.venvs))
+        s3fs.S3FileSystem(**place.options).put(str(folder / name), place.url, recursive=True)
+        urls[name] = place.url
     os.sync()
-    env = servers.place_at(far_endpoint).env
-    arguments = (first_epoch, tool, workload, run.scale, place.url)
-    return median_of(in_fresh_process, *arguments, python=python, env=env)
+    return urls
 
 
-def write(tool, workload, scale, path):
+def _timings(run, urls, endpoint, delay, kind):
+    def timing(name, far_endpoint):
+        python, env = python_for(STREAMERS[name], run.venvs), servers.place_at(far_endpoint).env
+        with progress(f"{name} on {kind}, {delay * 1000:.0f} ms away"):
+            return Timing(*in_fresh_process(first_epochs, name, kind, run.scale, urls[name], python=python, env=env))
+
+    with delayed(endpoint, delay, CONNECTION_RATE) as far_endpoint:
+        return {name: timing(name, far_endpoint) for name in urls}
+
+
+def _streamer(name, kind, scale):
+    workload = make_workload(kind, 2 * scale) if kind == "blobs" else make_zipf_documents(int(TOKENS * scale))
+    return STREAMERS[name].adapter_for(workload)
+
+
+def write(name, kind, scale, path):
     os.mkdir(path)
-    TOOLS[tool].adapter_for(make_workload(workload, scale)).write(path)
+    _streamer(name, kind, scale).write(path)
 
 
-def first_epoch(tool, workload_name, scale, url):
-    for client in CLIENTS[tool]:
-        importlib.import_module(client)  # connecting is timed, but importing is not
-    workload = make_workload(workload_name, scale)
-    adapter = TOOLS[tool].adapter_for(workload)
-    return read_shuffled(workload, lambda: adapter.shuffled(url)).rate
+def first_epochs(name, kind, scale, url):
+    megabytes = functools.partial(_blobs if kind == "blobs" else _tokens, _streamer(name, kind, scale), url)
+    limit = {"lance": _LANCE_SECONDS, "defaults": -1}.get(name, math.inf)
+    return median_passes(lambda: time_pass(megabytes(), limit))[0]
+
+
+def _blobs(streamer, url):
+    seen = []
+    for ids, values in streamer.blobs(url):
+        require(values[-1] == streamer.workload.row(ids[-1])["x"], "a row differs from the one that was written")
+        seen += list(ids)
+        yield sum(map(len, values)) / 1e6
+    require(sorted(seen) == list(range(streamer.workload.count)) != seen, "not every row came once, shuffled")
+
+
+def _tokens(streamer, url):
+    """Two bytes for a token, however the tool gives it."""
+    seen = 0
+    for ids in streamer.tokens(url):
+        require(ids.shape[1] == LENGTH, "a row has the wrong length")
+        seen += ids.size
+        yield 2 * ids.size / 1e6
+    require(abs(seen / sum(map(len, streamer.workload.values)) - 1) < 0.05, "too few or too many tokens came back")

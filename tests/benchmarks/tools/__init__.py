@@ -8,6 +8,7 @@ from tests.benchmarks.workloads import WORKLOADS
 _NUMPY, _ARROW = "numpy==2.4.6", "pyarrow==27.0.0"
 _DATASETS = (f"datasets==5.2.0 {_ARROW} {_NUMPY}",)
 _GRAIN = (f"grain==0.2.19 array-record==0.10.0 {_NUMPY}",)
+_LANCE = (f"pylance==15.0.0 {_ARROW} {_NUMPY}",)
 _ZEPHON = (f"zephon==0.2.0 {_NUMPY}",)
 # LitData asks for torchvision too, which only images need and which would bring another build of torch.
 _LITDATA = (
@@ -37,7 +38,7 @@ OURS = (
 )
 PEERS = (
     Tool("parquet", "Parquet", "parquet.Parquet", "pyarrow"),
-    Tool("lance", "Lance", "lance.Lance", "pylance", (f"pylance==15.0.0 {_ARROW} {_NUMPY}",)),
+    Tool("lance", "Lance", "lance.Lance", "pylance", _LANCE),
     Tool("datasets", "Hugging Face", "huggingface.HuggingFace", "datasets", _DATASETS),
     Tool(
         "datasets-usual",
@@ -64,3 +65,13 @@ PACKERS = (
     Tool("grain-fit", "Grain, first fit", "packers.GrainFirstFit", "grain", _GRAIN),
     Tool("zephon", "Zephon", "packers.Zephon", "zephon", _ZEPHON),
 )
+
+STREAMERS = {
+    tool.name: tool
+    for tool in (
+        Tool("snapshot", "snapshot", "streamers.Snapshot", "snapshot-data"),
+        Tool("defaults", "snapshot, with its defaults", "streamers.SnapshotByDefault", "snapshot-data"),
+        Tool("litdata", "LitData", "streamers.LitData", "litdata", _LITDATA),
+        Tool("lance", "Lance", "streamers.Lance", "pylance", _LANCE),
+    )
+}

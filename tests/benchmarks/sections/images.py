@@ -1,0 +1,103 @@
+"""JPEGs decoded, cropped and flipped on two cores, beside torch's DataLoader over a folder and over WebDataset."""
+
+import functools
+import io
+import random
+from pathlib import Path
+
+import numpy as np
+
+from tests.benchmarks.checked_reads import require
+from tests.benchmarks.passes import median_passes, time_pass
+from tests.benchmarks.processes import in_fresh_process
+from tests.benchmarks.run import Target, measures
+
+IMAGES, BATCH, CROP, CORES, SHARDS = 3072, 32, 224, 2, 8
+_SIZE, _DISTINCT = (500, 375), 16  # as in ImageNet
+
+
+@measures(
+    Target("JPEG decode and crop on threads, against the best peer", "at least", 1),
+    Target("JPEG decode and crop in workers, against the best peer", "at least", 1),
+    runs=1,
+)
+def decode_and_crop(run, folder):
+    count = run.scaled(IMAGES, 4 * BATCH)
+    in_fresh_process(write, folder, count)
+    threads, workers, files, tars = in_fresh_process(images_a_second, folder, count, env={"OMP_NUM_THREADS": "1"})
+    for ours in (threads, workers):
+        yield ours / max(files, tars), f"{ours:,.0f} a second; a folder: {files:,.0f}; WebDataset: {tars:,.0f}"
+
+
+def _jpeg(rng):
+    """Noise at three scales takes about 140 KB, as a photograph does."""
+    from PIL import Image
+
+    grains = (rng.integers(256, size=(_SIZE[1] // step, _SIZE[0] // step, 3), dtype=np.uint8) for step in (1, 4, 32))
+    pixels = sum(np.asarray(Image.fromarray(grain).resize(_SIZE), np.uint16) for grain in grains) // 3
+    Image.fromarray(pixels.astype(np.uint8)).save(file := io.BytesIO(), "JPEG", quality=93)
+    return file.getvalue()
+
+
+def write(folder, count):
+    import webdataset
+
+    import snapshot
+
+    rng = np.random.default_rng(0)
+    jpegs = [_jpeg(rng) for _ in range(_DISTINCT)]
+    rows = [{"jpg": jpegs[number % _DISTINCT], "cls": number} for number in range(count)]
+    snapshot.save(rows, f"{folder}/snapshot", progress=False)
+    Path(folder, "files").mkdir()
+    with webdataset.ShardWriter(f"{folder}/%d.tar", maxcount=-(-count // SHARDS), verbose=0) as shards:
+        for row in rows:
+            Path(folder, "files", f"{row['cls']}.jpg").write_bytes(row["jpg"])
+            shards.write(row | {"__key__": str(row["cls"])})
+
+
+def crop(row):
+    from PIL import Image, ImageOps
+
+    image = Image.open(io.BytesIO(row["jpg"]))
+    left, top = (random.randrange(side - CROP) for side in image.size)
+    image = image.crop((left, top, left + CROP, top + CROP))
+    return {"image": np.array(ImageOps.mirror(image) if random.getrandbits(1) else image), "cls": int(row["cls"])}
+
+
+class _Files:
+    def __init__(self, folder, count):
+        self._folder, self._count = folder, count
+
+    def __len__(self):
+        return self._count
+
+    def __getitem__(self, number):
+        return crop({"jpg": Path(self._folder, "files", f"{number}.jpg").read_bytes(), "cls": number})
+
+
+def images_a_second(folder, count):
+    import webdataset
+    from torch.utils.data import DataLoader
+
+    import snapshot.torch
+
+    crop({"jpg": Path(folder, "files", "0.jpg").read_bytes(), "cls": 0})  # which imports the decoder
+    load, tars = functools.partial(snapshot.load, f"{folder}/snapshot"), sorted(map(str, Path(folder).glob("*.tar")))
+    loaders = [
+        lambda: load().loader(BATCH, shuffle=True, map=crop, threads=CORES, format="torch"),
+        lambda: snapshot.torch.DataLoader(load(), BATCH, shuffle=True, map=crop, num_workers=CORES),
+        lambda: DataLoader(_Files(folder, count), BATCH, shuffle=True, num_workers=CORES),
+        lambda: DataLoader(
+            webdataset.WebDataset(tars, shardshuffle=SHARDS).shuffle(1000).map(crop), BATCH, num_workers=CORES
+        ),
+    ]
+
+    def epoch(loader):
+        seen = []
+        for batch in loader():
+            require(batch["image"].shape[1:] == (CROP, CROP, 3), "an image has the wrong shape")
+            seen += batch["cls"].tolist()
+            yield len(batch["cls"])
+        require(sorted(seen) == list(range(count)), "not every image came once")
+
+    return [rate for rate, _, _ in median_passes(*(functools.partial(time_pass, epoch(each)) for each in loaders))]
