@@ -66,7 +66,7 @@ class SignedRanges:
             if reply.status == 206 and reply.headers.get("Content-Range", "").startswith(f"bytes {start}-{stop - 1}/"):
                 data = pa.allocate_buffer(stop - start)  # Arrow's pool has huge pages
                 view, done = memoryview(data).cast("B"), 0
-                while count := reply.readinto(view[done : done + _PIECE_BYTES]):  # type: ignore[arg-type]
+                while count := reply.readinto(view[done : done + _PIECE_BYTES]):
                     done += count
                 return data if done == len(data) else None
             if reply.status not in (206, 404, 416, 429) and reply.status < 500:
