@@ -8,9 +8,16 @@ import warnings
 from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
+from snapshot._notices import notice
+from snapshot._read.exclusion import check_exclude
+from snapshot._read.failures import Failures, GoingOn
 from snapshot._read.feed import Feed, Place
 from snapshot._read.fetch.executor import Execution
 from snapshot._read.fetch.mapping import Runs, formatted
+from snapshot._read.locating import located
 from snapshot._read.options import LoaderOptions
 from snapshot._read.plan.partition import Partition
 from snapshot._read.plan.state import parse_state, stored_form
@@ -46,7 +53,8 @@ class Cursor:
     """Picklable. `loop` is the one that gave the last batch, or that will give the next."""
 
     def __init__(self, feed: Feed) -> None:
-        self.feed, self.loop = feed, Loop(Place(0))
+        check_exclude(feed.options.exclude, feed.named_sources())
+        self.feed, self.loop, self.failures = feed, Loop(Place(0)), Failures()
         self._marks: dict[int, Loop] = {}
         self._was_restored = self._has_fixed_ranks = False
         snapshots = [version.id for rows in feed.sources() for version in rows.versions()]
@@ -151,6 +159,14 @@ class Cursor:
         position = offset + min(steps, 2**61 // partition.step) * partition.step
         self.go_to(Loop(place._replace(position=position, skipped=skipped), True))
 
+    def locate(self, start: int, stop: int) -> pa.Table:
+        self.find_ranks()
+        place, partition = self.place(self.loop), self.options.partition
+        offset = (self.loop.start.position if place.epoch == self.loop.start.epoch else 0) % partition.step
+        partition = dataclasses.replace(partition, start=offset if start >= offset else 0)
+        picks = self.feed.picks_between(place, partition, start, stop)
+        return located(self.feed.named_sources(), picks, start + np.arange(len(picks.rows)))
+
     def mark(self, step: int) -> None:
         """For callers that take batches before they train on them: this is the place before that step of theirs."""
         self._marks = dict([*self._marks.items(), (step, dataclasses.replace(self.loop))][-2:])
@@ -169,6 +185,10 @@ class Cursor:
         rows = feed.known_length()
         if may_pass_the_end and place.position and rows is not None and rows - place.position < state.least_step:
             place = Place(place.epoch + 1)
+        deleted = feed.deletions.count()
+        if deleted not in (0, self.feed.deletions.count()) and not self.options.partition.rank:
+            were = "row was" if deleted == 1 else "rows were"
+            notice(f"{deleted:,} {were} deleted since this state's version, and will be left out")
         self.feed, self._was_restored = feed, True
         self.go_to(Loop(place, True))
 
@@ -210,6 +230,22 @@ class Cursor:
         if self.options.partition.world_size > 1 and not self._was_restored:
             self._agreement.check(version for rows in self.feed.sources() for version in rows.versions())
 
+    def going_on(self, begin: Callable[[Loop | None], Generator[Any]]) -> Iterator[Any]:
+        """A loop that survives an error in `map`. Until its next batch, the state is that before the failed one."""
+
+        def rest(after: Place, shown: Loop) -> Generator[Any]:
+            yield from begin(Loop(after) if self.loop is shown else None)
+
+        def after_an_error() -> Generator[Any] | None:
+            after, self.failures.raised_before = self.failures.raised_before, None
+            return after and rest(after, self.loop)
+
+        return GoingOn(begin(None), after_an_error) if self.options.formatter.map else begin(None)
+
+    def _settled(self, read: Read, place: Place) -> Runs:
+        runs = read(self, place)
+        return self.failures.settled(runs, self.feed, place) if self.options.formatter.map else runs
+
     def run(self, read: Read, loop: Loop | None = None) -> Generator[Any]:
         """A loop's items. It takes the cursor at its first batch, and follows wherever that is moved."""
         self.check_ranks()
@@ -217,7 +253,7 @@ class Cursor:
         self.loop, loop.is_open = loop, True
         try:
             while True:
-                with contextlib.closing(read(self, loop.start)) as runs:
+                with contextlib.closing(self._settled(read, loop.start)) as runs:
                     for run in runs:
                         items = run if loop.reached else self._begin(loop, run)
                         for loop.position, item in items:

@@ -226,24 +226,11 @@ class Dataset(PandasHints, Scannable):
         after_break: str | None = None,
         pad: Any = None,
         pad_multiple: int = 1,
+        exclude: Any = None,
+        max_errors: int = 0,
     ) -> Loader:
         """This rank's batches (or rows, without a `batch_size`), an epoch to a loop, resumable at the exact row."""
-        options = loader_options(
-            batch_size,
-            shuffle=shuffle,
-            seed=seed,
-            rank=rank,
-            world_size=world_size,
-            remainder=remainder,
-            format=format,
-            shuffle_bytes=shuffle_bytes,
-            map=map,
-            threads=threads,
-            contiguous=contiguous,
-            after_break=after_break,
-            pad=pad,
-            pad_multiple=pad_multiple,
-        )
+        options = loader_options(**{name: value for name, value in locals().items() if name != "self"})
         return Loader(Cursor(DatasetFeed(self._rows, options)), repr(self))
 
     def shared(

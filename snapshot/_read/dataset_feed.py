@@ -1,21 +1,24 @@
 """The feed of one dataset."""
 
-from collections.abc import Iterable
+import dataclasses
+from collections.abc import Iterable, Iterator
 
+import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from snapshot._notices import notice
 from snapshot._read.advice import advice_on
+from snapshot._read.exclusion import Sources
 from snapshot._read.feed import Feed, Place, rows_at_versions, versions_numbered
 from snapshot._read.fetch.executor import Execution
 from snapshot._read.fetch.readable import is_remote
 from snapshot._read.fetch.reading import read_dataset, stored_order, wait_for_every_row
 from snapshot._read.options import LoaderOptions
 from snapshot._read.plan.contiguous import Contiguous
-from snapshot._read.plan.dealing import deal
-from snapshot._read.plan.orders import DatasetOrder, needs_every_row, shuffled_order
+from snapshot._read.plan.orders import DatasetOrder, EpochOrder, needs_every_row, shuffled_order
 from snapshot._read.plan.partition import Partition
-from snapshot._read.plan.spans import Wait
+from snapshot._read.plan.randomness import Numbers
+from snapshot._read.plan.spans import Picks, Span, Wait
 from snapshot._read.plan.state import SourceState, State
 from snapshot._read.plan.stored import LiveShuffle
 from snapshot._read.plan.window import Order
@@ -33,6 +36,9 @@ class DatasetFeed(Feed):
         self._was_growing = not all(version.complete for version in rows.versions())
         self._has_advised = False
 
+    def named_sources(self) -> Sources:
+        return {None: self.rows}
+
     def sources(self) -> list[Rows]:
         return [self.rows]
 
@@ -44,17 +50,36 @@ class DatasetFeed(Feed):
         return count if is_complete else None
 
     def execute(self, place: Place, partition: Partition) -> Execution:
-        rows, options = self.rows, self.options
         if self._needs_every_row(place.epoch) and self.known_length() is None:
-            yield Wait(0, rows.extent().rows + 1)
-            wait_for_every_row(rows, options.shuffle)
-        order = (
-            shuffled_order(rows, self.settings(place)) if options.shuffle else stored_order(rows, partition.world_size)
-        )
-        order = Contiguous(order, partition) if options.contiguous else order
+            yield Wait(0, self.rows.extent().rows + 1)
+        order = self._windows(place, partition)
         self._advise(order, place.position)
-        plan = deal(DatasetOrder(rows, order), partition, place.skipped)
-        yield from read_dataset(rows, plan, is_in_order=not options.shuffle)
+        yield from self.read(self._plan(DatasetOrder(self.rows, order), place, partition))
+
+    def read(self, plan: Iterator[Span | Wait]) -> Execution:
+        return read_dataset(self._to_read()[0], plan, is_in_order=not self.options.shuffle)
+
+    def _order(self, place: Place, partition: Partition) -> EpochOrder:
+        return DatasetOrder(self.rows, self._windows(place, partition))
+
+    def _windows(self, place: Place, partition: Partition) -> Order:
+        rows, options = self.rows, self.options
+        if self._needs_every_row(place.epoch):
+            wait_for_every_row(rows, options.shuffle)
+        if options.shuffle:
+            return shuffled_order(rows, self.settings(place))
+        order = stored_order(rows, partition.world_size)
+        return Contiguous(order, partition) if options.contiguous else order
+
+    def _pick(self, order: EpochOrder, place: Place, partition: Partition, positions: Numbers) -> Picks:
+        if not self.options.contiguous:
+            return order.pick(positions)
+        rows, start = np.empty_like(positions), int(positions[0])
+        for rank in range(partition.world_size):  # each has an order of its own
+            own = dataclasses.replace(partition, rank=rank, remainder="keep")
+            if len(mine := own.positions(start, start + len(positions), self.length())):
+                rows[mine - start] = self._order(place, own).pick(mine).rows
+        return Picks.of(rows)
 
     def _needs_every_row(self, epoch: int) -> bool:
         return self.options.contiguous or needs_every_row(self.options.shuffle, epoch)

@@ -2,15 +2,26 @@
 
 import copy
 import dataclasses
+import functools
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import NamedTuple, Self
 
+import numpy as np
+
+from snapshot._read.exclusion import Deletions, Sources, check_exclude, leaving_out
 from snapshot._read.fetch.executor import Execution
 from snapshot._read.options import LoaderOptions
-from snapshot._read.plan.orders import OrderSettings
+from snapshot._read.plan.dealing import deal
+from snapshot._read.plan.leaving_out import Gaps, leave_out
+from snapshot._read.plan.orders import EpochOrder, OrderSettings
 from snapshot._read.plan.partition import Partition
+from snapshot._read.plan.randomness import Numbers
+from snapshot._read.plan.spans import Picks, Span, Wait
 from snapshot._read.plan.state import Scope, Skip, SourceState, State
+from snapshot._read.rows.packing.blanked import Blanking
 from snapshot._read.rows.rows import Rows
+from snapshot._read.rows.tracing import LeavesOut, is_left_out, packs_in
 from snapshot._table.version import Version, open_version
 from snapshot.errors import InvalidArgumentError, NotFinishedError, NotFoundError, StateMismatchError
 
@@ -28,6 +39,11 @@ class Feed(ABC):
     options: LoaderOptions
     is_mixed = False
     has_even_passes = True
+    deletions = Deletions()
+
+    @abstractmethod
+    def named_sources(self) -> Sources:
+        """All of them, as picks number them."""
 
     @abstractmethod
     def sources(self) -> list[Rows]: ...
@@ -45,12 +61,55 @@ class Feed(ABC):
         """The rest of an epoch: the stages of its plan put together, and handed to the executor."""
 
     @abstractmethod
+    def read(self, plan: Iterator[Span | Wait]) -> Execution:
+        """Any plan's rows."""
+
+    @abstractmethod
+    def _order(self, place: Place, partition: Partition) -> EpochOrder:
+        """It waits for a save if the order needs every row."""
+
+    @abstractmethod
     def _described(self, place: Place) -> tuple[list[SourceState], str]:
         """Its sources and its stages, for a state."""
 
     @abstractmethod
     def _turn_to(self, state: State) -> None:
         """Check that a state is of these sources, and take its versions."""
+
+    def _plan(self, order: EpochOrder, place: Place, partition: Partition) -> Iterator[Span | Wait]:
+        plan, gaps = deal(order, partition, place.skipped), self.gaps()
+        refills = partition.remainder != "keep"
+        return leave_out(plan, gaps, refills, self.options.has_a_budget) if any(gaps.tests) else plan
+
+    def _leaving_out(self) -> list[tuple[Rows, LeavesOut | None]]:
+        sources, exclude = self.named_sources(), self.options.exclude
+        return [(rows, leaving_out(name, rows, exclude, self.deletions)) for name, rows in sources.items()]
+
+    def gaps(self) -> Gaps:
+        pairs = self._leaving_out()
+        tests = [out and functools.partial(is_left_out, rows, leaves_out=out) for rows, out in pairs]
+        return Gaps(tests, lambda source: pairs[source][0].extent().rows)
+
+    def _to_read(self) -> list[Rows]:
+        return [
+            Blanking(rows, functools.partial(is_left_out, leaves_out=out)) if out and packs_in(rows) else rows
+            for rows, out in self._leaving_out()
+        ]
+
+    def picks_between(self, place: Place, partition: Partition, start: int, stop: int) -> Picks:
+        """Fewer if the epoch ends. It waits for a running save."""
+        order = self._order(place, dataclasses.replace(partition, start=0))
+        while not (known := order.extent())[1] and (
+            known[0] < max(stop, 1) or order.end_of_window(max(stop - 1, 0)) is None
+        ):
+            wait = order.wait()
+            list(self.named_sources().values())[wait.source].wait_for(wait.rows)
+        positions = np.arange(min(start, known[0]), min(stop, known[0]))
+        return self._pick(order, place, partition, positions) if len(positions) else Picks.of(positions)
+
+    @abstractmethod
+    def _pick(self, order: EpochOrder, place: Place, partition: Partition, positions: Numbers) -> Picks:
+        """A run of positions, whichever ranks get them."""
 
     def with_options(self, options: LoaderOptions) -> Self:
         changed = copy.copy(self)
@@ -95,8 +154,14 @@ class Feed(ABC):
         self.has_even_passes = state.scope.has_even_passes
         self._check_settings(state)
         place = self._place_in(state)
+        before = self._versions()
         self._turn_to(state)
+        self.deletions = self.deletions.after(zip(before, self._versions(), strict=True))
+        check_exclude(self.options.exclude, self.named_sources())
         return place
+
+    def _versions(self) -> list[Version]:
+        return [version for rows in self.named_sources().values() for version in rows.versions()]
 
     def _check_settings(self, state: State) -> None:
         options, runs = self.options, state.scope.runs

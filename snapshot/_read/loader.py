@@ -1,7 +1,10 @@
 """`Loader`: epochs of a dataset or a mixture for one rank, and the state that resumes them."""
 
+import functools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
 
 from snapshot._arguments import whole_number
 from snapshot._read.cursor import Cursor, Loop
@@ -41,6 +44,15 @@ class Loader:
         """Go on after this rank's first `rows` rows of the current epoch, without reading them."""
         self._cursor.skip(whole_number("rows", rows))
 
+    def locate(self, start: int, stop: int) -> pa.Table:
+        """The rows at these positions of this epoch, on whichever rank; for packed rows, the pieces of documents."""
+        return self._cursor.locate(start := whole_number("start", start), whole_number("stop", stop, start))
+
+    @property
+    def skipped(self) -> pa.Table:
+        """This rank's rows that `max_errors` has left out: their `source`, `row_id` and `error`."""
+        return self._cursor.failures.table()
+
     def __len__(self) -> int:
         """The batches that this rank gets in a whole epoch."""
         return self._cursor.batches()
@@ -49,7 +61,7 @@ class Loader:
         return self._cursor.feed.known_length() is None or self._cursor.batches() > 0
 
     def __iter__(self) -> Iterator[Any]:
-        return self._cursor.run(self._read)
+        return self._cursor.going_on(functools.partial(self._cursor.run, self._read))
 
     def _read(self, cursor: Cursor, place: Place) -> Runs:
         Launch.check_loop(self)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from snapshot._notices import notice
 from snapshot._read.advice import advice_on_a_mixture
+from snapshot._read.exclusion import Sources
 from snapshot._read.feed import Feed, Place, rows_at_versions, versions_numbered
 from snapshot._read.fetch.buffer import Buffer
 from snapshot._read.fetch.executor import Execution, execute
@@ -15,12 +16,11 @@ from snapshot._read.fetch.stocks import StockReader, with_names
 from snapshot._read.mixture_spec import MixSpec
 from snapshot._read.options import LoaderOptions
 from snapshot._read.plan.blend import Blend, Stage
-from snapshot._read.plan.dealing import deal
 from snapshot._read.plan.mixing import Mixing, MixtureOrder, blend_of, window_room
-from snapshot._read.plan.orders import needs_every_row
+from snapshot._read.plan.orders import EpochOrder, needs_every_row
 from snapshot._read.plan.partition import Partition
-from snapshot._read.plan.randomness import key_of
-from snapshot._read.plan.spans import Span, Wait
+from snapshot._read.plan.randomness import Numbers, key_of
+from snapshot._read.plan.spans import Picks, Span, Wait, stocked_for
 from snapshot._read.plan.stages import SCALE, names_in, window_bytes
 from snapshot._read.plan.state import Skip, SourceState, State
 from snapshot._read.rows.rows import Rows
@@ -42,6 +42,9 @@ class MixtureFeed(Feed):
         # By epoch and name, what a state said of retired sources whose versions have been pruned since.
         self._pruned: dict[tuple[int, str], SourceState] = {}
 
+    def named_sources(self) -> Sources:
+        return dict(self.spec.sources.items())
+
     def sources(self) -> list[Rows]:
         return list(self.spec.used().values())
 
@@ -52,26 +55,38 @@ class MixtureFeed(Feed):
         return self.spec.stop
 
     def execute(self, place: Place, partition: Partition) -> Execution:
-        spec, options, settings, stages = self.spec, self.options, self.settings(place), self.spec.stages()
         self._check_start(place)
-        stop, partition = (
-            _ENDLESS if spec.stop is None else spec.stop,
-            dataclasses.replace(partition, lanes=settings.lanes),
-        )
-        is_large = window_room(options.shuffle_bytes, partition.world_size) > WORTH_GIVING_BACK
-        stocks = StockReader(sources := list(spec.sources.values()), spec.row_type, is_large)
-        how = options.contiguous, self.has_even_passes, stocks.at_once
-        mixing = Mixing(spec.sources, _growing(spec.used()), stages, stop, *how)
-        order = MixtureOrder(mixing, settings, partition)
+        partition = dataclasses.replace(partition, lanes=self.settings(place).lanes)
+        order = self._order(place, partition)
+        plan = self._watched(self._plan(order, place, partition), _growing(self.spec.used()))
+        yield from self.read(plan, order.extent()[1])
+
+    def _order(self, place: Place, partition: Partition) -> EpochOrder:
+        spec, settings = self.spec, self.settings(place)
+        how = self.options.contiguous, self.has_even_passes, self._stock_reader().at_once
+        stop = _ENDLESS if spec.stop is None else spec.stop
+        mixing = Mixing(spec.sources, _growing(spec.used()), spec.stages(), stop, *how)
+        return MixtureOrder(mixing, settings, dataclasses.replace(partition, lanes=settings.lanes))
+
+    def _pick(self, order: EpochOrder, place: Place, partition: Partition, positions: Numbers) -> Picks:
+        partition = dataclasses.replace(partition, lanes=self.settings(place).lanes)
+        return order.pick(partition.by_lane(positions, order.extent()[0]))
+
+    def _stock_reader(self) -> StockReader:
+        is_large = window_room(self.options.shuffle_bytes, self.options.partition.world_size) > WORTH_GIVING_BACK
+        return StockReader(self._to_read(), self.spec.row_type, is_large)
+
+    def read(self, plan: Iterator[Span | Wait], is_final: bool = False) -> Execution:
+        spec, stocks = self.spec, self._stock_reader()
 
         def load(span: Span, reading: Reading) -> Iterator[Buffer]:
+            span = span._replace(stocked=span.stocked or stocked_for(span.picks))
             if spec.source_column is None:
                 yield stocks.load(span, reading)
             else:
                 yield with_names(stocks.load(span, reading), spec.source_column, list(spec.sources), span.picks.sources)
 
-        plan = self._watched(deal(order, partition, place.skipped), mixing.growing)
-        yield from execute(plan, sources, load, order.extent()[1], is_in_order=False)
+        yield from execute(plan, list(spec.sources.values()), load, is_final, is_in_order=False)
         for rows in self.sources():
             rows.check()
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from snapshot._arguments import byte_count, import_extra, one_of, whole_number
 from snapshot._integrations.launch import Launch as Launch
+from snapshot._read.exclusion import Excluded, checked_exclude
 from snapshot._read.fetch.formats import FORMATS, Formatter
 from snapshot._read.fetch.padding import checked_padding
 from snapshot._read.fetch.row_function import row_function
@@ -34,7 +35,18 @@ class LoaderOptions:
     threads: int
     after_break: str | None
     launch: Launch
+    exclude: tuple[Excluded, ...]
+    max_errors: int
     sources: int = 1  # that a mixture begins with
+
+    def __post_init__(self) -> None:
+        """Frameworks change the remainder."""
+        refills = self.partition.remainder != "keep"
+        object.__setattr__(self, "formatter", dataclasses.replace(self.formatter, refills=refills))
+
+    @property
+    def has_a_budget(self) -> bool:
+        return False
 
     def with_partition(self, partition: Partition) -> "LoaderOptions":
         size = auto_bytes(partition, self.sources) if self.is_auto_sized else self.shuffle_bytes
@@ -58,6 +70,8 @@ def loader_options(
     after_break: str | None = None,
     pad: Any = None,
     pad_multiple: int = 1,
+    exclude: Any = None,
+    max_errors: int = 0,
 ) -> LoaderOptions:
     if batch_size is not None:
         batch_size = whole_number("batch_size", batch_size, 1)
@@ -88,6 +102,8 @@ def loader_options(
         whole_number("threads", threads),
         None if after_break is None else one_of("after_break", after_break, ("restart", "next", "continue")),
         launch,
+        checked_exclude(exclude),
+        whole_number("max_errors", max_errors),
     )
 
 

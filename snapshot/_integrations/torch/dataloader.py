@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
+import pyarrow as pa
 import torch
 from torch.utils import data
 
@@ -29,7 +30,7 @@ _PARTS = frozenset(
 class DataLoader(data.DataLoader[Any]):
     """Finds its rank, advances its epoch with each loop, and has a state.
 
-    The rows are read once, in this process; the workers run `map` and collate. The arguments after `in_order` are
+    The rows are read once, in this process; the workers run `map` and collate. The `options` are
     those of `Dataset.loader`.
     """
 
@@ -55,45 +56,24 @@ class DataLoader(data.DataLoader[Any]):
         persistent_workers: bool = False,
         pin_memory_device: str = "",
         in_order: bool = True,
-        seed: int = 0,
-        rank: Any = None,
-        world_size: int | None = None,
-        remainder: str | None = None,
-        format: str = "torch",
-        shuffle_bytes: int | str = "256MiB",
-        map: Callable[..., Any] | None = None,
-        threads: int = 0,
-        contiguous: bool = False,
-        after_break: str | None = None,
-        pad: Any = None,
-        pad_multiple: int = 1,
+        **options: Any,
     ) -> None:
         self._row_numbers: list[list[int]] | None = None
         if isinstance(ours := getattr(batch_sampler, "sampler", sampler), Sampler):
             self._rebuild_to_predict(ours, batch_sampler)
             return
         _check(dataset, sampler is not None or batch_sampler is not None or not in_order)
+        remainder = options.get("remainder")
         if drop_last and remainder not in (None, "drop"):
             raise InvalidArgumentError(f"drop_last=True means remainder='drop', not {remainder!r}. Give only one.")
-        if collate_fn and pad is not None:
+        if collate_fn and options.get("pad") is not None:
             raise InvalidArgumentError("collate_fn makes the batch, so pad has none to pad. Give only one.")
-        if whole_number("num_workers", num_workers) and threads:
+        if whole_number("num_workers", num_workers) and options.get("threads"):
             raise InvalidArgumentError("map runs either on num_workers processes or on threads. Give only one.")
-        reading = {
-            "shuffle": False if shuffle is None else shuffle,
-            "seed": seed,
-            "rank": "auto" if rank is None and world_size is None else rank,
-            "world_size": world_size,
-            "remainder": "drop" if drop_last else remainder,
-            "format": format,
-            "shuffle_bytes": shuffle_bytes,
-            "map": map,
-            "threads": threads,
-            "contiguous": contiguous,
-            "after_break": after_break,
-            "pad": pad,
-            "pad_multiple": pad_multiple,
-        }
+        reading = {"format": "torch", "map": None, **options, "shuffle": False if shuffle is None else shuffle}
+        reading["remainder"] = "drop" if drop_last else remainder
+        if options.get("rank") is None and options.get("world_size") is None:
+            reading["rank"] = "auto"
         working = {
             "num_workers": num_workers,
             "pin_memory": pin_memory,
@@ -116,7 +96,7 @@ class DataLoader(data.DataLoader[Any]):
         drops = reading["remainder"] == "drop" and batch_size is not None
         rest = {"collate_fn": collate_fn, "drop_last": drops, "generator": generator, **working}
         super().__init__(source, batch_size, sampler=sampler, **rest)
-        for name in ("set_epoch", "seek", "skip", "state_dict", "load_state_dict"):  # Fabric's wrapper copies `vars`
+        for name in ("set_epoch", "seek", "skip", "locate", "state_dict", "load_state_dict"):  # Fabric copies `vars`
             if getattr(type(self), name) is getattr(DataLoader, name):
                 vars(self)[name] = getattr(loader, name)
         if type(self) is DataLoader:  # Lightning would pass these again to predict, and so batch_size twice
@@ -154,6 +134,13 @@ class DataLoader(data.DataLoader[Any]):
 
     def skip(self, rows: int) -> None:
         self._loader.skip(rows)
+
+    def locate(self, start: int, stop: int) -> pa.Table:
+        return self._loader.locate(start, stop)
+
+    @property
+    def skipped(self) -> pa.Table:
+        return self._loader.skipped
 
     def counts(self) -> dict[str, int]:
         """Of a mixture: how many of the rows before `position` came from each source."""

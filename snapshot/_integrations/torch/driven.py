@@ -87,7 +87,8 @@ class DrivenLoader(Loader):
         restarts = is_lightnings and cursor.options.after_break in (None, "restart") and not cursor.is_moved()
         if self._fit or restarts:  # each evaluation has the same rows, even a capped one, and moves no fit
             cursor = cursor.fork(Loop(Place(0)))
-        return self.prepared.loop(cursor, read) if self.prepared else cursor.run(read)
+        run = functools.partial(self.prepared.loop, cursor) if self.prepared else cursor.run
+        return cursor.going_on(functools.partial(run, read))
 
     def _runs(self, numbers: list[list[int]] | None, cursor: Cursor, place: Place) -> Runs:
         execution = cursor.execute(place) if numbers is None else _noting_numbers(cursor.execute(place), numbers)

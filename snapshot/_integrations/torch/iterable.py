@@ -1,7 +1,7 @@
 """A loader as the dataset of another DataLoader."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import Any
 
 import torch
@@ -84,8 +84,12 @@ class _Turns(Iterator[Any]):
 
     def __next__(self) -> Any:
         if self._items is None:
-            self._items = self._cursor.run(functools.partial(Cursor.read, stride=self._stride), self._loop)
+            self._items = self._cursor.going_on(self._begin)
         return next(self._items)
+
+    def _begin(self, loop: Loop | None) -> Generator[Any]:
+        self._loop = loop or self._loop
+        return self._cursor.run(functools.partial(Cursor.read, stride=self._stride), self._loop)
 
     def state_dict(self) -> dict[str, Any]:
         return {**self._cursor.state(self._loop), "turns": self._turns()}

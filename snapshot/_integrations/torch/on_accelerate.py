@@ -33,14 +33,14 @@ class Prepared:
             return cursor.next_loop()
         return cursor.loop
 
-    def loop(self, cursor: Cursor, read: Read) -> Generator[Any]:
+    def loop(self, cursor: Cursor, read: Read, loop: Loop | None) -> Generator[Any]:
         from accelerate.state import GradientState
         from accelerate.utils import send_to_device
 
         state, status = GradientState(), _Status()
         add, remove = (required(state, name, "accelerate") for name in ("_add_dataloader", "_remove_dataloader"))
         cursor.find_ranks()
-        loop, step, rows = cursor.next_loop(), cursor.options.partition.step, cursor.feed.known_length()
+        loop, step, rows = loop or cursor.next_loop(), cursor.options.partition.step, cursor.feed.known_length()
         add(status)
         hook = register_optimizer_step_post_hook(status.note_a_step)
         try:

@@ -3,16 +3,17 @@
 import contextlib
 import itertools
 import random
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
+from torch._utils import ExceptionWrapper
 from torch.utils import data
 
 from snapshot._integrations.torch.serialized import BatchSerializer, SerializedBatch
 from snapshot._read.fetch.executor import Execution
-from snapshot._read.fetch.formats import Formatter
+from snapshot._read.fetch.formats import Failure, Faulty, Formatter
 from snapshot._read.fetch.mapping import Runs, formatted
 from snapshot._read.options import LoaderOptions
 from snapshot._read.plan.randomness import key_of
@@ -61,7 +62,7 @@ class Workers:
             for result in results:
                 if result is not None:
                     serializer.due -= 1
-                    yield iter([result])
+                    yield iter([(result[0], _with_errors(result[1], _received))])
         finally:
             self._pool = pool
             execution.close()
@@ -97,7 +98,28 @@ class _Work(data.Dataset[Any]):
         random.seed(key_of(key, "random"))
         np.random.seed(divmod(key_of(key, "numpy"), 1 << 32))
         torch.default_generator.manual_seed(key_of(key, "torch"))
-        return step.position, step.open(self._formatter)
+        return step.position, _with_errors(step.open(self._formatter), _to_send)
+
+
+def _with_errors(item: Any, convert: Callable[[Any], Any]) -> Any:
+    if type(item) is not Faulty:
+        return item
+    return Faulty(item.items, [Failure(source, row, convert(error)) for source, row, error in item.failures])
+
+
+def _to_send(error: Exception) -> tuple[Any, str]:
+    """As torch sends its own: not every error can be pickled."""
+    wrapped = ExceptionWrapper((type(error), error, error.__traceback__), "in a DataLoader's worker")
+    return wrapped, f"{type(error).__name__}: {error}"
+
+
+def _received(sent: tuple[Any, str]) -> Exception | None:
+    try:
+        sent[0].reraise()
+    except Exception as error:
+        vars(error)["summary"] = sent[1]
+        return error
+    return None
 
 
 def _unchanged(result: Any) -> Any:

@@ -6,7 +6,7 @@ import itertools
 import numbers
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -20,13 +20,26 @@ from snapshot._format.decode import decode_rows
 from snapshot._format.encode import encode_rows
 from snapshot._format.rowtype import Conflict, RowType
 from snapshot._read.fetch.padding import Padding
-from snapshot._read.fetch.row_function import RowFunction
+from snapshot._read.fetch.row_function import FailedRow, RowFunction
 from snapshot._read.plan.randomness import Numbers
 from snapshot._read.plan.spans import Picks
-from snapshot.errors import InvalidArgumentError, SchemaError
+from snapshot.errors import CorruptError, InvalidArgumentError, SchemaError
 
 FORMATS = ("numpy", "torch", "arrow", "python")
 _MAY_HOLD_ARRAYS = frozenset({np.ndarray, dict, list, tuple})
+
+
+class Failure(NamedTuple):
+    source: int
+    row: int
+    error: Any
+
+
+class Faulty(NamedTuple):
+    """In the place of a batch in which `map` failed."""
+
+    items: list[Any]  # the batch of its other rows, if it has any
+    failures: list[Failure]
 
 
 @dataclass(frozen=True)
@@ -40,6 +53,7 @@ class Formatter:
     pad: Padding | None = None
     masks: bool = False
     finish: Callable[[Any], Any] | None = None  # takes each batch, before it gets its mask
+    refills: bool = False  # other rows of a batch take the places of those that fail
 
     def __reduce__(self) -> tuple[Any, ...]:
         import cloudpickle
@@ -62,11 +76,8 @@ class Formatter:
         cuts = [*range(0, count, self.batch_size or 1), count] if edges is None else edges
         picks = picks or Picks.of(np.arange(count))
         if self.map or self.collate:
-            rows = self.rows(batch)
-            rows = self.map.apply(rows, epoch, picks.numbers) if self.map else rows
-            return [
-                self.item(rows[start:stop], picks.is_repeat[start:stop]) for start, stop in itertools.pairwise(cuts)
-            ]
+            rows = self.map.apply(self.to_map(batch), epoch, picks.numbers) if self.map else self.rows(batch)
+            return [self.item(rows[start:stop], picks.cut(start, stop)) for start, stop in itertools.pairwise(cuts)]
         items = self._finished(self._unmapped(batch, row_type, private, cuts))
         if not self.masks:
             return items
@@ -89,12 +100,34 @@ class Formatter:
         return [as_tensors(each) for each in batches] if self.format == "torch" else batches
 
     def rows(self, batch: pa.RecordBatch) -> list[Any]:
-        """As `map` takes them."""
         rows = decode_rows(batch)
         return as_tensors(rows) if self.format == "torch" else rows
 
-    def item(self, rows: list[Any], is_repeat: Numbers) -> Any:
+    def to_map(self, batch: pa.RecordBatch) -> list[Any]:
+        """A stored image that cannot be decoded fails its own row alone."""
+        try:
+            return self.rows(batch)
+        except CorruptError as error:
+            half = len(batch) // 2
+            return self.to_map(batch[:half]) + self.to_map(batch[half:]) if half else [FailedRow(error)]
+
+    def item(self, rows: list[Any], picks: Picks) -> Any:
         """One batch or row, from what `map` returned."""
+        if FailedRow not in map(type, rows):
+            return self._item(rows, picks.is_repeat)
+        has_failed = np.array([type(row) is FailedRow for row in rows])
+        failed, kept = np.flatnonzero(has_failed), np.flatnonzero(~has_failed)
+        failures = [Failure(int(picks.sources[n]), int(picks.rows[n]), rows[n].error) for n in failed]
+        if not len(kept):
+            return Faulty([], failures)
+        places = np.arange(len(rows))
+        places[failed] = np.resize(kept, len(failed))
+        given = slice(None) if self.refills else kept
+        # A collate_fn may change its rows in place.
+        rows = [copy.copy(rows[n]) for n in places[given]]
+        return Faulty([self._item(rows, (picks.is_repeat | has_failed)[given])], failures)
+
+    def _item(self, rows: list[Any], is_repeat: Numbers) -> Any:
         item = self._collated(rows)
         item = self.finish(item) if self.finish else item
         return self._masked(item, is_repeat) if self.masks else item

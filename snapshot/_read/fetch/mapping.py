@@ -9,6 +9,7 @@ from snapshot._prefetch import ahead
 from snapshot._read.fetch.executor import Batches, Execution
 from snapshot._read.fetch.formats import Formatter
 from snapshot._read.plan.randomness import Numbers
+from snapshot._read.plan.spans import Picks
 
 _TASKS_AHEAD_FOR_A_THREAD = 2
 
@@ -19,7 +20,7 @@ class _MapTask(NamedTuple):
     rows: list[Any]
     numbers: Numbers
     position: int | None  # after their batch, if they end it
-    is_repeat: Numbers  # of their whole batch
+    picks: Picks  # of their whole batch
 
 
 def formatted(execution: Execution, formatter: Formatter, epoch: int, threads: int) -> Runs:
@@ -43,13 +44,13 @@ def _mapped(execution: Execution, formatter: Formatter, epoch: int, threads: int
             if not isinstance(each, Batches):
                 yield None
                 continue
-            rows, numbers, is_repeat = formatter.rows(each.table), each.picks.numbers, each.picks.is_repeat
+            rows, numbers = formatter.to_map(each.table), each.picks.numbers
             for (first, after), position in zip(itertools.pairwise(each.edges), each.positions, strict=True):
-                size, repeats = -((first - after) // (threads or 1)), is_repeat[first:after]
+                size, picks = -((first - after) // (threads or 1)), each.picks.cut(first, after)
                 for start in range(first, after, size):
                     stop = min(start + size, after)
                     some, rows[start:stop] = rows[start:stop], [None] * (stop - start)  # `map` may grow a row in place
-                    yield _MapTask(some, numbers[start:stop], position if stop == after else None, repeats)
+                    yield _MapTask(some, numbers[start:stop], position if stop == after else None, picks)
 
     def run(task: _MapTask) -> _MapTask:
         return _MapTask(function.apply(task.rows, epoch, task.numbers), *task[1:])
@@ -60,8 +61,8 @@ def _mapped(execution: Execution, formatter: Formatter, epoch: int, threads: int
         results = (run(task) for task in tasks() if task)
     held: list[Any] = []
     with contextlib.closing(results):
-        for rows, _, position, is_repeat in results:
+        for rows, _, position, picks in results:
             held += rows
             if position is not None:
-                item, held = formatter.item(held, is_repeat), []
+                item, held = formatter.item(held, picks), []
                 yield iter([(position, item)])

@@ -3,12 +3,29 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from types import CoroutineType, GeneratorType
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from snapshot._read.plan.randomness import Numbers, key_of
 from snapshot.errors import InvalidArgumentError
+
+_NO_ROWS = {
+    type(None): "None. To leave rows out, use ds.filter, or raise in map and pass max_errors",
+    GeneratorType: "a generator. To make several rows of one, use snapshot.save(ds, path, map=function)",
+    CoroutineType: "a coroutine. Use a plain function with threads, or snapshot.save(ds, path, map=function)",
+}
+
+
+class UnusableResultError(InvalidArgumentError):
+    """A mistake in the function, which `max_errors` does not pass over."""
+
+
+class FailedRow(NamedTuple):
+    """In the place of a row."""
+
+    error: Exception
 
 
 @dataclass(frozen=True)
@@ -18,10 +35,23 @@ class RowFunction:
 
     def apply(self, rows: list[Any], epoch: int, numbers: Numbers) -> list[Any]:
         if self.seed is None:
-            return [self.function(row) for row in rows]
+            return list(map(self._result, rows))
         key = key_of(self.seed, epoch, "map")
         generators = (np.random.Generator(np.random.PCG64([key, number])) for number in numbers.tolist())
-        return [self.function(row, rng=rng) for row, rng in zip(rows, generators, strict=True)]
+        return list(map(self._result, rows, generators))
+
+    def _result(self, row: Any, rng: np.random.Generator | None = None) -> Any:
+        if type(row) is FailedRow:
+            return row
+        try:
+            result = self.function(row) if rng is None else self.function(row, rng=rng)
+        except Exception as error:
+            return FailedRow(error)
+        if type(result) not in _NO_ROWS or result is row:
+            return result
+        if result is not None:
+            result.close()
+        return FailedRow(UnusableResultError(f"A loader's map must return a row, but gave {_NO_ROWS[type(result)]}."))
 
 
 def row_function(function: object, seed: int) -> RowFunction | None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from snapshot._read.plan.randomness import Numbers
+from snapshot._read.plan.sorting import grouped
 
 
 class Picks(NamedTuple):
@@ -29,6 +30,9 @@ class Picks(NamedTuple):
     def cut(self, start: int, stop: int | None) -> "Picks":
         return Picks(*[column[start:stop] for column in self])
 
+    def take(self, places: Numbers) -> "Picks":
+        return Picks(*[column[places] for column in self])
+
 
 @dataclass(frozen=True, eq=False)
 class Stock:
@@ -43,6 +47,13 @@ class Stocked(NamedTuple):
 
     stocks: list[Stock]  # with those that only later spans draw on
     parts: list[tuple[Stock, Numbers, Numbers]]  # a stock, which of the picks it has, and at which of its places
+
+
+def stocked_for(picks: Picks) -> Stocked:
+    """Stocks of exactly these rows."""
+    by_source = grouped(picks.sources)
+    parts = [(Stock(source, picks.rows[some]), some, np.arange(len(some))) for source, some, _ in by_source]
+    return Stocked([stock for stock, _, _ in parts], parts)
 
 
 class Span(NamedTuple):

@@ -6,6 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, final
 
+import numpy as np
+
 from snapshot._format.rowtype import RowType
 from snapshot._read.fetch.blocks import Columns
 from snapshot._read.fetch.buffer import Buffer
@@ -38,6 +40,7 @@ class Rows(ABC):
     """
 
     parents: Sequence["Rows"] = ()
+    joins_rows = False  # it has rows of each parent, and not only of its first
 
     @abstractmethod
     def over(self, parents: Sequence["Rows"]) -> "Rows":
@@ -88,6 +91,10 @@ class Rows(ABC):
     def from_stored_order(self, numbers: Numbers) -> Numbers:
         """The rows that `layout` numbers so. A shuffle goes by these, so that neighbours share blocks."""
         return numbers
+
+    def beneath(self, numbers: Numbers) -> list[tuple["Rows", Numbers, Numbers]]:
+        """One step towards the stored rows: each view that has some of these, which of them, and its own numbers."""
+        return [(self.parents[0], np.arange(len(numbers)), numbers)]
 
     def to_stored(self, numbers: Numbers) -> tuple[Numbers, Numbers]:
         """For each of these known rows: the place of its version in `versions`, and its number in that version."""

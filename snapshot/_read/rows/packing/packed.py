@@ -14,10 +14,11 @@ from snapshot._read.fetch.memory import WORTH_GIVING_BACK, give_back_memory
 from snapshot._read.fetch.picking import Reading
 from snapshot._read.fetch.projection import column_names
 from snapshot._read.plan.layout import PIECE, Layout
-from snapshot._read.plan.randomness import Numbers, key_of
+from snapshot._read.plan.randomness import Numbers, key_of, running_total, runs
 from snapshot._read.plan.sorting import distinct
+from snapshot._read.rows.packing.blanked import Blanked, BlankingReading
 from snapshot._read.rows.packing.buffer import PackedBuffer, Shape
-from snapshot._read.rows.packing.documents import LengthScanner, load_documents, stored_totals
+from snapshot._read.rows.packing.documents import Documents, LengthScanner, load_documents, stored_totals
 from snapshot._read.rows.packing.plan import PackStats, Plan
 from snapshot._read.rows.packing.spec import PackSpec
 from snapshot._read.rows.packing.split_plan import plan_split
@@ -152,7 +153,33 @@ class Packed(Rows):
         wanted, order = distinct(numbers)
         if len(wanted) < plan.rows and 2 * len(wanted) * shape.length > WORTH_GIVING_BACK:
             give_back_memory()
-        documents, pieces = plan.pieces(
-            wanted, lambda some: load_documents(self.parents[0], some, shape.columns, reading)
-        )
-        return with_only(PackedBuffer.of(shape, documents, pieces, order), columns)
+        loaded: list[Numbers] = []
+
+        def load(some: Numbers) -> Documents:
+            loaded.append(some)
+            return load_documents(self.parents[0], some, shape.columns, reading)
+
+        documents, pieces = plan.pieces(wanted, load)
+        buffer: Buffer = PackedBuffer.of(shape, documents, pieces, order)
+        if isinstance(reading, BlankingReading):
+            is_blank = reading.is_blank(self.parents[0], loaded[0][pieces.documents])
+            buffer = Blanked(buffer, shape, pieces, is_blank, order) if is_blank.any() else buffer
+        return with_only(buffer, columns)
+
+    def pieces_of(self, numbers: Numbers) -> tuple[Numbers, Numbers, Numbers]:
+        """For each piece of these rows: which of them has it, its document, and `Trace.pieces`. It reads no token."""
+        plan, shape, (parent,) = self.plan(), self._shape, self.parents
+        assert plan is not None and shape is not None
+        (wanted, order), loaded = distinct(numbers), list[Numbers]()
+
+        def measure(some: Numbers) -> Documents:
+            loaded.append(some)
+            lengths = None if shape.columns[0].is_wrapped else parent.lengths(shape.columns[0].stored, some)
+            if lengths is None:
+                return load_documents(parent, some, shape.columns[:1], Reading(is_final=False))
+            return Documents([], some[:0], some[:0], lengths)
+
+        _, pieces = plan.pieces(wanted, measure)
+        picked = runs(running_total(pieces.counts)[order], counts := pieces.counts[order])
+        bounds = np.stack([pieces.offsets(), pieces.starts, pieces.starts + pieces.sizes])
+        return np.repeat(np.arange(len(numbers)), counts), loaded[0][pieces.documents[picked]], bounds[:, picked]

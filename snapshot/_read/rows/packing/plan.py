@@ -5,8 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from snapshot._read.plan.layout import Layout
-from snapshot._read.plan.randomness import Numbers
+from snapshot._read.plan.randomness import Numbers, running_total
 from snapshot._read.rows.packing.documents import Documents
 
 
@@ -28,6 +30,12 @@ class Pieces(NamedTuple):
     documents: Numbers  # places among those that were loaded
     starts: Numbers
     sizes: Numbers
+
+    def offsets(self) -> Numbers:
+        """Where in its row each begins."""
+        before = running_total(self.sizes)
+        offsets: Numbers = before[:-1] - np.repeat(before[running_total(self.counts)[:-1]], self.counts)
+        return offsets
 
 
 class Plan(ABC):

@@ -36,6 +36,8 @@ class Concat(Rows):
     part by part takes linear time. It keeps how they were nested, which states and shared readers have stored.
     """
 
+    joins_rows = True
+
     def __init__(self, parts: Sequence[Rows], nests: Sequence[range] = ()) -> None:
         parts = with_same_classes(parts)
         self.nesting = parts, nests  # each nest is the parts that an inner concat had
@@ -145,6 +147,11 @@ class Concat(Rows):
                 return None
             found[places] = lengths
         return found
+
+    def beneath(self, numbers: Numbers) -> list[tuple[Rows, Numbers, Numbers]]:
+        starts = self._known()[0]
+        parts = grouped(np.searchsorted(starts, numbers, "right") - 1)
+        return [(self.parents[part], places, numbers[places] - starts[part]) for part, places, _ in parts]
 
     def to_stored(self, numbers: Numbers) -> tuple[Numbers, Numbers]:
         starts, sources, stored = self._known()[0], np.empty_like(numbers), np.empty_like(numbers)

@@ -41,6 +41,9 @@ class Selected(Rows):
     def load(self, numbers: Numbers, columns: Columns, reading: Reading) -> Buffer:
         return self.base.load(self.selection()[0].pick(numbers), columns, reading)
 
+    def beneath(self, numbers: Numbers) -> list[tuple[Rows, Numbers, Numbers]]:
+        return [(self.base, np.arange(len(numbers)), self.selection()[0].pick(numbers))]
+
     def to_stored(self, numbers: Numbers) -> tuple[Numbers, Numbers]:
         return self.base.to_stored(self.selection()[0].pick(numbers) if len(numbers) else numbers)
 

@@ -1,0 +1,62 @@
+"""From the rows of any view, packed or not, to the stored rows that they are made of."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from snapshot._read.plan.randomness import Numbers
+from snapshot._read.rows.packing.packed import Packed
+from snapshot._read.rows.rows import Rows
+from snapshot._table.version import Version
+
+LeavesOut = Callable[[Version, Numbers], Numbers]  # a mask of some row ids
+
+
+class Trace(NamedTuple):
+    """Some rows of one version."""
+
+    version: Version
+    places: Numbers  # which of the rows that were asked about each is, or is a piece of
+    ids: Numbers
+    pieces: Numbers | None = None  # if packed, three rows: where in its packed row each begins, its start and its stop
+
+
+def traced(rows: Rows, numbers: Numbers, opens_packs: bool = True) -> Iterator[Trace]:
+    """It reads lengths at most. Without `opens_packs` it reads nothing, and passes packed rows over."""
+    todo: list[tuple[Rows, Numbers, Numbers, Numbers | None]] = [(rows, np.arange(len(numbers)), numbers, None)]
+    while todo and len(numbers):
+        rows, places, numbers, pieces = todo.pop()
+        if not rows.parents:
+            (version,) = rows.versions()
+            yield Trace(version, places, version.row_ids.ids_of(numbers), pieces)
+        elif not isinstance(rows, Packed):
+            for inner, some, own in rows.beneath(numbers):
+                todo.append((inner, places[some], own, None if pieces is None else pieces[:, some]))
+        elif opens_packs:
+            owners, documents, pieces = rows.pieces_of(numbers)
+            todo.append((rows.parents[0], places[owners], documents, pieces))
+
+
+def _all_beneath(rows: Rows) -> Iterator[Rows]:
+    """A view, and all that its rows are traced through."""
+    todo = [rows]
+    while todo:
+        yield (rows := todo.pop())
+        todo += rows.parents if rows.joins_rows else rows.parents[:1]
+
+
+def versions_with_ids(rows: Rows) -> list[Version]:
+    return [version for each in _all_beneath(rows) if not each.parents for version in each.versions()]
+
+
+def packs_in(rows: Rows) -> list[Packed]:
+    return [each for each in _all_beneath(rows) if isinstance(each, Packed)]
+
+
+def is_left_out(rows: Rows, numbers: Numbers, leaves_out: LeavesOut) -> Numbers:
+    """A mask. Packed rows never are: their documents become padding."""
+    found = np.zeros(len(numbers), bool)
+    for trace in traced(rows, numbers, opens_packs=False):
+        found[trace.places] = leaves_out(trace.version, trace.ids)
+    return found
