@@ -9,6 +9,7 @@ from snapshot._table.records import Record, corrupt, read_record, seal, token_of
 R = TypeVar("R", bound=Record)
 
 PAGE = 1000  # names in a folder, which is what one listing of a bucket returns
+_READ_AT_ONCE = 64  # records; a longer log has summaries
 
 
 def paged_name(folder: str, number: int) -> str:
@@ -16,7 +17,11 @@ def paged_name(folder: str, number: int) -> str:
 
 
 def numbers_on_page(store: Store, folder: str, page: int) -> set[int]:
-    numbers: set[Any] = set(map(_names_on_page(page).get, store.children(f"{folder}/{page:06d}")))
+    return _numbers_among(store.children(f"{folder}/{page:06d}"), page)
+
+
+def _numbers_among(names: list[str], page: int) -> set[int]:
+    numbers: set[Any] = set(map(_names_on_page(page).get, names))
     return numbers - {None}
 
 
@@ -48,12 +53,29 @@ class Log(Generic[R]):
         self.length = 0
         self.last: R | None = None
         self.listed: list[str] = []  # the pages and whatever lies beside them, as of the last thorough look
+        self.read_ahead: dict[int, bytes | None] = {}  # by `open`; its caller clears it, as prune may erase their text
 
     def read(self, number: int) -> R | None:
         return read_record(self.store, paged_name(self.folder, number), self._type)
 
     def require(self, number: int) -> R:
+        if data := self.read_ahead.get(number):
+            return unseal(self.store, paged_name(self.folder, number), data, self._type)
         return require_record(self.store, paged_name(self.folder, number), self._type)
+
+    def open(self) -> bool:
+        """The first `refresh`, for whoever reads the other records next. A short log then takes two round trips."""
+        store, folder = self.store, self.folder
+        if not store.remote or not store.backend.can_list:
+            return self.refresh()
+        self.listed, names = store.each(store.children, [folder, f"{folder}/{0:06d}"])
+        if not (length := self._listed_length(0, self.listed, {0: _numbers_among(names, 0)})):
+            return self.refresh()
+        wanted = range(length) if length <= _READ_AT_ONCE else [1, length - 1]  # the type of the rows is mostly in 1
+        found = store.each(store.read, [paged_name(folder, number) for number in wanted])
+        self.read_ahead = dict(zip(wanted, found, strict=True))
+        self.last, self.length = self.require(length - 1), length
+        return True
 
     def refresh(self, thorough: bool = False) -> bool:
         """Move to the newest record, and say whether there was a newer. Only `thorough` sees past a missing one."""
@@ -78,15 +100,17 @@ class Log(Generic[R]):
     def _stored_length(self, known: int, thorough: bool) -> int:
         if not self.store.backend.can_list:
             return self._probed_length(known)
-        page = known // PAGE
-        numbers = set() if thorough else numbers_on_page(self.store, self.folder, page)
-        if thorough or len(numbers) == PAGE:
-            self.listed = self.store.children(self.folder)
-            pages = sorted(int(name) for name in self.listed if name.isdigit())
-            numbers = set()
-            while pages and not numbers:  # a folder is made just before its first record
-                page = pages.pop()
-                numbers = numbers_on_page(self.store, self.folder, page)
+        if not thorough and len(numbers := numbers_on_page(self.store, self.folder, page := known // PAGE)) < PAGE:
+            return self._listed_length(known, [str(page)], {page: numbers})
+        self.listed = self.store.children(self.folder)
+        return self._listed_length(known, self.listed, {})
+
+    def _listed_length(self, known: int, names: list[str], seen: dict[int, set[int]]) -> int:
+        """Given the names of the pages, and the numbers on those that have been listed."""
+        pages, page, numbers = sorted(int(name) for name in names if name.isdigit()), known // PAGE, set[int]()
+        while pages and not numbers:  # a folder is made just before its first record
+            page = pages.pop()
+            numbers = seen[page] if page in seen else numbers_on_page(self.store, self.folder, page)
         length = max(known, max(numbers, default=-1) + 1)
         for number in sorted(set(range(max(page * PAGE, self.length), length)) - numbers):
             self.require(number)  # a listing may miss what was created during it, so look before complaining

@@ -39,17 +39,17 @@ class Manifest:
         self._warnings: tuple[int | None, dict[str, str]] = None, {}
 
     @staticmethod
-    def find(store: Store) -> "Manifest | None":
-        """The manifest at a path, at its newest record, or None if no save has begun there."""
+    def find(store: Store, read_ahead: bool = False) -> "Manifest | None":
+        """The manifest at a path, at its newest record, or None if no save has begun there. See `Log.open`."""
         id_ = identity.read_id(store)
         if id_ is None:
             return None
         manifest = Manifest(store, id_)
-        return manifest if manifest.refresh() else None
+        return manifest if (manifest.log.open() if read_ahead else manifest.refresh()) else None
 
     @staticmethod
-    def open(store: Store) -> "Manifest":
-        manifest = Manifest.find(store)
+    def open(store: Store, read_ahead: bool = False) -> "Manifest":
+        manifest = Manifest.find(store, read_ahead)
         if manifest is None:
             if store.backend.can_list and _holds_a_manifest(store) and identity.read_id(store) is None:
                 if any(COPYING in store.children(f"manifest/{id_}") for id_ in store.children("manifest")):

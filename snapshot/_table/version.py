@@ -174,7 +174,7 @@ def refuse_a_queue(manifest: Manifest) -> None:
 def _wait_for_manifest(store: Store, timeout: float) -> Manifest:
     waiter = Waiter(store, timeout)
     with waiter.limiting():
-        while (manifest := Manifest.find(store)) is None:
+        while (manifest := Manifest.find(store, read_ahead=True)) is None:
             waiter.pause(f"a snapshot to appear at {store.url}", say_after=0)
     return manifest
 
@@ -207,9 +207,17 @@ def _whole_version(manifest: Manifest, version: int | None, waiter: Waiter | Non
 def open_version(store: Store, version: int | str | None, wait: bool, partial: bool, timeout: float) -> Version:
     """From here on, `timeout` also limits each request to the store."""
     store = store.with_timeout(timeout)
-    manifest = _wait_for_manifest(store, timeout) if wait else Manifest.open(store)
+    manifest = _wait_for_manifest(store, timeout) if wait else Manifest.open(store, read_ahead=True)
     refuse_a_queue(manifest)
-    waiter = Waiter(store, timeout)
+    opened = _version_in(manifest, version, wait, partial, timeout)
+    if opened.head.type_at in manifest.log.read_ahead:
+        manifest.row_type(opened.head.type_at)  # which keeps it
+    manifest.log.read_ahead = {}
+    return opened
+
+
+def _version_in(manifest: Manifest, version: int | str | None, wait: bool, partial: bool, timeout: float) -> Version:
+    store, waiter = manifest.store, Waiter(manifest.store, timeout)
     if isinstance(version, str):
         with waiter.limiting():
             version = _tagged(manifest, version, waiter if wait else None)
