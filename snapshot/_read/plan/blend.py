@@ -6,16 +6,22 @@ closed form, so any position is found at once. Each fork has another phase in ea
 
 import bisect
 import functools
+import weakref
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from snapshot._read.plan.portions import WHOLE, portion, ratio_of
 from snapshot._read.plan.randomness import Numbers, key_of, permutation
+from snapshot._read.plan.tally import Fork, lanes_by_count, merged
 
 _STAGES_APART = 16  # what was taken before every so many stages is kept, so that looking back costs little
 _RECENT = 4
 _AT_ONCE = 1 << 18  # positions
+
+# With many lanes a tree is large and slow to make, so a loop and whoever counts for it share theirs.
+_trees: "weakref.WeakValueDictionary[object, _Tree]" = weakref.WeakValueDictionary()
 
 
 class Stage(NamedTuple):
@@ -34,20 +40,33 @@ class Blend:
         self.taken = functools.lru_cache(_RECENT)(self._taken)
         self._recently_before: dict[int, Numbers] = {}  # by stage
         self._kept_before = {0: np.zeros((len(names), lanes), np.int64)}
+        self._counts_before = [np.zeros(len(names), np.int64)]  # each stage, as far as they are known
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Blend, (self._stages, list(self._numbers), self.lanes, self._key), {"_kept_before": self._kept_before}
+        known = self._counts_before
+        return Blend, (self._stages, list(self._numbers), self.lanes, self._key), {"_counts_before": known}
 
     def _new_tree(self, number: int) -> "_Tree":
         first_row, weights = self._stages[number]
-        sources = [(self._numbers[name], weight) for name, weight in weights]
-        return _Tree(sources, self.lanes, key_of(self._key, "blend", first_row))
+        sources = tuple((self._numbers[name], weight) for name, weight in weights)
+        made_of = sources, self.lanes, key_of(self._key, "blend", first_row)
+        return _trees.get(made_of) or _trees.setdefault(made_of, _Tree(*made_of))
 
     def _steps(self, number: int, position: int) -> Numbers:
         """How many steps each lane takes in a stage, up to a position."""
-        lanes = np.arange(self.lanes)
-        steps: Numbers = (lanes - self._firsts[number]) // self.lanes - (lanes - position) // self.lanes
+        (before, first), (depth, last) = divmod(self._firsts[number], self.lanes), divmod(position, self.lanes)
+        steps = np.full(self.lanes, depth - before)
+        steps[:last] += 1
+        steps[:first] -= 1
         return steps
+
+    def counts(self, position: int) -> Numbers:
+        """`taken`, summed over the lanes, which costs far less."""
+        number, known = bisect.bisect_right(self._firsts, position) - 1, list(self._counts_before)
+        for stage in range(len(known) - 1, number):
+            known.append(self._tree(stage).tallied(known[stage], self._steps(stage, self._firsts[stage + 1])))
+        self._counts_before = known
+        return self._tree(number).tallied(known[number], self._steps(number, position))
 
     def _taken_before(self, number: int) -> Numbers:
         known = self._kept_before | self._recently_before
@@ -107,11 +126,11 @@ class Blend:
 class _Tree:
     """A node is the number of a fork, or for a leaf `~source`."""
 
-    def __init__(self, sources: list[tuple[int, int]], lanes: int, key: int) -> None:
+    def __init__(self, sources: Sequence[tuple[int, int]], lanes: int, key: int) -> None:
         forks: list[tuple[int, int, int]] = []
         self._paths: dict[int, list[tuple[int, bool]]] = {}  # from each source up: a fork, and whether on its left
 
-        def grow(some: list[tuple[int, int]]) -> int:
+        def grow(some: Sequence[tuple[int, int]]) -> int:
             if len(some) == 1:
                 self._paths[some[0][0]] = []
                 return ~some[0][0]
@@ -124,8 +143,11 @@ class _Tree:
 
         self._root = grow(sources)
         self._ratios, self._lefts, self._rights = np.array(forks, np.int64).reshape(-1, 3).T
-        keys = [key_of(key, number) for number in range(len(forks))]
-        self._phases = np.array([(permutation(lanes, key) * WHOLE + key % WHOLE) // lanes for key in keys], np.int64)
+        self._phases, self._forks = np.empty((len(forks), lanes), np.int32), list[Fork]()
+        for number, phases in enumerate(self._phases):
+            ranks = permutation(lanes, own := key_of(key, number))
+            phases[:] = (ranks * WHOLE + own % WHOLE) // lanes
+            self._forks.append(Fork(forks[number][0], ranks, own % WHOLE))
 
     def pick(self, steps: Numbers, lanes: Numbers) -> tuple[Numbers, Numbers]:
         nodes, counts = np.full(len(steps), self._root), steps.copy()
@@ -144,6 +166,18 @@ class _Tree:
             left = portion(steps, self._ratios[fork], self._phases[fork, lanes])
             steps = left if is_left else steps - left
         return steps if source in self._paths else np.zeros_like(steps)
+
+    def tallied(self, counts: Numbers, steps: Numbers) -> Numbers:
+        """As `added_to`, for all lanes together."""
+        counts, waiting = counts.copy(), [(self._root, lanes_by_count(steps))]
+        while waiting:
+            node, arrived = waiting.pop()
+            if node < 0:
+                counts[~node] += sum(lanes.times * lanes.size for lanes in arrived)
+            else:
+                left, right = self._forks[node].divide(merged(arrived))
+                waiting += [(self._lefts[node], left), (self._rights[node], right)]
+        return counts
 
     def added_to(self, taken: Numbers, steps: Numbers) -> Numbers:
         taken, waiting = taken.copy(), [(self._root, steps)]
