@@ -25,13 +25,13 @@ def deal(order: EpochOrder, partition: Partition, skipped: int = 0, end: int | N
             known, is_complete = order.extent()
             continue
         stop = stop if end is None else min(stop, end)
-        positions = np.arange(position, stop) if is_eager else partition.positions(position, stop, known)
+        positions = np.arange(position, stop) if is_eager else partition.dealt(position, stop, known)
         repeats = partition.padded_rows(known) if is_complete and stop == known else 0
         if repeats:
-            positions = np.append(positions, np.full(repeats, partition.padding(known)))
+            positions = np.append(positions, partition.by_lane(np.full(repeats, partition.padding(known)), known))
         first, dealt, position = max(dealt, skipped), dealt + len(positions), stop
         if first < dealt:
-            picks, stocked = order.pick_to_read(partition.by_lane(positions[first - dealt :], known))
+            picks, stocked = order.pick_to_read(positions[first - dealt :])
             del positions  # with tiny rows, these arrays outweigh the rows
             if repeats:
                 picks = picks._replace(is_repeat=np.arange(first, dealt) >= dealt - repeats)

@@ -23,7 +23,8 @@ class Partition:
     start: int = 0
     stride: int = 1
     in_turn: bool = False  # a padded last step is dealt rank after rank, so that all its repeats come last
-    lanes: int = 0  # of a mixture
+    lanes: int = 0  # of the order, if it has any
+    regroups: bool = False  # any step that needs it; in format 1, only one that is a multiple of the lanes
 
     @property
     def step(self) -> int:
@@ -39,28 +40,71 @@ class Partition:
         return not self.shuffled and self.world_size == self.stride == 1 and self.remainder != "mask"
 
     @property
+    def is_regrouped(self) -> bool:
+        """Whether a rank's slice of each step would wander over the lanes, so that it gets other rows of the step."""
+        if not self.lanes or not self.lanes % self.step:
+            return False
+        return self.world_size > 1 if self.regroups else not self.step % self.lanes
+
+    @property
     def rows_of_a_lane(self) -> int:
-        """In a step, if that is a multiple of the lanes. Otherwise 0."""
-        return self.step // self.lanes if self.lanes and not self.step % self.lanes else 0
+        return 1 + self.is_regrouped
 
     def own_lanes(self) -> Numbers:
         """Those that this rank's full steps draw on."""
-        first = self.rank * self.batch
-        if depth := self.rows_of_a_lane:
-            return np.unique((self.start + (first + np.arange(self.batch)) // depth) % self.lanes)
-        slots = (np.arange(self.lanes) - self.start - first) % math.gcd(self.lanes, self.period)
-        return np.flatnonzero(slots < self.batch)
+        steps = self.start + np.arange(self.lanes // math.gcd(self.lanes, self.period)) * self.period
+        mine = (steps[:, None] + self.rank * self.batch + np.arange(self.batch)).ravel()
+        return np.unique((self._regrouped(mine) if self.is_regrouped else mine) % self.lanes)
 
     def by_lane(self, positions: Numbers, rows: int) -> Numbers:
-        """Where a step has grown to a multiple of the lanes, it has each lane's rows side by side.
-
-        So a rank still reads only its own run of lanes.
-        """
-        if (depth := self.rows_of_a_lane) <= 1:
+        """The position whose row each of these gets, which is in the same step. A short last step stays as it is."""
+        if not self.is_regrouped:
             return positions
-        slots = (positions - self.start) % self.step
-        moved = positions - slots + slots % depth * self.lanes + slots // depth
+        if not self.regroups:
+            moved = self._regrouped(positions)
+        else:  # each batch rises, so that a window's end cuts it in two
+            batches, slots = np.divmod(positions - self.start, self.batch)
+            batches, which = np.unique(batches, return_inverse=True)
+            moved = np.sort(self._regrouped(self.start + batches[:, None] * self.batch + np.arange(self.batch)))
+            moved = moved[which, slots]
         return np.where((self.start <= positions) & (positions < self.end_of_step(rows) - self.step), moved, positions)
+
+    def _regrouped(self, positions: Numbers) -> Numbers:
+        """The lanes, and each step, are cut into strips of one width, and a strip into columns.
+
+        A step is dealt column by column, each in the order of its lanes. So a rank keeps to nearly the same lanes.
+        """
+        width = math.gcd(self.lanes, self.step)
+        strips, in_a_step = self.lanes // width, self.step // width
+        # Narrow columns share more blocks with their neighbours, and wide ones more lanes.
+        column = math.gcd(width, self.batch, 1 << max(self.batch.bit_length() - 5, 0)) if strips > 1 else 1
+        slots = (positions - self.start) % self.step
+        first = (positions - slots) // width % strips
+        # The step has `times` of each strip of lanes, and one more of the `more` that follow its first.
+        number, (times, more) = slots // column % in_a_step, divmod(in_a_step, strips)
+        wrapped = np.maximum(first + more - strips, 0)
+        strip, turn = np.zeros_like(slots), np.zeros_like(slots)
+        for count, each in (
+            (wrapped, times + 1),
+            (first - wrapped, times),
+            (more - wrapped, times + 1),
+            (strips, times),
+        ):
+            if each:
+                turn = np.where(number >= 0, number % each, turn)
+            strip += np.where(number >= count * each, count, number.clip(0) // max(each, 1))
+            number = number - count * each
+        within = slots // (column * in_a_step) * column + slots % column
+        moved: Numbers = positions - slots + ((strip - first) % strips + turn * strips) * width + within
+        return moved
+
+    def dealt(self, start: int, stop: int, rows: int) -> Numbers:
+        """The positions in [start, stop) whose rows this rank gets, in that order."""
+        if not self.is_regrouped:
+            return self.positions(start, stop, rows)
+        mine = self.by_lane(self.positions(self.end_of_step(start) - self.step, self.end_of_step(stop - 1), rows), rows)
+        kept: Numbers = mine[(start <= mine) & (mine < stop)]
+        return kept
 
     def end_of_step(self, position: int) -> int:
         """Where the step that holds this position ends, if it is a full one."""

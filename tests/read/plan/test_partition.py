@@ -1,5 +1,7 @@
+import dataclasses
 import itertools
 
+import numpy as np
 import pytest
 
 from snapshot._read.plan.partition import Partition
@@ -33,3 +35,29 @@ def test_ranks_and_workers_cover_the_positions(remainder, shuffled):
         assert repeats == (-rows % world if remainder == "pad" else 0)
         assert max(sizes) - min(sizes) <= (remainder == "keep")
         assert (len(set(steps)) > 1) == Partition(batch, 0, world, remainder, shuffled).is_uneven(rows)
+
+
+@pytest.mark.parametrize("lanes", [1, 6, 64, 96, 256])
+@pytest.mark.parametrize(("batch", "world"), [(1, 5), (3, 4), (16, 3), (32, 7), (32, 9), (32, 16)])
+def test_a_step_keeps_its_rows_whatever_lanes_the_epoch_began_with(lanes, batch, world):
+    step, start = batch * world, 5 * lanes + 3
+    rows, ranks = start + 11 * step + 2, []
+    for rank in range(world):
+        partition = Partition(batch, rank, world, "keep", True, start, lanes=lanes, regroups=True)
+        cuts = [*range(start, rows, 150), rows]
+        mine = np.concatenate([partition.dealt(a, b, rows) for a, b in itertools.pairwise(cuts)])
+        assert (mine == partition.by_lane(partition.positions(start, rows, rows), rows)).all()
+        assert np.isin(mine[: 11 * batch] % lanes, partition.own_lanes()).all()
+        later = dataclasses.replace(partition, start=start + step, stride=2)  # a resume, or a worker
+        assert (later.dealt(later.start, rows, rows)[:batch] == mine[batch : 2 * batch]).all()
+        ranks.append(mine[: 11 * batch].reshape(11, batch))
+    assert (np.sort(np.hstack(ranks)).ravel() == np.arange(start, start + 11 * step)).all()
+
+
+@pytest.mark.parametrize(("before", "after"), [(8, 7), (8, 6), (8, 5), (7, 8), (8, 12), (64, 56), (1024, 1023)])
+@pytest.mark.parametrize("batch", [1, 8, 32, 128])
+def test_on_other_ranks_each_keeps_to_few_lanes(before, after, batch):
+    lanes = before * batch
+    for rank in (0, 1, after // 2, after - 1):
+        own = Partition(batch, rank, after, "pad", True, 3 * lanes, lanes=lanes, regroups=True).own_lanes()
+        assert len(own) <= 1.2 * lanes / after + 3
