@@ -5,7 +5,7 @@ import math
 from snapshot._format.messages import BLOCK_BYTES
 from snapshot._read.options import LoaderOptions, auto_bytes
 from snapshot._read.plan.layout import Layout
-from snapshot._read.plan.window import ShuffledWindow, Window
+from snapshot._read.plan.window import BlockWindow, Window
 
 _WASTEFUL = 2  # times a rank's share
 _SMALL_BYTES = 1 << 20  # not worth a word
@@ -20,7 +20,7 @@ def advice_on(options: LoaderOptions, layout: Layout, window: Window, is_remote:
     partition, blocks = options.partition, int(layout.block_counts.sum())
     if layout.sizes.sum() <= _SMALL_BYTES or blocks <= _WASTEFUL:
         return None
-    if isinstance(window, ShuffledWindow):
+    if isinstance(window, BlockWindow):
         return _on_a_block_shuffle(options, layout, window, is_remote)
     if not is_remote or options.contiguous:
         return None
@@ -34,19 +34,20 @@ def advice_on(options: LoaderOptions, layout: Layout, window: Window, is_remote:
     return _fetching(times, cure) if times > _WASTEFUL else None
 
 
-def _on_a_block_shuffle(options: LoaderOptions, layout: Layout, window: ShuffledWindow, is_remote: bool) -> str | None:
-    partition, pieces = options.partition, window.pieces
-    can_grow = options.shuffle_bytes < auto_bytes(partition) and window.stop - window.start < layout.rows
+def _on_a_block_shuffle(options: LoaderOptions, layout: Layout, whole: BlockWindow, is_remote: bool) -> str | None:
+    partition, (window, bands) = options.partition, whole.first_band()
+    pieces, ranks = window.pieces, partition.world_size / bands
+    can_grow = options.shuffle_bytes < auto_bytes(partition) and whole.stop - whole.start < layout.rows
     # A coarse window's pieces are runs of blocks, which lanes cut apart.
     count = max(len(pieces), int(pieces["size"].sum()) // BLOCK_BYTES * window.is_coarse)
-    places = count / partition.world_size + 1 if window.has_lanes else count
+    places = count / ranks + 1 if window.has_lanes else count / min(ranks, 1)
     if window.has_lanes and 2 * places < min(partition.batch, _ENOUGH_PLACES):
         cure = _AUTO if can_grow else 'there are few blocks for so many ranks, and shuffle="exact" mixes every row'
         return (
             f"a rank's batch of {partition.batch} rows draws on only about {places:.0f} places in the data, which "
             f"mixes sorted data poorly; {cure}"
         )
-    times = pieces["rows"].sum() / pieces["count"].sum() * min(places / count, 1) * partition.world_size
+    times = pieces["rows"].sum() / pieces["count"].sum() * min(places / count * ranks, max(ranks, 1))
     if not is_remote or times <= _WASTEFUL:
         return None
     return _fetching(times, _AUTO if can_grow else _CACHE)

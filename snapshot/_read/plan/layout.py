@@ -48,6 +48,13 @@ def whole_blocks(firsts: Numbers, rows: Numbers, sizes: Numbers) -> Numbers:
     return pieces if rows.all() else pieces[rows > 0]
 
 
+def clipped(blocks: Numbers, start: Numbers | int, stop: Numbers | int) -> Numbers:
+    """The rows [start, stop) of each, as blocks of their own."""
+    firsts = np.clip(blocks["first"], start, stop)
+    rows = np.clip(blocks["first"] + blocks["rows"], start, stop) - firsts
+    return whole_blocks(firsts, rows, share(blocks["size"], rows, blocks["rows"]))
+
+
 def in_runs(layout: Layout, shuffle_bytes: int) -> Layout:
     """Where rows span blocks, with each few neighbours of a chunk as one block. Only the first then costs extra."""
     length = min(max(shuffle_bytes >> 20, _SHORTEST_RUN), _LONGEST_RUN)

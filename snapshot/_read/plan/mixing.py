@@ -3,7 +3,7 @@
 import bisect
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +32,7 @@ class Mixing(NamedTuple):
     is_contiguous: bool
     has_even_passes: bool
     at_once: Callable[[Sequence[Callable[[], None]]], None]  # makes calls that may each ask a store for a layout
+    banded: Container[str] = ()
 
 
 def blend_of(stages: list[Stage], names: list[str], settings: OrderSettings) -> Blend:
@@ -53,7 +54,8 @@ class MixtureOrder:
         self._orders: dict[int, SourceOrder] = {}
         for name, size in window_bytes(settings.shuffle_bytes, mixing.stages).items():
             key = key_of(settings.seed, settings.epoch, "source", name)
-            own = SourceSettings(settings.shuffle, key, size, self._lanes, ranks * mixing.is_contiguous, ranks)
+            how = ranks * mixing.is_contiguous, ranks, name in mixing.banded
+            own = SourceSettings(settings.shuffle, key, size, self._lanes, *how)
             self._orders[self._names.index(name)] = SourceOrder(mixing.sources[name], own)
         lanes, needed = partition.own_lanes(), self._blend.taken(mixing.stop)
         self._stocks = {n: SourceStocks(n, order, lanes, needed[n]) for n, order in self._orders.items()}

@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from snapshot._read.plan.bands import BandedShuffle, bands_for
 from snapshot._read.plan.exact import ExactShuffle
 from snapshot._read.plan.layout import Layout
 from snapshot._read.plan.randomness import Numbers, key_of
@@ -12,7 +13,7 @@ from snapshot._read.plan.spans import Picks, Stocked, Wait
 from snapshot._read.plan.state import Shuffle
 from snapshot._read.plan.stored import LiveShuffle
 from snapshot._read.plan.whole import WholeShuffle
-from snapshot._read.plan.window import Order, ShuffledWindow, Window
+from snapshot._read.plan.window import BlockWindow, Order, Window
 
 
 class Shaped(Protocol):
@@ -99,10 +100,10 @@ def rows_by_window(source: Shaped, positions: Numbers, window_at: Callable[[int]
 
 def rows_at(source: Shaped, window: Window, positions: Numbers) -> Numbers:
     numbers = window.rows_at(positions)
-    return source.from_stored_order(numbers) if isinstance(window, ShuffledWindow) else numbers
+    return source.from_stored_order(numbers) if isinstance(window, BlockWindow) else numbers
 
 
-def shuffled_order(source: Shaped, settings: OrderSettings, split: bool = True) -> Order:
+def shuffled_order(source: Shaped, settings: OrderSettings, split: bool = True, banded: bool = False) -> Order:
     """Unless it is a live one, all the rows must be known."""
     shuffle, seed, epoch, shuffle_bytes, lanes = settings
     key = key_of(seed, epoch)
@@ -110,7 +111,10 @@ def shuffled_order(source: Shaped, settings: OrderSettings, split: bool = True) 
         return LiveShuffle(key, shuffle_bytes, lanes)
     if shuffle == "exact":
         return ExactShuffle(source.layout(), key, shuffle_bytes)
-    return WholeShuffle(source.layout(), key, shuffle_bytes, lanes, split)
+    layout = source.layout()
+    if banded and (bands := bands_for(layout, shuffle_bytes, lanes)) > 1:
+        return BandedShuffle(layout, key, shuffle_bytes, lanes, bands)
+    return WholeShuffle(layout, key, shuffle_bytes, lanes, split)
 
 
 def needs_every_row(shuffle: Shuffle, epoch: int) -> bool:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from snapshot._read.plan.bands import BandedShuffle, bands_for
 from snapshot._read.plan.exact import ExactShuffle
 from snapshot._read.plan.layout import Layout
 from snapshot._read.plan.orders import Shaped, rows_at, rows_by_window
@@ -27,6 +28,7 @@ class SourceSettings(NamedTuple):
     lanes: int
     runs: int  # with `contiguous`, how many ranks there are; otherwise 0
     world_size: int
+    is_banded: bool  # if it has the chunks for that
 
 
 class SourceOrder:
@@ -49,7 +51,7 @@ class SourceOrder:
 
     def bytes_between(self, start: int, stop: int, rank: int) -> float:
         """About how much one rank takes of these places. Rows in stored order may be far from the average."""
-        shuffle, _, _, _, runs, ranks = self._settings
+        shuffle, _, _, _, runs, ranks, _ = self._settings
         first, count = 0, self.layout().rows
         if not count:
             return 0
@@ -87,13 +89,15 @@ class SourceOrder:
         return place - position, window
 
     def _order(self, epoch: int, layout: Layout) -> Order:
-        shuffle, key, shuffle_bytes, lanes, _, world_size = self._settings
+        shuffle, key, shuffle_bytes, lanes, _, world_size, is_banded = self._settings
         if not shuffle:
             return StoredOrder(min(shuffle_bytes, _IN_ORDER_BYTES * world_size))
         if shuffle == "live" and not epoch:
             return self._live
         if shuffle == "exact" or layout.sizes.sum() <= _SMALL_BYTES:
             return ExactShuffle(layout, key_of(key, epoch), shuffle_bytes)
+        if is_banded and (bands := bands_for(layout, shuffle_bytes, lanes)) > 1:
+            return BandedShuffle(layout, key_of(key, epoch), shuffle_bytes, lanes, bands, coarse=True)
         return WholeShuffle(layout, key_of(key, epoch), shuffle_bytes, lanes, coarse=True)
 
     def rows_in(self, window: Window, base: int, places: Numbers) -> Numbers:
@@ -115,7 +119,7 @@ class SourceOrder:
 
     def can_have_even_passes(self) -> bool:
         """A block shuffle of several windows keeps each lane in its own blocks throughout, and so does a run."""
-        shuffle, _, shuffle_bytes, _, runs, _ = self._settings
+        shuffle, _, shuffle_bytes, _, runs, _, _ = self._settings
         return not runs and (shuffle in (False, "exact") or self.layout().sizes.sum() <= shuffle_bytes)
 
     def is_small(self) -> bool:

@@ -4,7 +4,7 @@ import bisect
 
 import numpy as np
 
-from snapshot._read.plan.layout import Layout, in_runs, row_at_weight, share, whole_blocks
+from snapshot._read.plan.layout import Layout, clipped, in_runs, row_at_weight, share
 from snapshot._read.plan.randomness import Numbers, running_total
 from snapshot._read.plan.window import ShuffledWindow, Window
 
@@ -92,7 +92,4 @@ class LiveShuffle:
 
 def _blocks_between(layout: Layout, start: int, stop: int) -> Numbers:
     chunks = np.arange(np.searchsorted(layout.starts, start, "right") - 1, np.searchsorted(layout.starts, stop))
-    blocks = layout.blocks_of(chunks)
-    firsts = np.clip(blocks["first"], start, stop)
-    rows = np.clip(blocks["first"] + blocks["rows"], start, stop) - firsts
-    return whole_blocks(firsts, rows, share(blocks["size"], rows, blocks["rows"]))
+    return clipped(layout.blocks_of(chunks), start, stop)

@@ -38,14 +38,18 @@ class WholeShuffle:
         )
         self._is_coarse = coarse or layout.rows_span_blocks
         self._split = split and not self._is_coarse
-        chunks, weight = len(layout.sizes), int(layout.weights(shuffle_bytes).sum())
-        most = min(max(shuffle_bytes >> 18, 16), _CHUNKS_IN_A_GROUP) if self._is_coarse else _CHUNKS_IN_A_GROUP
-        count = max(min(-(-chunks // most), weight // (_LEAST_WINDOWS_IN_A_GROUP * shuffle_bytes)), 1)
-        self._chunks = permutation(chunks, key_of(epoch_key, "chunks"))
+        chunks, count = len(layout.sizes), group_count(layout, shuffle_bytes, self._chunks_in_a_group())
+        self._chunks = self._chunk_order(count)
         self._chunk_edges = np.arange(count + 1) * chunks // count
         self._row_edges = running_total(np.diff(layout.starts)[self._chunks])[self._chunk_edges]
         self._cut_edges = np.append(self._on_steps(self._row_edges[:-1]), layout.rows)
         self._groups: dict[int, _Group] = {}
+
+    def _chunks_in_a_group(self) -> int:
+        return min(max(self._bytes >> 18, 16), _CHUNKS_IN_A_GROUP) if self._is_coarse else _CHUNKS_IN_A_GROUP
+
+    def _chunk_order(self, groups: int) -> Numbers:
+        return permutation(len(self._layout.sizes), key_of(self._key, "chunks"))
 
     def window_at(self, position: int, layout: Layout) -> Window:
         cuts = self._group(int(np.searchsorted(self._cut_edges, position, "right")) - 1).cuts
@@ -77,13 +81,11 @@ class WholeShuffle:
         windows = max(min(-(-weight // self._bytes), rows // self._lanes), 1)
         parts = self._parts_of_a_block(weights, windows)
 
-        order = _dealt(len(blocks) * parts, windows, key_of(self._key, "deal", number))
+        order = dealt(len(blocks) * parts, windows, key_of(self._key, "deal", number))
         pieces = blocks[order // parts]
         del blocks  # with a thousand ranks, these tables rival a rank's windows
         if parts > 1:
-            part = order % parts
-            pieces["start"] = pieces["rows"] * part // parts
-            pieces["count"] = pieces["rows"] * (part + 1) // parts - pieces["start"]
+            pieces = parts_of(pieces, order % parts, parts)
             order, pieces = order[pieces["count"] > 0], pieces[pieces["count"] > 0]
 
         before = running_total(pieces["count"])
@@ -92,7 +94,7 @@ class WholeShuffle:
         inner = self._on_steps(self._row_edges[number] + row_at_weight(before, weight_before, marks))
         return _Group(pieces, before, np.unique(np.append(inner, self._cut_edges[number : number + 2])))
 
-    def _parts_of_a_block(self, weights: Numbers, windows: int) -> int:
+    def _parts_of_a_block(self, weights: Numbers, windows: int, bands: int = 1) -> int:
         """A batch is only as varied as its window has pieces, but each part of a block is another read of it."""
         if windows == 1 or not self._split:
             return 1
@@ -100,17 +102,29 @@ class WholeShuffle:
         limit = _MOST_PIECES_IN_A_SMALL_BUFFER if self._bytes < _SMALL_BUFFER else _MOST_PIECES
         wanted = min(max(batch, _FEWEST_PIECES), limit) * windows
         total = int(weights.sum())
-        blocks = total**2 // sum(weight * weight for weight in weights.tolist())  # small ones hardly count
+        blocks = bands * total**2 // sum(weight * weight for weight in weights.tolist())  # small ones hardly count
         most = max(_MOST_READS_OF_A_BLOCK, _CHEAP_BYTES // int(self._layout.sizes.sum() + 1))
         return max(min((10 * wanted + 7 * blocks) // (10 * blocks), windows, most), 1)
 
 
-def _dealt(count: int, hands: int, key: int) -> Numbers:
+def group_count(layout: Layout, shuffle_bytes: int, most_chunks: int = _CHUNKS_IN_A_GROUP) -> int:
+    filled = int(layout.weights(shuffle_bytes).sum()) // (_LEAST_WINDOWS_IN_A_GROUP * shuffle_bytes)
+    return max(min(-(-len(layout.sizes) // most_chunks), filled), 1)
+
+
+def parts_of(blocks: Numbers, part: Numbers, parts: Numbers | int) -> Numbers:
+    """Each becomes that one of so many equal pieces of itself, in place."""
+    blocks["start"] = blocks["rows"] * part // parts
+    blocks["count"] = blocks["rows"] * (part + 1) // parts - blocks["start"]
+    return blocks
+
+
+def dealt(count: int, hands: int, key: int) -> Numbers:
     """Deal each `hands` neighbours out at random, one to a hand, and lay the hands end to end.
 
     Every hand is then an even sample of the stored order, which chance alone would not make it.
     """
     hands = min(hands, count)
     numbers = np.arange(-(-count // hands) * hands).reshape(-1, hands)
-    dealt: Numbers = (np.argsort(hashes(numbers, key), axis=1) + numbers[:, :1]).T.ravel()
-    return dealt[dealt < count]
+    order: Numbers = (np.argsort(hashes(numbers, key), axis=1) + numbers[:, :1]).T.ravel()
+    return order[order < count]

@@ -1,6 +1,7 @@
 """A window: a run of positions whose rows are read together, and mixed among themselves."""
 
 import itertools
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -30,8 +31,16 @@ class Order(Protocol):
         """The window of a position below `layout.rows`, or None if that depends on rows yet to come."""
 
 
+class BlockWindow(Window, ABC):
+    """One that is made of blocks. It numbers rows as their layout does."""
+
+    @abstractmethod
+    def first_band(self) -> tuple["ShuffledWindow", int]:
+        """And how many like it the window has."""
+
+
 @dataclass(frozen=True)
-class ShuffledWindow(Window):
+class ShuffledWindow(BlockWindow):
     """Its pieces, shuffled, are cut into lanes, and a step takes the next row of every lane.
 
     So neighbouring slots of a step hold rows of neighbouring pieces, and a rank reads only its own run of them.
@@ -42,6 +51,10 @@ class ShuffledWindow(Window):
     epoch_key: int
     is_a_sample: bool  # of a larger dataset; lanes then keep a step from drawing twice on one piece
     is_coarse: bool = False  # it has few pieces, so they are cut into lanes as they lie, however few they are
+    is_laid_out: bool = False  # its pieces are shuffled already
+
+    def first_band(self) -> tuple["ShuffledWindow", int]:
+        return self, 1
 
     @property
     def has_lanes(self) -> bool:
@@ -50,7 +63,7 @@ class ShuffledWindow(Window):
         return has_enough and (self.is_a_sample or self.pieces["size"].sum() > _FEW_BYTES)
 
     def rows_at(self, positions: Numbers) -> Numbers:
-        """It costs in proportion to the lanes that the positions span."""
+        """It costs in proportion to the lanes that the positions are in."""
         key, count = key_of(self.epoch_key, "window", self.start), self.stop - self.start
         if not self.has_lanes:
             rows: Numbers = np.sort(self._rows_of(self.pieces))[permutation(count, key)]
@@ -61,21 +74,25 @@ class ShuffledWindow(Window):
         if rest:  # an epoch's short last step draws on lanes that are evenly spread
             short = depth == steps
             lane[short] = lane[short] * lanes // rest
-        low = int(lane.min())
-        numbers = np.arange(low, int(lane.max()) + 2)
-        edges = numbers * steps - (-numbers * rest // lanes)
-        pieces = self.pieces[permutation(len(self.pieces), key_of(key, "pieces"))]
-        pieces = cut(pieces, int(edges[0]), int(edges[-1]))
-        rows = self._rows_of(pieces)
-        depth += (edges - edges[0])[lane - low]
+        numbers, is_wanted = np.arange(lanes + 1), np.zeros(lanes, bool)
+        edges, is_wanted[lane] = numbers * steps - (-numbers * rest // lanes), True
+        depth += running_total(np.diff(edges) * is_wanted)[lane]
         del lane  # with tiny rows, these arrays outweigh the rows
+        pieces = self.pieces if self.is_laid_out else self.pieces[permutation(len(self.pieces), key_of(key, "pieces"))]
+        before, wanted = running_total(pieces["count"]), np.flatnonzero(np.diff(is_wanted, prepend=False, append=False))
+        found = [self._in_lanes(pieces, before, edges[low : high + 1], key) for low, high in wanted.reshape(-1, 2)]
+        return (found[0] if len(found) == 1 else np.concatenate(found)).take(depth)
+
+    def _in_lanes(self, pieces: Numbers, before: Numbers, edges: Numbers, key: int) -> Numbers:
+        """The rows of a run of lanes, lane after lane."""
+        pieces = cut(pieces, int(edges[0]), int(edges[-1]), before)
         if self.is_a_sample and self.lanes <= _FEW_LANES:
-            places = _in_rounds(pieces["count"], edges, key)[depth]
+            places = _in_rounds(pieces["count"], edges, key)
         else:
-            places = shuffled_runs(edges[:-1], np.diff(edges), key)[depth]
+            places = shuffled_runs(edges[:-1], np.diff(edges), key)
             places -= edges[0]
-        found: Numbers = rows[places]
-        return found
+        rows: Numbers = self._rows_of(pieces)[places]
+        return rows
 
     def _rows_of(self, pieces: Numbers) -> Numbers:
         if self.is_coarse:
