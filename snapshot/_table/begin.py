@@ -74,7 +74,7 @@ class _SaveOpener:
         chunks = 0 if head is None else head.chunks
         save = self._new_save(everything(self._request.parts), True, None)
         return self._entry(
-            Head("open", version, save, 0, 0, first_chunk=chunks, chunks=chunks, format=self._format), {}
+            Head("open", version, save, 0, 0, first_chunk=chunks, chunks=chunks, format=self._format, banded=True), {}
         )
 
     def _cache(self, head: Head) -> Entry | None:

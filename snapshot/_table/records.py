@@ -246,6 +246,7 @@ class Head(gate.Gated, frozen=True):
     ids_from: Count | None = None  # the `first_chunk` of the version whose rows were first given these ids
     id_files: tuple[Id, ...] = ()  # none while ids are row numbers
     traces_at: Count | None = None  # the first record with a trace of its rows
+    banded: bool = False  # whether its shuffle may have bands; a version that was stored without keeps its order
 
     @property
     def start(self) -> Checkpoint:
