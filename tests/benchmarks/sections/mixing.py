@@ -1,5 +1,6 @@
 """A mixture of 100 packed sources, and what one of many ranks fetches, over made-up manifests of real tokens."""
 
+import dataclasses
 import itertools
 import os
 import shutil
@@ -8,10 +9,11 @@ import time
 import snapshot
 from tests.benchmarks.checked_reads import require
 from tests.benchmarks.made_up import repeat_documents
+from tests.benchmarks.passes import median_passes, time_pass
 from tests.benchmarks.processes import in_fresh_process, peak_megabytes
-from tests.benchmarks.run import Target, measures, median_of, medians_in_turn
-from tests.benchmarks.tools.packers import LENGTH
-from tests.benchmarks.workloads import make_documents
+from tests.benchmarks.run import Target, measures, median_of, medians_in_turn, syncing_only_at_the_end
+from tests.benchmarks.tools.packers import LENGTH, save_documents
+from tests.benchmarks.workloads import make_documents, make_zipf_documents
 from tests.support.loading import count_reads
 
 SOURCES, BATCH, SHUFFLE_BYTES = 100, 32, 256 << 20
@@ -95,6 +97,37 @@ def time_first_batch(folder, state):
     batches = iter(loader)
     require(next(batches)["x"].shape == (BATCH, LENGTH), "the batch has the wrong shape")
     return time.perf_counter() - began
+
+
+SMALL_SOURCES, TOKENS_IN_SMALL_CHUNKS = 40, 30e6
+
+
+@measures(Target("A mixture of 40 sources in 30 KB chunks, against one source", "at least", 0.6), runs=1)
+def small_chunks(run, folder):
+    in_fresh_process(make_small_chunks, folder, run.scaled(TOKENS_IN_SMALL_CHUNKS, 10**6))
+    ours, single = in_fresh_process(read_small_chunks, folder)
+    yield ours / single, f"{ours / 1e6:,.0f} and {single / 1e6:,.0f} million tokens a second"
+
+
+def make_small_chunks(folder, tokens):
+    """The same documents as one snapshot, and dealt out among many."""
+    documents = make_zipf_documents(tokens)
+    parts = {f"{n}": documents.values[n::SMALL_SOURCES] for n in range(SMALL_SOURCES)} | {"all": documents.values}
+    with syncing_only_at_the_end():
+        for name, values in parts.items():
+            save_documents(dataclasses.replace(documents, values=values), f"{folder}/{name}", chunk_bytes="30KB")
+
+
+def read_small_chunks(folder):
+    def tokens(names):
+        packed = {name: snapshot.load(f"{folder}/{name}").pack(LENGTH) for name in names}
+        rows = snapshot.mix(packed, stop=count) if len(packed) > 1 else packed["all"]
+        yield from (batch["x"].size for batch in rows.loader(BATCH, shuffle=True))
+
+    count = len(snapshot.load(f"{folder}/all").pack(LENGTH))
+    next(tokens(["0", "1"]))  # which imports all that they need
+    passes = [lambda names=names: time_pass(tokens(names)) for names in (map(str, range(SMALL_SOURCES)), ["all"])]
+    return [rate for rate, _, _ in median_passes(*passes)]
 
 
 _SETTINGS = {"the default `shuffle_bytes`": "256MiB", '`shuffle_bytes="auto"`': "auto"}

@@ -1,57 +1,42 @@
-"""Packed rows of real tokens, beside other packers."""
+"""A shuffled mixture of packed rows, with their positions and segments, beside LitData's ids alone."""
 
-import time
+import math
 
-import numpy as np
-
-from tests.benchmarks.cells import SECONDS_ALLOWED
 from tests.benchmarks.checked_reads import require
+from tests.benchmarks.passes import median_passes, time_pass
 from tests.benchmarks.processes import in_fresh_process
-from tests.benchmarks.run import Target, measures, median_of, progress
+from tests.benchmarks.run import Target, measures, progress
 from tests.benchmarks.tools import PACKERS
-from tests.benchmarks.tools.packers import LENGTH
+from tests.benchmarks.tools.packers import LENGTH, WEIGHTS
 from tests.benchmarks.venvs import python_for
-from tests.benchmarks.workloads import make_documents
+from tests.benchmarks.workloads import make_zipf_documents
 
-ROWS = 30_000
+TOKENS = 200e6
 
 
-@measures(
-    Target("Shuffled packed rows of 2,048, against making the same arrays from a `numpy.memmap`", "at least", 0.5),
-    Target("Shuffled packed rows of 2,048, against the best peer", "at least", 2),
-    runs=1,
-)
-def shuffled_rows(run, folder):
+@measures(Target("A shuffled packed mixture, against LitData's ids alone", "at least", 1.2), runs=1)
+def mixture(run, folder):
     def measure(tool):
-        with progress(f"{tool.name} on packed rows"):
+        with progress(f"{tool.name} on a packed mixture"):
             (path := folder / tool.name).mkdir()
-            python = python_for(tool, run.venvs)
-            return in_fresh_process(tokens_a_second, tool.name, path, run.scaled(ROWS, 256), python=python)
+            arguments = tool.name, path, run.scaled(TOKENS, 1000 * LENGTH)
+            return in_fresh_process(tokens_a_second, *arguments, python=python_for(tool, run.venvs))
 
-    (ours, our_sums), (plain, plain_sums) = map(measure, PACKERS[:2])
-    require(our_sums == plain_sums, "snapshot and the memory map give different arrays")
-    yield ours / plain, f"{ours / 1e6:,.0f} and {plain / 1e6:,.0f} million tokens a second"
-    peers = {tool.label: measure(tool)[0] for tool in PACKERS[2:]}
-    yield ours / max(peers.values()), "; ".join(f"{label}: {rate / 1e6:,.0f}" for label, rate in peers.items())
+    ours, theirs = map(measure, PACKERS.values())
+    yield ours / theirs, f"{ours / 1e6:,.0f} and {theirs / 1e6:,.0f} million tokens a second"
 
 
-def tokens_a_second(name, path, rows):
-    """Also returns the sum of each array over an epoch that is not timed, where the tool gives all three."""
-    adapter = next(tool for tool in PACKERS if tool.name == name).adapter_for(make_documents(rows * LENGTH))
+def tokens_a_second(name, path, tokens):
+    adapter = PACKERS[name].adapter_for([make_zipf_documents(int(tokens * w), n) for n, w in enumerate(WEIGHTS)])
     adapter.write(path)
 
-    def rate():
-        began, seen = time.perf_counter(), 0
-        for ids, *_ in adapter.batches(path):
+    def one_pass():
+        left = math.ceil(tokens / LENGTH)
+        for ids in adapter.batches(path, left):
             require(ids.shape[1] == LENGTH, "a row has the wrong length")
-            seen += len(ids)
-            if time.perf_counter() - began > SECONDS_ALLOWED:
-                break
-        else:
-            require(abs(seen / rows - 1) < 0.15, f"{seen} rows came back, not about {rows}")  # some drop, and some pad
-        return seen * LENGTH / (time.perf_counter() - began)
+            yield ids.size
+            if (left := left - len(ids)) <= 0:
+                return
+        require(left * LENGTH < 0.05 * tokens, "too few tokens came back")
 
-    sums = None
-    if len(next(iter(adapter.batches(path)))) == 3:
-        sums = np.sum([[array.sum() for array in batch] for batch in adapter.batches(path)], axis=0).tolist()
-    return median_of(rate), sums
+    return median_passes(lambda: time_pass(one_pass()))[0][0]

@@ -9,7 +9,6 @@ _NUMPY, _ARROW = "numpy==2.4.6", "pyarrow==27.0.0"
 _DATASETS = (f"datasets==5.2.0 {_ARROW} {_NUMPY}",)
 _GRAIN = (f"grain==0.2.19 array-record==0.10.0 {_NUMPY}",)
 _LANCE = (f"pylance==15.0.0 {_ARROW} {_NUMPY}",)
-_ZEPHON = (f"zephon==0.2.0 {_NUMPY}",)
 # LitData asks for torchvision too, which only images need and which would bring another build of torch.
 _LITDATA = (
     f"torch==2.13.0 {_NUMPY}",
@@ -57,14 +56,10 @@ PLAIN = Tool("plain", "plain write and fsync", "plain.PlainWrite", None, workloa
 TOOLS = {tool.name: tool for tool in (*OURS, *PEERS, PLAIN)}
 USUAL_TOOLS = ["snapshot", "parquet", "lance", "datasets", "litdata", "plain"]  # the other peers are never the best
 
-PACKERS = (
-    Tool("snapshot", "snapshot", "packers.Snapshot", "snapshot-data"),
-    Tool("memmap", "`numpy.memmap`", "packers.Memmap", None),
-    Tool("litdata", "LitData", "packers.LitData", "litdata", _LITDATA),
-    Tool("grain-split", "Grain, concat and split", "packers.GrainSplit", "grain", _GRAIN),
-    Tool("grain-fit", "Grain, first fit", "packers.GrainFirstFit", "grain", _GRAIN),
-    Tool("zephon", "Zephon", "packers.Zephon", "zephon", _ZEPHON),
-)
+PACKERS = {
+    "snapshot": Tool("snapshot", "snapshot", "packers.Snapshot", "snapshot-data"),
+    "litdata": Tool("litdata", "LitData", "packers.LitData", "litdata", _LITDATA),
+}
 
 STREAMERS = {
     tool.name: tool

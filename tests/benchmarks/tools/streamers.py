@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from tests.benchmarks.tools.base import Adapter, groups_of
-from tests.benchmarks.tools.packers import LENGTH
+from tests.benchmarks.tools.packers import LENGTH, save_documents, save_for_litdata
 
 
 class Streamer(Adapter):
@@ -30,8 +30,10 @@ class Snapshot(Streamer):
     def write(self, path):
         import snapshot
 
-        rows = ({"x": ids} for ids in self.workload.values) if self.workload.is_tokens else self.workload.rows()
-        snapshot.save(rows, path, progress=False)
+        if self.workload.is_tokens:
+            save_documents(self.workload, path)
+        else:
+            snapshot.save(self.workload.rows(), path, progress=False)
 
     def blobs(self, url):
         import snapshot
@@ -54,9 +56,12 @@ class LitData(Streamer):
     modules = ("boto3", "obstore", "tests.benchmarks.tools.litdata")
 
     def write(self, path):
-        from tests.benchmarks.tools import litdata, packers
+        from tests.benchmarks.tools import litdata
 
-        (packers.LitData if self.workload.is_tokens else litdata.LitData)(self.workload).write(path)
+        if self.workload.is_tokens:
+            save_for_litdata(self.workload, path)
+        else:
+            litdata.LitData(self.workload).write(path)
 
     def _groups(self, url, item_loader=None):
         from litdata import StreamingDataset

@@ -15,6 +15,7 @@ from snapshot._read.rows.packing.plan import Pieces
 from snapshot._read.rows.packing.spec import PackedColumn
 
 _SPARE_TOKENS = 1 << 18  # that a buffer may hold for nothing, besides as many as it needs
+_TOKENS_LIKE_A_GAP = 16  # in the time that they take
 
 
 class Shape(NamedTuple):
@@ -101,15 +102,14 @@ class _Drawing:
         before, firsts, row = running_total(size), running_total(counts), np.repeat(np.arange(count), counts)
         start = before[:-1] - before[firsts[row]]  # within its row
         self._padding = length - np.diff(before[firsts])
-        self._ramp = np.arange(length, dtype=np.int32)
 
         # Padding is one more segment at the end of each row.
-        segments = np.zeros((3, len(size) + count), np.int32)
+        segments = np.zeros((2, len(size) + count), np.int32)
         places = np.arange(len(size)) + row
-        for values, each in zip(segments, (size, np.arange(1, len(size) + 1) - firsts[row], start), strict=True):
-            values[places] = each
+        segments[0, places], segments[1, places] = size, np.arange(1, len(size) + 1) - firsts[row]
         segments[0, firsts[1:] + np.arange(count)] = self._padding
         self._segments = _Ragged(firsts + np.arange(count + 1), segments)
+        self._positions = _position_views(segments[0], segments[1] == 0, length)
 
         ended = np.flatnonzero(size > tokens)
         self._eos = _Ragged.of(row[ended], (row * length + start + tokens)[ended], count)
@@ -123,14 +123,13 @@ class _Drawing:
 
     def rows(self, start: int, stop: int) -> pa.RecordBatch:
         length, schema = self._shape.length, self._shape.row_type.schema
-        sizes, numbers, starts = self._segments.between(start, stop)
-        sizes = sizes.astype(np.intp)
-        positions, segments = (kinds.pooled((stop - start) * length, self._ramp.dtype) for _ in range(2))
-        np.subtract(self._ramp, starts.repeat(sizes).reshape(-1, length), out=positions.reshape(-1, length))
+        (sizes, numbers), before = self._segments.between(start, stop), self._segments.before
+        copied = self._positions[before[start] : before[stop]].cast(pa.large_binary())
+        positions = np.frombuffer(copied.buffers()[2], np.int32, (stop - start) * length)
+        segments = kinds.pooled(len(positions), positions.dtype)
         segments[:] = numbers.astype(np.min_scalar_type(numbers.max())).repeat(sizes)
         padding = self._padding[start:stop]
         padded = runs(np.arange(1, stop - start + 1) * length - padding, padding) if padding.any() else padding[:0]
-        positions[padded] = 0
         fields = zip([*self._columns(start, stop, padded), positions, segments], self._types, strict=True)
         columns = [pa.FixedSizeListArray.from_arrays(kinds.numbers(array), type=type_) for array, type_ in fields]
         return pa.RecordBatch.from_arrays(columns, schema=schema)
@@ -138,18 +137,15 @@ class _Drawing:
     def _columns(self, start: int, stop: int, padded: Numbers) -> Iterator[np.ndarray[Any, Any]]:
         count = (stop - start) * self._shape.length
         eos = self._eos.between(start, stop) - start * self._shape.length
-        copies, is_stored = self._copies.between(start, stop).tolist(), None
-        if len(eos) or len(padded):
-            is_stored = np.ones(count, bool)
-            is_stored[eos] = is_stored[padded] = False
+        copies = self._copies.between(start, stop).tolist()
+        gaps = np.sort(np.concatenate([eos, padded]), kind="stable") if len(padded) else eos
         for column, tokens in zip(self._shape.columns, self._tokens, strict=True):
             stored, array = tokens.joined(*copies), kinds.pooled(count, column.dtype)
-            if is_stored is None:
-                array[:] = stored
-            else:
-                array[is_stored], array[padded] = stored, column.pad
-                if len(eos):
-                    array[eos] = self._eos_values(array, eos, column, tokens, start, stop)
+            _copy_around(gaps, stored, array)
+            if len(padded):
+                array[padded] = column.pad
+            if len(eos):
+                array[eos] = self._eos_values(array, eos, column, tokens, start, stop)
             yield array
 
     def _eos_values(
@@ -162,6 +158,41 @@ class _Drawing:
             places = np.searchsorted(eos, lone - start * self._shape.length)
             last[places] = tokens.joined(blocks.tolist(), (offsets - 1).tolist(), offsets.tolist())
         return column.eos_after(last)
+
+
+def _position_views(sizes: Numbers, is_padding: Numbers, length: int) -> pa.Array:
+    """Each segment's positions as Arrow's view of 0, 1, 2, ... or of zeros. Copying is quicker than counting."""
+    values = np.concatenate([np.arange(length, dtype=np.int32), np.zeros(length, np.int32)])
+    views = np.zeros((len(sizes), 4), np.int32)  # its bytes, and up to three values or else where they all begin
+    views[:, 0] = 4 * sizes
+    views[:, 2] = ((sizes == 2) | (sizes == 3)) & ~is_padding
+    views[:, 3] = np.where(is_padding, 4 * length * (sizes > 3), 2 * (sizes == 3))
+    return pa.Array.from_buffers(pa.binary_view(), len(sizes), [None, pa.py_buffer(views), pa.py_buffer(values)])
+
+
+def _copy_around(gaps: Numbers, stored: np.ndarray[Any, Any], array: np.ndarray[Any, Any]) -> None:
+    """Fill all of `array` but the ascending places `gaps`."""
+    if not len(gaps):
+        array[:] = stored
+    elif len(gaps) * _TOKENS_LIKE_A_GAP > len(array):
+        is_stored = np.ones(len(array), bool)
+        is_stored[gaps] = False
+        array[is_stored] = stored
+    else:  # as one joins strings, which copies whole runs
+        import pyarrow.compute as pc
+
+        edges = np.concatenate([[0], gaps - np.arange(len(gaps)), [len(stored)]]) * stored.itemsize
+        data = [None, pa.py_buffer(edges), pa.py_buffer(stored.view(np.uint8))]
+        parts = pa.Array.from_buffers(pa.large_binary(), len(gaps) + 1, data)
+        as_one = pa.LargeListArray.from_arrays(kinds.numbers(np.array([0, len(parts)])), parts)
+        joined = pc.binary_join(as_one, _filler(stored.itemsize))
+        array[:] = np.frombuffer(joined.buffers()[2], stored.dtype, len(array))
+
+
+def _filler(size: int) -> pa.Scalar:
+    """`pa.scalar` would import pandas."""
+    buffers = [None, pa.py_buffer(np.array([0, size], np.int64)), pa.py_buffer(bytes(size))]
+    return pa.Array.from_buffers(pa.large_binary(), 1, buffers)[0]
 
 
 class _Tokens:
