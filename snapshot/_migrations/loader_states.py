@@ -38,7 +38,7 @@ def upgraded(stored: dict[str, Any], is_mixed: bool) -> dict[str, Any]:
     sources, stages, runs, skip = _of_a_mixture(stored) if is_mixed else _of_a_dataset(stored)
     key, *vacant = KEYS[is_mixed]
     lanes = stored.get("lanes") if stored.get("position") or skip else None
-    scope = [sources, stages, runs, skip or None, not is_mixed]
+    scope = [sources, stages, runs, skip or None, False]
     return stored | dict.fromkeys(vacant) | {"format": 2, "lanes": lanes, key: scope}
 
 

@@ -52,7 +52,7 @@ class DatasetFeed(Feed):
     def execute(self, place: Place, partition: Partition) -> Execution:
         if self._needs_every_row(place.epoch) and self.known_length() is None:
             yield Wait(0, self.rows.extent().rows + 1)
-        order = self._windows(place, partition)
+        order, partition = self._windows(place, partition), self._with_lanes(place, partition)
         self._advise(order, place.position)
         yield from self.read(self._plan(DatasetOrder(self.rows, order), place, partition))
 
@@ -67,7 +67,7 @@ class DatasetFeed(Feed):
         if self._needs_every_row(place.epoch):
             wait_for_every_row(rows, options.shuffle)
         if options.shuffle:
-            return shuffled_order(rows, self.settings(place))
+            return shuffled_order(rows, self.settings(place), banded=self._is_banded(rows))
         order = stored_order(rows, partition.world_size)
         return Contiguous(order, partition) if options.contiguous else order
 

@@ -38,7 +38,7 @@ class Feed(ABC):
 
     options: LoaderOptions
     is_mixed = False
-    has_even_passes = True
+    has_newest_order = True  # see `Scope`
     deletions = Deletions()
 
     @abstractmethod
@@ -98,18 +98,27 @@ class Feed(ABC):
 
     def picks_between(self, place: Place, partition: Partition, start: int, stop: int) -> Picks:
         """Fewer if the epoch ends. It waits for a running save."""
+        partition = self._with_lanes(place, partition)
         order = self._order(place, dataclasses.replace(partition, start=0))
         while not (known := order.extent())[1] and (
             known[0] < max(stop, 1) or order.end_of_window(max(stop - 1, 0)) is None
         ):
             wait = order.wait()
             list(self.named_sources().values())[wait.source].wait_for(wait.rows)
-        positions = np.arange(min(start, known[0]), min(stop, known[0]))
+        positions = partition.by_lane(np.arange(min(start, known[0]), min(stop, known[0])), known[0])
         return self._pick(order, place, partition, positions) if len(positions) else Picks.of(positions)
 
-    @abstractmethod
     def _pick(self, order: EpochOrder, place: Place, partition: Partition, positions: Numbers) -> Picks:
-        """A run of positions, whichever ranks get them."""
+        """Whichever ranks get them."""
+        return order.pick(positions)
+
+    def _with_lanes(self, place: Place, partition: Partition) -> Partition:
+        has_lanes = self.is_mixed or (self.has_newest_order and self._ordering_bytes())
+        lanes = self.settings(place).lanes if has_lanes else 0
+        return dataclasses.replace(partition, lanes=lanes, regroups=self.has_newest_order)
+
+    def _is_banded(self, rows: Rows) -> bool:
+        return self.has_newest_order and all(version.head.banded for version in rows.versions())
 
     def with_options(self, options: LoaderOptions) -> Self:
         changed = copy.copy(self)
@@ -130,7 +139,7 @@ class Feed(ABC):
         options, partition = self.options, self.options.partition
         lanes = place.lanes or (partition.step if place.position or place.skipped else None)
         least_step = partition.step if partition.remainder == "drop" else 1
-        scope = Scope(*self._described(place), self._runs(), self._skip(place), self.has_even_passes)
+        scope = Scope(*self._described(place), self._runs(), self._skip(place), self.has_newest_order)
         order = options.shuffle, options.seed, self._ordering_bytes()
         return State(2, *order, place.epoch, place.position, lanes, least_step, scope)
 
@@ -151,7 +160,7 @@ class Feed(ABC):
     def _restore(self, state: State) -> Place:
         if self.options.is_auto_sized and state.shuffle_bytes:
             self.options = dataclasses.replace(self.options, shuffle_bytes=state.shuffle_bytes)
-        self.has_even_passes = state.scope.has_even_passes
+        self.has_newest_order = state.scope.has_newest_order
         self._check_settings(state)
         place = self._place_in(state)
         before = self._versions()
@@ -191,8 +200,8 @@ class Feed(ABC):
             return place
         if (skip.batch, skip.world_size) == (partition.batch, partition.world_size):
             return place._replace(skipped=min(skip.rows, skip.batch - 1))
-        was = dataclasses.replace(partition, batch=skip.batch, world_size=skip.world_size, lanes=state.lanes or 0)
-        if skip.world_size == 1 and not (self.is_mixed and was.rows_of_a_lane > 1):  # it skipped a run of positions
+        was = self._with_lanes(place, dataclasses.replace(partition, batch=skip.batch, world_size=skip.world_size))
+        if skip.world_size == 1 and not was.is_regrouped:  # it skipped a run of positions
             return place._replace(position=state.position + skip.rows)
         raise StateMismatchError(
             f"This state was taken after skip() had stopped inside a batch, on {skip.world_size} ranks with "

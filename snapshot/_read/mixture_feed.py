@@ -19,8 +19,8 @@ from snapshot._read.plan.blend import Blend, Stage
 from snapshot._read.plan.mixing import Mixing, MixtureOrder, blend_of, window_room
 from snapshot._read.plan.orders import EpochOrder, needs_every_row
 from snapshot._read.plan.partition import Partition
-from snapshot._read.plan.randomness import Numbers, key_of
-from snapshot._read.plan.spans import Picks, Span, Wait, stocked_for
+from snapshot._read.plan.randomness import key_of
+from snapshot._read.plan.spans import Span, Wait, stocked_for
 from snapshot._read.plan.stages import SCALE, names_in, window_bytes
 from snapshot._read.plan.state import Skip, SourceState, State
 from snapshot._read.rows.rows import Rows
@@ -56,21 +56,18 @@ class MixtureFeed(Feed):
 
     def execute(self, place: Place, partition: Partition) -> Execution:
         self._check_start(place)
-        partition = dataclasses.replace(partition, lanes=self.settings(place).lanes)
+        partition = self._with_lanes(place, partition)
         order = self._order(place, partition)
         plan = self._watched(self._plan(order, place, partition), _growing(self.spec.used()))
         yield from self.read(plan, order.extent()[1])
 
     def _order(self, place: Place, partition: Partition) -> EpochOrder:
         spec, settings = self.spec, self.settings(place)
-        how = self.options.contiguous, self.has_even_passes, self._stock_reader().at_once
+        banded = {name for name, rows in spec.sources.items() if self._is_banded(rows)}
+        how = self.options.contiguous, self.has_newest_order, self._stock_reader().at_once, banded
         stop = _ENDLESS if spec.stop is None else spec.stop
         mixing = Mixing(spec.sources, _growing(spec.used()), spec.stages(), stop, *how)
-        return MixtureOrder(mixing, settings, dataclasses.replace(partition, lanes=settings.lanes))
-
-    def _pick(self, order: EpochOrder, place: Place, partition: Partition, positions: Numbers) -> Picks:
-        partition = dataclasses.replace(partition, lanes=self.settings(place).lanes)
-        return order.pick(partition.by_lane(positions, order.extent()[0]))
+        return MixtureOrder(mixing, settings, partition)
 
     def _stock_reader(self) -> StockReader:
         is_large = window_room(self.options.shuffle_bytes, self.options.partition.world_size) > WORTH_GIVING_BACK
@@ -139,7 +136,7 @@ class MixtureFeed(Feed):
         key = self.spec.stages(), self.settings(place)
         if self._counting is None or self._counting[0] != key:
             self._counting = key, blend_of(key[0], list(self.spec.sources), key[1])
-        return dict(zip(self.spec.sources, self._counting[1].taken(position).sum(1).tolist(), strict=True))
+        return dict(zip(self.spec.sources, self._counting[1].counts(position).tolist(), strict=True))
 
     def _stages_before(self, position: int) -> list[Stage]:
         return [stage for stage in self.spec.stages() if stage.first_row < position] if position else []

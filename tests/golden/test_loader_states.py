@@ -18,7 +18,7 @@ def test_loaders_keep_their_orders_and_resume(source):
         if "fresh" in case:
             fresh = loader_of(source, case["settings"])
             if source in SMALL_MIXTURES:  # a run that began before their passes were even keeps its order
-                cursor_of(fresh).feed.has_even_passes = False
+                cursor_of(fresh).feed.has_newest_order = False
             assert digest(fresh) == case["fresh"], case
         for change, rest in case["resumes"]:
             resumed = loader_of(source, case["settings"] | change)

@@ -92,7 +92,8 @@ class Run:
             return
         (rows,) = global_steps([[rows_in(batch)] for batch in batches])
         expected = self.order(at)[at.position : at.position + self.step]
-        assert sorted(rows) == sorted(expected) if self.is_mixed else rows == expected
+        is_regrouped = self.options["shuffle"] in (True, "live") and self.world > 1 and (at.lanes or 0) % self.step
+        assert sorted(rows) == sorted(expected) if self.is_mixed or is_regrouped else rows == expected
         self.shown, self.given = At(at.epoch, at.position + len(rows), at.lanes or self.step), self.given + 1
 
     def iterate(self):

@@ -74,7 +74,11 @@ def test_a_chain_of_resumes_on_other_ranks(wide, shuffle, chain):
     for (batch, world), count in zip(chain, (40, 71, 33, None), strict=True):
         more, state = stretch(wide, state, batch, world, count, **options)
         steps += more
-    assert flat(steps) == flat(first)
+    undisturbed = iter(flat(first))
+    for step in steps:  # with lanes, ranks may get other rows of a step than their slices
+        expected = list(itertools.islice(undisturbed, len(step)))
+        assert sorted(step) == sorted(expected) if shuffle else step == expected
+    assert not list(undisturbed)
     if all(batch * world == 24 for batch, world in chain):
         assert steps == first
     assert stretch(wide, state, 6, 4, None, **options)[0] == second

@@ -6,6 +6,6 @@ from snapshot._read.plan.state import parse_state, stored_form
 
 
 def as_of_today(stored):
-    """What a fresh loader that has come as far would store. A mixture would have begun with even passes."""
+    """What a fresh loader that has come as far would store. It would have begun with the newest order."""
     state = parse_state(stored, is_mixed := "stages" in stored)
-    return stored_form(replace(state, scope=replace(state.scope, has_even_passes=True)), is_mixed)
+    return stored_form(replace(state, scope=replace(state.scope, has_newest_order=True)), is_mixed)

@@ -32,7 +32,7 @@ class Mixing(NamedTuple):
     is_contiguous: bool
     has_even_passes: bool
     at_once: Callable[[Sequence[Callable[[], None]]], None]  # makes calls that may each ask a store for a layout
-    banded: Container[str] = ()
+    banded: Container[str]
 
 
 def blend_of(stages: list[Stage], names: list[str], settings: OrderSettings) -> Blend:

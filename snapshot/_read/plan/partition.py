@@ -46,10 +46,6 @@ class Partition:
             return False
         return self.world_size > 1 if self.regroups else not self.step % self.lanes
 
-    @property
-    def rows_of_a_lane(self) -> int:
-        return 1 + self.is_regrouped
-
     def own_lanes(self) -> Numbers:
         """Those that this rank's full steps draw on."""
         steps = self.start + np.arange(self.lanes // math.gcd(self.lanes, self.period)) * self.period

@@ -41,7 +41,7 @@ class Scope(Struct, frozen=True, array_like=True):
     stages: str  # a digest of a mixture's, up to the position
     runs: Count  # with `contiguous`, how many ranks there were
     skip: Skip | None
-    has_even_passes: bool  # see `EvenPasses`; a mixture that began in format 1 goes on without
+    has_newest_order: bool  # a run that began in format 1 goes on without even passes, bands or most regrouping
 
 
 class State(Struct, frozen=True):
