@@ -16,6 +16,7 @@ _TEMP = re.compile(rf"\.[0-9a-f]{{12}}{re.escape(TEMP_SUFFIX)}\Z")
 _OF_A_SAVE = re.compile(r"(?:streams|splits)/([0-9a-f]{12}|r[0-9a-f]{11})[-/]")
 _OF_A_STAGING = re.compile(rf"(?:plans/|manifest/[0-9a-f]{{16}}{STAGED})(r[0-9a-f]{{11,}})(/.*)?\.json\Z")
 _OF_IDS = re.compile(r"manifest/[0-9a-f]{16}/ids/(r[0-9a-f]+)\.json\Z")
+_OF_OBSERVATIONS = re.compile(r"observations/([0-9a-f]{12})/[0-9a-f]{16}\.json\Z")
 _OF_AN_UPSERT = re.compile(rf"{INCOMING}/([0-9a-f]{{16}})[/.]")
 
 
@@ -27,6 +28,8 @@ def leftovers(catalog: Catalog, retention: Retention | None = None) -> list[str]
     head = catalog.manifest.head
     needed = catalog.files_of_any(catalog.longest((retention or Retention()).is_pruned))
     id_files = {name for each in catalog.heads.values() for name in each.id_files}
+    kept = [each for each in catalog.finished().values() if not (retention and retention.is_pruned(each))]
+    observed = {each.save.observations for each in (head, *kept)}
     ended = {event.save for event in catalog.events} - ({head.save.id} if head.state != "finished" else set())
 
     def has_ended(save: str) -> bool:
@@ -47,6 +50,8 @@ def leftovers(catalog: Catalog, retention: Retention | None = None) -> list[str]
             return bool(ours) and has_ended(owner[1]) and name not in needed
         if owner := _OF_A_STAGING.match(final):
             return has_ended(owner[1])
+        if owner := _OF_OBSERVATIONS.match(final):
+            return has_ended(owner[1]) and owner[1] not in observed
         if owner := _OF_IDS.match(final):
             return has_ended(owner[1]) and (owner[1] not in id_files or final != name)
         ours = final.startswith(("manifest/", "plans/")) or final == "snapshot.json"

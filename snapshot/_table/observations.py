@@ -21,6 +21,7 @@ class Touched(Record, frozen=True, array_like=True):
     content: str  # a digest; empty for a file that was too large to read for one
     dates: str = ""  # a digest of a file's size and dates; while that holds, so does its content
     how: Literal["read", "presumed", "written"] = "read"  # "presumed" counts unless it was also read or written
+    is_remote: bool = False  # a file of another machine, or a variable whose value was not the caller's `content`
 
 
 class Sample(Record, frozen=True, array_like=True):

@@ -154,7 +154,7 @@ def test_a_file_that_changes_how_the_others_are_read_rebuilds_them(tmp_path, pat
 
 def test_an_unfinished_save_is_continued_extended_or_replaced(tmp_path, path):
     def flaky(n):
-        if n == 2 and not (tmp_path / "mended").exists():
+        if n == 2 and not os.path.lexists(tmp_path / "mended"):  # which no save observes
             raise OSError("a passing fault")
         return noted(n)
 
@@ -288,7 +288,7 @@ def test_force_on_a_finished_save_says_that_nothing_is_mapped_again(path, capsys
 
 def test_a_delete_or_a_compaction_is_not_undone(tmp_path, path):
     def picky(row):
-        return noted(row) if row != 3 or (tmp_path / "mended").exists() else 1 / 0
+        return noted(row) if row != 3 or os.path.lexists(tmp_path / "mended") else 1 / 0
 
     def save(**options):
         return cached(tmp_path / "in", path, **{"map": picky, "max_errors": 1, **options})[1:]

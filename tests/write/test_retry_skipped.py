@@ -1,6 +1,7 @@
 """Skipped items are mapped again, each once, and no others."""
 
 import gzip
+import os
 
 import pytest
 
@@ -93,7 +94,7 @@ def test_a_retry_that_fails_goes_on(path):
 
 def test_after_files_were_added_and_with_the_same_map(tmp_path, path):
     def fetch(n):
-        return n if (tmp_path / "the server is up").exists() else picky(n)
+        return n if os.path.lexists(tmp_path / "the server is up") else picky(n)  # which no save observes
 
     for name, numbers in {"b": [6, 7], "a": [0, 1]}.items():
         write(tmp_path / "in" / f"{name}.jsonl", lines(numbers))

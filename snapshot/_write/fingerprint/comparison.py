@@ -36,6 +36,7 @@ class Comparison:
         self.libraries: set[str] = set()
         self.texts: set[str] = set()
         self.inherited: list[Touched] = []  # what it may have filled itself from, and will not touch again
+        self.used: list[str] = []  # the parts that an earlier call in this process has changed
 
     def of_callable(self, function: Any, name: str) -> Digests:
         inner = function
@@ -59,6 +60,7 @@ class Comparison:
         self.unseen |= {words: None for words in walker.unseen if words not in earlier.unseen}
         self.libraries |= walker.libraries
         self.texts |= walker.texts
+        self.used += [name for name in now if now[name] != digests.get(name)]
         self.inherited += earlier.touched if digests != now else []
         self._taken.append((owner, walk, digests))
         return digests

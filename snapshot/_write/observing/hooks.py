@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 from snapshot._table.observations import Kind
 from snapshot._write.fingerprint.modules import is_installed
+from snapshot._write.observing.patching import Function, Patch, Patches
 
 EVERY_VARIABLE = "="  # no variable has this name
 # They read code, which is in the fingerprint.
@@ -22,10 +23,15 @@ _READERS_OF_CODE = (
     "linecache",
     "tokenize",
 )
+_GO_BETWEENS = frozenset({"os", "collections.abc", "genericpath", "posixpath", "pathlib", "glob"})
+_SCANS = frozenset({"ItemsView.__iter__", "ValuesView.__iter__", "_Environ.copy"})  # heard of as a whole
+_is_installed = functools.cache(is_installed)
 
 
 class Listener(Protocol):
     def read(self, kind: Kind, name: str) -> None: ...
+
+    def looked_at(self, path: str) -> None: ...
 
     def wrote(self, kind: Kind, name: str) -> None: ...
 
@@ -33,7 +39,7 @@ class Listener(Protocol):
 
 
 listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
-listeners = weakref.WeakSet[Listener]()  # a pool's thread may serve one save after another, so it tells them all
+_listeners = weakref.WeakSet[Listener]()  # a pool's thread may serve one save after another, so it tells them all
 _started_by_a_map = weakref.WeakSet[threading.Thread]()
 
 
@@ -50,7 +56,7 @@ def _tell(tell: Callable[[Listener], None]) -> None:
     own = listener.get()
     _thread.is_muted = True  # a listener opens files too
     try:
-        for each in [own] if own else list(listeners) if _is_a_helper() else ():
+        for each in [own] if own else list(_listeners) if _is_a_helper() else ():
             tell(each)
     finally:
         _thread.is_muted = False
@@ -79,6 +85,7 @@ _EVENTS: dict[str, Callable[..., None]] = {
     "os.listdir": lambda path: _on_path("folder", "." if path is None else path),
     "os.scandir": lambda path: _on_path("folder", "." if path is None else path),
     "os.rename": lambda _, path, *__: _on_path("file", path, True),
+    "os.mkdir": lambda path, *_: _on_path("file", path, True),
     "tempfile.mkdtemp": lambda path: _on_path("folder", path, True),
     "os.putenv": lambda name, _: _on_path("variable", name, True),
     "subprocess.Popen": lambda _, arguments, *__: _tell(lambda each: each.was_given(arguments)),
@@ -96,42 +103,77 @@ def _caller() -> str:
     return str(frame.f_globals.get("__name__")) if frame else ""
 
 
-@functools.cache
-def install() -> None:
-    """For the life of the process: Python cannot remove a hook. It has no event for all that matters."""
-    sys.addaudithook(_hear)
-    _hear_of_threads()
-    _hear_of_variables()
+def _is_asked_by_the_user() -> bool:
+    """Libraries search the environment for proxies, and look at their own logs and locks."""
+    frame = sys._getframe(1).f_back  # noqa: SLF001
+    while frame and str(frame.f_globals.get("__name__")).partition("._")[0] in _GO_BETWEENS:
+        frame = frame.f_back
+    return frame is not None and not _is_installed(str(frame.f_globals.get("__name__")))
 
 
-def _hear_of_threads() -> None:
-    start = threading.Thread.start
-
-    @functools.wraps(start)
-    def note_and_start(self: threading.Thread) -> None:
+def _hearing_of_threads(start: Function) -> Function:
+    def note_and_start(self: threading.Thread) -> Any:
         if _is_heard():
             _started_by_a_map.add(self)
-        start(self)
+        return start(self)
 
-    threading.Thread.start = note_and_start  # type: ignore[method-assign]
+    return note_and_start
 
 
-def _hear_of_variables() -> None:
-    environ: Any = type(os.environ)
-    get = environ.__getitem__
-
+def _hearing_of_a_variable(get: Function) -> Function:
     def get_and_tell(self: Any, name: Any) -> Any:
-        if _is_heard():
+        if _is_heard() and not _is_in_a_scan():
             _on_path("variable", name)
         return get(self, name)
 
-    def of_all(method: Callable[[Any], Any]) -> Callable[[Any], Any]:
-        def read_all(self: Any) -> Any:
-            # Libraries search it for proxies, and hand it on to programs.
-            if _is_heard() and not is_installed(_caller()):
-                _on_path("variable", EVERY_VARIABLE)
-            return method({name: get(self, name) for name in self})
+    return get_and_tell
 
-        return read_all
 
-    environ.__getitem__, environ.copy, environ.items = get_and_tell, of_all(dict), of_all(dict.items)
+def _is_in_a_scan() -> bool:
+    frame = sys._getframe(1).f_back  # noqa: SLF001
+    return frame is not None and frame.f_code.co_qualname in _SCANS
+
+
+def _hearing_of_all_variables(iterate: Function) -> Function:
+    def tell_and_iterate(self: Any) -> Any:
+        if _is_heard() and _is_asked_by_the_user():
+            _on_path("variable", EVERY_VARIABLE)
+        return iterate(self)
+
+    return tell_and_iterate
+
+
+def _hearing_of_looks(look: Function) -> Function:
+    def tell_and_look(path: Any, *arguments: Any, **options: Any) -> Any:
+        if _is_heard() and isinstance(path, str | bytes | os.PathLike) and _is_asked_by_the_user():
+            _tell(lambda each: each.looked_at(os.fsdecode(path)))
+        return look(path, *arguments, **options)
+
+    return tell_and_look
+
+
+# Python has no audit event for these.
+_patches = Patches(
+    Patch(threading.Thread, "start", _hearing_of_threads),
+    Patch(type(os.environ), "__getitem__", _hearing_of_a_variable),
+    Patch(type(os.environ), "__iter__", _hearing_of_all_variables),
+    Patch(os, "stat", _hearing_of_looks),
+    Patch(os, "access", _hearing_of_looks),
+)
+_add_audit_hook = functools.cache(lambda: sys.addaudithook(_hear))  # Python cannot remove it
+
+
+def subscribe(each: Listener) -> Callable[[], Any]:
+    """Until the result is called, or the listener is dropped."""
+    _add_audit_hook()
+    _patches.acquire()
+    _listeners.add(each)
+    unsubscribe = weakref.finalize(each, _unsubscribe, weakref.ref(each))
+    unsubscribe.atexit = False  # a save may go on while the program exits
+    return unsubscribe
+
+
+def _unsubscribe(reference: weakref.ref[Listener]) -> None:
+    if each := reference():
+        _listeners.discard(each)
+    _patches.release()

@@ -14,7 +14,7 @@ from snapshot._table.observations import Kind, Touched
 from snapshot._write.fingerprint.comparison import Comparison
 from snapshot._write.fingerprint.modules import is_installed_at
 from snapshot._write.observing import hooks
-from snapshot._write.observing.state import is_of_the_process, quoted, state_of
+from snapshot._write.observing.state import Caller, is_of_the_process, quoted, state_of
 from snapshot._write.observing.versions import Libraries
 
 T = TypeVar("T")
@@ -28,8 +28,10 @@ _OF_THE_SYSTEM = ("/proc/", "/sys/", "/dev/")
 class Observer:
     """Native code opens files unheard, so a file that the code or an item names is presumed to be read."""
 
-    def __init__(self, destination: str, known: Iterable[Touched] = ()) -> None:
-        self._destination = destination
+    def __init__(self, destination: str, known: Iterable[Touched] = (), caller: Caller | None = None) -> None:
+        """`caller` is given in a copy for a worker."""
+        self._destination, self._caller = destination, caller
+        self._unsubscribe: Callable[[], Any] | None = None
         self._lock = threading.RLock()
         self._touched = {(each.kind, each.name): each for each in known}
         self._new = dict(self._touched)
@@ -38,7 +40,7 @@ class Observer:
         self._may_read, self._looks_left = _MOST_BYTES_READ, _LOOKS_FOR_PATHS
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Observer, (self._destination, self.touched())
+        return Observer, (self._destination, self.touched(), self._caller or Caller.of_this_process())
 
     def touched(self) -> list[Touched]:
         with self._lock:
@@ -101,12 +103,16 @@ class Observer:
     def read(self, kind: Kind, name: str) -> None:
         self._note(kind, name, is_presumed=False)
 
+    def looked_at(self, path: str) -> None:
+        self._note("file", path, is_presumed=True)
+
     def _note(self, kind: Kind, name: str, is_presumed: bool) -> None:
         known = self._touched.get((kind, quoted(name)))
         if (known and (is_presumed or known.how != "presumed")) or self._is_no_input(kind, name):
             return
         state, size = state_of(kind, name, self._may_read)
         self._may_read -= size
+        state = self._caller.as_it_can_check(state) if self._caller else state
         self.add([replace(state, how="presumed") if is_presumed else state])
 
     def _is_no_input(self, kind: Kind, name: str) -> bool:
@@ -126,12 +132,20 @@ class Observer:
         if (known := self._touched.get((kind, quoted(name)))) and known.how == "presumed":
             self.add([Touched(kind, known.name, "", how="written")])
 
-    def listen(self) -> None:
-        hooks.install()
-        hooks.listeners.add(self)
+    def _listen(self) -> None:
+        with self._lock:
+            self._unsubscribe = self._unsubscribe or hooks.subscribe(self)
+
+    def stop(self) -> list[Touched]:
+        """Leave the process as it was, until the code is next called. Returns all that it touched."""
+        with self._lock:
+            if self._unsubscribe:
+                self._unsubscribe()
+            self._unsubscribe = None
+        return self.touched()
 
     def call(self, function: Callable[[], T]) -> T:
-        self.listen()
+        self._listen()
         token = hooks.listener.set(self)
         try:
             return function()
@@ -140,7 +154,6 @@ class Observer:
 
     def watching(self, function: Callable[[Any], Any]) -> Callable[[Any], Any]:
         """`map`, observed for as long as it works on a call."""
-        self.listen()
         begin, end = hooks.listener.set, hooks.listener.reset
         unfinished: dict[type, Callable[[Any], Any]] = {
             types.GeneratorType: self.iterate,
@@ -149,6 +162,8 @@ class Observer:
         }
 
         def call(item: Any) -> Any:
+            if not self._unsubscribe:
+                self._listen()
             if self._looks_left > 0:
                 self._look_for_paths(item)
             token = begin(self)

@@ -2,11 +2,15 @@
 
 import functools
 import os
+import platform
 import re
 import stat
 import time
 from collections.abc import Iterable
+from typing import NamedTuple
 from urllib.parse import quote, unquote_to_bytes
+
+from msgspec.structs import replace
 
 from snapshot._table.observations import Kind, Touched
 from snapshot._write.fingerprint.dependencies import content_at
@@ -65,21 +69,59 @@ def _folder(name: str) -> str:
         return _ABSENT
 
 
+class Caller(NamedTuple):
+    """The process that called `save`, where a hit is checked."""
+
+    host: str
+    variables: dict[str, str]  # digests
+
+    @staticmethod
+    def of_this_process() -> "Caller":
+        return Caller(platform.node(), {name: _variable(name) for name in (*os.environ, EVERY_VARIABLE)})
+
+    def as_it_can_check(self, seen: Touched) -> Touched:
+        """What a worker has seen."""
+        if seen.kind != "variable":
+            return replace(seen, is_remote=self.host != platform.node())
+        its_own = self.variables.get(unquoted(seen.name), hash_of(None))
+        return replace(seen, content=its_own, is_remote=its_own != seen.content)
+
+
 def first_change(touched: Iterable[Touched]) -> str | None:
     """Words for something that is no longer as it was."""
-    distinct, libraries = dict.fromkeys(touched), functools.cache(Libraries)
-    certain = {(each.kind, each.name) for each in distinct if each.how != "presumed"}
-    for each in distinct:
-        if each.how == "written" or (each.how == "presumed" and (each.kind, each.name) in certain):
-            continue
+    libraries = functools.cache(Libraries)
+    for each in _inputs(touched):
         name = unquoted(each.name)
         if each.kind == "library":
             if libraries().version(name) != each.content:
                 return f"the library {name} changed"
-        elif not _is_as_it_was(each, name):
-            what = f"the {'environment variable' if each.kind == 'variable' else each.kind} {each.name}"
-            return f"{'the environment' if name == EVERY_VARIABLE else what} changed"
+        elif not _is_only_on_workers(each) and not _is_as_it_was(each, name):
+            return f"{_in_words(each)} changed"
     return None
+
+
+def first_out_of_sight(touched: Iterable[Touched]) -> str | None:
+    """Words for something that only the workers can see."""
+    remote = (each for each in _inputs(touched) if each.is_remote)
+    return next((_in_words(each) for each in remote if each.kind == "variable" or _is_only_on_workers(each)), None)
+
+
+def _inputs(touched: Iterable[Touched]) -> list[Touched]:
+    distinct = dict.fromkeys(touched)
+    certain = {(each.kind, each.name) for each in distinct if each.how != "presumed"}
+    return [each for each in distinct if each.how == "read" or (each.kind, each.name) not in certain]
+
+
+def _is_only_on_workers(each: Touched) -> bool:
+    was_there = each.is_remote and each.kind != "variable" and each.content != _ABSENT
+    return was_there and not os.path.exists(unquoted(each.name))
+
+
+def _in_words(each: Touched) -> str:
+    name = unquoted(each.name)
+    if each.kind != "variable":
+        return f"the {each.kind} {name if name.isprintable() else each.name}"
+    return "the environment" if name == EVERY_VARIABLE else f"the environment variable {each.name}"
 
 
 def _is_as_it_was(then: Touched, name: str) -> bool:

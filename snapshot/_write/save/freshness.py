@@ -12,7 +12,7 @@ from snapshot._table.observations import Sample, read_observations
 from snapshot._table.records import Head, InputPart
 from snapshot._table.request import Stale
 from snapshot._table.splits import read_plan
-from snapshot._write.observing.state import first_change
+from snapshot._write.observing.state import first_change, first_out_of_sight
 from snapshot._write.save.fingerprint import Fingerprint
 from snapshot._write.save.replay import Replay, chosen, moved
 from snapshot._write.workers.worker import Work
@@ -27,7 +27,9 @@ class Freshness:
     def check(self, head: Head, grown_to: list[InputPart] | None = None) -> Stale | None:
         """`grown_to` is the input, if files were added."""
         records = read_observations(self._store, head.save)
-        reason = first_change(each for record in records for each in record.touched)
+        reason = first_change(touched := [each for record in records for each in record.touched])
+        if not reason and not self._fingerprint.has_dependencies and (unseen := first_out_of_sight(touched)):
+            raise self._refusal(f"its workers read {unseen}, which this process does not share")
         if head.rows and not records and self._fingerprint.has_code:
             reason = "the record of what its code read is missing"
         samples = [sample for record in records for sample in record.samples]
@@ -37,7 +39,7 @@ class Freshness:
             try:
                 reason = self._replay(work, samples, bool(grown_to))
             finally:
-                self._fingerprint.comparison.note_use(work.observer.touched() if work.observer else ())
+                self._fingerprint.comparison.note_use(work.observer.stop() if work.observer else ())
         return Stale(head.save.observations, reason) if reason else None
 
     def _replay(self, work: Work, samples: list[Sample], more_follows: bool) -> str | None:
@@ -46,11 +48,13 @@ class Freshness:
             first = replay.digests(samples)
             differing = [sample for sample, rows in first.items() if rows != sample.rows]
             if None in first.values() and not self._runs_here:
-                raise self._refusal("it fails in this process")
+                raise self._refusal("its code fails in this process")
+            if differing and (used := self._fingerprint.comparison.used):
+                raise self._refusal(f"its code gives other rows since an earlier call changed its {used[0]}")
             # A map that keeps state between items would be spoilt, by this replay, for the calls that follow.
             again = list(first) if differing or more_follows else []
             if any(rows != first[sample] for sample, rows in replay.digests(again).items()):
-                raise self._refusal("it gives other rows each time")
+                raise self._refusal("its code gives other rows each time")
         if differing:
             at = differing[0].start
             return f"its code now gives other rows for {work.source.locate(at.unit, at.items)}"
@@ -65,7 +69,6 @@ class Freshness:
 
     def _refusal(self, why: str) -> InvalidArgumentError:
         return InvalidArgumentError(
-            f"mode='cache' cannot check {self._store.url} by running its code on a few items: {why}. Name what decides "
-            "the rows, such as a seed or a version, in depends_on (--depends-on), or use mode='resume' (--resume) to "
-            "keep them unchecked."
+            f"mode='cache' cannot check {self._store.url}: {why}. Name what decides the rows, such as a seed or a "
+            "version, in depends_on (--depends-on), or use mode='resume' (--resume) to keep them unchecked."
         )

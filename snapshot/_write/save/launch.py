@@ -47,7 +47,7 @@ class Launch:
     comparison: Comparison
 
     def note_use(self) -> None:
-        self.comparison.note_use(self.work.observer.touched() if self.work.observer else ())
+        self.comparison.note_use(self.work.observer.stop() if self.work.observer else ())
 
     def assignment(self) -> Assignment:
         return Assignment(self.manifest.id, self.head.save, read_plan(self.work.store, self.head.save.id).spans, 1)

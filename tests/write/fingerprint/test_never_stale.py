@@ -5,6 +5,7 @@ import asyncio
 import concurrent.futures
 import http.server
 import json
+import multiprocessing
 import os
 import pathlib
 import random
@@ -155,19 +156,34 @@ def test_a_file_that_the_source_reads(tmp_path, path):
         assert cached(lines, path) == (version, [0] * 200 + [last])
 
 
+@pytest.mark.parametrize("look", ["os.path.exists(at())", "Path(at()).is_file()", "os.access(at(), os.R_OK)"])
+def test_a_file_that_map_only_looks_for(tmp_path, path, look):
+    source = f"def at(): return BACKWARDS[::-1]\ndef f(n): return n == {UNSAMPLED} and {look}"
+    function = defined(source, BACKWARDS=str(tmp_path / "flag")[::-1], os=os, Path=pathlib.Path)
+    for is_there in (False, False, True, True):
+        if is_there:
+            write(tmp_path / "flag", "")
+        version, rows = cached(ITEMS, path, map=function)
+        assert (version, rows[UNSAMPLED]) == (1 + is_there, is_there)
+
+
 def test_what_map_writes_is_no_input(tmp_path, path):
     log = pathlib.Path(write(tmp_path / "log.txt", ""))
 
     def noisy(n):
         with open(log, "a") as file, tempfile.TemporaryDirectory() as folder:
             file.write(".")
+            if not os.path.isdir(tmp_path / "made"):
+                os.mkdir(tmp_path / "made")
             pathlib.Path(folder, "x").write_text(str(n))
             return pathlib.Path(folder, "x").read_text()
 
     assert [cached(range(3), path, map=noisy)[0] for _ in range(2)] == [1, 1]
 
 
-@pytest.mark.parametrize("read", ["environ.get('SIZE')", "getenv('SIZE')", "environ.copy().get('SIZE')"])
+@pytest.mark.parametrize(
+    "read", ["environ.get('SIZE')", "getenv('SIZE')", "environ.copy().get('SIZE')", "{**environ}.get('SIZE')"]
+)
 def test_a_variable_that_map_reads(path, monkeypatch, read):
     function = defined(
         f"from os import environ, getenv\ndef f(n): return (getenv('RANK'), {read})[1] if n == 50 else ''"
@@ -216,7 +232,7 @@ def test_a_replay_sees_what_nothing_else_does(tmp_path, path, options):
     backwards = str(tmp_path / "flag")[::-1]
 
     def scaled(n):
-        k = 1 + os.path.exists(backwards[::-1])
+        k = 1 + os.path.lexists(backwards[::-1])
         return [int(each) * k for each in n] if options else n * k
 
     write(tmp_path / "in" / "b.jsonl", "1\n2\n")
@@ -233,7 +249,7 @@ def test_a_source_is_replayed(tmp_path, path):
     backwards = str(tmp_path / "flag")[::-1]
 
     def numbers():
-        yield from (n * (1 + os.path.exists(backwards[::-1])) for n in range(3))
+        yield from (n * (1 + os.path.lexists(backwards[::-1])) for n in range(3))
 
     assert [cached(numbers, path) for _ in range(2)] == [(1, [0, 1, 2])] * 2
     write(tmp_path / "flag", "")
@@ -259,6 +275,83 @@ def test_a_map_that_gives_other_rows_each_time_is_refused_and_loses_nothing(path
     with pytest.raises(snapshot.InvalidArgumentError, match=r"other rows each time.*depends_on"):
         cached(ITEMS, path, map=defined(source, time=time, seen=set()))
     assert list(snapshot.load(path)) == rows
+
+
+def test_a_map_that_an_earlier_call_has_used_up_saves_nothing_over_its_rows(path):
+    once_each = defined("def f(n):\n if n not in seen: yield seen.add(n) or n", seen=set())
+    cached(ITEMS, path, map=once_each)
+    with pytest.raises(snapshot.InvalidArgumentError, match=r"global 'seen'.*depends_on"):
+        cached(ITEMS, path, map=once_each)
+    assert list(snapshot.load(path)) == list(ITEMS)
+
+
+def test_what_only_the_workers_can_see_is_refused_until_it_is_named(path, monkeypatch):
+    function = defined(f"def f(n): return os.environ.get('SIZE') if n == {UNSAMPLED} else ''", os=os)
+    spawn = multiprocessing.get_context("spawn")
+    monkeypatch.setenv("SIZE", "the workers'")
+    with concurrent.futures.ProcessPoolExecutor(1, spawn) as pool:
+        pool.submit(int).result()
+        monkeypatch.setenv("SIZE", "ours")
+        options = {"map": function, "engine": pool, "workers": 1}
+        assert cached(ITEMS, path, **options)[1][UNSAMPLED] == "the workers'"
+        with pytest.raises(snapshot.InvalidArgumentError, match=r"variable SIZE.*depends_on"):
+            cached(ITEMS, path, **options)
+        assert [cached(ITEMS, path, **options, depends_on=1)[0] for _ in range(2)] == [2, 2]
+        monkeypatch.setenv("SIZE", "ours, changed")
+        assert cached(ITEMS, path, **options, depends_on=1)[0] == 3
+
+
+def test_a_file_on_the_workers_machine_alone(tmp_path, path, monkeypatch):
+    file, spawn = write(tmp_path / "k", "1"), multiprocessing.get_context("spawn")
+    function = defined("def f(n): return len(open(AT[::-1]).read()) if n == 50 else 0", AT=str(file)[::-1])
+    monkeypatch.setattr("platform.node", lambda: "laptop")
+    with concurrent.futures.ProcessPoolExecutor(1, spawn) as pool:
+        options = {"map": function, "engine": pool, "workers": 1}
+        cached(ITEMS, path, **options)
+        cached(ITEMS, tmp_path / "named", **options, depends_on=1)
+        file.unlink()
+        with pytest.raises(snapshot.InvalidArgumentError, match=r"the file .*/k.*depends_on"):
+            cached(ITEMS, path, **options)
+        assert cached(ITEMS, tmp_path / "named", **options, depends_on=1)[0] == 1
+
+
+def test_observing_changes_nothing_for_the_program(tmp_path, path):
+    code = """
+        import collections.abc, copy, os, pickle, shutil, subprocess, sys, threading, snapshot
+
+        def functions():
+            return [os.stat, os.access, threading.Thread.start, os.environ.__getitem__, os.environ.__iter__]
+
+        def probe(_):
+            assert isinstance(os.environ.items(), collections.abc.ItemsView) and type(os.environ.copy()) is dict
+            assert dict(copy.deepcopy(os.environ)) == dict(os.environ.items()) and os.environb[b"K"] == b"v"
+            assert pickle.loads(pickle.dumps(os.stat)) is os.stat
+            assert subprocess.check_output("echo $K", shell=True, env=os.environ) == b"v\\n"
+            shutil.copy2(sys.argv[2], f"{sys.argv[2]}-copy", follow_symlinks=False)
+            os.unlink(f"{sys.argv[2]}-copy")
+            if not (child := os.fork()):
+                os._exit(os.environ["K"] != "v")
+            return os.waitpid(child, 0)[1]
+
+        before = functions()
+        for function in (probe, probe, abs, abs, lambda n: 1 / 0):
+            try:
+                snapshot.save([0], sys.argv[1], map=function, mode="overwrite" if function is probe else "cache")
+                assert list(snapshot.load(sys.argv[1])) == [0]
+            except snapshot.SnapshotError as error:
+                print("ZeroDivisionError" in str(error))
+            assert functions() == before
+    """
+    (tmp_path / "link").symlink_to("nowhere")
+    assert output_of(code, path, tmp_path / "link", env={"K": "v"}) == "True\n"
+
+
+def test_prune_removes_what_only_old_versions_read(tmp_path, path):
+    for name in ("alice", "bob"):
+        cached([str(write(tmp_path / name, name))], path, map=lambda at: len(pathlib.Path(at).read_text()))
+    snapshot.prune(path, older_than=0)
+    assert b"alice" not in b"".join(file.read_bytes() for file in path.glob("observations/*/*"))
+    assert cached([str(tmp_path / "bob")], path, map=lambda at: len(pathlib.Path(at).read_text())) == (2, [3])
 
 
 def test_with_depends_on_a_hit_calls_nothing(path):
