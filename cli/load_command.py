@@ -71,6 +71,7 @@ def _filler(context: click.Context, parameter: click.Parameter, text: str | None
 @click.option("--raw-csv", is_flag=True, help="Do not guard text that a spreadsheet would run as a formula.")
 @click.option("--columns", metavar="A,B", callback=_names, help="Only these columns, in this order.")
 @click.option("--where", metavar="CONDITION", help="Only rows for which it holds: \"score > 0.5 and lang = 'en'\".")
+@click.option("--unique", metavar="A,B", callback=_names, help="Only the first row of each value in these columns.")
 @click.option("--row-ids", metavar="N,N", callback=_ids, help="Only the rows with these ids, in this order.")
 @click.option("--with-row-ids", is_flag=True, help="Add the column row_id.")
 @click.option("--split", metavar="NAME=SHARE,...", callback=_shares, help="Parts, such as train=0.98,test=0.02.")

@@ -28,6 +28,7 @@ class View:
     split_by: str | None
     split_seed: int | None
     where: str | None
+    unique: list[str] | None
     columns: list[str] | None
     pack: int | None
     pack_mode: str | None
@@ -52,7 +53,7 @@ class View:
         return snapshot.concat(sources[path] for path in itertools.compress(self.paths, self.weights)), mixture
 
     def _view_of(self, dataset: Dataset) -> Dataset:
-        """A split comes before the condition, so that another condition moves no row to another part."""
+        """`unique` comes before the split, so that no value is in two parts."""
         for path in self.with_columns:
             dataset = dataset.with_columns(snapshot.load(path, **self.opening))
         if self.row_ids is not None:
@@ -61,10 +62,12 @@ class View:
             dataset = dataset.with_row_ids()
         if self.rename:
             dataset = dataset.rename_columns(self.rename)
+        if self.unique is not None:
+            dataset = self._filtered(dataset).unique(self.unique)
         if self.split and self.part:
             dataset = dataset.split(self.split, **given(by=self.split_by, seed=self.split_seed))[self.part]
-        if self.where is not None:
-            dataset = dataset.filter(self.where)
+        if self.unique is None:
+            dataset = self._filtered(dataset)
         if self.pack is not None:
             options = given(mode=self.pack_mode, eos=self.eos, pad=self.pad, overflow=self.overflow)
             return dataset.pack(self.pack, self.columns, **options)
@@ -72,6 +75,9 @@ class View:
             return dataset
         ids = self.rename.get("row_id", "row_id")
         return dataset.select_columns(self.columns + [ids] * (self.with_row_ids and ids not in self.columns))
+
+    def _filtered(self, dataset: Dataset) -> Dataset:
+        return dataset if self.where is None else dataset.filter(self.where)
 
     def _joined(self, parts: list[Dataset]) -> Dataset:
         first, *others = parts
@@ -87,6 +93,6 @@ class View:
         return snapshot.concat(map(self._without_unused_columns, parts))
 
     def _without_unused_columns(self, part: Dataset) -> Dataset:
-        used = {*(self.columns or ()), *self._names_in_where, *self.rename, self.split_by}
+        used = {*(self.columns or ()), *self._names_in_where, *self.rename, *(self.unique or ()), self.split_by}
         names = [name for name in part.column_names if name in used]
         return part.select_columns(names) if names else part

@@ -28,14 +28,15 @@ from snapshot._read.rows.packing.packed import Packed
 from snapshot._read.rows.packing.plan import PackStats
 from snapshot._read.rows.packing.spec import pack_spec
 from snapshot._read.rows.rows import Rows, poll_versions
+from snapshot._read.rows.split import split
 from snapshot._read.rows.stored import Stored
 from snapshot._read.rows.views.columns import Projected, Renamed, Values, checked_names, selected_columns
 from snapshot._read.rows.views.concat import Concat
 from snapshot._read.rows.views.condition import condition_of
 from snapshot._read.rows.views.picked import Picked, as_numbers, resolved
 from snapshot._read.rows.views.row_ids import PickedById, WithRowIds
-from snapshot._read.rows.views.split import split
 from snapshot._read.rows.views.stacked import filtered
+from snapshot._read.rows.views.unique import Unique
 from snapshot._read.rows.views.zipped import WithColumns, Zipped
 from snapshot._share.reader import SharedReader
 from snapshot._storage.store import open_store
@@ -182,8 +183,12 @@ class Dataset(PandasHints, Scannable):
         names = None if columns is None else checked_names(columns)
         return Dataset(filtered(self._rows, condition_of(condition, names)))
 
+    def unique(self, columns: str | Sequence[str]) -> "Dataset":
+        """The first row of each value in these columns. On a running save it waits for the end."""
+        return Dataset(Unique(self._rows, checked_names(columns, "unique")))
+
     def split(self, shares: Mapping[str, float], *, seed: int = 0, by: str | None = None) -> dict[str, "Dataset"]:
-        """Each row in one part. With `by`, rows that have one value in that column stay together."""
+        """Each row in one part, by its id. With `by`, rows that have one value in that column stay together."""
         if by is not None and not isinstance(by, str):
             raise InvalidArgumentError(f"by must name one column, not {by!r}.")
         return {name: Dataset(part) for name, part in split(self._rows, shares, whole_number("seed", seed), by).items()}

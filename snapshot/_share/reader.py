@@ -1,6 +1,7 @@
 """`ds.shared`: readers that draw from one position, which is kept in storage."""
 
 import contextlib
+import itertools
 import math
 import threading
 import weakref
@@ -9,25 +10,26 @@ from typing import Any, Self
 from urllib.parse import quote
 
 import msgspec
+import numpy as np
 
 from snapshot._arguments import PathLike, StorageOptions, whole_number
 from snapshot._format.kinds import size_of
-from snapshot._migrations.groups import is_old_name_of
 from snapshot._read.fetch.formats import Formatter
-from snapshot._read.fetch.positions import PositionReader
+from snapshot._read.fetch.positions import Drawn
 from snapshot._read.fetch.reading import wait_for_every_row
 from snapshot._read.options import checked_shuffle
 from snapshot._read.plan.orders import needs_every_row
 from snapshot._read.plan.state import Shuffle
 from snapshot._read.rows.rows import Rows
-from snapshot._read.rows.stored import ALL_ROWS
+from snapshot._read.rows.split import upgrade_step
 from snapshot._share.claimant import Claimant
+from snapshot._share.course import Course, CourseReader
+from snapshot._share.legs import joined_course
 from snapshot._storage.store import Store, open_store
 from snapshot._table import ranges
-from snapshot._table.group import GroupMember, GroupState, group_folder, group_log
+from snapshot._table.group import GroupMember, GroupState, group_folder
 from snapshot._table.records import Range
 from snapshot._table.waiting import Waiter
-from snapshot._write.fingerprint.stamps import digest
 from snapshot.errors import (
     FailedPreconditionError,
     InvalidArgumentError,
@@ -39,6 +41,7 @@ from snapshot.errors import (
 _STATE_FORMAT = 1
 _READ_BYTES = 4 << 20
 _LONGEST_NAME = 200
+_GONE = object()  # stands for an item whose rows have all been deleted
 
 
 class SharedReader:
@@ -61,24 +64,22 @@ class SharedReader:
             raise InvalidArgumentError(f"A shared reader's name must be a short text, not {name!r}.")
         batch_size = None if batch_size is None else whole_number("batch_size", batch_size, 1)
         shuffle, seed, epoch = checked_shuffle(shuffle), whole_number("seed", seed), whole_number("epoch", epoch)
-        view, *others = versions = rows.versions()
+        view, *_ = versions = rows.versions()
         if shuffle and any(not each.follows and each.head.state != "finished" for each in versions):
             raise InvalidArgumentError("Readers of a partial snapshot would shuffle different rows. Use wait=True.")
         store = view.store if state_path is None else open_store(state_path, storage_options)
-        folder = group_folder(folder_name, view.head.save.lineage, epoch)
-        _check_writable(store, folder)
-        order = {"shuffle": shuffle, "seed": seed if shuffle else 0, "rows": _described(rows, store, folder)}
-        if others:
-            order["others"] = " ".join(f"{other.id}-{other.head.save.lineage}" for other in others)
-        self._identity = {"format": _STATE_FORMAT, "snapshot": view.id, "version": view.head.version, "epoch": epoch}
+        _check_writable(store, group_folder(folder_name, view.head.save.lineage, epoch))
+        course = joined_course(rows, store, folder_name, epoch, {"shuffle": shuffle, "seed": seed * bool(shuffle)})
+        first = course.legs[0]
+        self._identity = {"format": _STATE_FORMAT, "snapshot": view.id, "version": first.versions[0], "epoch": epoch}
         # The lineage tells a version from one of the same number that was overwritten before it finished.
-        self._identity |= {"lineage": view.head.save.lineage, **order}
-        self._group = store, folder, GroupState(view.head.version, epoch, order)
-        self._supply = rows, batch_size, shuffle, seed, epoch, linger, store
+        self._identity |= {"lineage": first.lineages[0], **course.order}
+        self._group = store, course.folder, GroupState(first.versions[0], epoch, course.order)
+        self._supply = course, batch_size, shuffle, seed, epoch, linger, store
         self._start()
 
     @property
-    def _rows(self) -> Rows:
+    def _course(self) -> Course:
         return self._supply[0]
 
     def _start(self) -> None:
@@ -112,7 +113,9 @@ class SharedReader:
                 "the same name in each thread."
             )
         try:
-            return next(self._items)
+            while (item := next(self._items)) is _GONE:
+                pass
+            return item
         except BaseException:
             self._close(last_is_done=False)
             raise
@@ -137,34 +140,25 @@ class SharedReader:
     def state_dict(self) -> dict[str, Any]:
         """What the whole group has done, as JSON. Other readers' last second may be missing."""
         self._own_claimant().record()
-        return {**self._identity, "done": [list(range_) for range_ in self._claimant.member.state.done]}
+        state = {**self._identity, "done": [list(range_) for range_ in self._claimant.member.state.done]}
+        return state | {"later": later} if (later := self._course.later_lineages()) else state
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Rewind the whole group. Call it in one process; the others follow within a second."""
         try:
             done = msgspec.convert(state["done"], list[Range])
+            later = msgspec.convert(state.get("later", []), list[list[str]])
         except (KeyError, TypeError, msgspec.ValidationError) as error:
             raise StateMismatchError(f"That is not a shared reader's state ({error!r}).") from None
         for key, ours in self._identity.items():
-            if state.get(key) != ours and not (key == "rows" and is_old_name_of(state.get(key), self._rows.recipe())):
+            if state.get(key) != ours and not (key == "rows" and self._course.was_named(state.get(key))):
                 raise StateMismatchError(
                     f"The state has {key}={state.get(key)!r}, and this reader {key}={ours!r}. Open it to match."
+                    + (upgrade_step(self._course.rows) if key == "rows" else "")
                 )
+        if later != self._course.later_lineages()[: len(later)]:
+            raise StateMismatchError("The state is from a group that went on to other versions. Load it into that one.")
         self._own_claimant().rewind(done)
-
-
-def _described(rows: Rows, store: Store, folder: str) -> str:
-    """A group that began while its view was growing names it by how it is made, as its rows were not known."""
-    if rows.describe(0) == ALL_ROWS:
-        return ALL_ROWS
-    recipe = rows.recipe()
-    by_recipe = f"made by {digest(recipe)}"
-    log = group_log(store, folder)
-    log.refresh()
-    stored = log.last.order.get("rows") if log.last else None
-    if stored == by_recipe or is_old_name_of(stored, recipe):
-        return str(stored)
-    return rows.describe() if rows.poll().is_complete else by_recipe
 
 
 def _check_writable(store: Store, folder: str) -> None:
@@ -189,12 +183,13 @@ class _Positions:
     most = math.inf
 
     def __init__(
-        self, rows: Rows, size: int | None, shuffle: Shuffle, seed: int, epoch: int, linger: bool, store: Store
+        self, course: Course, size: int | None, shuffle: Shuffle, seed: int, epoch: int, linger: bool, store: Store
     ) -> None:
-        self._rows, self._linger, self._store, self._shuffle = rows, linger, store, shuffle
-        self._reader, self._formatter = PositionReader(rows, shuffle, seed, epoch), Formatter("numpy", size)
+        self._linger, self._store, self._shuffle = linger, store, shuffle
+        self._reader, self._formatter = CourseReader(course, shuffle, seed, epoch), Formatter("numpy", size)
+        self._rows, self._start = self._reader.own, course.legs[-1].start
         self._needs_the_end = needs_every_row(shuffle, epoch)
-        version = rows.versions()[0]
+        version = self._rows.versions()[0]
         self._delays, self._waiter = store.poll_delays(), Waiter(version.store, version.timeout)
         self._seen = -1
         self._failure: SnapshotError | None = None
@@ -210,16 +205,29 @@ class _Positions:
         if count != self._seen:
             self._seen = count
             self._waiter.progressed()
-        return count, is_complete or self._failure is not None
+        return self._start + count, is_complete or self._failure is not None
 
     def items(self, start: int, stop: int) -> Generator[Any]:
         self._delays, self._seen = self._store.poll_delays(), -1
         size = self.step
-        while start < stop and (found := self._reader.read(start, min(start + size, stop))):
-            batch, row_type = found
-            yield from self._formatter.items(batch, row_type)
-            start += batch.num_rows
-            size = max(min(size * 16, size * _READ_BYTES // max(size_of(batch), 1)) // self.step, 1) * self.step
+        while start < stop and len((drawn := self._reader.draw(start, min(start + size, stop))).is_there):
+            yield from self._items_of(drawn)
+            start += len(drawn.is_there)
+            if drawn.rows:
+                fitting = drawn.rows[0].num_rows * _READ_BYTES // max(size_of(drawn.rows[0]), 1)
+                size = max(min(size * 16, fitting) // self.step, 1) * self.step
+
+    def _items_of(self, drawn: Drawn) -> Iterator[Any]:
+        """One for each step of positions, so a batch that has lost rows is shorter."""
+        counts = np.add.reduceat(drawn.is_there, np.arange(0, len(drawn.is_there), self.step), dtype=np.int64)
+        edges = [0, *(np.flatnonzero(np.diff(counts) | (counts[1:] < self.step)) + 1).tolist(), len(counts)]
+        done = 0
+        for first, stop in itertools.pairwise(edges):  # a run of whole items, or a single other one
+            if drawn.rows and (rows := int(counts[first]) * (stop - first)):
+                yield from self._formatter.items(drawn.rows[0].slice(done, rows), drawn.rows[1])
+                done += rows
+            else:
+                yield _GONE
 
     def pause(self, member: GroupMember, ended: bool) -> bool:
         if not ended:  # rows may also come from a rewind, or from a reader that leaves or dies
@@ -228,7 +236,7 @@ class _Positions:
                 view.check_on(self._waiter)
             return self._waiter.pause(view.waited_for())
         maybe_gone = member.look_for_the_gone()
-        if ranges.gaps(member.state.done, self._rows.extent().rows) and (self._linger or maybe_gone):
+        if ranges.gaps(member.state.done, self._start + self._rows.extent().rows) and (self._linger or maybe_gone):
             self._store.clock.sleep(next(self._delays))
             return True
         if self._failure:

@@ -11,6 +11,7 @@ from snapshot._table import ranges
 from snapshot._table.heartbeat import Heartbeat, Pulses, Watch
 from snapshot._table.log import Log
 from snapshot._table.records import Count, Range, Record
+from snapshot._table.row_ids import Numbering
 from snapshot.errors import StateMismatchError
 
 LEASE = 10.0
@@ -28,6 +29,42 @@ class GroupState(Record, frozen=True):
     generation: Count = 0  # a rewind starts the next, and voids all that was done in the one before
     done: list[Range] = field(default_factory=list)
     held: dict[str, Range] = field(default_factory=dict)  # a reader that waits holds an empty range
+
+
+class Leg(Record, frozen=True):
+    """A group's positions from `start` on are the rows that its view has in these versions, and had in none before."""
+
+    lineages: list[str]  # one for each snapshot of the view
+    versions: list[Count]
+    start: Count
+    count: Count | None  # None if the rows were not all known
+    rows: str  # what its readers must agree on
+    made_by: str  # a digest of the view's recipe, which can be compared without its rows
+
+
+class FirstLeg(Record, frozen=True):
+    """Tells the readers of any version of one numbering where their group is."""
+
+    lineage: str
+
+
+class LegIds(Record, frozen=True):
+    """Which rows a leg's view has, where only a look at their values could tell."""
+
+    bits: list[bytes]  # for each snapshot: zstd of a bit for each id, the lowest first
+
+
+def first_leg_name(name: str, numbering: Numbering, epoch: int, number: int) -> str:
+    return f"groups/.first/{name}/{numbering.snapshot}-{numbering.start}-{epoch}-{number}.json"
+
+
+def legs_log(store: Store, folder: str) -> Log[Leg]:
+    return Log(store, f"{folder}/legs", Leg)
+
+
+def read_legs(log: Log[Leg]) -> list[Leg]:
+    log.refresh()
+    return [*log.store.each(log.require, range(log.length - 1)), log.last] if log.last else []
 
 
 def group_folder(name: str, lineage: str, epoch: int) -> str:

@@ -121,6 +121,13 @@ def test_a_part_is_that_of_the_library(load):
         assert numbers(load(f"{arguments} --where 'n>9'")) == [n for n in part if n > 9]
 
 
+def test_unique_comes_after_the_condition_and_before_the_split(load):
+    assert numbers(load("a b --unique user --columns n")) == list(range(7))
+    assert numbers(load("a --where 'n > 9' --unique user")) == list(range(10, 17))
+    parts = [numbers(load(f"a --unique user --split x=0.5,y=0.5 --part {part}")) for part in "xy"]
+    assert sorted(parts[0] + parts[1]) == list(range(7))
+
+
 def test_orders(load):
     assert numbers(load("a --contiguous --rank 1 --world-size 3")) == list(range(14, 27))
     out = load("a --contiguous --rank 2 --world-size 3 --skip 2 --format arrow").out

@@ -7,12 +7,13 @@ from snapshot._arguments import PathLike, StorageOptions, duration
 from snapshot._bars import is_watched, new_bar
 from snapshot._notices import notice
 from snapshot._table.catalog import Catalog
+from snapshot._table.kept import KEPT
 from snapshot._table.leftovers import INCOMING
 from snapshot._table.manifest import STAGED
 from snapshot._table.pruning import complete, mark_pruned
 from snapshot._write.upkeep.history import origin_of, tags_with_deleted_rows
 from snapshot._write.upkeep.opening import open_to_change
-from snapshot._write.upkeep.status import groups_of
+from snapshot._write.upkeep.status import versions_in_use
 
 _FILES_AT_ONCE = 256
 
@@ -36,19 +37,23 @@ def prune(
     progress: bool | None = None,
     storage_options: StorageOptions = None,
 ) -> Pruned:
-    """Remove the versions that stopped being the newest so long ago and have no tag, and all that `clean` would."""
+    """Remove the versions that stopped being the newest so long ago and have no tag, and all that `clean` would.
+
+    What views have kept goes too, as it may tell of deleted rows. It is worked out again when it is needed.
+    """
     seconds = duration("older_than", older_than)
     catalog = open_to_change(path, storage_options, dry_run)
     store = catalog.manifest.store
-    in_use = {group.version for group in groups_of(store) if group.readers}
+    in_use = versions_in_use(store)
     before, after, files, _ = pruning = mark_pruned(catalog, seconds, in_use, dry_run)
+    files = files + store.walk(KEPT)
     size = _bytes_in(catalog, files)
     if not dry_run:
         shown = is_watched() if progress is None else progress
         with new_bar(desc="prune", total=len(files), unit=" files", disable=not (shown and files)) as bar:
             for start in range(0, len(files), _FILES_AT_ONCE):
                 bar.update(len(store.each(store.delete, files[start : start + _FILES_AT_ONCE])))
-        for folder in ("streams", "splits", INCOMING, catalog.manifest.log.folder + STAGED):
+        for folder in ("streams", "splits", KEPT, INCOMING, catalog.manifest.log.folder + STAGED):
             store.backend.remove_empty_folders(folder)
         complete(catalog, pruning)
     heads = catalog.finished().values()

@@ -10,7 +10,7 @@ from snapshot._storage.store import Store, open_store
 from snapshot._table import ranges
 from snapshot._table.catalog import Catalog
 from snapshot._table.completion import done_fraction
-from snapshot._table.group import group_log, group_pulses
+from snapshot._table.group import group_log, group_pulses, legs_log, read_legs
 from snapshot._table.heartbeat import SUPERVISOR_PREFIX, Pulse, Pulses
 from snapshot._table.manifest import Manifest
 from snapshot._table.records import QUEUE_PRODUCERS, Head
@@ -153,7 +153,16 @@ def _streams(catalog: Catalog, head: Head, pulses: Pulses, beats: dict[str, Puls
 
 
 def groups_of(store: Store) -> list[GroupStatus]:
-    def describe(folder: str) -> GroupStatus | None:
+    return sorted((group for group, _ in _groups(store)), key=lambda group: (group.name, group.version, group.epoch))
+
+
+def versions_in_use(store: Store) -> set[int]:
+    """A reader may need any version that its group has had."""
+    return {version for group, versions in _groups(store) if group.readers for version in versions}
+
+
+def _groups(store: Store) -> list[tuple[GroupStatus, list[int]]]:
+    def describe(folder: str) -> tuple[GroupStatus, list[int]] | None:
         log = group_log(store, f"groups/{folder}")
         log.refresh()
         state, name = log.last, unquote(folder.partition("/")[0])
@@ -161,11 +170,11 @@ def groups_of(store: Store) -> list[GroupStatus]:
             return None
         pulses = group_pulses(store, f"groups/{folder}")
         readers = sum(pulse is not None and pulses.seems_alive(pulse) for pulse in map(pulses.read, state.held))
-        return GroupStatus(name, state.version, state.epoch, ranges.count(state.done), readers)
+        versions = [state.version, *(leg.versions[0] for leg in read_legs(legs_log(store, f"groups/{folder}")))]
+        return GroupStatus(name, versions[-1], state.epoch, ranges.count(state.done), readers), versions
 
     names = store.children("groups") if store.backend.can_list else []
     folders = [
         f"{name}/{run}" for name in names if not name.startswith(".") for run in store.children(f"groups/{name}")
     ]
-    found = filter(None, store.each(describe, folders))
-    return sorted(found, key=lambda group: (group.name, group.version, group.epoch))
+    return list(filter(None, store.each(describe, folders)))

@@ -2,6 +2,7 @@
 
 import functools
 import pickle
+import shutil
 import time
 
 import numpy as np
@@ -42,6 +43,7 @@ def time_filter(path, count):
         require(sum(map(len, batches)) == count, "the scan lost rows")
 
     def choose():
+        shutil.rmtree(path / "kept", ignore_errors=True)  # or it would find its last answer
         require(len(snapshot.load(path).filter(field("score") > 0.5)) == kept, "the filter kept other rows")
 
     times = medians_in_turn(lambda: seconds_for(scan), lambda: seconds_for(choose))
@@ -56,6 +58,7 @@ def time_filter(path, count):
         Target(f"A billion rows: from `load` to the first {'shuffled ' * shuffle}batch of a `{view}`", "under", 1, "s")
         for view, shuffle in FIRST_BATCHES
     ),
+    Target("The same, for a shuffled `split` after a delete", "under", 1, "s"),
     runs=1,
 )
 def billion_rows(run, folder):
@@ -63,6 +66,14 @@ def billion_rows(run, folder):
     in_fresh_process(make_up, path, run.scaled(MADE_UP_ROWS), run.scale)
     for view, shuffle in FIRST_BATCHES:
         yield median_of(in_fresh_process, time_first_batch, path, view, shuffle, run.scale), ""
+    in_fresh_process(delete_a_row, path)
+    yield median_of(in_fresh_process, time_first_batch, path, "split", True, run.scale), ""
+
+
+def delete_a_row(path):
+    """Of a column that only one chunk has, as finding it in the others would take long."""
+    snapshot.save([snapshot.load(path)[0] | {"gone": gone} for gone in (True, None)], path, mode="append")
+    require(snapshot.delete(path, "gone", progress=False).rows == 1, "the delete took other rows")
 
 
 def make_up(path, rows, scale):

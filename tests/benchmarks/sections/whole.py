@@ -1,5 +1,7 @@
 """What `pack(mode="whole")` pads, and how long it takes to plan, over a made-up manifest of real tokens."""
 
+import shutil
+
 import pyarrow as pa
 
 import snapshot
@@ -28,6 +30,7 @@ def plan_and_read(path, scale, least):
     count = len(snapshot.load(path))
 
     def plan():
+        shutil.rmtree(path / "kept", ignore_errors=True)  # or it would find its last plan
         return snapshot.load(path).pack(LENGTH, "x", mode="whole").stats
 
     def read():

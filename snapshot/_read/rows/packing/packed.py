@@ -1,6 +1,7 @@
 """`ds.pack`, as a view."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,13 +17,14 @@ from snapshot._read.fetch.projection import column_names
 from snapshot._read.plan.layout import PIECE, Layout
 from snapshot._read.plan.randomness import Numbers, key_of, running_total, runs
 from snapshot._read.plan.sorting import distinct
+from snapshot._read.rows.kept import kept_work
 from snapshot._read.rows.packing.blanked import Blanked, BlankingReading
 from snapshot._read.rows.packing.buffer import PackedBuffer, Shape
 from snapshot._read.rows.packing.documents import Documents, LengthScanner, load_documents, stored_totals
 from snapshot._read.rows.packing.plan import PackStats, Plan
-from snapshot._read.rows.packing.spec import PackSpec
-from snapshot._read.rows.packing.split_plan import plan_split
-from snapshot._read.rows.packing.whole_plan import plan_whole
+from snapshot._read.rows.packing.spec import PackedColumn, PackSpec
+from snapshot._read.rows.packing.split_plan import BlockTotals, plan_split
+from snapshot._read.rows.packing.whole_plan import Grouping, plan_whole
 from snapshot._read.rows.rows import Extent, Rows
 from snapshot.errors import InvalidArgumentError, SchemaError
 
@@ -76,12 +78,21 @@ class Packed(Rows):
             if (shape := self._look_at_the_columns()) is None:
                 self._say_if_it_waits(extent)
                 return None
-            planner = plan_split if self._spec.mode == "split" else plan_whole
-            plan = planner(documents, self._spec, shape.columns, self._scanner, plan.scanned if plan else self._scanned)
+            plan = self._planned(extent.rows, shape.columns, plan.scanned if plan else self._scanned)
             if self._plan is None or (plan.planned, plan.is_complete) > (self._plan.planned, self._plan.is_complete):
                 self._plan = plan  # unless another thread has come further
             self._say_if_truncated(plan)
         return plan
+
+    def _planned(self, count: int, columns: list[PackedColumn], scanned: Any) -> Plan:
+        (documents,), is_whole = self.parents, self._spec.mode != "split"
+        planner: Callable[..., Plan] = plan_whole if is_whole else plan_split
+        plan_from = functools.partial(planner, documents, self._spec, columns, self._scanner)
+        if scanned is None and (is_whole or stored_totals(documents, columns) is None):
+            type_: Any = Grouping if is_whole else BlockTotals
+            settings = ["pack", self.settings(), self._spec.overflow]
+            scanned = kept_work(documents, count, settings, lambda: plan_from(None).scanned, type_)
+        return plan_from(scanned)
 
     def _say_if_it_waits(self, documents: Extent) -> None:
         """A wrong name is an error only once the save has ended, which may be hours away."""

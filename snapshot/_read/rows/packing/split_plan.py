@@ -1,6 +1,6 @@
 """Documents end to end, cut every `length`. Finding a row takes two binary searches, so there is no index to build."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -11,6 +11,17 @@ from snapshot._read.rows.packing.plan import PackStats, Pieces, Plan
 from snapshot._read.rows.packing.spec import PackedColumn, PackSpec
 from snapshot._read.rows.rows import ListTotals, Rows
 from snapshot.errors import CorruptError
+
+
+class BlockTotals(list[Numbers]):
+    """For each chunk that has been scanned, the two columns of `ListTotals` for its blocks."""
+
+    def to_buffers(self) -> list[bytes]:
+        return [totals.astype("<i8").tobytes() for totals in self]
+
+    @classmethod
+    def from_buffers(cls, buffers: Sequence[bytes]) -> "BlockTotals":
+        return cls(np.frombuffer(each, "<i8").reshape(-1, 2) for each in buffers)
 
 
 class SplitPlan(Plan):
@@ -98,7 +109,7 @@ def plan_split(
     rows: Rows, spec: PackSpec, columns: list[PackedColumn], scanner: LengthScanner, earlier: list[Numbers] | None
 ) -> SplitPlan:
     source = rows.layout()
-    scanned = list(earlier or ())
+    scanned = BlockTotals(earlier or ())
     stored = stored_totals(rows, columns) or []
     known = [totals.of_chunks[: len(source.sizes)] for totals in stored]
     # Where the columns' totals differ, the scan names the row.

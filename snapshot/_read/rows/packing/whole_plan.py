@@ -1,7 +1,7 @@
 """Documents kept whole: each group of about a million tokens is fitted into rows by itself."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -24,17 +24,27 @@ class _Group(NamedTuple):
     rows: int
 
 
-class _Scanned(NamedTuple):
+class Grouping(NamedTuple):
     documents: int
     groups: list[_Group]
     rest: Numbers  # the sizes of the documents after the last group
     stats: PackStats
 
+    def to_buffers(self) -> list[bytes]:
+        counts = [self.documents, *dataclasses.astuple(self.stats)]
+        return [np.array(each, "<i8").tobytes() for each in (counts, self.groups, self.rest)]
+
+    @classmethod
+    def from_buffers(cls, buffers: Sequence[bytes]) -> "Grouping":
+        counts, groups, rest = (np.frombuffer(each, "<i8") for each in buffers)
+        documents, *stats = counts.tolist()
+        return cls(documents, list(map(_Group._make, groups.reshape(-1, 2).tolist())), rest, PackStats(*stats))
+
 
 class WholePlan(Plan):
     """It keeps two numbers for a group, and fits a group again when its rows are read."""
 
-    def __init__(self, spec: PackSpec, source: Layout, scanned: _Scanned) -> None:
+    def __init__(self, spec: PackSpec, source: Layout, scanned: Grouping) -> None:
         self._spec, self._source, self.scanned = spec, source, scanned
         groups, stats = scanned.groups, scanned.stats
         self._documents = np.array([0, *(group.stop for group in groups)], np.int64)
@@ -99,10 +109,10 @@ def _check_overflow(sizes: Numbers, first: int, spec: PackSpec, columns: list[Pa
 
 
 def plan_whole(
-    rows: Rows, spec: PackSpec, columns: list[PackedColumn], scanner: LengthScanner, earlier: _Scanned | None
+    rows: Rows, spec: PackSpec, columns: list[PackedColumn], scanner: LengthScanner, earlier: Grouping | None
 ) -> WholePlan:
     source, enough = rows.layout(), max(_GROUP_TOKENS, _LEAST_ROWS_IN_A_GROUP * spec.length)
-    done, groups, held, stats = earlier or _Scanned(0, [], np.empty(0, np.int64), PackStats())
+    done, groups, held, stats = earlier or Grouping(0, [], np.empty(0, np.int64), PackStats())
     groups = list(groups)
 
     def close(count: int) -> None:
@@ -129,4 +139,4 @@ def plan_whole(
             start = stop
     if source.complete and held.any():
         close(len(held))
-    return WholePlan(spec, source, _Scanned(done, groups, held, stats))
+    return WholePlan(spec, source, Grouping(done, groups, held, stats))

@@ -1,6 +1,7 @@
 """A selection that takes one bit for each row of its base."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -22,6 +23,14 @@ class Bitmap:
 
     def __len__(self) -> int:
         return int(self.before[-1])
+
+    def to_buffers(self) -> list[bytes]:
+        return [np.append(self.rows, self.before).astype("<i8").tobytes(), *self.pages]
+
+    @classmethod
+    def from_buffers(cls, buffers: Sequence[bytes]) -> "Bitmap":
+        counts = np.frombuffer(buffers[0], "<i8")
+        return cls(int(counts[0]), tuple(buffers[1:]), counts[1:])
 
     def extended(self, mask: Numbers) -> "Bitmap":
         whole, rest = divmod(self.rows, _PAGE)

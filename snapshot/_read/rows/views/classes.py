@@ -43,7 +43,7 @@ class Relabelled(OfColumns):
         parent = self.parents[0]
         if not all(version.rows for version in parent.versions()):
             return
-        selections = [view.parents[0] for view in _views(parent) if isinstance(view, Projected)]
+        selections = [view.parents[0] for view in views_in(parent) if isinstance(view, Projected)]
         for column in self._renumbering.numbers:
             if not any(_has(rows, column) for rows in (parent, *selections)):
                 raise SchemaError(
@@ -55,7 +55,7 @@ class Relabelled(OfColumns):
     def over(self, parents: Sequence[Rows]) -> Rows:
         return Relabelled(parents[0], self._classes)
 
-    def _stored_name(self, column: str) -> str | None:
+    def stored_name(self, column: str) -> str | None:
         return column
 
     def settings(self) -> list[Any]:
@@ -73,10 +73,10 @@ class Relabelled(OfColumns):
         return Combined([buffer], buffer.row_type, relabelled)
 
 
-def _views(rows: Rows) -> Iterator[Rows]:
+def views_in(rows: Rows) -> Iterator[Rows]:
     yield rows
     for parent in rows.parents:
-        yield from _views(parent)
+        yield from views_in(parent)
 
 
 def _has(rows: Rows, column: str) -> bool:

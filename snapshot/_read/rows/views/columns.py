@@ -70,15 +70,15 @@ class OfColumns(Rows):
         return list(self.names)
 
     @abstractmethod
-    def _stored_name(self, column: str) -> str | None:
+    def stored_name(self, column: str) -> str | None:
         """What its parent calls one of its columns."""
 
     def lengths(self, column: str, numbers: Numbers) -> Numbers | None:
-        name = self._stored_name(column)
+        name = self.stored_name(column)
         return None if name is None else self.parents[0].lengths(name, numbers)
 
     def list_totals(self, column: str) -> ListTotals | None:
-        name = self._stored_name(column)
+        name = self.stored_name(column)
         return None if name is None else self.parents[0].list_totals(name)
 
 
@@ -86,7 +86,7 @@ class Projected(OfColumns):
     def over(self, parents: Sequence[Rows]) -> Rows:
         return Projected(parents[0], self.names)
 
-    def _stored_name(self, column: str) -> str | None:
+    def stored_name(self, column: str) -> str | None:
         return column if column in self.names else None
 
     def row_type(self, as_of: int | None = None) -> RowType:
@@ -102,7 +102,7 @@ class Values(OfColumns):
     def over(self, parents: Sequence[Rows]) -> Rows:
         return Values(parents[0], self.names)
 
-    def _stored_name(self, column: str) -> str | None:
+    def stored_name(self, column: str) -> str | None:
         return None if kinds.is_record(kinds.root_field(self.row_type().schema)) else self.names[0]
 
     def row_type(self, as_of: int | None = None) -> RowType:
@@ -141,7 +141,7 @@ class Renamed(OfColumns):
     def over(self, parents: Sequence[Rows]) -> Rows:
         return Renamed(parents[0], self._mapping)
 
-    def _stored_name(self, column: str) -> str | None:
+    def stored_name(self, column: str) -> str | None:
         olds = {new: old for old, new in self._mapping.items()}
         return olds.get(column, None if column in self._mapping else column)
 

@@ -15,7 +15,7 @@ from snapshot._read.fetch.projection import column_names
 from snapshot._read.plan.randomness import Numbers
 from snapshot._read.rows.rows import Rows
 from snapshot._read.rows.views.expression import evaluate
-from snapshot._read.rows.views.terms import FieldTerm, Term, terms_of
+from snapshot._read.rows.views.terms import CallTerm, FieldTerm, Term, terms_of
 from snapshot.errors import InvalidArgumentError, SnapshotError
 
 _SHOWN = 200  # characters
@@ -25,6 +25,7 @@ class Condition(ABC):
     """Picklable."""
 
     columns: Sequence[str] | None  # those that it looks at; None for all
+    is_repeatable = False  # whether its `settings` tell all that it does, so that its answers may be kept
 
     @abstractmethod
     def mask(self, batches: list[pa.RecordBatch], first: int) -> Numbers:
@@ -40,6 +41,9 @@ class Condition(ABC):
 
     def check(self, row_type: RowType) -> None:  # noqa: B027
         """Raise if it cannot apply to rows whose final type this is."""
+
+    def check_count(self, kept: int, rows: int) -> None:  # noqa: B027
+        """Raise if it must not keep so few of all the rows."""
 
 
 def condition_of(condition: Any, columns: Sequence[str] | None) -> Condition:
@@ -110,6 +114,14 @@ class _Expression(Condition):
         self._shown = str(given)[:_SHOWN]
         self._used = list(dict.fromkeys(term.path[0] for term in terms if isinstance(term, FieldTerm)))
         self.columns = columns or self._used or None
+
+    @property
+    def is_repeatable(self) -> bool:  # type: ignore[override]
+        """The code of a function that a program has registered with Arrow may change."""
+        import pyarrow.compute as pc
+
+        called = {term.function for term in self._terms if isinstance(term, CallTerm)} - {"true_divide"}
+        return all(name != "random" and (hasattr(pc, name) or hasattr(pc, f"{name}_")) for name in called)
 
     def for_rows(self, rows: Rows) -> Condition:
         names = {*column_names(rows.row_type()), *(self._given_columns or ())}

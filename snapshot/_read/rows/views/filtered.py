@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from snapshot._read.rows.kept import kept_work
 from snapshot._read.rows.rows import Rows
 from snapshot._read.rows.views.bitmap import Bitmap
 from snapshot._read.rows.views.columns import selected_columns
@@ -38,16 +39,23 @@ class Filtered(Selected):
         count, is_complete = self.base.extent()
         if self._kept.rows < count:
             with self._locks.setdefault(os.getpid(), threading.Lock()):  # no row is judged twice
-                self._look_up_to(count)
+                if self._kept.rows or not self.condition.is_repeatable:
+                    self._look_up_to(count)
+                else:
+                    settings = ["filter", self.settings(), self.condition.columns]
+                    self._kept = kept_work(self.base, count, settings, lambda: self._look_up_to(count), Bitmap)
+        if is_complete:
+            self.condition.check_count(len(self._kept), count)
         return self._kept, is_complete
 
-    def _look_up_to(self, count: int) -> None:
+    def _look_up_to(self, count: int) -> Bitmap:
         masks, done = [], self._kept.rows
         for run in scan_runs(self._looked_at, done, count, "filter") if done < count else ():
             masks.append(self.condition.mask(run, done))
             done += len(masks[-1])
             if done == count or done - self._kept.rows >= _ROWS_AT_ONCE:
                 self._kept, masks = self._kept.extended(np.concatenate(masks)), []
+        return self._kept
 
     def is_counted(self) -> bool:
         return self.base.is_counted() and self._kept.rows == self.base.extent().rows

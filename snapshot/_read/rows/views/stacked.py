@@ -31,7 +31,9 @@ class _Level(Selected):
         raise NotImplementedError
 
     def describe(self, first: int | None = None) -> str:
-        raise NotImplementedError
+        """Only to name the work that the next filter keeps."""
+        kept = self.selection()[0]
+        return f"filter {kept.digest(kept.rows)} of {self.base.describe()}"
 
     def selection(self) -> tuple[Bitmap, bool]:
         (count, is_complete), stale = self.base.extent(), []

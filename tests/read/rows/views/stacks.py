@@ -1,11 +1,17 @@
 """Random stacks of views over random snapshots, each beside the plain list that it must equal."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow.compute as pc
 
 import snapshot
+from snapshot._read.dataset import rows_of
+from snapshot._read.rows.views.by_id import IdPart
+from snapshot._read.rows.views.concat import Concat
+from snapshot._read.rows.views.selected import Selected
 from tests.support.loading import no_early_flush
 
 MOST_ROWS = 90
@@ -70,16 +76,18 @@ def save_sources(chance, folder):
 
 
 class Builder:
-    """`numbers` is a snapshot of `range`, whose parts say which rows a split by number keeps."""
+    """`numbers` is a snapshot of `range`, whose parts say which ids a split keeps."""
 
     def __init__(self, chance, lists, sources, numbers):
-        self.chance, self.lists, self.sources, self.numbers = chance, lists, sources, numbers
+        self.chance, self.lists, self.sources = chance, lists, sources
+        self.parts = [{name: list(part) for name, part in numbers.split(SHARES, seed=n).items()} for n in range(3)]
         self.names = 0
 
     def stack(self, depth, dicts_only=False):
         number = self.chance.choice([0, 0, 1, 2])
         stack = Stack(f"s{number}", lambda sources: sources[number], self.lists[number])
         views = [self.slice, self.take, self.by_function, self.by_expression, self.split, self.split_by]
+        views += [self.unique]
         views += [self.select, self.concat, self.concat, self.with_columns]
         views += [] if dicts_only else [self.rename, self.zip, self.values]
         for left in reversed(range(depth)):
@@ -120,16 +128,38 @@ class Builder:
 
     def split(self, stack, _):
         name, seed = self.chance.choice("abb"), self.chance.randrange(3)
-        kept = [stack.rows[i] for i in self.numbers[: len(stack.rows)].split(SHARES, seed=seed)[name]]
+        rows = rows_of(stack.make(self.sources))
+        if not (count := len(stack.rows)):
+            return None
+        numbers = [split_key(rows, row) for row in range(count)]
+        dealt = {each: np.isin(numbers, part) for each, part in self.parts[seed].items()}
+        if not all(map(any, dealt.values())):
+            return None
+        kept = list(itertools.compress(stack.rows, dealt[name]))
         return stack.then(f".split({seed})[{name}]", lambda ds: ds.split(SHARES, seed=seed)[name], kept)
 
     def split_by(self, stack, _):
         if not stack.columns:
             return None
         name, by = self.chance.choice("abb"), self.chance.choice(stack.columns)
-        values = set(keys(stack.make(self.sources).split(SHARES, by=by)[name][by]))
+        try:
+            parts = stack.make(self.sources).split(SHARES, by=by)
+            values = {each: set(keys(part[by])) for each, part in parts.items()}[name]
+        except snapshot.InvalidArgumentError as error:
+            assert "is empty" in str(error)
+            return None
         kept = [row for row in stack.rows if repr(plain(row and row.get(by))) in values]
         return stack.then(f".split(by={by})[{name}]", lambda ds: ds.split(SHARES, by=by)[name], kept)
+
+    def unique(self, stack, _):
+        if not (usable := [name for name in stack.columns or () if name.startswith(("group", "x", "id", "late"))]):
+            return None
+        if None in stack.rows:
+            return None
+        names, firsts = self.chance.sample(usable, min(len(usable), self.chance.choice([1, 2]))), {}
+        for row in stack.rows:
+            firsts.setdefault(repr(plain(_only(row, names))), row)
+        return stack.then(f".unique({names})", lambda ds: ds.unique(names), list(firsts.values()))
 
     def select(self, stack, _):
         if not stack.columns:
@@ -174,6 +204,21 @@ class Builder:
             return None
         rows = [left | right for left, right in zip(a.rows, b.rows, strict=True)]
         return _joined("with_columns", a, b, snapshot.Dataset.with_columns, rows)
+
+
+def split_key(rows, row):
+    """Found for one row, by going down through the views."""
+    if not rows.parents:
+        return row
+    if isinstance(rows, Concat):
+        for part in rows.parents:
+            if row < part.length():
+                return split_key(part, row)
+            row -= part.length()
+    if not isinstance(rows, Selected):
+        return split_key(rows.parents[0], row)
+    key = split_key(rows.base, int(rows.selection()[0].pick(np.array([row]))[0]))
+    return int(rows.rule.count_before(np.array([key]))[0]) if isinstance(rows, IdPart) else key
 
 
 def _only(row, names):

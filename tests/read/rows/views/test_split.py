@@ -1,6 +1,8 @@
 import decimal
+import random
 
 import numpy as np
+import pyarrow.compute as pc
 import pytest
 
 import snapshot
@@ -85,3 +87,108 @@ def test_rows_of_one_value_stay_together(path, value):
 def test_bad_splits_are_named(path, shares, options, message):
     with pytest.raises(InvalidArgumentError, match=message):
         numbered(path, 3).split(shares, **options)
+
+
+SHARES = {"train": 0.9, "test": 0.1}
+VIEWS = {
+    "filter": lambda ds: ds.filter("id > 0"),
+    "filters": lambda ds: ds.filter("id > 10").filter(lambda row: row["id"] % 3),
+    "sparse filter": lambda ds: ds.filter(lambda row: row["id"] % 11 == 0),
+    "concat": lambda ds: snapshot.concat([ds.filter("id >= 700"), ds.filter("id < 5")]),
+    "columns": lambda ds: ds.with_row_ids().select_columns("id"),
+}
+
+
+@pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
+@pytest.mark.parametrize("by", [None, "id"])
+def test_a_split_gives_the_same_before_a_view_as_after_it(path, view, by):
+    numbered(path, 1000)
+    snapshot.delete(path, "id = 0 or id between 300 and 420")
+    ds = snapshot.load(path)
+    for _ in range(2):  # the second time, of a part
+        parts = ds.split(SHARES, by=by)
+        assert ids_of(view(ds).split(SHARES, by=by)) == ids_of({name: view(part) for name, part in parts.items()})
+        ds = parts["train"]
+
+
+def test_slices_takes_and_a_longer_first_source_move_no_row(tmp_path):
+    a, b = numbered(tmp_path / "a", 500), numbered(tmp_path / "b", 700)
+    test = ids_of(b.split(SHARES))["test"]
+    for view in (b[133:600], b[7:][9:], b[::-3], b.take([*range(650, 20, -1), *test]), b[5:].zip(b[:-5])["0"]):
+        assert ids_of(view.split(SHARES))["test"] == [i for i in view["id"] if i in test]
+    snapshot.save([{"id": 500}], tmp_path / "a", mode="append")
+    for first in (a, snapshot.load(tmp_path / "a")):
+        assert ids_of(snapshot.concat([first, b]).split(SHARES))["test"] == ids_of(first.split(SHARES))["test"] + test
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_no_row_changes_part_whatever_is_done_to_the_snapshot(path, seed):
+    chance, count, shares, known = random.Random(seed), 400, {"a": 0.5, "b": 0.3, "c": 0.2}, {}
+    snapshot.save([{"id": i, "user": i % 97, "step": -1} for i in range(count)], path)
+    held = set(range(count))
+    for step, change in enumerate(["none", *chance.sample(2 * ["append", "delete", "upsert", "compact"], 8)]):
+        new = [{"id": i, "user": i % 97, "step": step} for i in range(count, count + chance.randrange(1, 90))]
+        some = chance.sample(sorted(held), 30) + [min(held), max(held)] * chance.randrange(2)
+        if change == "append":
+            snapshot.save(new, path, mode="append")
+        elif change == "upsert":
+            snapshot.upsert(path, [{"id": i, "user": i % 97, "step": step} for i in set(some)] + new, "id")
+        elif change == "delete":
+            snapshot.delete(path, pc.field("id").isin(some))
+            held -= set(some)
+        elif change == "compact":
+            snapshot.compact(path)
+        if change in ("append", "upsert"):
+            held, count = held | {row["id"] for row in new}, count + len(new)
+        ds = snapshot.load(path)
+        for way, whole, parts in [
+            ("id", held, ds.split(shares)),
+            ("id", {i for i in held if i % 3}, ds.filter(lambda row: row["id"] % 3).split(shares)),
+            ("user", held, ds.split(shares, by="user")),
+            ("again", set(ds.split(shares)["a"]["id"]), ds.split(shares)["a"].split(shares)),
+        ]:
+            found = ids_of(parts)
+            assert sorted(i for part in found.values() for i in part) == sorted(whole)
+            assert all(known.setdefault((way, i), name) == name for name, part in found.items() for i in part), change
+
+
+def test_a_part_of_a_part_keeps_the_rows_that_their_numbers_in_it_gave(tmp_path):
+    train = numbered(tmp_path / "all", 3000).split(SHARES)["train"]
+    numbers = ids_of(numbered(tmp_path / "numbers", len(train)).split(SHARES))["test"]
+    assert ids_of(train.split(SHARES))["test"] == list(train.take(numbers)["id"])
+
+
+def test_a_column_is_split_alike_whatever_other_column_was_split_before(path):
+    snapshot.save([{"id": i, "doc": f"d{i}", "user": f"u{i % 900}"} for i in range(3000)], path)
+    ds = snapshot.load(path)
+    test = set(ds.split(SHARES, by="user")["test"]["user"])
+    parts = ds.split(SHARES, by="doc")["train"].split(SHARES, by="user")
+    assert set(parts["test"]["user"]) <= test and not set(parts["train"]["user"]) & test
+    renamed = ds.split(SHARES, by="user")["train"].rename_columns({"user": "author"})
+    assert 150 < len(renamed.split(SHARES, by="author")["test"]) < 400
+
+
+@pytest.mark.parametrize("by", [None, "tokens"])
+def test_packed_rows_are_not_split(path, by):
+    snapshot.save([{"tokens": [n] * 5} for n in range(200)], path)
+    packed = snapshot.load(path).pack(8)
+    for view in (packed, packed[3:], snapshot.concat([packed, packed]).select_columns("tokens")):
+        with pytest.raises(InvalidArgumentError, match="split before pack"):
+            view.split(SHARES, by=by)
+
+
+def test_a_part_that_was_promised_rows_is_not_empty(tmp_path):
+    snapshot.save([{"id": i, "label": i % 3, "user": f"u{i}"} for i in range(1000)], tmp_path / "all")
+    ds = snapshot.load(tmp_path / "all")
+    train = ds.split(SHARES)["train"]
+    snapshot.save(ds.split(SHARES, by="user")["train"], tmp_path / "train")
+    for parts, message in [
+        (ds.split(SHARES, by="label"), "of 1,000 rows is 100.* of 'label'"),
+        (ds.take(list(train["id"])).split(SHARES), "another seed"),
+        (snapshot.load(tmp_path / "train").split(SHARES, by="user"), "saved from a part.*another seed"),
+    ]:
+        for use in (len, list, snapshot.Dataset.to_arrow, lambda part: list(part.filter("id > 0").loader(4))):
+            with pytest.raises(InvalidArgumentError, match=f"'test' .* is empty.*{message}"):
+                use(parts["test"])
+    assert not len(ds.take(list(train["id"][:9])).split(SHARES)["test"])
+    assert [len(part) for part in ds[:0].split(SHARES, by="user").values()] == [0, 0]
