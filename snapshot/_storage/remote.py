@@ -23,6 +23,10 @@ class RemoteBackend(Backend):
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._url, self._options)
 
+    @property
+    def options(self) -> dict[str, Any]:
+        return self._options
+
     def _connect(self) -> None:
         self._filesystem, self._root = urls.open_filesystem(self._url, self._options)
         self._pid = os.getpid()

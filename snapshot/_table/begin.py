@@ -101,7 +101,7 @@ class _SaveOpener:
         heads = Catalog(self._manifest).finished().values()
         numbers = [each.began_at for each in heads if each.is_rewrite and each.family == head.family]
         origins = [entry.origin for entry in map(self._manifest.log.require, numbers) if entry.origin]
-        return any(origin.deleted or origin.mode == "upsert" for origin in origins)
+        return any(origin.mode == "upsert" or (origin.mode == "delete" and origin.deleted) for origin in origins)
 
     def _retry(self, head: Head, retry: Retry) -> Entry | None:
         request, changes = self._request, Changes(self._store, head.save, self._request)

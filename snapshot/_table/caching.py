@@ -23,14 +23,14 @@ def could_not_extend(head: Head) -> bool:
 
 
 def judge(store: Store, head: Head, request: Request) -> Verdict:
+    if request.stale and request.stale.observations == head.save.observations:
+        return Verdict("rebuild", request.stale.reason)
     changes = Changes(store, head.save, request)
     added = changes.added_parts()
     if changes.names and not added:
         return Verdict("rebuild", changes.in_words(with_digests=False))
     if not is_whole(head):
         return Verdict("rebuild", "it also holds rows from another input or map")
-    if request.stale and request.stale.observations == head.save.observations:
-        return Verdict("rebuild", request.stale.reason)
     if could_not_extend(head):
         return Verdict("rebuild", "the rows of the new files do not fit the saved ones")
     if added and head.save.retries and head.state != "finished":

@@ -12,7 +12,7 @@ from snapshot._format.rowtype import RowType
 from snapshot._notices import notice
 from snapshot._table.catalog import Catalog, outcome
 from snapshot._table.manifest import Manifest
-from snapshot._table.records import Head, Origin
+from snapshot._table.records import Entry, Head, Origin
 from snapshot._table.row_ids import Runs
 from snapshot._table.staging import Group, Staged, open_staging, staged_groups
 from snapshot._table.swap import swap_entry
@@ -47,6 +47,10 @@ class Change(ABC):
 
     def metadata(self, stored: dict[str, Any]) -> dict[str, Any]:
         return stored
+
+    def completed(self, entry: Entry) -> Entry:
+        """The record, with whatever else the change has to say."""
+        return entry
 
 
 # Works on a staging until it is no longer open. It is given the version's head, and the groups that are its units.
@@ -134,4 +138,4 @@ def _publish(catalog: Catalog, head: Head, staged: Staged, change: Change) -> bo
     row_type = change.row_type(catalog.manifest.row_type(head.type_at))
     metadata = change.metadata(catalog.manifest.metadata(head))
     entry = swap_entry(catalog, head, staged, change.sources(), change.origin(), row_type, metadata)
-    return catalog.manifest.append(lambda _: entry, attempts=1)
+    return catalog.manifest.append(lambda _: change.completed(entry), attempts=1)

@@ -60,10 +60,10 @@ def _starts(parts: list[InputPart]) -> list[int]:
 
 
 def _failures(catalog: Catalog, head: Head) -> Iterator[tuple[str, Failure]]:
-    """Of the versions that went on with one input, back to the last retry, append or overwrite."""
+    """Of the versions that went on with one input, back to the last retry, refresh, append or overwrite."""
     manifest, lineages = catalog.manifest, set()
     for version in sorted(catalog.finished().values(), key=lambda each: -each.version):
-        if version.version <= head.version and not version.is_rewrite:
+        if version.version <= head.version and (version.is_refresh or not version.is_rewrite):
             lineages.add(version.save.lineage)
             if version.prior_rows is None or version.save.retries or was_appended(manifest.store, version.save):
                 break

@@ -55,6 +55,8 @@ def staged_groups(manifest: Manifest, base: int) -> Staged:
     """All that are whole, whichever call staged them, and whether or not it got to its end."""
     found: Staged = {}
     for staging in stagings(manifest, base):
+        if staging.head.save.fingerprint:
+            continue
         plan = read_plan(manifest.store, staging.head.save.id)
         groups = (Group.of(part) for span in plan.spans for part in plan.parts[span.start.unit : span.stop])
         group, chunks, rows = next(groups), [], 0
@@ -69,18 +71,26 @@ def staged_groups(manifest: Manifest, base: int) -> Staged:
 
 def open_staging(manifest: Manifest, base: int, groups: list[Group], done: Staged) -> Manifest:
     """Begin, join or reopen the save of these groups. A new one leaves out those that are `done`."""
-    store, parts = manifest.store, [group.part() for group in groups]
-    name = staged_name(base, xxh3_64_hexdigest(repr(list(map(tuple, groups))).encode()))
-    staging = Manifest(store, manifest.id + STAGED + name)
+    name = xxh3_64_hexdigest(repr(list(map(tuple, groups))).encode())
+    left = ranges.merged([(unit, unit + 1) for unit, group in enumerate(groups) if group not in done])
+    plan = Plan([group.part() for group in groups], [Span(Position(start), stop) for start, stop in left])
+    return open_staged_save(manifest, base, name, plan, {}, None)
+
+
+def open_staged_save(
+    manifest: Manifest, base: int, name: str, plan: Plan, fingerprint: dict[str, str], observations: str | None
+) -> Manifest:
+    """One with a `fingerprint` has no groups: it maps rows for a refresh."""
+    store = manifest.store
+    staging = Manifest(store, manifest.id + STAGED + staged_name(base, name))
 
     def decide(head: Head | None) -> Entry | None:
         if head:
             return Entry("begin", replace(head, state="open", failure=None)) if head.state == "failed" else None
-        left = ranges.merged([(unit, unit + 1) for unit, group in enumerate(groups) if group not in done])
-        plan = Plan(parts, [Span(Position(start), stop) for start, stop in left])
         while create_record(store, plan_name(id_ := staged_name(base, store.clock.token()[:4])), plan):
             pass
-        return Entry("begin", Head("open", 1, Save(id_, id_, "source", ranges.count(left)), 0, 0, format=FORMAT))
+        save = Save(id_, id_, "source", sum(span.units for span in plan.spans), fingerprint, observations=observations)
+        return Entry("begin", Head("open", 1, save, 0, 0, format=FORMAT))
 
     staging.refresh()
     staging.append(decide)

@@ -11,13 +11,16 @@ from snapshot._arguments import PathLike, StorageOptions
 from snapshot._migrations.input_defaults import check_is_read_alike
 from snapshot._notices import Warnings, collecting
 from snapshot._read.dataset import Dataset
+from snapshot._read.rows.rows import Rows
+from snapshot._read.rows.views.lineage import ItemFinder
 from snapshot._storage.store import Store, open_store
 from snapshot._table.begin import begin
 from snapshot._table.caching import is_whole, judge
 from snapshot._table.manifest import Manifest
 from snapshot._table.records import Head
-from snapshot._table.request import Request
+from snapshot._table.request import THE_INPUT, Changes, Request, Stale
 from snapshot._table.splits import read_plan
+from snapshot._table.staging import stagings
 from snapshot._write.engines.runner import SaveRunner
 from snapshot._write.fingerprint.comparison import Comparison
 from snapshot._write.observing.observer import Observer
@@ -25,6 +28,7 @@ from snapshot._write.save.classes import with_stored_classes
 from snapshot._write.save.fingerprint import Fingerprint, is_of_the_input
 from snapshot._write.save.freshness import Freshness
 from snapshot._write.save.origin import origin_of
+from snapshot._write.save.refresh_plan import RefreshPlan, plan_refresh
 from snapshot._write.save.retrying import plan_retry
 from snapshot._write.sources.datasets import wait_until_saved
 from snapshot._write.sources.observed import observed
@@ -62,6 +66,22 @@ class UpToDate:
     warnings: Warnings = dataclasses.field(default_factory=dict)
 
 
+@dataclass
+class Refresh:
+    """A derived cache whose input has changed. Nothing has been written yet."""
+
+    work: Work
+    rows: Rows  # the input
+    engine: Any
+    manifest: Manifest
+    request: Request
+    plan: RefreshPlan
+    comparison: Comparison
+
+    def note_use(self) -> None:
+        self.comparison.note_use(self.work.observer.stop() if self.work.observer else ())
+
+
 def launch(
     data: Any,
     path: PathLike,
@@ -72,7 +92,9 @@ def launch(
     engine: Any = "local",
     storage_options: StorageOptions = None,
     detached: bool = False,
-) -> Launch | UpToDate:
+    stale: Stale | None = None,
+) -> Launch | Refresh | UpToDate:
+    """`stale` is for a cache whose refresh has found that it must be saved again."""
     _check(options, function, detached)
     store, mode = open_store(path, storage_options), options.mode
     if mode == "cache" and isinstance(data, Dataset):
@@ -92,7 +114,7 @@ def launch(
             relabelled, metadata = with_stored_classes(listed.source, found, options)
             return _work(relabelled, function, options, store, observer), metadata
 
-        freshness, stale = Freshness(store, fingerprint, lambda: planned()[0], engine == "local"), None
+        freshness = Freshness(store, fingerprint, lambda: planned()[0], engine == "local")
         if finished and mode == "cache" and _is_unchanged(finished.head, listing, fingerprint, options):
             fingerprint.refuse_what_is_unseen()
             if not (stale := freshness.check(finished.head)):
@@ -104,6 +126,15 @@ def launch(
     request = dataclasses.replace(
         request, origin=origin_of(data, function, mode), listing=listing if source.is_told_by_listing else None
     )
+    finder = work.source.item_finder()
+    if finished and finder and mode == "cache" and not stale and (plan := _planned_refresh(finished, request, finder)):
+        stale = freshness.check_kept(plan, finder.rows)
+        # What a refresh that was stopped has left can be removed only once there is a later version.
+        if not stale and not plan.is_needed and not _has_stopped_refresh(finished):
+            return UpToDate(finished, finished.head)
+        if not stale and finished.head.rows:
+            observer.uses(fingerprint.comparison)
+            return Refresh(work, finder.rows, engine, finished, request, plan, fingerprint.comparison)
     if found and mode == "cache":
         action = judge(store, found.head, request).action
         if action != "rebuild" and not stale:
@@ -127,6 +158,22 @@ def launch(
         if head.state != "finished":
             on_failure.pop_all()
     return Launch(work, runner, manifest, head, warnings, fingerprint.comparison)
+
+
+def _planned_refresh(manifest: Manifest, request: Request, finder: ItemFinder) -> RefreshPlan | None:
+    """If nothing but the input's rows has changed, now or since the save whose samples a hit would go by."""
+    head = manifest.head
+    changed = Changes(manifest.store, head.save, request).names
+    if head.traces_at is None or not is_whole(head) or changed not in ([], [THE_INPUT]):
+        return None
+    if not changed and manifest.log.require(head.traces_at).type != "finish":
+        return None
+    return plan_refresh(manifest, finder, retries_failed=bool(changed))
+
+
+def _has_stopped_refresh(manifest: Manifest) -> bool:
+    head = manifest.head
+    return bool(head.rows) and any(each.head.save.fingerprint for each in stagings(manifest, head.first_chunk))
 
 
 def _check(options: SaveOptions, function: Any, detached: bool) -> None:

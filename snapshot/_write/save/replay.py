@@ -16,13 +16,13 @@ from snapshot._write.workers.outcomes import Row
 from snapshot._write.workers.sampling import PLACES, digest_of, items_in
 from snapshot._write.workers.worker import Work
 
-_BATCHES = 3
+BATCHES = 3
 
 
 def chosen(samples: list[Sample], are_batches: bool) -> list[Sample]:
     """A few, from across the input."""
     by_place = {(each.start.unit, each.start.items, each.save): each for each in samples}
-    ordered, most = [by_place[place] for place in sorted(by_place)], _BATCHES if are_batches else PLACES
+    ordered, most = [by_place[place] for place in sorted(by_place)], BATCHES if are_batches else PLACES
     return [ordered[at] for at in sorted({(len(ordered) - 1) * n // (most - 1) for n in range(most)}) if ordered]
 
 

@@ -7,8 +7,10 @@ from typing import Any
 
 from snapshot._arguments import PathLike, StorageOptions
 from snapshot._table.records import Position, Span
+from snapshot._table.request import Stale
+from snapshot._write.rewrite.refresh import Rebuild, run_refresh
 from snapshot._write.save.job import Job
-from snapshot._write.save.launch import Launch, UpToDate, launch
+from snapshot._write.save.launch import Launch, Refresh, UpToDate, launch
 from snapshot._write.save.progress import progress_bar
 from snapshot._write.save.warnings import WarningPrinter
 from snapshot._write.upkeep.status import Status, status_of
@@ -73,7 +75,14 @@ def save(
         resources=resources,
     )
     start = functools.partial(
-        launch, data, path, options, function=map, depends_on=depends_on, engine=engine, storage_options=storage_options
+        _launched,
+        data,
+        path,
+        options,
+        function=map,
+        depends_on=depends_on,
+        engine=engine,
+        storage_options=storage_options,
     )
     with delaying_exit():
         started = start()
@@ -83,6 +92,18 @@ def save(
             if mode != "cache" or started.head.prior_rows is None:  # see `could_not_extend`
                 raise
         return _run(start())
+
+
+def _launched(*arguments: Any, **options: Any) -> Launch | UpToDate:
+    """As `launch`, with any refresh run to its end."""
+    stale = None
+    while isinstance(started := launch(*arguments, **options, stale=stale), Refresh):
+        try:
+            if head := run_refresh(started):
+                return UpToDate(started.manifest, head)
+        except Rebuild as rebuild:
+            stale = Stale(started.plan.stored.version.head.save.observations, str(rebuild))
+    return started
 
 
 def _run(started: Launch | UpToDate) -> Status:
@@ -139,7 +160,7 @@ def distributed_save(
     function, storage_options = save_options.pop("map", None), save_options.pop("storage_options", None)
     depends_on = save_options.pop("depends_on", None)
     options = SaveOptions.checked(compression=compression, **save_options)
-    started = launch(
+    started = _launched(
         data,
         path,
         options,

@@ -24,7 +24,7 @@ class VersionInfo:
     chunks: int
     tags: list[str]
     pruned: bool
-    mode: str  # that of its save, or "compact", "delete" or "upsert"
+    mode: str  # that of its save, or "compact", "delete", "upsert" or "refresh"
     inputs: list[str]
     map: str | None
     added: int  # rows
@@ -52,7 +52,7 @@ def versions(path: PathLike, *, storage_options: StorageOptions = None) -> list[
             map=origin.map,
             added=head.rows + origin.deleted - (before.rows if head.is_rewrite else head.prior_rows or 0),
             deleted=origin.deleted,
-            skipped=0 if head.is_rewrite else head.skipped,
+            skipped=0 if head.is_rewrite and not head.is_refresh else head.skipped,
             updated=origin.updated,
         )
         for before, head, origin in zip([*heads[:1], *heads], heads, origins, strict=False)
@@ -68,7 +68,8 @@ def origin_of(manifest: Manifest, head: Head) -> Origin:
 def tags_with_deleted_rows(catalog: Catalog, state: Retention, coming: Origin | None = None) -> list[str]:
     """Those whose versions may hold a row that a later `delete` took out, or that a `coming` one will.
 
-    Rows keep their numbers up to the first that is deleted, so since the last overwrite the answer is exact.
+    Rows keep their numbers up to the first that is deleted, so the answer is exact since the last overwrite, unless a
+    refresh has moved them.
     """
     manifest, finished = catalog.manifest, catalog.finished()
     oldest = min(state.tags.values(), default=math.inf)
@@ -78,10 +79,11 @@ def tags_with_deleted_rows(catalog: Catalog, state: Retention, coming: Origin | 
         changes.append((max(finished) + 1, finished[max(finished)].family, coming))
 
     def holds(tagged: Head) -> bool:
+        has_moved = any(origin.mode == "refresh" for version, _, origin in changes if version > tagged.version)
         return any(
             origin.deleted
             and version > tagged.version
-            and (family != tagged.family or origin.first_deleted < tagged.rows)
+            and (has_moved or family != tagged.family or origin.first_deleted < tagged.rows)
             for version, family, origin in changes
         )
 

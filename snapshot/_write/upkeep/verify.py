@@ -13,6 +13,7 @@ from snapshot._table.manifest import Manifest
 from snapshot._table.pruning import checked_retention
 from snapshot._table.records import corrupt
 from snapshot._table.splits import read_plan
+from snapshot._table.traces import read_derivation
 from snapshot._table.version import Version, refuse_a_queue
 from snapshot._write.upkeep.status import Status, status_of
 from snapshot._write.upkeep.verify_chunks import check_chunk
@@ -37,6 +38,7 @@ def verify(path: PathLike, *, storage_options: StorageOptions = None) -> Status:
             _check_chunks(reader, start, files[start:stop])
         checked.update(files)
         read_ids(manifest, head)
+        read_derivation(manifest, head)
     if manifest.head.save.order != "pushed":
         read_plan(store, manifest.head.save.id)
     return status_of(manifest)

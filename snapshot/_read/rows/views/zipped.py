@@ -20,43 +20,76 @@ from snapshot._read.plan.layout import Layout, share, whole_blocks
 from snapshot._read.plan.randomness import Numbers
 from snapshot._read.rows.rows import Extent, Rows
 from snapshot._read.rows.views.concat import shared_metadata
+from snapshot._read.rows.views.lineage import Joined
+from snapshot._read.rows.views.pairing import Alignment, PairingRule, align
 from snapshot._table.version import Version
 from snapshot.errors import InvalidArgumentError
 
+_BY_DEFAULT = PairingRule()
 
-class _SideBySide(Rows):
+
+class _SideBySide(Joined):
     call: str
 
-    def __init__(self, sides: Sequence[Rows]) -> None:
-        self.parents = list(sides)
-        self.row_type()
+    def __init__(self, parents: Sequence[Rows], rule: PairingRule = _BY_DEFAULT) -> None:
+        self.parents, self._rule = list(parents), rule
+        self._aligned: tuple[list[Extent], Alignment] | None = None
+        self._joined_type([parent.row_type() for parent in parents])
         self.extent()
+
+    def _alignment(self) -> Alignment:
+        extents, aligned = [parent.extent() for parent in self.parents], self._aligned
+        if aligned is None or aligned[0] != extents:
+            aligned = self._aligned = extents, align(self.parents, extents, self._rule, self.call != Zipped.call)
+        return aligned[1]
+
+    def sides(self) -> Sequence[Rows]:
+        return self._alignment().sides
 
     @abstractmethod
     def _joined_type(self, types: list[RowType]) -> RowType: ...
 
     def over(self, parents: Sequence[Rows]) -> Rows:
-        return type(self)(parents)
+        return type(self)(parents, self._rule)
 
     def describe(self, first: int | None = None) -> str:
-        return f"{self.call}({', '.join(side.describe(first) for side in self.parents)})"
+        sides, alike, _ = self._alignment()
+        if first is not None and alike is not None and first <= alike:  # as it was while a save ran
+            sides = self.parents
+        return f"{self.call}({', '.join(side.describe(first) for side in sides)})"
+
+    def settings(self) -> list[Any]:
+        return [] if self._rule == _BY_DEFAULT else [list(self._rule.on), self._rule.missing]
+
+    def is_in_stored_order(self) -> bool:
+        return all(side.is_in_stored_order() for side in self.sides())
+
+    def to_stored(self, numbers: Numbers) -> tuple[Numbers, Numbers]:
+        return self.sides()[0].to_stored(numbers)
+
+    def from_stored(self, source: int, numbers: Numbers) -> Numbers:
+        found = self.sides()[0].from_stored(source, numbers)
+        return np.where(found < self.extent().rows, found, -1)
 
     def row_type(self, as_of: int | None = None) -> RowType:
-        return self._joined_type([side.row_type(as_of) for side in self.parents])
+        return self._joined_type([side.row_type(as_of) for side in self.sides()])
 
     def metadata(self) -> dict[str, Any]:
         return shared_metadata(self.parents)
 
     def extent(self) -> Extent:
-        return self._shortest([side.extent() for side in self.parents])
+        sides, _, limit = self._alignment()
+        return self._shortest([side.extent() for side in sides], limit)
 
-    def _shortest(self, extents: list[Extent]) -> Extent:
+    def _shortest(self, extents: list[Extent], limit: int | None) -> Extent:
+        if limit is not None:
+            return Extent(limit, False)
         longest = max(extent.rows for extent in extents)
         if any(extent.is_complete and extent.rows < longest for extent in extents):
             lengths = " and ".join(f"{rows:,}{'' if is_complete else ' or more'}" for rows, is_complete in extents)
             raise InvalidArgumentError(
                 f"{self.call} needs datasets of one length, but these have {lengths} rows. Slice or filter them alike, "
-                "or save the added rows for the shorter one too."
+                "save the added rows for the shorter one too, or pair them by a key column with on= (--on)."
             )
         return Extent(min(extent.rows for extent in extents), all(extent.is_complete for extent in extents))
 
@@ -66,8 +99,9 @@ class _SideBySide(Rows):
 
     def layout(self) -> Layout:
         """A chunk ends wherever one of any side does. Its blocks are those of the side that has most of its bytes."""
-        layouts = [side.layout() for side in self.parents]
-        count, is_complete = self._shortest([Extent(layout.rows, layout.complete) for layout in layouts])
+        sides, _, limit = self._alignment()
+        layouts = [side.layout() for side in sides]
+        count, is_complete = self._shortest([Extent(layout.rows, layout.complete) for layout in layouts], limit)
         starts = np.unique(np.concatenate([layout.starts for layout in layouts]).clip(0, count))
         rows = np.diff(starts)
         within = [np.searchsorted(layout.starts, starts[:-1], "right") - 1 for layout in layouts]
@@ -102,7 +136,7 @@ class Zipped(_SideBySide):
         return RowType(pa.schema(fields, metadata={kinds.KIND: kinds.TUPLE}), frozenset(facts))
 
     def load(self, numbers: Numbers, columns: Columns, reading: Reading) -> Buffer:
-        buffers = [side.load(numbers, None, reading) for side in self.parents]
+        buffers = [side.load(numbers, None, reading) for side in self.sides()]
         row_type = self._joined_type([buffer.row_type for buffer in buffers])
 
         def tuples(*batches: pa.RecordBatch) -> pa.RecordBatch:
@@ -117,6 +151,7 @@ class WithColumns(_SideBySide):
     call = "with_columns"
 
     def _joined_type(self, types: list[RowType]) -> RowType:
+        """The first has the keys."""
         fields: dict[str, pa.Field] = {}
         for side in types:
             if kinds.kind_of(side.schema):
@@ -125,22 +160,26 @@ class WithColumns(_SideBySide):
                     '{"name": value}, or pair the datasets with zip.'
                 )
             for field in side.schema:
-                if fields.setdefault(field.name, field) is not field:
+                if fields.setdefault(field.name, field) is not field and field.name not in self._rule.on:
                     raise InvalidArgumentError(
                         f"Both datasets have a column {field.name!r}. Rename one with rename_columns, or leave it out "
                         "with select_columns."
                     )
         marks = {key: value for side in types for key, value in (side.schema.metadata or {}).items()}
+        owners = {name: side for side in reversed(types) for name in side.schema.names}
         facts = frozenset(
-            fact for side in types for fact in side.facts if not fact[0] or fact[0][0] in side.schema.names
+            fact for side in types for fact in side.facts if not fact[0] or owners.get(fact[0][0]) is side
         )
         return RowType(pa.schema(list(fields.values()), metadata=marks or None), facts)
 
     def load(self, numbers: Numbers, columns: Columns, reading: Reading) -> Buffer:
-        wanted: dict[Rows, Columns] = dict.fromkeys(self.parents)
-        if columns is not None:
-            own = {side: tuple(n for n in columns if n in column_names(side.row_type())) for side in self.parents}
-            wanted = {side: names for side, names in own.items() if names} or {self.parents[0]: columns}
+        first, other = sides = self.sides()
+        wanted: dict[Rows, Columns] = dict.fromkeys(sides)
+        if columns is not None or self._rule.on:
+            held = {side: column_names(side.row_type()) for side in sides}
+            held[other] = [name for name in held[other] if name not in self._rule.on]
+            own = {side: tuple(n for n in names if columns is None or n in columns) for side, names in held.items()}
+            wanted = {side: names for side, names in own.items() if names} or {first: columns}
         buffers = [side.load(numbers, names, reading) for side, names in wanted.items()]
         row_type = self._joined_type([buffer.row_type for buffer in buffers])
 
