@@ -14,6 +14,7 @@ from tests.benchmarks.sections import (
     columns,
     commits,
     images,
+    kept,
     latency,
     looking,
     manifest,
@@ -29,6 +30,7 @@ from tests.benchmarks.sections import (
     sizes,
     stalls,
     trainer,
+    unique,
     upkeep,
     upsert,
     views,
@@ -51,6 +53,8 @@ MEASUREMENTS = {
     "ranks": [ranks.many_ranks],
     "latency": [latency.smallest_save, latency.first_row, latency.row_to_reader, latency.start_up],
     "upkeep": [upkeep.one_deleted_row, upkeep.manifest_of_a_delete, upkeep.compacted_against_fresh],
+    "unique": [unique.against_duckdb],
+    "kept": [kept.next_start],
     "upsert": [upsert.against_lance],
     "looking": [looking.info_of_a_terabyte, looking.rows_of_videos],
     "moving": [moving.copy_against_fsspec],
@@ -69,7 +73,7 @@ MEASUREMENTS = {
     "trainer": [trainer.loading, trainer.resuming],
 }
 SECTIONS = ["peers", *MEASUREMENTS]
-ON_REQUEST = ["moving", "workers", "service", "memory", "growth", "commits", "manifest", "planning", "queue"]
+ON_REQUEST = ["kept", "moving", "workers", "service", "memory", "growth", "commits", "manifest", "planning", "queue"]
 USUAL_SECTIONS = [name for name in SECTIONS if name not in ON_REQUEST]
 
 

@@ -108,8 +108,8 @@ def test_a_store_that_cannot_be_written_is_read_as_ever(path):
     assert VIEWS["whole"](snapshot.load(path)).to_arrow() == unkept(VIEWS["whole"], path)
 
 
-def test_of_many_that_start_together_one_does_the_work(path):
-    calls = []
+def test_of_many_that_start_together_one_does_the_work(place):
+    calls, store = [], open_store(place.url, place.options)
 
     def work():
         calls.append(1)
@@ -117,8 +117,8 @@ def test_of_many_that_start_together_one_does_the_work(path):
         return [b"result"]
 
     with ThreadPoolExecutor(8) as ranks:
-        assert list(ranks.map(lambda _: once(open_store(path), "key", work), range(8))) == [[b"result"]] * 8
-    assert len(calls) == 1 and [file.name for file in files(path)] == ["key.bin"]
+        assert list(ranks.map(lambda _: once(store, "key", work), range(8))) == [[b"result"]] * 8
+    assert len(calls) == 1 and store.walk("kept") == ["kept/key.bin"]
 
 
 def die_at_work(path):

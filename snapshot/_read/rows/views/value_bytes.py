@@ -28,10 +28,10 @@ def row_bytes(batch: pa.RecordBatch) -> pa.Array:
 
 def _encoded(array: pa.Array, field: pa.Field) -> pa.Array:
     """No value's bytes begin with another's, so they can be put end to end."""
-    array = array.storage if isinstance(array, pa.ExtensionArray) else array
+    from snapshot._read.rows.views.keys import plain_keys  # it imports Arrow's functions, which is slow
+
+    array = plain_keys(array)
     type_, is_valid = array.type, kinds.as_numpy(array.is_valid())
-    if pa.types.is_dictionary(type_):
-        return _encoded(array.dictionary_decode(), field)
     if pa.types.is_null(type_):
         return _fixed(is_valid)
     if pa.types.is_struct(type_):
