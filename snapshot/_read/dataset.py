@@ -33,6 +33,7 @@ from snapshot._read.rows.stored import Stored
 from snapshot._read.rows.views.columns import Projected, Renamed, Values, checked_names, selected_columns
 from snapshot._read.rows.views.concat import Concat
 from snapshot._read.rows.views.condition import condition_of
+from snapshot._read.rows.views.pairing import pairing_rule
 from snapshot._read.rows.views.picked import Picked, as_numbers, resolved
 from snapshot._read.rows.views.row_ids import PickedById, WithRowIds
 from snapshot._read.rows.views.stacked import filtered
@@ -193,13 +194,18 @@ class Dataset(PandasHints, Scannable):
             raise InvalidArgumentError(f"by must name one column, not {by!r}.")
         return {name: Dataset(part) for name, part in split(self._rows, shares, whole_number("seed", seed), by).items()}
 
-    def zip(self, *others: "Dataset") -> "Dataset":
-        """Tuples of this dataset's row and each other's."""
-        return Dataset(Zipped([self._rows, *(rows_of(other, "zip") for other in others)]))
+    def zip(self, *others: "Dataset", on: str | Sequence[str] | None = None, missing: str = "error") -> "Dataset":
+        """Tuples of this dataset's row and its partner in each other, as `with_columns` pairs them."""
+        return Dataset(Zipped([self._rows, *(rows_of(other, "zip") for other in others)], pairing_rule(on, missing)))
 
-    def with_columns(self, other: "Dataset") -> "Dataset":
-        """Each row with the columns of the other dataset's row too."""
-        return Dataset(WithColumns([self._rows, rows_of(other, "with_columns")]))
+    def with_columns(
+        self, other: "Dataset", *, on: str | Sequence[str] | None = None, missing: str = "error"
+    ) -> "Dataset":
+        """Each row with its partner's columns too: by the key `on`, by the row that it was made from, or by number.
+
+        A row without a partner is an "error", or `missing` may "drop" it or give it "none".
+        """
+        return Dataset(WithColumns([self._rows, rows_of(other, "with_columns")], pairing_rule(on, missing)))
 
     def pack(
         self,

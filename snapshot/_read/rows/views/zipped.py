@@ -25,13 +25,11 @@ from snapshot._read.rows.views.pairing import Alignment, PairingRule, align
 from snapshot._table.version import Version
 from snapshot.errors import InvalidArgumentError
 
-_BY_DEFAULT = PairingRule()
-
 
 class _SideBySide(Joined):
     call: str
 
-    def __init__(self, parents: Sequence[Rows], rule: PairingRule = _BY_DEFAULT) -> None:
+    def __init__(self, parents: Sequence[Rows], rule: PairingRule) -> None:
         self.parents, self._rule = list(parents), rule
         self._aligned: tuple[list[Extent], Alignment] | None = None
         self._joined_type([parent.row_type() for parent in parents])
@@ -59,7 +57,7 @@ class _SideBySide(Joined):
         return f"{self.call}({', '.join(side.describe(first) for side in sides)})"
 
     def settings(self) -> list[Any]:
-        return [] if self._rule == _BY_DEFAULT else [list(self._rule.on), self._rule.missing]
+        return [] if self._rule == PairingRule() else [list(self._rule.on), self._rule.missing]
 
     def is_in_stored_order(self) -> bool:
         return all(side.is_in_stored_order() for side in self.sides())
