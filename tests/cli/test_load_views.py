@@ -112,6 +112,13 @@ def test_columns_are_added_and_renamed(load):
     assert result.text == '{"score":0.925,"id":37}\n'
 
 
+def test_rows_are_paired_by_a_key(load):
+    snapshot.save([{"n": 3, "name": "three"}], "names")
+    paired = load("a --with-columns names --on n --missing drop --columns n,name")
+    assert paired.rows == [{"n": 3, "name": "three"}]
+    assert load("a names --zip --on n --missing none --limit 1").rows == [[{"n": 0, "user": 0}, None]]
+
+
 def test_a_part_is_that_of_the_library(load):
     shares = {"train": 0.7, "test": 0.3}
     for flags, options in {"": {}, "--split-by user --split-seed 2": {"by": "user", "seed": 2}}.items():
@@ -179,6 +186,8 @@ def test_options_that_do_not_go_together(load):
     for arguments in [
         "",
         "a --zip",
+        "a --on n",
+        "a a --zip --missing skip",
         "a b --version 1",
         "a --shuffle --shuffle-exact",
         "a --shuffle --contiguous",
