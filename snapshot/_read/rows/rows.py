@@ -148,7 +148,6 @@ class Rows(ABC):
             version = self.waits_for()
             version.wait_for(seen[version] + 1, stop)
 
-    @final
     def length(self) -> int:
         extent = self.wait_for() if self.has_an_end() else self.poll()
         if not extent.is_complete:

@@ -3,7 +3,7 @@
 import bisect
 import copy
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,6 +43,7 @@ class Concat(Rows):
         self.nesting = parts, nests  # each nest is the parts that an inner concat had
         self._starts: Numbers | None = None  # kept once they are final, and so is the summary
         self.summary: _Summary | None = None
+        self.final_length: int | None = None
         self._widened(parts, None)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -71,6 +72,14 @@ class Concat(Rows):
     def extent(self) -> Extent:
         starts, is_complete = self._known()
         return Extent(int(starts[-1]), is_complete)
+
+    def length(self) -> int:
+        """From those of inner concats, if they have been asked. So asking at every turn of a loop takes linear time."""
+        if self.final_length is None:
+            parts = self.nesting[0]
+            is_known = self.summary and all(p.final_length is not None for p in parts if isinstance(p, Concat))
+            self.final_length = sum(part.length() for part in parts) if is_known else super().length()
+        return self.final_length
 
     def describe(self, first: int | None = None) -> str:
         starts = self._known()[0]
@@ -129,8 +138,8 @@ class Concat(Rows):
 
         def blocks_of(chunks: Numbers) -> Numbers:
             found = [np.empty(0, PIECE)]
-            for part, places, _ in grouped(np.searchsorted(chunks_before, chunks, "right") - 1):
-                found.append(layouts[part].blocks_of(chunks[places] - chunks_before[part]))
+            for part, _, own in _among(chunks_before, chunks):
+                found.append(layouts[part].blocks_of(own))
                 found[-1]["first"] += rows_before[part]
             return np.concatenate(found)
 
@@ -141,22 +150,20 @@ class Concat(Rows):
         return Layout(edges, sizes, block_counts, layouts[-1].complete, blocks_of, spans)
 
     def lengths(self, column: str, numbers: Numbers) -> Numbers | None:
-        starts, found = self._known()[0], np.empty_like(numbers)
-        for part, places, _ in grouped(np.searchsorted(starts, numbers, "right") - 1):
-            if (lengths := self.parents[part].lengths(column, numbers[places] - starts[part])) is None:
+        found = np.empty_like(numbers)
+        for part, places, own in self.beneath(numbers):
+            if (lengths := part.lengths(column, own)) is None:
                 return None
             found[places] = lengths
         return found
 
     def beneath(self, numbers: Numbers) -> list[tuple[Rows, Numbers, Numbers]]:
-        starts = self._known()[0]
-        parts = grouped(np.searchsorted(starts, numbers, "right") - 1)
-        return [(self.parents[part], places, numbers[places] - starts[part]) for part, places, _ in parts]
+        return [(self.parents[part], places, own) for part, places, own in _among(self._known()[0], numbers)]
 
     def to_stored(self, numbers: Numbers) -> tuple[Numbers, Numbers]:
-        starts, sources, stored = self._known()[0], np.empty_like(numbers), np.empty_like(numbers)
-        for part, places, _ in grouped(np.searchsorted(starts, numbers, "right") - 1):
-            sources[places], stored[places] = self.parents[part].to_stored(numbers[places] - starts[part])
+        sources, stored = np.empty_like(numbers), np.empty_like(numbers)
+        for part, places, own in _among(self._known()[0], numbers):
+            sources[places], stored[places] = self.parents[part].to_stored(own)
             sources[places] += self._first_sources[part]
         return sources, stored
 
@@ -180,27 +187,31 @@ class Concat(Rows):
         before = running_total(np.array([len(totals.of_chunks) for totals in each]))
 
         def of_blocks(chunks: Numbers) -> Numbers:
-            parts = grouped(np.searchsorted(before, chunks, "right") - 1)
-            return np.concatenate([each[part].of_blocks(chunks[places] - before[part]) for part, places, _ in parts])
+            return np.concatenate([each[part].of_blocks(own) for part, _, own in _among(before, chunks)])
 
         return ListTotals(np.concatenate([totals.of_chunks for totals in each]), of_blocks)
 
     def from_stored_order(self, numbers: Numbers) -> Numbers:
         if self.is_in_stored_order():
             return numbers
-        starts, found = self._known()[0], np.empty_like(numbers)
-        for part, places, _ in grouped(np.searchsorted(starts, numbers, "right") - 1):
-            found[places] = self.parents[part].from_stored_order(numbers[places] - starts[part]) + starts[part]
+        found = numbers.copy()
+        for part, places, own in self.beneath(numbers):
+            found[places] += part.from_stored_order(own) - own
         return found
 
     def load(self, numbers: Numbers, columns: Columns, reading: Reading) -> Buffer:
-        starts, buffers = self._known()[0], list[Buffer]()
-        owners, inner = np.empty_like(numbers), np.empty_like(numbers)
-        for part, places, _ in grouped(np.searchsorted(starts, numbers, "right") - 1):
+        buffers, owners, inner = list[Buffer](), np.empty_like(numbers), np.empty_like(numbers)
+        for part, places, own in self.beneath(numbers):
             owners[places], inner[places] = len(buffers), np.arange(len(places))
-            buffers.append(self.parents[part].load(numbers[places] - starts[part], columns, reading))
+            buffers.append(part.load(own, columns, reading))
         row_type = loaded_type(self, numbers, columns, reading)
         return Chained(buffers, row_type) if is_ascending(numbers) else merged(buffers, owners, inner, row_type)
+
+
+def _among(starts: Numbers, numbers: Numbers) -> Iterator[tuple[int, Numbers, Numbers]]:
+    """Each part that has some of these numbers, which of them, and how it numbers them."""
+    for part, places, _ in grouped(np.searchsorted(starts, numbers, "right") - 1):
+        yield part, places, numbers[places] - starts[part]
 
 
 def _progress(part: Rows) -> tuple[bool, bool]:

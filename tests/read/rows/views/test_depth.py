@@ -24,14 +24,16 @@ def assert_is_usable(view, expected, folder):
     assert snapshot.save(view, folder / "saved", mode="cache").rows == len(expected)
 
 
-@pytest.mark.parametrize("prepends", [False, True])
-def test_concat_in_a_loop(tmp_path, prepends):
+@pytest.mark.parametrize(("prepends", "counts"), [(False, False), (True, False), (False, True)])
+def test_concat_in_a_loop(tmp_path, prepends, counts):
     ds = numbered(tmp_path / "s", 1100)
     joined = ds[:1]
     with mock.patch.object(Stored, "versions", autospec=True, side_effect=Stored.versions) as asked:
         for row in range(1, 1100):
             joined = snapshot.concat([joined, ds[row : row + 1]][:: -1 if prepends else 1])
+            assert not counts or len(joined) == row + 1
     assert asked.call_count < 5 * 1100
+    assert len(joined) == 1100
     assert_is_usable(joined, list(range(1100))[:: -1 if prepends else 1], tmp_path)
 
 
