@@ -120,7 +120,7 @@ def test_another_global_batch_loses_and_repeats_no_row(sources, batch, world):
     state = stretch(mixture, None, 12, 2, 5, **options)[1]
     rest = stretch(mixture, state, batch, world, 720 // batch, **options)[0]
     assert [sorted(step) for step in rest] == [sorted(rows[at : at + batch]) for at in range(60, 780, batch)]
-    assert rest == stretch(mixture, state, batch, 1, 720 // batch, **options)[0]
+    assert flat(stretch(mixture, state, batch, 1, 720 // batch, **options)[0]) == rows[60:780]
 
 
 def test_a_run_can_be_made_longer(sources):

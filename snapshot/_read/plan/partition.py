@@ -73,7 +73,8 @@ class Partition:
         width = math.gcd(self.lanes, self.step)
         strips, in_a_step = self.lanes // width, self.step // width
         # Narrow columns share more blocks with their neighbours, and wide ones more lanes.
-        column = math.gcd(width, self.batch, 1 << max(self.batch.bit_length() - 5, 0)) if strips > 1 else 1
+        column = math.gcd(width, self.batch, 1 << max(self.batch.bit_length() - 5, 0))
+        column = column if self.batch < column * strips else 1  # a rank that has a part of every strip gains nothing
         slots = (positions - self.start) % self.step
         first = (positions - slots) // width % strips
         # The step has `times` of each strip of lanes, and one more of the `more` that follow its first.
