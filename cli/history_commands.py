@@ -120,6 +120,7 @@ def delete(path: str, where: str | None, function: str | None, columns: str | No
 @click.option(
     "--input-option", "input_options", multiple=True, metavar="KEY=VALUE", callback=pairs(), help="As for save."
 )
+@click.option("--max-errors", type=int, metavar="N", help="Skip up to N items that cannot be read.")
 @_workers_option
 @_engine_option
 @_progress_option

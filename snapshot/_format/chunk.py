@@ -32,6 +32,7 @@ _COUNT = struct.Struct("<Q")
 Columns: TypeAlias = tuple[str, ...] | None  # None for all
 _Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 _TOTALS = msgspec.json.Decoder(list[tuple[_Count, _Count]])
+_EDGES = msgspec.json.Decoder(list[int])
 
 
 class Group(msgspec.Struct, frozen=True, array_like=True):
@@ -54,6 +55,7 @@ class Tail(msgspec.Struct, frozen=True, omit_defaults=True):
     groups: list[Group] = []
     columns: dict[str, Frame] = {}  # a copy of each small column, as one batch
     lengths: dict[str, Lengths] = {}
+    ranges: dict[str, msgspec.Raw] = {}  # of a column that rises: its first value, then the last of each block
 
     def frames(self) -> list[Frame]:
         directories, lengths = (g.directory for g in self.groups), (each.frame for each in self.lengths.values())
@@ -233,7 +235,7 @@ class ChunkIndex:
             start, end = self.tail.groups[group - 1].stop if group else 0, self.tail.groups[group].stop
             wanted = selection.numbers[bisect.bisect_left(selection.numbers, start) :]
             readers.append((self._of_columns(start, end), [n - start for n in wanted[: end - start] if n < end]))
-            entries.append(self._entries(directory, first, stop))
+            entries.append(self.entries(directory, first, stop))
         by_block = [entry for block in zip(*entries, strict=True) for entry in block]
 
         def decode(raws: list[pa.Buffer]) -> list[pa.RecordBatch]:
@@ -247,7 +249,7 @@ class ChunkIndex:
 
         return Read([frame for frame, _ in by_block], decode)
 
-    def _entries(self, directory: pa.Buffer, first: int, stop: int) -> list[tuple[Frame, Buffer]]:
+    def entries(self, directory: pa.Buffer, first: int, stop: int) -> list[tuple[Frame, Buffer]]:
         """Each block's frame of a group, and its header."""
         if len(directory) < len(self.blocks) * GROUP_FRAME.itemsize:
             raise Damaged("a directory in its tail is cut short")
@@ -279,6 +281,16 @@ class ChunkIndex:
                 raise Damaged(f"its totals of {column!r} do not agree with its blocks")
             self._totals[column] = np.fromiter(itertools.chain.from_iterable(pairs), np.int64).reshape(-1, 2)
         return self._totals[column]
+
+    def ranges(self, column: str) -> list[int] | None:
+        """If the tail says that its integers rise: the first, and then the last of each block."""
+        if column not in self.tail.ranges:
+            return None
+        with contextlib.suppress(msgspec.MsgspecError):
+            edges = _EDGES.decode(self.tail.ranges[column])
+            if len(edges) == len(self.blocks) + 1 and edges == sorted(edges):
+                return edges
+        raise Damaged(f"its ranges of {column!r} do not agree with its blocks")
 
     def lengths(self, column: str, raw: pa.Buffer) -> np.ndarray[Any, Any]:
         """From the frame that the tail names."""

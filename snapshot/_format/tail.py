@@ -13,6 +13,7 @@ from snapshot._format.chunk import GROUP_FRAME, MAX_BLOCK_BYTES, Group, Lengths,
 from snapshot._format.codecs import Buffer
 from snapshot._format.frames import Frame
 from snapshot._format.messages import END_OF_STREAM, Messages, compacted
+from snapshot._format.ranges import RangeFinder
 
 _WORTH_DIVIDING = 32 << 10  # a smaller chunk costs less to read whole than a second request does
 _LEAST_FRAME_BYTES, _MOST_LARGE_FRAMES = 8 << 10, 128
@@ -30,6 +31,28 @@ class Divided(NamedTuple):
     headers: list[bytes | None]  # each group's own, which make its buffers a message
 
 
+class Divider:
+    def __init__(self, schema: pa.Schema, stops: list[int], bulk: int | None = None) -> None:
+        """The group `bulk` gets no header of its own."""
+        self._bulk = bulk
+        self._groups = [
+            (columns, Messages(pa.schema(map(schema.field, columns))))
+            for columns in itertools.starmap(range, itertools.pairwise([0, *stops]))
+        ]
+
+    def divide(self, block: pa.RecordBatch, data: pa.Buffer, body_start: int) -> Divided:
+        """A message's body is the bodies that its groups of columns would have alone, end to end."""
+        if not self._groups:
+            return Divided([data], [])
+        groups = [None if n == self._bulk else _alone(block, *group) for n, group in enumerate(self._groups)]
+        rest = len(data) - body_start - sum(size for _, size in filter(None, groups))
+        headers, sizes = zip(*(group or (None, rest) for group in groups), strict=True)
+        if rest < 0 or (rest and self._bulk is None):
+            return Divided([data], [None] * len(groups))
+        view, edges = memoryview(data), itertools.accumulate([0, body_start, *sizes])
+        return Divided([view[start:stop] for start, stop in itertools.pairwise(edges)], list(headers))
+
+
 class TailWriter:
     """For one chunk. `add_rows` and `divide` are called in order, and so is `add_frames`, maybe on another thread."""
 
@@ -39,14 +62,11 @@ class TailWriter:
         divides = total >= _WORTH_DIVIDING
         least = _LEAST_SPARSE_FRAME_BYTES if is_sparse else _LEAST_FRAME_BYTES
         self._stops = _group_stops([size * min(block_bytes / total, 1) for size in sizes], least) if divides else []
-        self._groups = [
-            (columns, Messages(pa.schema(map(schema.field, columns))))
-            for columns in itertools.starmap(range, itertools.pairwise([0, *self._stops]))
-        ]
         # A group that is nearly all of a block is never read alone, so it needs no directory.
-        shares = [sum(sizes[columns.start : columns.stop]) / total for columns, _ in self._groups]
-        self._bulk = next((number for number, share in enumerate(shares) if share > _BULK), None)
-        self._directories: list[list[tuple[Frame, bytes | None]]] = [[] for _ in self._groups]
+        shares = [sum(sizes[start:stop]) / total for start, stop in itertools.pairwise([0, *self._stops])]
+        bulk = next((number for number, share in enumerate(shares) if share > _BULK), None)
+        self._divider, self._ranges = Divider(schema, self._stops, bulk), RangeFinder(schema)
+        self._directories: list[list[tuple[Frame, bytes | None]]] = [[] for _ in self._stops]
         self._copies: dict[int, list[pa.Array]] = {n: [] for n in (_small_columns(schema, sizes) if divides else ())}
         self._size = 0
         self._lengths: dict[str, list[np.ndarray[Any, Any]]] = {}
@@ -62,16 +82,8 @@ class TailWriter:
                 del self._copies[number]
 
     def divide(self, block: pa.RecordBatch, data: pa.Buffer, body_start: int) -> Divided:
-        """A message's body is the bodies that its groups of columns would have alone, end to end."""
-        if not self._groups:
-            return Divided([data], [])
-        groups = [None if n == self._bulk else _alone(block, *group) for n, group in enumerate(self._groups)]
-        rest = len(data) - body_start - sum(size for _, size in filter(None, groups))
-        headers, sizes = zip(*(group or (None, rest) for group in groups), strict=True)
-        if rest < 0 or (rest and self._bulk is None):
-            return Divided([data], [None] * len(groups))
-        view, edges = memoryview(data), itertools.accumulate([0, body_start, *sizes])
-        return Divided([view[start:stop] for start, stop in itertools.pairwise(edges)], list(headers))
+        self._ranges.add(block)
+        return self._divider.divide(block, data, body_start)
 
     def add_frames(self, frames: list[Frame], headers: list[bytes | None]) -> None:
         """Those that one block's pieces became."""
@@ -82,24 +94,21 @@ class TailWriter:
         """`store` adds a frame to the file."""
         lengths = {name: np.concatenate(pieces) for name, pieces in self._lengths.items()}
         lengths = {name: each for name, each in lengths.items() if each.any()}
-        if not (self._groups or self._copies or lengths):
+        found = self._ranges.found() if len(block_rows) > 1 else {}
+        ranges = {name: msgspec.Raw(msgspec.json.encode(edges)) for name, edges in found.items()}
+        if not (self._stops or self._copies or lengths or ranges):
             return Tail()
         end, starts = store(END_OF_STREAM), np.cumsum([0, *block_rows[:-1]])
         groups = [
-            Group(stop, sum(frame.raw_size for frame, _ in entries), _store_directory(entries, store))
+            Group(stop, sum(frame.raw_size for frame, _ in entries), store_directory(entries, store))
             for stop, entries in zip(self._stops, self._directories, strict=True)
         ]
         columns = {name: store(data) for name, data in self._copied_columns()}
-        listed = {
-            name: Lengths(store(each.tobytes()), msgspec.Raw(msgspec.json.encode(_sums(each, starts))))
-            for name, each in lengths.items()
-        }
-        return Tail(end, groups, columns, listed)
+        listed = {name: store_lengths(each, starts, store) for name, each in lengths.items()}
+        return Tail(end, groups, columns, listed, ranges)
 
     def totals(self) -> dict[str, tuple[int, int]]:
-        """Each column's elements and non-empty lists, if it has any."""
-        sums = {name: _sums(np.concatenate(pieces), [0]) for name, pieces in self._lengths.items()}
-        return {name: total for name, (total,) in sums.items() if any(total)}
+        return totals_of({name: np.concatenate(pieces) for name, pieces in self._lengths.items()})
 
     def _copied_columns(self) -> Iterator[tuple[str, pa.Buffer]]:
         for number, copies in self._copies.items():
@@ -161,12 +170,23 @@ def _in_least_room(lengths: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
     return lengths.astype(np.min_scalar_type(int(lengths.max(initial=0))))
 
 
+def totals_of(lengths: dict[str, np.ndarray[Any, Any]]) -> dict[str, tuple[int, int]]:
+    """Each column's elements and non-empty lists, if it has any."""
+    sums = {name: _sums(each, [0]) for name, each in lengths.items()}
+    return {name: total for name, (total,) in sums.items() if any(total)}
+
+
+def store_lengths(lengths: np.ndarray[Any, Any], starts: Any, store: Callable[[Buffer], Frame]) -> Lengths:
+    """`starts` are the blocks' first rows."""
+    return Lengths(store(_in_least_room(lengths).tobytes()), msgspec.Raw(msgspec.json.encode(_sums(lengths, starts))))
+
+
 def _sums(lengths: np.ndarray[Any, Any], starts: Any) -> list[tuple[int, int]]:
     elements, lists = (np.add.reduceat(each, starts, dtype=np.int64).tolist() for each in (lengths, lengths > 0))
     return list(zip(elements, lists, strict=True))
 
 
-def _store_directory(entries: list[tuple[Frame, bytes | None]], store: Callable[[Buffer], Frame]) -> Frame | None:
+def store_directory(entries: list[tuple[Frame, bytes | None]], store: Callable[[Buffer], Frame]) -> Frame | None:
     headers = [header for _, header in entries if header is not None]
     if len(headers) < len(entries):
         return None

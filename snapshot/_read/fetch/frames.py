@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from snapshot._format.codecs import codec_of
-from snapshot._format.frames import Damaged, Frame, decompress_all, open_frame
+from snapshot._format.frames import Damaged, Frame, check_frame, decompress_all, open_frame
 from snapshot._read.fetch.cache import BlockCache
 from snapshot._table.records import CHUNK_FILE, corrupt
 from snapshot._table.version import Version
@@ -57,7 +57,19 @@ class ChunkFile:
 
         return check
 
+    def read_stored(self, frames: list[Frame]) -> pa.Buffer:
+        """Frames that are end to end, checked but not decompressed."""
+        run, stored = self._read_run(frames)
+        with self.blamed():
+            for frame, each in zip(frames, stored, strict=True):
+                check_frame(frame, each)
+        return run
+
     def _fetch_run(self, frames: list[Frame]) -> Iterator[tuple[Frame, pa.Buffer, Any]]:
+        run, stored = self._read_run(frames)
+        return zip(frames, stored, decompress_all(self.codec, frames, stored, run), strict=True)
+
+    def _read_run(self, frames: list[Frame]) -> tuple[pa.Buffer, list[pa.Buffer]]:
         start, stop = frames[0].offset, frames[-1].stop
         data = self._store.read_range(self._name, start, stop) if stop > start else b""
         if data is None:
@@ -65,8 +77,7 @@ class ChunkFile:
         if data is None or len(data) < stop - start:
             raise corrupt(self._store, self._name, "it is missing" if data is None else "it is cut short")
         run = pa.py_buffer(data).slice(0, stop - start)
-        stored = [run.slice(frame.offset - start, frame.size) for frame in frames]
-        return zip(frames, stored, decompress_all(self.codec, frames, stored, run), strict=True)
+        return run, [run.slice(frame.offset - start, frame.size) for frame in frames]
 
     def _cached(self, frame: Frame) -> pa.Buffer | None:
         """A copy that is damaged, or still being written, counts as none."""

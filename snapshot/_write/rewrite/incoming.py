@@ -3,7 +3,7 @@
 import contextlib
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ from snapshot._table.leftovers import INCOMING
 from snapshot._table.version import open_version
 from snapshot._write.rewrite.source import stored_blocks
 from snapshot._write.save.save import save
+from snapshot._write.upkeep.status import Status
 from snapshot._write.workers.background import beating
 from snapshot.errors import StorageError
 
@@ -32,6 +33,8 @@ Masks = dict[str, np.ndarray[Any, Any]]
 class Incoming(NamedTuple):
     rows: Stored
     lacking: Masks  # for each column that some lack: which those are. Such a row leaves the stored value alone.
+    status: Status
+    keep: Callable[..., Stored]  # saves more rows beside them, with the options of `save`
 
     def rows_in(self, size: int) -> int:
         """About how many take so many bytes."""
@@ -44,13 +47,17 @@ def incoming(
     data: Any, store: Store, path: PathLike, storage_options: StorageOptions, options: dict[str, Any]
 ) -> Iterator[Incoming]:
     """`options` are those of `save`."""
-    name = store.clock.token()
-    url = f"{os.fspath(path).rstrip('/')}/{INCOMING}/{name}"
+    name, statuses = store.clock.token(), list[Status]()
+
+    def keep(rows: Any, **options: Any) -> Stored:
+        url = f"{os.fspath(path).rstrip('/')}/{INCOMING}/{name}/{len(statuses)}"
+        statuses.append(save(rows, url, storage_options=storage_options, **options))
+        return Stored(BlockReader(open_version(open_store(url, storage_options), None, False, False, math.inf)))
+
     with beating(Heartbeat(Pulses(store, INCOMING), name, _LEASE)):
         try:
-            save(data, url, storage_options=storage_options, **options)
-            reader = BlockReader(open_version(open_store(url, storage_options), None, False, False, math.inf))
-            yield Incoming(Stored(reader), _lacking(reader, shows_none=isinstance(data, Dataset)))
+            rows = keep(data, **options)
+            yield Incoming(rows, _lacking(rows.reader, shows_none=isinstance(data, Dataset)), statuses[0], keep)
         finally:
             with contextlib.suppress(StorageError):  # `clean` removes what stays
                 store.each(store.delete, store.walk(f"{INCOMING}/{name}"))

@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -93,13 +93,17 @@ def _on_workers(search: Search, tasks: list[range], options: SaveOptions, addres
                         ) from None
 
 
-def with_lost_entries(reader: BlockReader, found: Found) -> Found:
-    """Adds the entries of dictionaries that only the deleted rows have, in every chunk that lists them."""
+def with_lost_entries(reader: BlockReader, found: Found, kept: Callable[[], Entries] = frozenset) -> Found:
+    """Adds the entries of dictionaries that only the deleted rows have, in every chunk that lists them.
+
+    `kept` gives those of the rows that take their place.
+    """
     table = reader.version.chunks
     lost: set[Any] = set()
     for chunk, removal in found.items():
         for block, removed in _blocks_with_dictionaries(reader, chunk, removal):
             lost |= entries_of(take(block, np.flatnonzero(removed)), used=True)
+    lost -= kept() if lost else set()
     listed: dict[int, Entries] = {}
     for chunk in range(len(table)):
         if not lost:  # the usual end, and an early one: other rows have the same labels

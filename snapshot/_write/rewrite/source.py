@@ -1,7 +1,7 @@
 """Groups of a version's chunks, as the source of the save that writes them anew."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ from snapshot._write.rewrite.dictionaries import Entries, without_entries
 from snapshot._write.sources.source import At, Piece, Source
 from snapshot._write.workers.chunk_writer import MOST_BYTES_HELD
 
-_BLOCKS_IN_A_READ = 8
+BLOCKS_IN_A_READ = 8
 
 
 class Removal(NamedTuple):
@@ -41,10 +41,17 @@ def stored_blocks(reader: BlockReader, chunks: range, columns: Columns = None) -
     """Each with its chunk's number. Unlike rows, they still have their notes and their own types."""
     counts = reader.version.chunks["blocks"][chunks.start : chunks.stop].tolist()
     reads = (
-        (chunk, first, min(first + _BLOCKS_IN_A_READ, count))
+        (chunk, first, min(first + BLOCKS_IN_A_READ, count))
         for chunk, count in zip(chunks, counts, strict=True)
-        for first in range(0, count, _BLOCKS_IN_A_READ)
+        for first in range(0, count, BLOCKS_IN_A_READ)
     )
+    return fetch_blocks(reader, reads, columns)
+
+
+def fetch_blocks(
+    reader: BlockReader, reads: Iterable[tuple[int, int, int]], columns: Columns
+) -> Generator[tuple[int, pa.RecordBatch]]:
+    """Each read is a chunk, its first block and the one after its last."""
     fetching = ahead(lambda read: (read[0], reader.fetch(*read, columns)), reads, reader.threads, reader.threads)
     with contextlib.closing(fetching):
         for chunk, fetched in fetching:
@@ -75,7 +82,10 @@ class GroupSource(Source):
     def read(self, start: int, stop: int) -> Iterator[Piece]:
         for unit, group in enumerate(self._groups[start:stop], start):
             yield At(unit)
-            yield from self.batches(group)
+            yield from self.pieces(group)
+
+    def pieces(self, group: Group) -> Iterator[Piece]:
+        return self.batches(group)
 
     def batches(self, group: Group) -> Iterator[pa.RecordBatch]:
         blocks = (block for _, block in stored_blocks(self._reader, range(group.start, group.stop)))

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,10 +30,13 @@ from snapshot._table.rewrite import Change
 from snapshot._table.row_ids import ABSENT, Runs, runs_of
 from snapshot._table.staging import END, Group
 from snapshot._table.swap import NEW
+from snapshot._write.rewrite.dictionaries import Entries, entries_of
 from snapshot._write.rewrite.incoming import Incoming, incoming
 from snapshot._write.rewrite.keys import GIVEN, matches
 from snapshot._write.rewrite.patching import GivenValues, Patch, PatchedSource, differ
 from snapshot._write.rewrite.running import reader_of, run_change
+from snapshot._write.rewrite.search import Found, with_lost_entries
+from snapshot._write.rewrite.source import Removal
 from snapshot._write.save.origin import origin_of
 from snapshot._write.sources.files import Files
 from snapshot._write.upkeep.opening import open_to_change
@@ -42,11 +45,12 @@ from snapshot._write.workers.options import SaveOptions
 from snapshot.errors import InvalidArgumentError, SaveFailedError, SchemaError
 
 _BYTES_AT_ONCE = 16 << 20
+_BYTES_SORTED_AT_ONCE, _MOST_RUNS = 128 << 20, 16  # so much stays in memory between reads
 
 
 @dataclasses.dataclass(frozen=True)
 class Upserted(Status):
-    """The status after an upsert, and what it did."""
+    """The status after an upsert, and what it did. `skipped` is of the given rows."""
 
     updated: int = 0  # rows whose key was there, whether or not they had those values already
     added: int = 0  # rows
@@ -57,6 +61,7 @@ def upsert(
     rows: Any,
     on: str | Sequence[str],
     *,
+    max_errors: int = 0,
     workers: int | None = None,
     engine: Any = "local",
     progress: bool | None = None,
@@ -67,6 +72,7 @@ def upsert(
     catalog = open_to_change(path, storage_options)
     manifest = catalog.manifest
     saving: dict[str, Any] = {"exact": manifest.row_type(manifest.head.type_at).exact, "progress": progress}
+    saving["max_errors"] = max_errors
     if isinstance(rows, str | os.PathLike | Files):  # other rows are here already
         saving |= {"workers": workers, "engine": engine}
     with incoming(rows, manifest.store, path, storage_options, saving) as given:
@@ -74,7 +80,8 @@ def upsert(
         planned, head = run_change(catalog, change, change.source, options, engine)
     if late := head.rows - change.added - planned.rows:
         notice(f"appends kept coming, so the keys of the last {late:,} appended rows were not looked at.")
-    return Upserted(**vars(status_of(manifest, head)), updated=change.matched, added=change.added)
+    skipped: dict[str, Any] = {"skipped": given.status.skipped, "skipped_items": given.status.skipped_items}
+    return Upserted(**vars(status_of(manifest, head)) | skipped, updated=change.matched, added=change.added)
 
 
 class _Upsert(Change):
@@ -85,6 +92,7 @@ class _Upsert(Change):
         self._patches: dict[Group, Patch] = {}
         self._sources: dict[Group, Runs] = {}
         self._classes: Classes = {}
+        self._lost: Entries = frozenset()
         self.matched = self.added = 0
 
     def groups(self, catalog: Catalog, head: Head) -> list[Group] | None:
@@ -101,22 +109,58 @@ class _Upsert(Change):
         self.matched, self.added = len(matched), len(new)
         row_type = _widened(stored.row_type(), rows.row_type(), bool(len(new)))
         self._values = GivenValues(rows, given.lacking, row_type, given.rows_in(_BYTES_AT_ONCE))
-        self._patches, self._sources = {}, {}
-        self._plan_changes(stored, matched[np.argsort(targets[matched])], targets)
+        self._sort(targets)
+        changes = dict(self._changes(stored, matched[np.argsort(targets[matched])], targets))
+        losses = self._losses(stored, changes, new)
+        self._patches, self._sources, self._lost = {}, {}, frozenset().union(*losses.values())
+        for chunk in sorted({*changes, *losses}):
+            patch, (start, stop) = changes.get(chunk, Patch(new[:0], new[:0])), stored.version.starts[chunk : chunk + 2]
+            edges = np.concatenate([[start], (start + patch.places[:, None] + [0, 1]).ravel(), [stop]])
+            self._add(chunk, chunk + 1, patch, runs_of(edges[:-1], np.diff(edges), np.arange(len(edges) - 1) % 2))
         for start in range(0, len(new), step := given.rows_in(self._chunk_bytes)):
             numbers = new[start : start + step]
             self._add(END, END, Patch(numbers, numbers[:0]), runs_of(NEW, len(numbers)))
         return list(self._patches) or None
 
-    def _plan_changes(self, stored: Stored, matched: Numbers, targets: Numbers) -> None:
+    def _sort(self, targets: Numbers) -> None:
+        """A merge sort into a few runs in stored order. Otherwise each chunk would read all the given rows again."""
+        given, order = self._given, np.arange(len(targets))
+        span = given.rows_in(_BYTES_SORTED_AT_ONCE)
+        while len(order) > span and _runs_in(targets[order]) > _MOST_RUNS:
+            values, schema = self._values, self._values.schema
+            order = np.lexsort((targets, np.arange(len(targets)) // span))
+            batches = pa.RecordBatchReader.from_batches(schema, (batch for _, batch in values.read(order, schema)))
+            rows = given.keep(batches, exact=values.row_type.exact, progress=False)
+            self._values, span = values._replace(rows=rows, places=np.argsort(order)), span * _MOST_RUNS
+
+    def _changes(self, stored: Stored, matched: Numbers, targets: Numbers) -> Iterator[tuple[int, Patch]]:
         starts = stored.version.starts
         for chunk, some, _ in grouped(np.searchsorted(starts, targets[matched], "right") - 1):
             numbers = matched[some][self._differ(stored, matched[some], targets[matched[some]])]
             if len(numbers):
-                start, stop = starts[chunk : chunk + 2]
-                edges = np.concatenate([[start], (targets[numbers, None] + [0, 1]).ravel(), [stop]])
-                sources = runs_of(edges[:-1], np.diff(edges), np.arange(len(edges) - 1) % 2)
-                self._add(chunk, chunk + 1, Patch(numbers, targets[numbers] - start), sources)
+                yield chunk, Patch(numbers, targets[numbers] - starts[chunk])
+
+    def _losses(self, stored: Stored, changes: dict[int, Patch], new: Numbers) -> dict[int, Entries]:
+        """For each chunk whose dictionaries list any, the values that no row will have any more."""
+        values, version, replaced = self._values, stored.version, Found()
+        schema = values.row_type.schema
+
+        def new_rows() -> Iterator[pa.RecordBatch]:
+            yield from (batch for _, batch in values.read(new, schema))
+            for chunk, (numbers, places) in changes.items():
+                for some, batch in values.read(numbers, values.schema):
+                    old = conform_batch(read_rows(stored, version.starts[chunk] + places[some]), schema)
+                    yield values.patched(old, batch, numbers[some], np.arange(len(old)))
+
+        def kept() -> Entries:
+            return frozenset().union(*(entries_of(batch, used=True) for batch in new_rows()))
+
+        for chunk, patch in changes.items():
+            mask = np.zeros(int(version.chunks[chunk]["rows"]), bool)
+            mask[patch.places] = True
+            replaced[chunk] = Removal(np.packbits(mask).tobytes())
+        found = with_lost_entries(stored.reader, replaced, kept)
+        return {chunk: removal.entries for chunk, removal in found.items() if removal.entries}
 
     def _differ(self, stored: Rows, numbers: Numbers, targets: Numbers) -> np.ndarray[Any, Any]:
         values, found = self._values, np.zeros(len(numbers), bool)
@@ -133,6 +177,7 @@ class _Upsert(Change):
         """Work is reused by the values that it writes, so a call that is run again goes on from the last."""
         values, hasher = self._values, xxh3_128(patch.places.tobytes())
         hasher.update(values.row_type.schema.serialize())
+        hasher.update(repr(sorted(self._lost)).encode())
         for column in sorted(values.lacking):
             hasher.update(column.encode(errors="replace") + values.have(column, patch.numbers).tobytes())
         for _, batch in values.read(patch.numbers, values.schema):
@@ -143,7 +188,7 @@ class _Upsert(Change):
         self._patches[group], self._sources[group] = patch, sources
 
     def source(self, reader: BlockReader, groups: list[Group]) -> PatchedSource:
-        return PatchedSource(reader, groups, self._values, self._patches)
+        return PatchedSource(reader, groups, self._values, self._patches, self._lost)
 
     def origin(self) -> Origin:
         return replace(self._origin, updated=sum(len(patch.places) for patch in self._patches.values()))
@@ -159,6 +204,10 @@ class _Upsert(Change):
         if (metadata := inherited(stored, as_metadata(self._classes))) is None:
             raise SaveFailedError("An append added classes during the upsert, so nothing was changed. Run it again.")
         return metadata
+
+
+def _runs_in(targets: Numbers) -> int:
+    return 1 + int((np.diff(targets[targets != ABSENT]) < 0).sum())
 
 
 def _widened(stored: RowType, given: RowType, adds_rows: bool) -> RowType:

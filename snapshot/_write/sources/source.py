@@ -1,16 +1,18 @@
 """What a worker needs from an input."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
+from snapshot._format.rowtype import RowType
 from snapshot._format.rules import Rules
 from snapshot._read.rows.views.lineage import ItemFinder
-from snapshot._table.records import InputPart, Position
+from snapshot._storage.store import Upload
+from snapshot._table.records import Chunk, InputPart, Position
 from snapshot._table.row_ids import Numbers
 
 
@@ -38,8 +40,19 @@ class At:
     unit: int
 
 
+@dataclass(frozen=True)
+class WholeChunk:
+    """All of a unit, where a rewrite can make its chunk from the bytes of another."""
+
+    row_type: RowType
+    rows: int
+    raw_size: int
+    suffix: str
+    write: Callable[[Upload], Chunk]  # adds all its bytes
+
+
 # A batch holds one item in each row, takes a few megabytes at most, and is never changed by the source afterwards.
-Piece: TypeAlias = Items | pa.RecordBatch | BadItem | At
+Piece: TypeAlias = Items | pa.RecordBatch | BadItem | At | WholeChunk
 
 
 class Source(ABC):

@@ -12,8 +12,10 @@ from snapshot._format.chunk import ChunkIndex
 from snapshot._format.conform import conform_batch
 from snapshot._format.decode import decode_column
 from snapshot._format.frames import Damaged
+from snapshot._format.ranges import RangeFinder
 from snapshot._format.tail import list_columns
 from snapshot._read.fetch.blocks import REQUEST_BYTES, TAIL, BlockReader
+from snapshot._read.fetch.frames import ChunkFile
 from snapshot._table.records import corrupt
 from snapshot.errors import CorruptError, FailedPreconditionError, SnapshotError
 
@@ -23,7 +25,7 @@ def check_chunk(reader: BlockReader, chunk: int) -> None:
     index, schema = reader.index(chunk), reader.version.row_type.schema
     file = reader.version.chunks[chunk]["file"].decode()
     copies = {name: reader.fetch(chunk, TAIL, TAIL + 1, (name,))()[0] for name in _copied(index)}
-    done = 0
+    done, ranges = 0, RangeFinder(index.schema)
     for first, stop in _requests(index):
         blocks = reader.fetch(chunk, first, stop)()
         groups = [reader.read_group(chunk, first, stop, group) for group in _groups(index)]
@@ -42,6 +44,11 @@ def check_chunk(reader: BlockReader, chunk: int) -> None:
                     raise
                 raise corrupt(reader.version.store, file, str(error.__cause__ or error)) from error
             done += len(block)
+            ranges.add(block)
+    with ChunkFile(reader.version, chunk, None).blamed():
+        for name in index.tail.ranges:
+            if index.ranges(name) != ranges.found().get(name):
+                raise Damaged(f"its ranges of {name!r} are not those of its rows")
 
 
 def _requests(index: ChunkIndex) -> Iterator[tuple[int, int]]:

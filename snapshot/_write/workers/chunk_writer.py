@@ -17,6 +17,7 @@ from snapshot._notices import Warnings, collecting
 from snapshot._table.gate import require
 from snapshot._table.records import Chunk, Failure, Output, Position
 from snapshot._write.fingerprint.stamps import digest
+from snapshot._write.sources.source import WholeChunk
 from snapshot._write.workers.encoder import bytes_to_cut, joined
 from snapshot._write.workers.fitting import BATCH_BYTES, FirstRows, Fitted, Fitter
 from snapshot._write.workers.positions import Mark, RowPositions
@@ -107,6 +108,12 @@ class ChunkWriter:
         rows = iter(rows)
         while capture_into(self._rows, rows, self._budget):
             self._make_room()
+
+    def add_chunk(self, whole: WholeChunk) -> None:
+        with self._lock, undisturbed():
+            self._take_rows(len(self._rows))
+            self._change(self._accept_whole, whole)
+        self._wait_for_room()
 
     def add_batch(self, batch: pa.RecordBatch) -> None:
         self._has_taken_batches = True
@@ -211,6 +218,14 @@ class ChunkWriter:
             self._seal()
         if conflict:
             self._refuse_next_row(conflict)
+
+    def _accept_whole(self, whole: WholeChunk) -> None:
+        self._seal()
+        so_far = self._stream.row_type
+        self._stream.row_type = so_far.widen(whole.row_type) if so_far else whole.row_type
+        self._chunk = OpenChunk(whole.row_type.schema, raw_size=whole.raw_size, whole=whole)
+        self._taken += whole.rows
+        self._advance([])
 
     def _bytes_to_cut(self, chunk: OpenChunk) -> int:
         """The first cut settles a chunk's types, so one that must stay whole waits to see all its rows."""

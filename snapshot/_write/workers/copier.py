@@ -11,7 +11,7 @@ from snapshot._notices import Warnings, collecting
 from snapshot._table.publication import past_max_errors
 from snapshot._table.publisher import NO_RETURN
 from snapshot._table.records import Failure, Position, Span
-from snapshot._write.sources.source import At, BadItem, Items, Source
+from snapshot._write.sources.source import At, BadItem, Items, Source, WholeChunk
 from snapshot._write.workers.calls import NOTHING, Call, batch_calls, item_calls, pieces_of
 from snapshot._write.workers.chunk_writer import ChunkWriter, Stopped
 from snapshot._write.workers.in_flight import InFlight
@@ -106,6 +106,8 @@ class SpanCopier:
                 at = self.chunk_writer.position()
                 skipped = self._skip(Raised.by("the source", piece.error), at)
                 self.chunk_writer.mark(Position(at.unit, at.items + 1), skipped=(skipped,))
+            elif isinstance(piece, WholeChunk):
+                self.chunk_writer.add_chunk(piece)
             else:
                 self.chunk_writer.add_batch(piece)
 

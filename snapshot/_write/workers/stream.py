@@ -14,6 +14,7 @@ from snapshot._format.narrowing import Narrower
 from snapshot._format.rowtype import RowType, same_schema
 from snapshot._storage.store import Store, Upload
 from snapshot._table.records import Chunk
+from snapshot._write.sources.source import WholeChunk
 from snapshot._write.workers.encoder import ChunkEncoder
 from snapshot._write.workers.options import SaveOptions
 
@@ -27,8 +28,11 @@ class OpenChunk:
     schema: pa.Schema
     file: "_ChunkFile | None" = None  # from its first block on
     raw_size: int = 0  # with its integers as they were written
+    whole: WholeChunk | None = None  # in place of a file
 
     def holds(self, batch: pa.RecordBatch) -> bool:
+        if self.whole:
+            return False
         return same_schema(self.schema, batch.schema) and (self.file is None or self.file.encoder.holds(batch))
 
 
@@ -40,12 +44,11 @@ class _ChunkFile:
     def append(self, compressing: Future[Any]) -> None:
         self.upload.add(self.encoder.append(compressing.result()))
 
-    def finish(self) -> Chunk:
+    def finish(self, upload: Upload) -> Chunk:
         for append in self.appends:
             append.result()
-        last_bytes, chunk = self.encoder.finish(self.upload.name)
-        self.upload.add(last_bytes)
-        self.upload.publish()
+        last_bytes, chunk = self.encoder.finish(upload.name)
+        upload.add(last_bytes)
         return chunk
 
 
@@ -81,26 +84,34 @@ class Stream:
             blocks = chunk.file.encoder.cut(batches, size)
         else:
             encoder, blocks = ChunkEncoder.begin(batches, size, self.options.compression, self._narrower)
-            upload = Upload(self.store, f"streams/{self.name}/{next(self._numbers)}{encoder.suffix}")
-            chunk.file = _ChunkFile(upload, encoder)
-            self._uploads.add(upload)
+            chunk.file = _ChunkFile(self._upload(encoder.suffix), encoder)
         compressing = self._compressors.submit(chunk.file.encoder.compress, blocks)
         chunk.file.appends.append(self._appender.submit(chunk.file.append, compressing))
         chunk.raw_size += blocks.written_size
         self._compressing.append(chunk.file.appends[-1])
 
+    def _upload(self, suffix: str) -> Upload:
+        upload = Upload(self.store, f"streams/{self.name}/{next(self._numbers)}{suffix}")
+        self._uploads.add(upload)
+        return upload
+
     def seal(self, chunk: OpenChunk | None, commit: Callable[[Chunk | None], object]) -> None:
         """Store the chunk, if there is one, and then call `commit` with it."""
         _shorten(self._committing, _MOST_UNCOMMITTED)
         _shorten(self._compressing, _MOST_UNCOMMITTED)
-        stored = self._uploaders.submit(self._store, chunk.file) if chunk and chunk.file else None
+        stored = None
+        if chunk and chunk.file:
+            stored = self._uploaders.submit(self._store, chunk.file.upload, chunk.file.finish)
+        elif chunk and chunk.whole:
+            stored = self._uploaders.submit(self._store, self._upload(chunk.whole.suffix), chunk.whole.write)
         self._last_commit = self._committer.submit(self._commit, self._last_commit, stored, commit)
         self._committing.append(self._last_commit)
 
-    def _store(self, file: _ChunkFile) -> Chunk:
-        chunk = file.finish()
-        file.upload.close()
-        self._uploads.discard(file.upload)
+    def _store(self, upload: Upload, finish: Callable[[Upload], Chunk]) -> Chunk:
+        chunk = finish(upload)
+        upload.publish()
+        upload.close()
+        self._uploads.discard(upload)
         return chunk
 
     def _commit(

@@ -250,3 +250,30 @@ def test_a_diff_across_a_delete_without_ids_is_refused():
     assert list(snapshot.diff(path, 5).added["id"]) == [3]
     with pytest.raises(snapshot.FailedPreconditionError, match="did not record which"):
         snapshot.diff(path, 4)
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+def test_a_replaced_category_leaves_every_dictionary(path, ordered):
+    names = pa.array(["kept", "<secret>", "moved", "unused", "rare"])
+
+    def table(keys, codes):
+        return pa.table({"i": keys, "kind": pa.DictionaryArray.from_arrays(codes, names, ordered=ordered), "n": keys})
+
+    snapshot.save(table([0, 1, 2, 3], [0, 1, 2, 4]), path, compression=None)
+    snapshot.save(table([4, 5], [0, 0]), path, compression=None, mode="append")
+    snapshot.upsert(path, table([1, 2, 3, 6], [0, 0, 4, 2]).set_column(2, "n", [[7] * 4]), "i")
+    snapshot.prune(path, older_than=0)
+    kinds = snapshot.load(path).to_arrow()["kind"]
+    assert kinds.to_pylist() == ["kept", "kept", "kept", "rare", "kept", "kept", "moved"]
+    assert [chunk.dictionary.to_pylist() for chunk in kinds.chunks[:1]] == [["kept", "moved", "unused", "rare"]]
+    assert not any(b"<secret>" in file.read_bytes() for file in path.rglob("*") if file.is_file())
+    assert snapshot.versions(path)[-1].updated == 3
+
+
+def test_max_errors_skips_lines_as_the_error_says(path, tmp_path):
+    write_rows(path, 0, 3)
+    (given := tmp_path / "given.jsonl").write_text('{"i": 0, "text": "a"}\n{"i": 1, "te\n{"i": 2, "text": "c"}\n')
+    with pytest.raises(snapshot.SnapshotError, match="max_errors"):
+        snapshot.upsert(path, given, "i")
+    done = snapshot.upsert(path, given, "i", max_errors=1)
+    assert (done.updated, done.skipped, "line 2" in done.skipped_items[0].item) == (2, 1, True)
