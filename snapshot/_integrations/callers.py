@@ -23,6 +23,12 @@ def frames_in(*packages: str) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
+def is_called_by(package: str) -> bool:
+    """Whether the function that asks was called by that package's own code, with no other in between."""
+    frame = sys._getframe(1).f_back  # noqa: SLF001 (documented)
+    return frame is not None and str(frame.f_globals.get("__name__")).partition(".")[0] == package
+
+
 def method_call(class_name: str, *packages: str) -> FrameType | None:
     """The innermost call of a method on an instance of that class. By name, as Lightning comes in two packages."""
     return next((frame for frame in frames_in(*packages) if is_a(frame.f_locals.get("self"), class_name)), None)

@@ -2,11 +2,10 @@
 
 polars asks any object for `to_batches`. DuckDB asks for a `scanner`, but only of a `pyarrow.dataset.Dataset`: from all
 others it takes every column, as one stream. Deriving from that class would import pandas in every process, and Arrow
-would crash on an instance without its C++ part. So a dataset only passes for one, and only once DuckDB is imported.
-If that stops working, DuckDB takes the stream again.
+would crash on an instance without its C++ part. So a dataset only passes for one, and only when DuckDB itself asks:
+polars and pyarrow would use it as one. If that stops working, DuckDB takes the stream again.
 """
 
-import functools
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ import pyarrow as pa
 
 from snapshot._format import kinds
 from snapshot._format.batches import from_columns
+from snapshot._integrations.callers import is_called_by
 from snapshot._read.rows.views.condition import condition_of
 
 
@@ -27,24 +27,23 @@ class _Scanner:
         return self.reader
 
 
-class _OfArrow:
-    """DuckDB looks for this module among an object's classes before it asks `isinstance`."""
+class _OfArrow(type):
+    def __getattribute__(cls, name: str) -> Any:
+        """DuckDB looks for this module among an object's classes before it asks `isinstance`."""
+        if name == "__module__" and is_called_by("duckdb") and cls is Scannable:
+            return "pyarrow._dataset"
+        return super().__getattribute__(name)
 
-    __module__ = "pyarrow._dataset"
 
-
-class Scannable(_OfArrow):
+class Scannable(metaclass=_OfArrow):
     """The base of `Dataset`."""
 
     if not TYPE_CHECKING:
 
         @property
         def __class__(self) -> type:
-            arrow = sys.modules.get("pyarrow.dataset") if "duckdb" in sys.modules else None
-            return _both(type(self), arrow.Dataset) if hasattr(arrow, "Dataset") else type(self)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return object.__new__, (type(self),), vars(self)  # the usual way compares `__class__` with the type
+            arrow = sys.modules.get("pyarrow.dataset") if is_called_by("duckdb") else None
+            return getattr(arrow, "Dataset", type(self))
 
     def scanner(self, columns: Sequence[str] | None = None, filter: Any = None, **_: Any) -> _Scanner:
         """For DuckDB."""
@@ -53,11 +52,6 @@ class Scannable(_OfArrow):
     def to_batches(self, columns: Sequence[str] | None = None, filter: Any = None, **_: Any) -> pa.RecordBatchReader:
         """For `polars.scan_pyarrow_dataset`."""
         return _scan(self, columns, filter)
-
-
-@functools.cache
-def _both(own: type, arrows: type) -> type:
-    return type(own.__name__, (own, arrows), {"__module__": own.__module__, "__doc__": own.__doc__})
 
 
 def _scan(dataset: Any, columns: Sequence[str] | None, condition: Any) -> pa.RecordBatchReader:

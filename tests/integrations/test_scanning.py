@@ -6,6 +6,7 @@ import sys
 import duckdb
 import polars as pl
 import pyarrow as pa
+import pyarrow.dataset
 import pytest
 
 import snapshot
@@ -67,9 +68,12 @@ def test_queries_give_what_they_do_on_the_whole_table(path):
         assert (type(again), list(again)) == (snapshot.Dataset, rows)
 
 
-def test_passing_for_arrows_dataset_changes_no_fingerprint(images, monkeypatch):
-    dataset = snapshot.load(images)
+def test_only_duckdb_takes_it_for_arrows_dataset(images, path, monkeypatch):
+    dataset = snapshot.load(images).select_columns(["id", "label"])
     in_duckdb(dataset)
+    assert not isinstance(dataset, pyarrow.dataset.Dataset) and dataset.__class__ is snapshot.Dataset
+    assert not any("pyarrow" in f"{kind} {kind.__module__}" for kind in type(dataset).__mro__)
+    assert pl.from_arrow(dataset).len() == len(pl.DataFrame(dataset)) == snapshot.save(dataset, path).rows == 300
     with_duckdb = digest(dataset)
     monkeypatch.delitem(sys.modules, "duckdb")
-    assert (dataset.__class__, digest(dataset)) == (snapshot.Dataset, with_duckdb)
+    assert digest(dataset) == with_duckdb
