@@ -50,8 +50,14 @@ class PandasHints:
     def _compare(self, sign: str, other: object) -> Any:
         """Python would find a column unequal to any value, and say nothing."""
         is_value = isinstance(other, numbers.Number | str | bytes | list | datetime.date | datetime.timedelta)
-        if (name := self._column_name()) is None or not is_value:
+        theirs = other._column_name() if isinstance(other, PandasHints) and other is not self else None  # noqa: SLF001
+        if (name := self._column_name()) is None or not (is_value or theirs):
             return NotImplemented
+        if theirs:
+            raise TypeError(
+                f"ds[{name!r}] is a dataset, which is not compared value by value. For a mask, use "
+                f"numpy.asarray(ds[{name!r}]) {sign} numpy.asarray(ds[{theirs!r}])."
+            )
         shown = f"{sign} {other!r:.40}"
         raise TypeError(
             f"ds[{name!r}] is a dataset, which is not compared value by value. For those rows, use "

@@ -141,3 +141,11 @@ def test_the_text_has_versions_tags_and_bars_and_no_control_characters(path):
     for words in ("99 rows", "version 1 of 2", "first (version 1)", r"a\x1b[2J", r"x\x07\n  ████", "0 █", "9,604"):
         assert words in text
     assert all(line.isprintable() for line in text.split("\n"))
+
+
+def test_a_view_with_classes_and_no_rows_is_shown(path):
+    snapshot.save([{"label": 0, "ids": [1]}], path, metadata={"classes": ["ant"]})
+    none = snapshot.load(path).filter("label = 5")
+    assert all(
+        "0 rows" in shown for shown in (repr(none.describe()), none.describe()._repr_html_(), none._repr_html_())
+    )

@@ -18,6 +18,8 @@ def ds(path):
 def test_comparing_a_column_names_filter(ds, compare, sign):
     with pytest.raises(TypeError, match=re.escape(f"ds.filter(pyarrow.compute.field('label') {sign} 1)")):
         compare(ds["label"], 1)
+    with pytest.raises(TypeError, match=re.escape(f"{sign} numpy.asarray(ds['id'])")):
+        compare(ds["label"], ds["id"])
 
 
 def test_datasets_are_still_keys_and_members(ds):

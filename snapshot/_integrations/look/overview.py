@@ -81,7 +81,8 @@ def number(value: Any, unit: str | None = None) -> str:
 
 def bars(column: ColumnFigures, rows: int) -> list[Bar]:
     """The commonest values, where they are classes or take up most rows."""
-    top = column.top or []
+    if not (top := column.top):
+        return []
     if not column.classes and (sum(each.count for each in top) <= _FEW_VALUES * rows or _BARS < len(top) == rows):
         return []
     found = [Bar(label(each.value, column.classes), each.count, each.count / rows) for each in top]
