@@ -242,3 +242,25 @@ def test_snapshots_of_earlier_releases(name, tmp_path):
             assert snapshot.versions(tmp_path / str(number)) == snapshot.versions(file.parent)
             copied += 1
     assert copied > len(found) / 2
+
+
+def test_a_takedown_reaches_a_copy_that_is_copied_to_and_pruned(tmp_path):
+    def keep(name):
+        return {"user": name} if name != "SECRET item" else int(name)
+
+    def holders(folder):
+        return [file for file in folder.rglob("*") if file.is_file() and b"SECRET" in file.read_bytes()]
+
+    source, copy = tmp_path / "source", tmp_path / "copy"
+    snapshot.save(["a", "SECRET row", "SECRET item"], source, map=keep, max_errors=1, compression=None)
+    snapshot.tag(source, "paper")
+    snapshot.copy(source, copy)
+    snapshot.delete(source, "user = 'SECRET row'")
+    snapshot.untag(source, "paper")
+    snapshot.prune(source, older_than=0)
+    snapshot.copy(source, copy)
+    assert holders(copy)
+    assert snapshot.prune(copy, older_than=0).tags_with_deleted_rows == []
+    snapshot.copy(source, copy)
+    snapshot.copy(source, tmp_path / "new")
+    assert (holders(tmp_path), list(snapshot.load(copy))) == ([], [{"user": "a"}])
