@@ -1,9 +1,11 @@
 import concurrent.futures
+import contextlib
 import datetime
 import decimal
 import glob
 import os
 import signal
+import threading
 
 import datasets
 import ml_dtypes
@@ -15,6 +17,7 @@ import webdataset
 from PIL import Image
 
 import snapshot
+from snapshot._integrations.export import shards as sharding
 from snapshot._storage.store import open_store
 from tests.support.media import image_file, sound_file
 from tests.support.processes import running
@@ -149,14 +152,44 @@ def test_webdataset(ds, tmp_path):
         found = {name: sample[f"{name}.{suffix}"] for name, suffix in zip(expected, suffixes, strict=True)}
         picture = webdataset.imagehandler("pil")("png", found["picture"])
         assert_same(found | {"picture": picture.tobytes()}, expected | {"picture": expected["picture"].tobytes()})
-    decoded = round_trip(snapshot.files(tmp_path / "out", decode=True), tmp_path / "decoded")
-    for name in ("label.cls", "caption.txt", "messages.json"):
-        assert [each[name] for each in decoded] == list(ds[name.partition(".")[0]])
-    # Saved and exported again, the shards' files keep their names and bytes.
-    saved = round_trip(tmp_path / "out", tmp_path / "back")
-    assert [each["photo.jpg"] for each in saved] == list(ds["photo"])
-    snapshot.load(tmp_path / "back").export(tmp_path / "again", "webdataset")
-    assert round_trip(tmp_path / "again", tmp_path / "back again") == saved
+    assert_same(round_trip(tmp_path / "out", tmp_path / "back", exact=True), list(ds))
+    assert snapshot.load(tmp_path / "back").metadata == CLASSES
+    assert round_trip(tmp_path / "out", tmp_path / "sizes", map=lambda row: row["picture"].size) == [(4, 3)] * 12
+    ds.select_columns(["id", "caption"]).export(tmp_path / "plain", "webdataset")
+    assert list(load_dataset(tmp_path / "plain", tmp_path)["caption.txt"]) == list(ds["caption"])
+    decoded = round_trip(snapshot.files(tmp_path / "out", members="all", decode=True), tmp_path / "decoded")
+    for name in ("label.cls", "caption.txt", "messages.json", "mel.npy"):
+        assert_same([each[name] for each in decoded], list(ds[name.partition(".")[0]]))
+    # Saved as files and exported again, they keep their names and bytes.
+    saved = round_trip(snapshot.files(tmp_path / "out", members="all"), tmp_path / "files")
+    snapshot.load(tmp_path / "files").export(tmp_path / "again", "webdataset")
+    assert round_trip(snapshot.files(tmp_path / "again", members="all"), tmp_path / "files again") == saved
+    assert_same(round_trip(tmp_path / "again", tmp_path / "back again"), saved)
+
+
+IN_A_WEBDATASET = {
+    **{name: AWKWARD[name] for name in ("bare values", "tuples", "dtypes", "few and many axes")},
+    "files": [row | {"n": 1} for row in AWKWARD["files"]],
+    "names and gaps": [{"A.b": "\ufeffa", "c": b"x", "d": 1}, {"A.b": "", "c": None}],
+    "no rows": [],
+}
+
+
+@pytest.mark.parametrize("rows", IN_A_WEBDATASET.values(), ids=IN_A_WEBDATASET)
+def test_awkward_rows_come_back_from_a_webdataset(rows, tmp_path):
+    snapshot.save(rows, tmp_path / "data", exact=True)
+    (shard,) = snapshot.load(tmp_path / "data").export(tmp_path / "out", "webdataset")
+    assert_same(round_trip(shard, tmp_path / "back", exact=True), rows)
+
+
+def test_webdatasets_are_read_in_parts_and_their_classes_matched_by_name(tmp_path):
+    for name, classes in (("a", ["ant", "bee"]), ("b", ["bee", "cow"])):
+        rows = ({"label": n % 2, "pad": bytes(50_000)} for n in range(60))
+        snapshot.save(rows, tmp_path / name, metadata={"classes": classes})
+        snapshot.load(tmp_path / name).export(tmp_path / "out" / name, "webdataset")
+    assert snapshot.save(tmp_path / "out", tmp_path / "back", chunk_bytes="200kB", workers=2).chunks > 4
+    back = snapshot.load(tmp_path / "back")
+    assert (list(back["label"]), back.metadata["classes"]) == ([0, 1] * 30 + [1, 2] * 30, ["ant", "bee", "cow"])
 
 
 @pytest.mark.parametrize(
@@ -189,6 +222,35 @@ def test_a_failure_leaves_nothing_and_a_success_is_not_replaced(place, tmp_path)
         dataset[:1].export(place.url, storage_options=place.options)
     assert sorted(map(store.show, store.walk())) == shards
     assert round_trip(snapshot.files(place.url, storage_options=place.options), tmp_path / "back") == list(range(20))
+
+
+@pytest.mark.parametrize("format_", ["parquet", "jsonl", "webdataset"])
+def test_a_shard_that_comes_after_a_failure_is_not_taken_for_the_whole(tmp_path, format_, monkeypatch):
+    snapshot.save([{"a": n} for n in range(4)], tmp_path / "data")
+    (out := tmp_path / "out").mkdir()
+    checked, failed, whole_file = threading.Event(), threading.Event(), sharding.whole_file
+
+    @contextlib.contextmanager
+    def late_or_failing(path, options):
+        with whole_file(path, options) as file:
+            yield file
+            if "00000-of" in path:
+                assert checked.wait(30)
+                raise OSError("full")
+            checked.set()
+            assert failed.wait(30)
+
+    with monkeypatch.context() as patch, concurrent.futures.ThreadPoolExecutor(2) as threads:
+        patch.setattr(sharding, "whole_file", late_or_failing)
+        with pytest.raises(OSError, match="full"):
+            snapshot.load(tmp_path / "data").export(out, format_, shard_bytes=16, engine=threads)
+        failed.set()
+    assert any(name.startswith("0-unfinished") for name in os.listdir(out))
+    with pytest.raises((snapshot.InputError, snapshot.SaveFailedError)):
+        snapshot.save(out, tmp_path / "early")
+    with pytest.raises(Exception, match=r"(?i)parquet|json|tar|header|generating"):
+        load_dataset(out, tmp_path)
+    assert snapshot.load(tmp_path / "data").export(out, format_) == glob.glob(f"{out}/*")
 
 
 EXPORT = """

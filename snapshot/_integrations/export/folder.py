@@ -15,6 +15,7 @@ from snapshot._storage.web import HttpBackend
 from snapshot.errors import AlreadyExistsError, FailedPreconditionError, InvalidArgumentError, StorageError
 
 _GUARD = "0-unfinished"
+_UNFINISHED = b"This export is not finished. If it has stopped, run it again.\n"
 _OURS = re.compile(rf"({_GUARD}|\d{{5,}}-of-\d{{5,}})\.(parquet|jsonl|tar)(\.\w+\.tmp)?")
 
 
@@ -51,14 +52,17 @@ def check_is_free(path: PathLike, options: StorageOptions) -> Store:
 
 
 @contextlib.contextmanager
-def whole_folder(path: PathLike, options: StorageOptions, suffix: str) -> Iterator[OpenFolder]:
-    """A new folder on a disk is also written under another name, and renamed."""
+def whole_folder(path: PathLike, options: StorageOptions, suffix: str, may_straggle: bool) -> Iterator[OpenFolder]:
+    """A new folder on a disk is also written under another name, and renamed.
+
+    Workers that `may_straggle` can publish a shard after a failure has been cleared away, so then a guard stays.
+    """
     store, final = check_is_free(path, options), None
     if isinstance(store.backend, LocalBackend) and not os.path.lexists(store.backend.root):
         final = store.backend.root
         store = check_is_free(os.path.join(os.path.dirname(final), f".{os.path.basename(final)}.unfinished"), None)
     url = store.backend.root if isinstance(store.backend, LocalBackend) else os.fspath(path).rstrip("/")
-    content = f"This export is not finished. If it has stopped, run it again. {secrets.token_hex(8)}\n".encode()
+    content = _UNFINISHED + secrets.token_hex(8).encode()
     folder = OpenFolder(url, options, f"{_GUARD}.{suffix}", content)
     store.put(folder.guard, [content])
     try:
@@ -71,10 +75,13 @@ def whole_folder(path: PathLike, options: StorageOptions, suffix: str) -> Iterat
     except BaseException:
         with contextlib.suppress(Exception):  # the first error is the one to show, and the guard stays
             folder.check_is_ours()
+            if may_straggle:
+                store.put(folder.guard, [_UNFINISHED])  # which is no export's own, so the workers give up
             _clear(store, folder.guard)
-            store.delete(folder.guard)
-            if final:
-                os.rmdir(url)
+            if not may_straggle:
+                store.delete(folder.guard)
+                if final:
+                    os.rmdir(url)
         raise
     (open_store(final) if final else store).delete(folder.guard)
 

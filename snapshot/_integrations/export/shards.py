@@ -97,7 +97,8 @@ def export(
             stack.callback(runner.close)
         survey = survey_of(dataset)
         shards, shard_format = _shards(dataset, survey, size, suffix), make_format(survey)
-        job = _Export(dataset, shard_format, stack.enter_context(whole_folder(path, storage_options, suffix)))
+        folder = whole_folder(path, storage_options, suffix, may_straggle=bool(runner and not runner.signals_workers))
+        job = _Export(dataset, shard_format, stack.enter_context(folder))
         is_shown = is_watched() if progress is None else progress
         bar = stack.enter_context(new_bar(total=survey.rows, unit=" rows", unit_scale=True, disable=not is_shown))
         done = _on_workers(runner, workers, job, shards) if runner else (_write(job, shard) for shard in shards)

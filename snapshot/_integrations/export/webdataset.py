@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from snapshot._format import exported, kinds
 from snapshot._format.decode import decode_column
+from snapshot._format.exported_tar import Encoding, TarColumn, TarLayout
 from snapshot._format.json_values import as_builtins
 from snapshot._format.kinds import FieldPath
 from snapshot._format.tensors import TensorType
@@ -31,17 +32,23 @@ class _Part(NamedTuple):
 
     path: FieldPath
     encode: Callable[[Any], bytes]
+    column: TarColumn
 
 
 class WebDatasetFormat:
     def __init__(self, survey: Survey) -> None:
         self._survey, fields = survey, fields_of(survey.row_type.schema)
+        key_place = list(fields).index(KEY) if KEY in fields else None
         self._has_keys = fields.pop(KEY, None) is not None
         self._digits = max(len(str(survey.rows - 1)), 6)
         self._parts: dict[str, _Part] = {}
         for name, field in fields.items():
             for inner in field.type if is_file(field) else [field]:
                 self._add(inner, (name,) if inner is field else (name, inner.name))
+        root, columns = kinds.root_field(survey.row_type.schema), {s: part.column for s, part in self._parts.items()}
+        rows: Any = "value" if not kinds.is_record(root) else "tuple" if kinds.kind_of(root) == kinds.TUPLE else "dict"
+        # `tarfile` refuses an archive that has this header and no member.
+        self._header = TarLayout(rows, columns, key_place, survey.classes).as_header() if survey.rows else {}
 
     def _add(self, field: pa.Field, path: FieldPath) -> None:
         name = (path[0] if path[1:] == ("bytes",) else ".".join(path)).lower()  # as readers would
@@ -52,7 +59,7 @@ class WebDatasetFormat:
                 f"The column {path[0]!r} cannot name the files of a WebDataset: a name needs to have no slash, and to "
                 "differ from the others in lower case. Use rename_columns."
             )
-        self._parts[suffix] = _Part(path, encode)
+        self._parts[suffix] = _Part(path, encode, _column(field, path, extension))
 
     def _encoding(self, field: pa.Field, path: FieldPath) -> tuple[str, Callable[[Any], bytes]]:
         if is_bytes(field):
@@ -69,7 +76,7 @@ class WebDatasetFormat:
         return "json", _json
 
     def write(self, file: Any, batches: Iterable[pa.RecordBatch], first_row: int) -> None:
-        with tarfile.open(fileobj=file, mode="w|", bufsize=1 << 20) as archive:
+        with tarfile.open(fileobj=file, mode="w|", bufsize=1 << 20, pax_headers=self._header) as archive:
             last = None
             for number, (key, files) in enumerate((each for b in batches for each in self._samples(b)), first_row):
                 key = str(key) if self._has_keys else f"{number:0{self._digits}}"
@@ -88,6 +95,16 @@ class WebDatasetFormat:
         for key, *values in zip(_values(batch, (KEY,)) if self._has_keys else range(len(batch)), *columns, strict=True):
             pairs = zip(parts, values, strict=True)
             yield key, {name: part.encode(v) for (name, part), v in pairs if v is not None or part.encode is _json}
+
+
+def _column(field: pa.Field, path: FieldPath, extension: str) -> TarColumn:
+    tensor, key = TensorType.of(field), path[1] if path[1:] else None
+    encoding: Encoding = "text" if extension == "txt" else "json"
+    if is_bytes(field):
+        encoding = "image" if kinds.kind_of(field) == kinds.IMAGE else "bytes"
+    elif tensor:
+        encoding = "scalar" if tensor.scalar else "array"
+    return TarColumn(path[0], encoding, key, tensor.dtype.name if tensor else None, kinds.has(field, kinds.ABSENT))
 
 
 def _values(batch: pa.RecordBatch, path: FieldPath) -> list[Any]:

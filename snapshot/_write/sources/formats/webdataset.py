@@ -2,14 +2,19 @@
 
 import collections
 import contextlib
+import copy
+import dataclasses
 import itertools
 import re
 import tarfile
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self
 
+from snapshot._format.classes import Classes, Renumbering, as_metadata, merged
+from snapshot._format.exported_tar import MARK, TarLayout, layout_in
 from snapshot._write.sources.formats.indexed import IndexedReader
-from snapshot._write.sources.formats.members import KEY, decoded
+from snapshot._write.sources.formats.members import KEY, decoded, exported_row
 from snapshot._write.sources.formats.reader import in_pieces
 from snapshot._write.sources.formats.signatures import unreadable
 from snapshot._write.sources.input_file import InputFile, printable
@@ -19,6 +24,7 @@ from snapshot.errors import InputError
 
 _MOST_PADDING = 4 << 20  # tar pads to a whole record, which is 10 KiB unless it is told otherwise
 _MOST_KEYS_REMEMBERED = 100_000
+_FILES_AT_ONCE, _HEADER_AHEAD = 16, 64 << 10
 _SKIPPED_BY_THE_LIBRARY = re.compile(r"__[^/]*__(?:$|/)|(?:.*/)?[^./]*$", re.DOTALL)
 
 
@@ -38,8 +44,37 @@ class WebDatasetReader(IndexedReader):
     usual_item_bytes = 128 << 10
 
     def __init__(self, options: InputOptions, files: Iterable[InputFile] = ()) -> None:
+        """Only where the first shard is an export's are the others looked at, for their classes."""
         super().__init__(options)
-        self.lenient = options.decode
+        files = iter(files)
+        first = next(filter(None, map(self._peek, itertools.islice(files, 1))), None)
+        self.lenient, self.opens_images = options.decode or first is not None, False
+        self._classes: Classes = first.classes if first else {}
+        if self._classes:
+            with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
+                self._classes = merged([self._classes, *(each.classes for each in pool.map(self._peek, files) if each)])
+
+    def _peek(self, file: InputFile) -> TarLayout | None:
+        try:
+            return None if file.is_pipe else self._layout(file)
+        except (InputError, OSError):  # reading it will say what is wrong
+            return None
+        finally:
+            file.forget()
+
+    def _layout(self, file: InputFile) -> TarLayout | None:
+        if self.options.members == "all" or MARK.encode() not in file.head[: 2 * tarfile.BLOCKSIZE]:
+            return None
+        with _opened(file, 0, _HEADER_AHEAD) as archive:
+            return _layout_of(archive, file)
+
+    def for_map(self) -> Self:
+        reader = copy.copy(self)
+        reader.opens_images = True
+        return reader
+
+    def metadata(self) -> dict[str, Any]:
+        return as_metadata(self._classes)
 
     def walk(self, file: InputFile) -> Iterator[int]:
         with _opened(file, 0) as archive:
@@ -51,18 +86,48 @@ class WebDatasetReader(IndexedReader):
             if not span[0] and span[1] < file.units:  # no part of a split file sees all its names
                 with _opened(file, 0) as archive:
                     collections.deque(_unscattered(_members(archive, self.options.members), file.shown), 0)
-            yield from in_pieces(_samples(file, *span, self.options))
+            yield from in_pieces(self._rows(file, *span))
+
+    def _rows(self, file: InputFile, start: int, stop: float) -> Iterator[tuple[Any, int]]:
+        layout, options = self._layout(file) if start else None, self.options
+        with _opened(file, start) as archive:
+            if not start and options.members != "all":
+                layout = _layout_of(archive, file)
+            if layout is None:
+                yield from _samples(archive, file, start, stop, options)
+                return
+            if merged([self._classes, layout.classes]) != self._classes:
+                raise InputError(
+                    f"{file.shown} has names for its labels that were not known when the save began. Give that file "
+                    "first, and not through a pipe."
+                )
+            renumbering = Renumbering(layout.classes, self._classes)
+            for sample, size in _samples(archive, file, start, stop, dataclasses.replace(options, decode=False)):
+                if not isinstance(sample, BadItem):
+                    try:
+                        sample = renumbering.row(exported_row(layout, sample, file.shown, self.opens_images))
+                    except InputError as error:
+                        sample = BadItem(error)
+                yield sample, size
 
 
-def _samples(file: InputFile, start: int, stop: float, options: InputOptions) -> Iterator[tuple[Any, int]]:
-    with _opened(file, start) as archive:
-        wanted = itertools.takewhile(lambda member: member.offset < stop, _members(archive, options.members))
-        key = None
-        for key, members in itertools.groupby(_unscattered(wanted, file.shown), _key):
-            yield _sample(archive, key, members, file.shown, options)
+def _layout_of(archive: tarfile.TarFile, file: InputFile) -> TarLayout | None:
+    try:
+        return layout_in(archive.pax_headers)
+    except ValueError as error:
+        raise unreadable(file, "webdataset", f"its note of the exported columns is damaged ({error})") from None
+
+
+def _samples(
+    archive: tarfile.TarFile, file: InputFile, start: int, stop: float, options: InputOptions
+) -> Iterator[tuple[Any, int]]:
+    wanted = itertools.takewhile(lambda member: member.offset < stop, _members(archive, options.members))
+    key = None
+    for key, members in itertools.groupby(_unscattered(wanted, file.shown), _key):
+        yield _sample(archive, key, members, file.shown, options)
     if key is None and not start and stop >= file.size and options.members != "all":
-        with _opened(file, 0) as archive:
-            if other := next(_members(archive, "all"), None):
+        with _opened(file, 0) as again:
+            if other := next(_members(again, "all"), None):
                 raise InputError(
                     f"{file.shown} has no samples, as the webdataset library passes over members like "
                     f"{printable(other.name)}. To read those, set {spelled('members', 'all')}."
@@ -115,9 +180,9 @@ def _sample(
 
 
 @contextlib.contextmanager
-def _opened(file: InputFile, start: int) -> Iterator[tarfile.TarFile]:
+def _opened(file: InputFile, start: int, *ahead: int) -> Iterator[tarfile.TarFile]:
     try:
-        with file.open(start) as content:
+        with file.open(start, *ahead) as content:
             mode: Any = "r:" if file.is_local and file.is_seekable else "r|"
             with tarfile.open(fileobj=content, mode=mode, tarinfo=_Member, bufsize=1 << 16) as archive:
                 yield archive
