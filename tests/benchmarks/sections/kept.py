@@ -4,16 +4,18 @@ import collections
 import statistics
 import time
 
+import numpy as np
+
 import snapshot
 from snapshot._storage.store import Store
 from tests.benchmarks.checked_reads import require
 from tests.benchmarks.made_up import repeat_chunks
 from tests.benchmarks.processes import in_fresh_process
 from tests.benchmarks.run import Target, bytes_under, measures
-from tests.benchmarks.workloads import make_documents
+from tests.benchmarks.workloads import Workload
 from tests.support.loading import version_of
 
-STORED_BYTES, REAL_TOKENS, LENGTH = 160e9, 40_000_000, 2048
+STORED_BYTES, REAL_DOCUMENTS, LENGTH = 160e9, 50_000, 2048
 VIEWS = {
     "`split(...).pack(...)`": lambda ds: ds.split({"train": 0.98, "test": 0.02})["train"].pack(LENGTH, "x"),
     '`mode="whole"`': lambda ds: ds.pack(LENGTH, "x", mode="whole"),
@@ -41,7 +43,12 @@ def next_start(run, folder):
 
 
 def make_up(path, scale):
-    workload, real = make_documents(max(round(REAL_TOKENS * scale), 100_000)), path.with_name("real")
+    """Random tokens, in documents with lengths like those of web pages."""
+    random, real = np.random.default_rng(0), path.with_name("real")
+    ends = np.ceil(random.lognormal(np.log(400), 1.1, max(round(REAL_DOCUMENTS * scale), 200))).astype(int).cumsum()
+    workload = Workload(
+        "documents", len(ends), 32, np.split(random.integers(0, 50_000, ends[-1], np.uint16), ends[:-1])
+    )
     snapshot.save(workload.rows(), real, progress=False)
     repeat_chunks(workload, path, rows=round(workload.count * STORED_BYTES * scale / bytes_under(real)))
     return version_of(snapshot.load(path)).head.size
