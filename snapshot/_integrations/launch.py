@@ -77,6 +77,17 @@ class Launch:
         return type(loader)
 
 
+def first_word(name: str, own: str) -> str | None:
+    """What the first rank to speak has said under this name, or None without a process group. No rank waits."""
+    if not _running_ranks():
+        return None
+    store = required(sys.modules["torch.distributed"], "distributed_c10d._get_default_store", "torch")()
+    key = f"snapshot/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{name}"
+    with contextlib.suppress(RuntimeError):  # the store ends with rank 0, which may have finished
+        return str(store.compare_set(key, "", own).decode())
+    return own
+
+
 class VersionAgreement:
     """It goes through the process group's store, where the first rank's word stands, so no rank waits for another."""
 
@@ -91,10 +102,7 @@ class VersionAgreement:
             f"version {v.head.version}" + ("" if v.follows or v.head.state == "finished" else f" at {v.rows:,} rows")
             for v in versions
         )
-        key, first = f"snapshot/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{self._name}", own
-        store = required(sys.modules["torch.distributed"], "distributed_c10d._get_default_store", "torch")()
-        with contextlib.suppress(RuntimeError):  # the store ends with rank 0, which may have finished
-            first = store.compare_set(key, "", own).decode()
+        first = first_word(self._name, own)
         if first != own:
             raise FailedPreconditionError(
                 f"This rank has loaded {own} and another {first}, so together they would repeat some rows and miss "

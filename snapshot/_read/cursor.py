@@ -15,15 +15,20 @@ from snapshot._notices import notice
 from snapshot._read.exclusion import check_exclude
 from snapshot._read.failures import Failures, GoingOn
 from snapshot._read.feed import Feed, Place
+from snapshot._read.fetch.axes import show_axes
 from snapshot._read.fetch.executor import Execution
 from snapshot._read.fetch.mapping import Runs, formatted
 from snapshot._read.locating import located
+from snapshot._read.measures import check_measures
 from snapshot._read.options import LoaderOptions
+from snapshot._read.plan.by_length import share_of
 from snapshot._read.plan.partition import Partition
 from snapshot._read.plan.state import parse_state, stored_form
 from snapshot.errors import InvalidArgumentError
 
 Read = Callable[["Cursor", Place], Runs]
+
+_MOST_ROWS_TO_COUNT = 1 << 25  # in batches under a budget
 
 
 @dataclasses.dataclass(slots=True, eq=False)
@@ -54,6 +59,7 @@ class Cursor:
 
     def __init__(self, feed: Feed) -> None:
         check_exclude(feed.options.exclude, feed.named_sources())
+        check_measures(feed.named_sources(), feed.options.length, feed.options.weights)
         self.feed, self.loop, self.failures = feed, Loop(Place(0)), Failures()
         self._marks: dict[int, Loop] = {}
         self._was_restored = self._has_fixed_ranks = False
@@ -105,12 +111,22 @@ class Cursor:
 
     def batches(self) -> int:
         self.find_ranks()
-        return self.options.partition.batches(self.feed.length())
+        rows = self.feed.length()
+        if (batches := self.batches_after(0)) is not None:
+            return batches
+        if rows > _MOST_ROWS_TO_COUNT:
+            raise TypeError(f"With batch_budget, counting the batches of {rows:,} rows would take too long.")
+        return share_of(self.feed.waited(self.feed.by_length(Place(self.epoch)).batches()), self.options.partition)
 
     def batches_after(self, position: int) -> int | None:
-        """How many this rank has yet to get in an epoch, if its length is known."""
-        rows = self.feed.known_length()
-        return None if rows is None else dataclasses.replace(self.options.partition, start=position).batches(rows)
+        """How many this rank has yet to get in an epoch, if that is known without reading."""
+        rows, partition = self.feed.known_length(), self.options.partition
+        if rows is None or not self.options.length:
+            return None if rows is None else dataclasses.replace(partition, start=position).batches(rows)
+        if position >= rows or self.options.has_a_budget:
+            return 0 if position >= rows else None
+        batches = rows // partition.batch if partition.remainder == "drop" else -(-rows // partition.batch)
+        return share_of(batches - position // partition.batch, partition)
 
     def is_over(self, loop: Loop) -> bool:
         """Whether it has given this rank's last batch. Its caller need not ask for another to learn that."""
@@ -149,6 +165,10 @@ class Cursor:
         self.go_to(Loop(self.place(self.loop)._replace(position=position, skipped=0), True))
 
     def skip(self, rows: int) -> None:
+        if rows and self.options.has_a_budget:
+            raise InvalidArgumentError(
+                "With batch_budget, each rank gets another number of rows, so skip names no step. Use seek or a state."
+            )
         self.find_ranks()
         loop, partition = self.loop, self.options.partition
         place = Place(self.epoch) if not loop.is_open and self.is_over(loop) else loop.place
@@ -215,10 +235,29 @@ class Cursor:
     def execute(self, place: Place, stride: int = 1) -> Execution:
         partition = dataclasses.replace(self.options.partition, start=place.position, stride=stride)
         feed = self.feed
-        _warn_if_uneven(partition, rows := feed.known_length())
+        if stride > 1 and self.options.length:
+            raise InvalidArgumentError(
+                "With length, a DataLoader's workers cannot take turns. Use snapshot.torch.DataLoader, or no workers."
+            )
+        self._warn_if_uneven(partition, rows := feed.known_length())
         yield from feed.execute(place, partition)
         if rows is None:
-            _warn_if_uneven(partition, feed.known_length())
+            self._warn_if_uneven(partition, feed.known_length())
+
+    def _warn_if_uneven(self, partition: Partition, rows: int | None) -> None:
+        if not rows or partition.remainder != "keep" or partition.world_size == 1:
+            return
+        if not self.options.length:
+            is_uneven = partition.is_uneven(rows)
+        else:
+            batches = -(-rows // partition.batch) - partition.start // partition.batch
+            is_uneven = self.options.has_a_budget or batches % partition.world_size > 0
+        if is_uneven:
+            warnings.warn(
+                f"With {rows:,} rows on {partition.world_size} ranks, some ranks get one batch more than others, which "
+                'hangs a job that synchronises at each step. remainder="pad", "mask" or "drop" makes the counts equal.',
+                stacklevel=3,
+            )
 
     def read(self, place: Place, stride: int = 1) -> Runs:
         return formatted(self.execute(place, stride), self.options.formatter, place.epoch, self.options.threads)
@@ -243,6 +282,7 @@ class Cursor:
         return GoingOn(begin(None), after_an_error) if self.options.formatter.map else begin(None)
 
     def _settled(self, read: Read, place: Place) -> Runs:
+        show_axes(self.options.formatter, self.feed.sources())
         runs = read(self, place)
         return self.failures.settled(runs, self.feed, place) if self.options.formatter.map else runs
 
@@ -295,12 +335,3 @@ class Cursor:
         is_dropped = self.options.partition.remainder == "drop" and place.position  # a longer run gives those rows
         loop.position = place.position if is_dropped else length
         loop.reached = loop.reached or Place(place.epoch, 0, 0, self.feed.settings(place).lanes)
-
-
-def _warn_if_uneven(partition: Partition, rows: int | None) -> None:
-    if rows and partition.is_uneven(rows):
-        warnings.warn(
-            f"With {rows:,} rows on {partition.world_size} ranks, some ranks get one batch more than others, which "
-            'hangs a job that synchronises at each step. remainder="pad", "mask" or "drop" makes the counts equal.',
-            stacklevel=3,
-        )

@@ -237,8 +237,12 @@ class Dataset(PandasHints, Scannable):
         after_break: str | None = None,
         pad: Any = None,
         pad_multiple: int = 1,
+        pad_lengths: Any = False,
         exclude: Any = None,
         max_errors: int = 0,
+        length: str | None = None,
+        batch_budget: float | None = None,
+        weights: Any = None,
     ) -> Loader:
         """This rank's batches (or rows, without a `batch_size`), an epoch to a loop, resumable at the exact row."""
         options = loader_options(**{name: value for name, value in locals().items() if name != "self"})

@@ -1,6 +1,7 @@
 """The feed of one dataset."""
 
 import dataclasses
+import functools
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -15,12 +16,13 @@ from snapshot._read.fetch.readable import is_remote
 from snapshot._read.fetch.reading import read_dataset, stored_order, wait_for_every_row
 from snapshot._read.options import LoaderOptions
 from snapshot._read.plan.contiguous import Contiguous
-from snapshot._read.plan.orders import DatasetOrder, EpochOrder, needs_every_row, shuffled_order
+from snapshot._read.plan.orders import DatasetOrder, EpochOrder, full_shuffle, needs_every_row, shuffled_order
 from snapshot._read.plan.partition import Partition
-from snapshot._read.plan.randomness import Numbers
+from snapshot._read.plan.randomness import Numbers, key_of
 from snapshot._read.plan.spans import Picks, Span, Wait
 from snapshot._read.plan.state import SourceState, State
 from snapshot._read.plan.stored import LiveShuffle
+from snapshot._read.plan.weighting import WeightedShuffle
 from snapshot._read.plan.window import Order
 from snapshot._read.rows.rows import Rows
 from snapshot._read.rows.stored import ALL_ROWS
@@ -54,20 +56,23 @@ class DatasetFeed(Feed):
             yield Wait(0, self.rows.extent().rows + 1)
         order, partition = self._windows(place, partition), self._with_lanes(place, partition)
         self._advise(order, place.position)
-        yield from self.read(self._plan(DatasetOrder(self.rows, order), place, partition))
+        yield from self.read(self._plan(DatasetOrder(self.rows, order, bool(self.options.weights)), place, partition))
 
     def read(self, plan: Iterator[Span | Wait]) -> Execution:
-        return read_dataset(self._to_read()[0], plan, is_in_order=not self.options.shuffle)
+        return read_dataset(self._to_read()[0], plan, is_in_order=not (self.options.shuffle or self.options.length))
 
     def _order(self, place: Place, partition: Partition) -> EpochOrder:
-        return DatasetOrder(self.rows, self._windows(place, partition))
+        return DatasetOrder(self.rows, self._windows(place, partition), bool(self.options.weights))
 
     def _windows(self, place: Place, partition: Partition) -> Order:
         rows, options = self.rows, self.options
         if self._needs_every_row(place.epoch):
             wait_for_every_row(rows, options.shuffle)
+        if (weights := self._weights_of(None)) and rows.extent().rows:
+            shuffle = functools.partial(full_shuffle, settings=self.settings(place), split=False, banded=False)
+            return WeightedShuffle(weights(), rows.layout(), key_of(options.seed, place.epoch, "draws"), shuffle)
         if options.shuffle:
-            return shuffled_order(rows, self.settings(place), banded=self._is_banded(rows))
+            return shuffled_order(rows, self.settings(place), not options.length, self._is_banded(rows))
         order = stored_order(rows, partition.world_size)
         return Contiguous(order, partition) if options.contiguous else order
 
@@ -86,7 +91,13 @@ class DatasetFeed(Feed):
 
     def _advise(self, order: Order, position: int) -> None:
         """Once, and on one rank. A live shuffle's first windows are small by design, so they say nothing."""
-        if self._has_advised or self.options.partition.rank or isinstance(order, LiveShuffle):
+        if (
+            self._has_advised
+            or self.options.partition.rank
+            or self.options.length
+            or self.options.weights
+            or isinstance(order, LiveShuffle)
+        ):
             return
         layout = self.rows.layout()
         if position < layout.rows and (window := order.window_at(position, layout)):
@@ -104,7 +115,7 @@ class DatasetFeed(Feed):
 
     def _view(self, rows: Rows, first: int | None) -> str:
         view = rows.describe(first)
-        if view == ALL_ROWS and (self.options.shuffle or self.options.contiguous):
+        if view == ALL_ROWS and (self.options.shuffle or self.options.contiguous or self.options.length):
             (version,) = rows.versions()
             if not version.follows and version.head.state != "finished":
                 return f"0:{version.rows}"  # more rows would be another order

@@ -4,26 +4,33 @@ import copy
 import dataclasses
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from typing import NamedTuple, Self
+from collections.abc import Callable, Generator, Iterator
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from snapshot._read.exclusion import Deletions, Sources, check_exclude, leaving_out
 from snapshot._read.fetch.executor import Execution
+from snapshot._read.locating import located_row, row_in_words
+from snapshot._read.measures import lengths_of, weights_digest, weights_of
 from snapshot._read.options import LoaderOptions
+from snapshot._read.plan.bucketing import BatchLimit
+from snapshot._read.plan.by_length import INNER_WINDOWS, LengthOrder, LengthSettings, Planned, deal_batches
 from snapshot._read.plan.dealing import deal
 from snapshot._read.plan.leaving_out import Gaps, leave_out
-from snapshot._read.plan.orders import EpochOrder, OrderSettings
+from snapshot._read.plan.orders import EpochOrder, OrderSettings, decided, needs_every_row
 from snapshot._read.plan.partition import Partition
-from snapshot._read.plan.randomness import Numbers
+from snapshot._read.plan.randomness import Numbers, key_of
 from snapshot._read.plan.spans import Picks, Span, Wait
-from snapshot._read.plan.state import Scope, Skip, SourceState, State
+from snapshot._read.plan.state import ByLength, Scope, Skip, SourceState, State
+from snapshot._read.plan.weighting import Weights
 from snapshot._read.rows.packing.blanked import Blanking
 from snapshot._read.rows.rows import Rows
 from snapshot._read.rows.tracing import LeavesOut, is_left_out, packs_in
 from snapshot._table.version import Version, open_version
 from snapshot.errors import InvalidArgumentError, NotFinishedError, NotFoundError, StateMismatchError
+
+T = TypeVar("T")
 
 
 class Place(NamedTuple):
@@ -40,6 +47,9 @@ class Feed(ABC):
     is_mixed = False
     has_newest_order = True  # see `Scope`
     deletions = Deletions()
+    _kept_window: tuple[int, tuple[int, int] | None] = 0, None  # by epoch; see `ByLength`
+    _planned: tuple[object, Planned] | None = None
+    _weights: dict[str | None, Weights] | None = None
 
     @abstractmethod
     def named_sources(self) -> Sources:
@@ -77,9 +87,59 @@ class Feed(ABC):
         """Check that a state is of these sources, and take its versions."""
 
     def _plan(self, order: EpochOrder, place: Place, partition: Partition) -> Iterator[Span | Wait]:
-        plan, gaps = deal(order, partition, place.skipped), self.gaps()
+        gaps = self.gaps()
+        if self.options.length is None:
+            plan = deal(order, partition, place.skipped)
+        else:
+            refuse = functools.partial(self._refuse_long_rows, gaps)
+            plan = deal_batches(self.by_length(place, order), partition, place.skipped, refuse)
         refills = partition.remainder != "keep"
         return leave_out(plan, gaps, refills, self.options.has_a_budget) if any(gaps.tests) else plan
+
+    def by_length(self, place: Place, inner: EpochOrder | None = None) -> LengthOrder:
+        options, sources, (epoch, kept) = self.options, self.named_sources(), self._kept_window
+        assert options.length is not None
+        key = key_of(options.seed, place.epoch, "lengths") if options.shuffle else None
+        may_grow = not needs_every_row(options.shuffle, place.epoch)
+        how = may_grow, not (may_grow or self.is_mixed), kept if epoch == place.epoch else None
+        settings = LengthSettings(BatchLimit(options.partition.batch, options.budget), key, options.shuffle_bytes, *how)
+        if (planned := self._planned) is None or planned[0] != (place.epoch, settings):
+            planned = self._planned = (place.epoch, settings), Planned()
+        alone = Partition(1, 0, 1, "keep", shuffled=True, lanes=1)
+        lengths = functools.partial(lengths_of, sources, options.length)
+        return LengthOrder(
+            lambda: inner or self._order(place, alone), [*sources.values()], lengths, settings, planned[1]
+        )
+
+    def _refuse_long_rows(self, gaps: Gaps, picks: Picks) -> None:
+        if len(picks.rows) and len(left := np.flatnonzero(~gaps.in_picks(picks))):
+            sources, first, column = self.named_sources(), picks.take(left[:1]), str(self.options.length)
+            raise InvalidArgumentError(
+                f"The length of {row_in_words(located_row(sources, first.sources[0], first.rows[0]))} is "
+                f"{lengths_of(sources, column, first)[0]:,.15g}, over batch_budget={self.options.budget:,.15g}. "
+                "Raise the budget, filter such rows out, or exclude them."
+            )
+
+    def _given_weights(self, name: str | None) -> str | Numbers | None:
+        return self.options.weights.get(name, self.options.weights.get(None))
+
+    def _weights_of(self, name: str | None) -> Callable[[], Weights] | None:
+        """They are read when they are first needed."""
+        if (given := self._given_weights(name)) is None:
+            return None
+        kept = self._weights = {} if self._weights is None else self._weights
+        rows = self.named_sources()[name]
+        return lambda: kept.get(name) or kept.setdefault(name, weights_of(name, rows, given))
+
+    def waited(self, planning: Generator[Wait, None, T]) -> T:
+        """For a plan that no executor runs."""
+        try:
+            while True:
+                source, rows, _ = next(planning)
+                list(self.named_sources().values())[source].wait_for(rows)
+        except StopIteration as end:
+            result: T = end.value
+            return result
 
     def _leaving_out(self) -> list[tuple[Rows, LeavesOut | None]]:
         sources, exclude = self.named_sources(), self.options.exclude
@@ -98,14 +158,12 @@ class Feed(ABC):
 
     def picks_between(self, place: Place, partition: Partition, start: int, stop: int) -> Picks:
         """Fewer if the epoch ends. It waits for a running save."""
+        if self.options.length is not None:
+            return self.waited(self.by_length(place).between(start, stop))
         partition = self._with_lanes(place, partition)
         order = self._order(place, dataclasses.replace(partition, start=0))
-        while not (known := order.extent())[1] and (
-            known[0] < max(stop, 1) or order.end_of_window(max(stop - 1, 0)) is None
-        ):
-            wait = order.wait()
-            list(self.named_sources().values())[wait.source].wait_for(wait.rows)
-        positions = partition.by_lane(np.arange(min(start, known[0]), min(stop, known[0])), known[0])
+        stop = self.waited(decided(order, stop))
+        positions = partition.by_lane(np.arange(min(start, stop), stop), order.extent()[0])
         return self._pick(order, place, partition, positions) if len(positions) else Picks.of(positions)
 
     def _pick(self, order: EpochOrder, place: Place, partition: Partition, positions: Numbers) -> Picks:
@@ -127,6 +185,10 @@ class Feed(ABC):
 
     def settings(self, place: Place) -> OrderSettings:
         options = self.options
+        if options.length is not None:
+            return OrderSettings(
+                options.shuffle, options.seed, place.epoch, -(-options.shuffle_bytes // INNER_WINDOWS), 1
+            )
         lanes = place.lanes or options.partition.step
         return OrderSettings(options.shuffle, options.seed, place.epoch, options.shuffle_bytes, lanes)
 
@@ -139,9 +201,39 @@ class Feed(ABC):
         options, partition = self.options, self.options.partition
         lanes = place.lanes or (partition.step if place.position or place.skipped else None)
         least_step = partition.step if partition.remainder == "drop" else 1
-        scope = Scope(*self._described(place), self._runs(), self._skip(place), self.has_newest_order)
+        arranged = self._by_length(self._window_before(place)), self._weights_by_name()
+        scope = Scope(*self._described(place), self._runs(), self._skip(place), self.has_newest_order, *arranged)
         order = options.shuffle, options.seed, self._ordering_bytes()
         return State(2, *order, place.epoch, place.position, lanes, least_step, scope)
+
+    def _window_before(self, place: Place) -> tuple[int, int] | None:
+        """See `ByLength`."""
+        return None
+
+    def _by_length(self, window: tuple[int, int] | None) -> ByLength | None:
+        options = self.options
+        return (
+            None
+            if options.length is None
+            else ByLength(options.length, options.partition.batch, options.budget, window)
+        )
+
+    def _weights_by_name(self) -> list[tuple[str, str]]:
+        names = self.named_sources() if self.options.weights else ()
+        return [(name or "", weights_digest(self._given_weights(name))) for name in names]
+
+    def _check_arrangement(self, scope: Scope) -> None:
+        """In mid-epoch."""
+        if scope.by_length != (own := self._by_length(scope.by_length.window if scope.by_length else None)):
+            raise StateMismatchError(
+                f"This state was saved with {scope.by_length or 'length=None'}, but the loader has "
+                f"{own or 'length=None'}. These make the epoch's batches, so keep them until it ends."
+            )
+        saved, weights = dict(scope.weights), dict(self._weights_by_name())
+        if any(saved.get(name, "") != weights.get(name, "") for name in (saved if saved else weights)):
+            raise StateMismatchError(
+                "This state was saved with other weights, which drew the rows of its epoch. Keep them until it ends."
+            )
 
     def _runs(self) -> int:
         return self.options.partition.world_size * self.options.contiguous
@@ -151,7 +243,7 @@ class Feed(ABC):
         return Skip(place.skipped, partition.batch, partition.world_size) if place.skipped else None
 
     def _ordering_bytes(self) -> int:
-        return self.options.shuffle_bytes if self.options.shuffle in (True, "live") else 0
+        return self.options.shuffle_bytes if self.options.shuffle in (True, "live") or self.options.length else 0
 
     def restored(self, state: State) -> tuple[Self, Place]:
         feed = copy.copy(self)
@@ -161,10 +253,16 @@ class Feed(ABC):
         if self.options.is_auto_sized and state.shuffle_bytes:
             self.options = dataclasses.replace(self.options, shuffle_bytes=state.shuffle_bytes)
         self.has_newest_order = state.scope.has_newest_order
+        self._kept_window = state.epoch, state.scope.by_length.window if state.scope.by_length else None
+        self._planned = self._weights = None
         self._check_settings(state)
+        if self.is_mixed and (state.position or state.scope.skip):
+            self._check_arrangement(state.scope)
         place = self._place_in(state)
         before = self._versions()
         self._turn_to(state)
+        if (state.position or state.scope.skip) and (self.known_length() or 2**62) - state.position >= state.least_step:
+            self._check_arrangement(state.scope)
         self.deletions = self.deletions.after(zip(before, self._versions(), strict=True))
         check_exclude(self.options.exclude, self.named_sources())
         return place
@@ -180,7 +278,7 @@ class Feed(ABC):
             ("shuffle_bytes", state.shuffle_bytes, self._ordering_bytes()),
             ("contiguous", bool(runs), options.contiguous),
         ]:
-            if saved != own:
+            if saved != own and (name != "shuffle_bytes" or bool(saved) == bool(own)):  # else `length` differs
                 raise StateMismatchError(
                     f"This state was saved with {name}={saved!r}, but the loader has {name}={own!r}. "
                     f"Pass {name}={saved!r}, or start without the state."

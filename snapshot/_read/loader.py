@@ -58,7 +58,8 @@ class Loader:
         return self._cursor.batches()
 
     def __bool__(self) -> bool:
-        return self._cursor.feed.known_length() is None or self._cursor.batches() > 0
+        self._cursor.find_ranks()
+        return self._cursor.batches_after(0) != 0
 
     def __iter__(self) -> Iterator[Any]:
         return self._cursor.going_on(functools.partial(self._cursor.run, self._read))
@@ -82,8 +83,9 @@ class Loader:
 
     def __repr__(self) -> str:
         options, epoch = self._cursor.options, self._cursor.loop.start.epoch
+        size = f"batch_budget={options.budget:.15g}" if options.budget else f"batch_size={options.formatter.batch_size}"
         return (
-            f"<Loader of {self._source}: batch_size={options.formatter.batch_size}, shuffle={options.shuffle!r}, "
+            f"<Loader of {self._source}: {size}, shuffle={options.shuffle!r}, "
             f"rank {options.partition.rank} of {options.partition.world_size}, epoch {epoch}>"
         )
 

@@ -3,6 +3,8 @@
 import dataclasses
 from collections.abc import Iterator
 
+import numpy as np
+
 from snapshot._notices import notice
 from snapshot._read.advice import advice_on_a_mixture
 from snapshot._read.exclusion import Sources
@@ -24,9 +26,14 @@ from snapshot._read.plan.spans import Span, Wait, stocked_for
 from snapshot._read.plan.stages import SCALE, names_in, window_bytes
 from snapshot._read.plan.state import Skip, SourceState, State
 from snapshot._read.rows.rows import Rows
+from snapshot._read.rows.tracing import packs_in
 from snapshot.errors import StateMismatchError
 
 _ENDLESS = 2**60
+_IF_REPACKED = (
+    "If it is packed to another length: no stage can change that, so start a new mixture, with another seed and "
+    "without the state. Otherwise: "
+)
 
 
 class MixtureFeed(Feed):
@@ -57,7 +64,7 @@ class MixtureFeed(Feed):
     def execute(self, place: Place, partition: Partition) -> Execution:
         self._check_start(place)
         partition = self._with_lanes(place, partition)
-        order = self._order(place, partition)
+        order = self.by_length(place).inner if self.options.length else self._order(place, partition)
         plan = self._watched(self._plan(order, place, partition), _growing(self.spec.used()))
         yield from self.read(plan, order.extent()[1])
 
@@ -66,7 +73,7 @@ class MixtureFeed(Feed):
         banded = {name for name, rows in spec.sources.items() if self._is_banded(rows)}
         how = self.options.contiguous, self.has_newest_order, self._stock_reader().at_once, banded
         stop = _ENDLESS if spec.stop is None else spec.stop
-        mixing = Mixing(spec.sources, _growing(spec.used()), spec.stages(), stop, *how)
+        mixing = Mixing(spec.sources, _growing(spec.used()), spec.stages(), stop, *how, self._weights_of)
         return MixtureOrder(mixing, settings, partition)
 
     def _stock_reader(self) -> StockReader:
@@ -97,7 +104,7 @@ class MixtureFeed(Feed):
             raise StateMismatchError(
                 f"The version of {gone[0]!r} that this epoch read has been pruned. Start after its last stage."
             )
-        if not self._has_advised and not self.options.partition.rank:
+        if not (self._has_advised or self.options.partition.rank or self.options.length):
             self._has_advised, sizes = True, window_bytes(self.options.shuffle_bytes, self.spec.stages())
             windows = [
                 (weight / SCALE, int(rows.layout().sizes.sum()), sizes[name])
@@ -131,7 +138,22 @@ class MixtureFeed(Feed):
         return min(_first_free_row(place.position, self._skip(place)), stop)
 
     def counts(self, place: Place) -> dict[str, int]:
-        if not (position := self.rows_given(place)):
+        position = self.rows_given(place)
+        if not (self.options.length and position):
+            return self._drawn_before(place, position)
+        order = self.by_length(place)
+        start = self.waited(order.bounds(position - 1))[0]
+        given = np.bincount(self.waited(order.between(start, position)).sources, minlength=len(self.spec.sources))
+        return {name: count + int(given[n]) for n, (name, count) in enumerate(self._drawn_before(place, start).items())}
+
+    def _window_before(self, place: Place) -> tuple[int, int] | None:
+        if not (self.options.length and (position := self.rows_given(place))):
+            return None
+        start, stop = self.waited(self.by_length(place).bounds(position - 1))
+        return start, min(stop, self.spec.stop or _ENDLESS)
+
+    def _drawn_before(self, place: Place, position: int) -> dict[str, int]:
+        if not position:
             return dict.fromkeys(self.spec.sources, 0)
         key = self.spec.stages(), self.settings(place)
         if self._counting is None or self._counting[0] != key:
@@ -145,8 +167,10 @@ class MixtureFeed(Feed):
         return self.spec.stages()[len(self._stages_before(position + 1)) - 1 :]
 
     def _described(self, place: Place) -> tuple[list[SourceState], str]:
-        stages = self._stages_before(_first_free_row(place.position, self._skip(place)))
-        begun, counts, sources = names_in(stages), self.counts(place) if self._were_growing else {}, []
+        window = self._window_before(place)
+        stages = self._stages_before(window[1] if window else _first_free_row(place.position, self._skip(place)))
+        drawn = window[1] if window else self.rows_given(place)
+        begun, counts, sources = names_in(stages), self._drawn_before(place, drawn) if self._were_growing else {}, []
         for name, rows in self.spec.sources.items():
             first = self._rows_to_name(name, counts) if name in begun else 0
             numbers = [version.head.version for version in rows.versions()]
@@ -174,10 +198,15 @@ class MixtureFeed(Feed):
                 except StateMismatchError as error:
                     gone[name] = error
         self.spec = dataclasses.replace(self.spec, sources=turned)
-        stages = self._stages_before(row := _first_free_row(state.position, state.scope.skip))
+        window = self._kept_window[1]
+        stages = self._stages_before(row := window[1] if window else _first_free_row(state.position, state.scope.skip))
+        if window and state.position < (self.spec.stop or _ENDLESS) < row:
+            raise StateMismatchError(
+                f"With length, the rows up to {row:,} are mixed already, so stop cannot come before."
+            )
         begun = names_in(stages)
         for name in begun.intersection(gone):  # a source's version matters only while it has both given rows and more
-            if name in names_in(self._stages_from(state.position)):
+            if name in names_in(self._stages_from(window[0] if window else state.position)):
                 raise gone[name]
         self._pruned = {(state.epoch, name): saved[name] for name in begun.intersection(gone)}
         way_out = (
@@ -189,8 +218,9 @@ class MixtureFeed(Feed):
         for name in sorted(begun.difference(gone)):
             if name not in saved or not _is_the_same(turned[name], saved[name]):
                 raise StateMismatchError(
-                    f"The source {name!r} is another snapshot or view than in this state. Give new data a new name. "
-                    f"{way_out}"
+                    f"The source {name!r} is another snapshot or view than in this state. "
+                    + _IF_REPACKED * bool(packs_in(turned[name]))
+                    + f"Give new data a new name. {way_out}"
                 )
 
 

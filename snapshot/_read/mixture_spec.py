@@ -12,6 +12,7 @@ from snapshot._read.plan.blend import Stage
 from snapshot._read.plan.stages import SCALE, names_in, no_rows, scaled_weights
 from snapshot._read.rows.packing.spec import SEGMENTS
 from snapshot._read.rows.rows import Rows
+from snapshot._read.rows.tracing import packs_in
 from snapshot._read.rows.views.classes import with_same_classes
 from snapshot._read.rows.views.concat import widest
 from snapshot.errors import InvalidArgumentError, SchemaError
@@ -84,7 +85,8 @@ def _check_packed_alike(types: dict[str, RowType]) -> None:
         if shape != shapes[first]:
             raise SchemaError(
                 f"The rows of {first} are {shapes[first]} and those of {name} are {shape}, so they cannot share a "
-                "batch. Pack every source to one length, with the same columns."
+                "batch. Pack every source to one length, with the same columns. To go on at another length, start "
+                "a new mixture: no stage can change it."
             )
 
 
@@ -103,14 +105,25 @@ def shares_table(spec: MixSpec) -> tuple[str, list[list[str]]]:
     stages = [stage for stage in spec.stages() if spec.stop is None or stage.first_row < max(spec.stop, 1)]
     stops = [stage.first_row for stage in stages[1:]] + [spec.stop or 0]
     shares = ["share"] if len(stages) == 1 else [f"share from {stage.first_row:,}" for stage in stages]
-    lines = [["source", "rows", *shares, "passes" if spec.stop is not None else "passes a million rows"]]
+    filled = {name: _filled(rows) for name, rows in spec.sources.items()}
+    of_tokens = [each.replace("share", "tokens") for each in shares if all(filled[name] for name in spec.used())]
+    lines = [["source", "rows", *shares, *of_tokens, "passes" if spec.stop is not None else "passes a million rows"]]
     for name, (rows, is_complete) in extents.items():
         own = [dict(stage.weights).get(name, 0) / SCALE for stage in stages]
         spans = [stop - stage.first_row for stage, stop in zip(stages, stops, strict=True)]
         taken = own[-1] * 1e6 if spec.stop is None else sum(map(operator.mul, own, spans))
         passes = f"{taken / rows:,.2f}" if is_complete and rows else "-"
+        for stage in stages if of_tokens else ():
+            tokens = {each: weight * filled[each] for each, weight in stage.weights}
+            own.append(tokens.get(name, 0) / sum(tokens.values()))
         lines.append([name, f"{rows:,}{'' if is_complete else ' so far'}", *(f"{100 * s:.3g}%" for s in own), passes])
     return title, lines
+
+
+def _filled(rows: Rows) -> float:
+    """The part of its packed rows that is no padding, or 0 if it has none."""
+    stats = [packed.stats() for packed in packs_in(rows)]
+    return sum(each.tokens for each in stats) / max(sum(each.tokens + each.padding for each in stats), 1)
 
 
 def summary(spec: MixSpec) -> str:

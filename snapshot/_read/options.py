@@ -13,6 +13,7 @@ from snapshot._read.exclusion import Excluded, checked_exclude
 from snapshot._read.fetch.formats import FORMATS, Formatter
 from snapshot._read.fetch.padding import checked_padding
 from snapshot._read.fetch.row_function import row_function
+from snapshot._read.measures import GivenWeights, checked_budget, checked_weights
 from snapshot._read.plan.partition import Partition
 from snapshot._read.plan.state import Shuffle
 from snapshot.errors import InvalidArgumentError
@@ -37,6 +38,9 @@ class LoaderOptions:
     launch: Launch
     exclude: tuple[Excluded, ...]
     max_errors: int
+    length: str | None
+    budget: float | None  # with one, `partition.batch` is 1
+    weights: GivenWeights
     sources: int = 1  # that a mixture begins with
 
     def __post_init__(self) -> None:
@@ -46,10 +50,10 @@ class LoaderOptions:
 
     @property
     def has_a_budget(self) -> bool:
-        return False
+        return self.budget is not None
 
     def with_partition(self, partition: Partition) -> "LoaderOptions":
-        size = auto_bytes(partition, self.sources) if self.is_auto_sized else self.shuffle_bytes
+        size = auto_bytes(partition, self.sources, bool(self.length)) if self.is_auto_sized else self.shuffle_bytes
         formatter = dataclasses.replace(self.formatter, batch_size=self.formatter.batch_size and partition.batch)
         return dataclasses.replace(self, partition=partition, formatter=formatter, shuffle_bytes=size)
 
@@ -70,12 +74,18 @@ def loader_options(
     after_break: str | None = None,
     pad: Any = None,
     pad_multiple: int = 1,
+    pad_lengths: Any = False,
     exclude: Any = None,
     max_errors: int = 0,
+    length: str | None = None,
+    batch_budget: float | None = None,
+    weights: Any = None,
 ) -> LoaderOptions:
     if batch_size is not None:
         batch_size = whole_number("batch_size", batch_size, 1)
-    seed, padding = whole_number("seed", seed), checked_padding(pad, pad_multiple)
+    budget = checked_budget(length, batch_budget, batch_size)
+    batch_size = 1 if budget else batch_size
+    seed, padding = whole_number("seed", seed), checked_padding(pad, pad_multiple, pad_lengths)
     if padding and (batch_size is None or format == "arrow"):
         raise InvalidArgumentError('pad stacks the rows of a batch, so it needs a batch_size, and no format="arrow".')
     shuffle = checked_shuffle(shuffle)
@@ -83,6 +93,10 @@ def loader_options(
         raise InvalidArgumentError(f"contiguous must be True or False, not {contiguous!r}.")
     if contiguous and shuffle:
         raise InvalidArgumentError("contiguous=True is for the stored order. A shuffle needs none: leave one out.")
+    if contiguous and length:
+        raise InvalidArgumentError("With length, each rank fetches only its share as it is. Leave contiguous out.")
+    if weights is not None and shuffle in (False, "live"):
+        raise InvalidArgumentError('weights draws from all the rows at random, so it needs shuffle=True or "exact".')
     if one_of("format", format, FORMATS) == "torch":
         import_extra("torch", "torch", 'format="torch"')
     if remainder is None:
@@ -96,7 +110,7 @@ def loader_options(
         Formatter(format, batch_size, row_function(map, seed), None, padding, remainder == "mask"),
         shuffle,
         seed,
-        auto_bytes(partition) if is_auto else min(byte_count("shuffle_bytes", shuffle_bytes), 2**60),
+        auto_bytes(partition, 1, bool(length)) if is_auto else min(byte_count("shuffle_bytes", shuffle_bytes), 2**60),
         is_auto,
         bool(contiguous),
         whole_number("threads", threads),
@@ -104,11 +118,16 @@ def loader_options(
         launch,
         checked_exclude(exclude),
         whole_number("max_errors", max_errors),
+        length,
+        budget,
+        checked_weights(weights),
     )
 
 
-def auto_bytes(partition: Partition, sources: int = 1) -> int:
+def auto_bytes(partition: Partition, sources: int = 1, is_by_length: bool = False) -> int:
     for_a_rank = min(max(partition.batch * _AUTO_BYTES_FOR_A_ROW, _LEAST_AUTO_BYTES), _MOST_AUTO_BYTES)
+    if is_by_length:  # a rank needs a pool of its own to sort
+        for_a_rank = _MOST_AUTO_BYTES
     if sources > 1 and partition.world_size > 1:
         for_a_rank = max(for_a_rank, min(sources * _AUTO_BYTES_FOR_A_SOURCE, _MOST_AUTO_BYTES_FOR_SOURCES))
     return max(partition.world_size * for_a_rank, 2 * _LEAST_AUTO_BYTES)

@@ -1,5 +1,6 @@
 """Random runs of every call that moves a loader, on all its ranks, against plain lists."""
 
+import bisect
 import dataclasses
 import itertools
 import json
@@ -50,9 +51,10 @@ class At:
 class Run:
     """`shown` is what a state would say, and `start` where a new loop would begin."""
 
-    def __init__(self, source, chance):
+    def __init__(self, source, chance, **options):
         self.source, self.chance, self.is_mixed = source, chance, isinstance(source, snapshot.Mixture)
         self.options = {"shuffle": chance.choice([False, True, "live", "exact"]), "shuffle_bytes": 2000}
+        self.options |= options
         self.length, self.orders, self.loops = len(source), {}, None
         self.make_loaders()
         self.moved(At(0))
@@ -91,10 +93,17 @@ class Run:
             self.shown = dataclasses.replace(at, lanes=at.lanes or self.step) if self.is_mixed else self.start
             return
         (rows,) = global_steps([[rows_in(batch)] for batch in batches])
-        expected = self.order(at)[at.position : at.position + self.step]
+        stop = min(self.end_of_step(at), self.length)
+        expected = self.kept(self.order(at)[at.position : stop])
         is_regrouped = self.options["shuffle"] in (True, "live") and self.world > 1 and (at.lanes or 0) % self.step
         assert sorted(rows) == sorted(expected) if self.is_mixed or is_regrouped else rows == expected
-        self.shown, self.given = At(at.epoch, at.position + len(rows), at.lanes or self.step), self.given + 1
+        self.shown, self.given = At(at.epoch, stop, at.lanes or self.step), self.given + 1
+
+    def end_of_step(self, at):
+        return at.position + self.step
+
+    def kept(self, rows):
+        return rows
 
     def iterate(self):
         for _ in range(self.chance.choice([1, 2, 5, 20])):
@@ -119,7 +128,8 @@ class Run:
 
     def pass_inside(self):
         if self.loops is not None and self.given > 1:
-            assert sum(len(rows_in(batch)) for loader in self.loaders for batch in loader) == self.length
+            given = sum(len(rows_in(batch)) for loader in self.loaders for batch in loader)
+            assert given in [len(self.kept(self.order(At(epoch)))) for epoch in range(self.shown.epoch + 3)]
 
     def current(self, stays):
         return At(self.shown.epoch + 1) if self.is_over() and self.loops is None and not stays else self.shown
@@ -172,10 +182,76 @@ class Run:
         assert {(loader.position, loader.epoch) for loader in self.loaders} == {expected}
 
 
-@pytest.mark.parametrize(("name", "seed"), list(itertools.product(SOURCES, range(6))))
-def test_a_random_run(dataset, name, seed):
+def picky(row):
+    if row["id"] % 10 == 3:
+        raise ValueError("a bad row")
+    return {"id": row["id"]}
+
+
+class RunWithGaps(Run):
+    """The order is that of a loader which leaves nothing out."""
+
+    def make_loaders(self):
+        options, self.options = (
+            self.options,
+            self.options | {"exclude": range(0, 100, 4), "map": picky, "max_errors": 99},
+        )
+        super().make_loaders()
+        self.options = options
+
+    def kept(self, rows):
+        return [row for row in rows if row % 4 and row % 10 != 3]
+
+    def take(self):
+        at = self.start if self.loops is None else self.shown
+        located = self.loaders[-1].locate(at.position, self.end_of_step(at))["row_id"].to_pylist()
+        assert (
+            at != self.shown
+            or self.is_over()
+            or sorted(located) == sorted(self.order(at)[at.position :][: len(located)])
+        )
+        super().take()
+
+
+class RunByLength(Run):
+    """`options` have the batch's limit, which cannot change."""
+
+    def make_loaders(self):
+        self.batch, self.step, self.world = None, 1, self.chance.choice([1, 2, 3, 8])
+        ranks = {"world_size": self.world, "remainder": "mask"}
+        self.loaders = [self.source.loader(rank=rank, **ranks | self.options) for rank in range(self.world)]
+
+    def batches(self, epoch):
+        if epoch not in self.orders:
+            loader = self.source.loader(remainder="mask", **self.options)
+            loader.set_epoch(epoch)
+            self.orders[epoch] = list(map(rows_in, loader))
+        return self.orders[epoch]
+
+    def order(self, at):
+        return flat(self.batches(at.epoch))
+
+    def end_of_step(self, at):
+        ends = list(itertools.accumulate(map(len, self.batches(at.epoch))))
+        return ends[min(bisect.bisect_right(ends, at.position) + self.world, len(ends)) - 1]
+
+    skip = Run.seek
+
+
+STAGES = {
+    "gaps": RunWithGaps,
+    "weights": lambda *given: Run(*given, weights="id", shuffle=True),
+    "length": lambda *given: RunByLength(*given, length="tokens", batch_size=3),
+    "budget": lambda *given: RunByLength(*given, length="tokens", batch_budget=12),
+}
+CASES = [(name, seed, Run) for name, seed in itertools.product(SOURCES, range(6))]
+CASES += [(name, *stage) for name in SOURCES if "pack" not in name for stage in STAGES.items()]
+
+
+@pytest.mark.parametrize(("name", "seed", "make"), CASES, ids=[f"{name}-{seed}" for name, seed, _ in CASES])
+def test_a_random_run(dataset, name, seed, make):
     chance = random.Random(f"{name} {seed}")
-    run = Run(SOURCES[name](dataset), chance)
+    run = make(SOURCES[name](dataset), chance)
     moves = [run.iterate] * 4 + [run.leave] * 2
     moves += [run.look, run.pass_inside, run.seek, run.skip, run.set_epoch, run.save, run.load, run.restart, run.copy]
     for move in chance.choices(moves, k=40):

@@ -64,6 +64,7 @@ class DataLoader(data.DataLoader[Any]):
             return
         _check(dataset, sampler is not None or batch_sampler is not None or not in_order)
         remainder = options.get("remainder")
+        batch_size = None if batch_size == 1 and options.get("batch_budget") else batch_size
         if drop_last and remainder not in (None, "drop"):
             raise InvalidArgumentError(f"drop_last=True means remainder='drop', not {remainder!r}. Give only one.")
         if collate_fn and options.get("pad") is not None:
@@ -95,7 +96,7 @@ class DataLoader(data.DataLoader[Any]):
         sampler = Sampler(loader, recipe)
         drops = reading["remainder"] == "drop" and batch_size is not None
         rest = {"collate_fn": collate_fn, "drop_last": drops, "generator": generator, **working}
-        super().__init__(source, batch_size, sampler=sampler, **rest)
+        super().__init__(source, cursor.options.formatter.batch_size, sampler=sampler, **rest)
         for name in ("set_epoch", "seek", "skip", "locate", "state_dict", "load_state_dict"):  # Fabric copies `vars`
             if getattr(type(self), name) is getattr(DataLoader, name):
                 vars(self)[name] = getattr(loader, name)

@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
+from snapshot._integrations.callers import caller
 from snapshot._integrations.torch import on_accelerate, on_lightning
 from snapshot._integrations.torch.workers import Workers
 from snapshot._read.cursor import Cursor, Loop
@@ -63,6 +64,9 @@ class DrivenLoader(Loader):
 
     def __len__(self) -> int:
         trainer = self._lightning()
+        if self._cursor.options.has_a_budget and (trainer or caller("Trainer", "transformers")):
+            # They ask once, and would cut a later epoch short.
+            raise TypeError("With batch_budget, each epoch has another number of batches.")
         return on_lightning.length_for(self._cursor, trainer) if trainer else self._cursor.batches()
 
     def _lightning(self) -> Any:

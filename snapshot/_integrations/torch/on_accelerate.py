@@ -49,7 +49,7 @@ class Prepared:
             ) as batches:
                 for batch in batches:
                     status.end_of_dataloader = loop.position + step > (rows or 0) and cursor.is_over(loop)
-                    if status.end_of_dataloader and self.cuts_repeats:
+                    if status.end_of_dataloader and self.cuts_repeats and not cursor.options.has_a_budget:
                         status.remainder = (cursor.feed.length() - loop.start.position) % step
                     yield batch if self.device is None else send_to_device(batch, self.device, self.non_blocking)
         finally:

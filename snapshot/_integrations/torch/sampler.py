@@ -50,7 +50,8 @@ class Sampler(data.DistributedSampler[Any], data.SequentialSampler):
         """Whoever asks is building a stock DataLoader from the parts of ours, which is right only for plain rows."""
         options = cursor_of(self._loader).options
         formatter, is_whole = options.formatter, options.partition.world_size == 1
-        if options.shuffle or formatter.map or formatter.pad or formatter.masks or options.exclude or not is_whole:
+        is_reordered = options.shuffle or options.exclude or options.length
+        if is_reordered or formatter.map or formatter.pad or formatter.masks or not is_whole:
             raise InvalidArgumentError(
                 "Another DataLoader has been built from the sampler of a snapshot.torch.DataLoader, and would lose "
                 "its shuffle, ranks and map. Loop over the snapshot.torch.DataLoader itself. Under Accelerate, write "

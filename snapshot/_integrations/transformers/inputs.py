@@ -117,7 +117,7 @@ class TokenPadding(Padding):
         if not isinstance(batch, dict) or INPUT_IDS not in batch or batch.keys() >= PACKED_COLUMNS:
             return super().apply(batch, by_value, as_lists)
         batch = super().apply(batch | {_PADDED_IDS: batch[INPUT_IDS]}, by_value, as_lists)
-        ids = np.asarray(batch.pop(_PADDED_IDS))
+        ids, _ = np.asarray(batch.pop(_PADDED_IDS)), batch.pop(f"{_PADDED_IDS}_length", None)
         if self.makes_a_mask:
             batch.setdefault(ATTENTION_MASK, (ids != IGNORED).astype(np.int64))
         if self.makes_labels and batch.keys().isdisjoint(LABELS):

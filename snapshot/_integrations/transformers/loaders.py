@@ -6,8 +6,9 @@ from typing import Any
 import transformers
 
 from snapshot._format.capture import is_instance
-from snapshot._format.tokens import ATTENTION_MASK, LOSS_MASKS
+from snapshot._format.tokens import ATTENTION_MASK, INPUT_IDS, LOSS_MASKS
 from snapshot._integrations.callers import required
+from snapshot._integrations.launch import first_word
 from snapshot._integrations.torch.dataloader import DataLoader
 from snapshot._integrations.transformers.collate import PACKED_COLUMNS, collate_packed
 from snapshot._integrations.transformers.inputs import ModelInputs, RowCollator, TokenPadding
@@ -17,6 +18,7 @@ from snapshot._read.fetch.padding import Padding
 from snapshot._read.fetch.projection import column_names
 from snapshot._read.loader import Loader, cursor_of
 from snapshot._read.mixture import Mixture, sources_of
+from snapshot._read.plan.randomness import key_of
 from snapshot._read.rows.rows import Rows
 from snapshot.errors import InvalidArgumentError
 
@@ -45,17 +47,44 @@ def unwrapped(source: Any) -> tuple[Any, Any]:
     return (source.source, source.steps) if is_stand_in else (source, None)
 
 
-def training_loader(trainer: Any, source: Any, batch_size: int, options: dict[str, Any]) -> DataLoader:
-    args = trainer.args
-    if args.train_sampling_strategy not in ("random", "sequential"):
+def training_loader(
+    trainer: Any, source: Any, batch_size: int, options: dict[str, Any], state: dict[str, Any] | None
+) -> DataLoader:
+    """`state` is the one that it will be given."""
+    args, strategy = trainer.args, trainer.args.train_sampling_strategy
+    if strategy not in ("random", "sequential", "group_by_length"):
         raise InvalidArgumentError(
-            f"train_sampling_strategy={args.train_sampling_strategy!r} needs a sampler, and a snapshot's loader has "
-            "an order of its own. Use transformers.Trainer for it, or pack the rows with ds.pack(length)."
+            f"train_sampling_strategy={strategy!r} needs a sampler, and a snapshot's loader has an order of its own. "
+            "Use transformers.Trainer for it, or pack the rows with ds.pack(length)."
         )
-    # By how it was loaded, not by whether it has finished: the order must not depend on when each rank starts.
-    shuffle = args.train_sampling_strategy == "random" and ("live" if _follows(unwrapped(source)[0]) else True)
-    defaults = {"shuffle": shuffle, "drop_last": args.dataloader_drop_last}
+    rows = _rows_in(unwrapped(source)[0])
+    defaults = {"shuffle": strategy != "sequential", "drop_last": args.dataloader_drop_last}
+    if defaults["shuffle"] and options.get("weights") is None and _is_live(rows, state, args.world_size):
+        defaults["shuffle"] = "live"
+    if strategy == "group_by_length" and "length" not in options:
+        defaults["length"] = _length_column(trainer, rows)
     return _loader(trainer, source, batch_size, defaults | options, "Training")
+
+
+def _is_live(sources: list[Rows], state: dict[str, Any] | None, world_size: int) -> bool:
+    """Whether a save was still running when training began."""
+    if state and state.get("shuffle") in (True, "live"):
+        return bool(state["shuffle"] == "live")
+    if not (followed := [version for rows in sources for version in rows.versions() if version.follows]):
+        return False
+    for version in followed:
+        version.poll()
+    own = "finished" if all(version.complete for version in followed) else "running"
+    name = key_of(*(f"{version.id} {version.head.save.lineage}" for version in followed))
+    # Ranks that have no way to agree must not go by when each of them started.
+    return (first_word(f"saves/{name}", own) or (own if world_size == 1 else "running")) == "running"
+
+
+def _length_column(trainer: Any, sources: list[Rows]) -> str:
+    """As transformers chooses it."""
+    names = getattr(trainer.processing_class, "model_input_names", None) or [INPUT_IDS]
+    own: str = trainer.args.length_column_name
+    return own if all(own in column_names(rows.row_type()) for rows in sources) else names[0]
 
 
 def evaluation_loader(trainer: Any, source: Any, options: dict[str, Any]) -> DataLoader:
@@ -102,11 +131,12 @@ def _loader(trainer: Any, source: Any, batch_size: int, options: dict[str, Any],
     wanted = None if inputs.accepted is None else {*inputs.accepted, *LOSS_MASKS}
     may_need_others = options.get("map") or own_collator or steps or is_packed or _follows(source)
     if wanted and isinstance(source, Dataset) and not may_need_others:
-        used = [name for name in source.column_names if name in wanted]
-        source = source.select_columns(used) if used else source
+        planned = [each for each in (options.get("length"), options.get("weights")) if isinstance(each, str)]
+        used = [name for name in source.column_names if name in wanted or name in planned]
+        source = source.select_columns(used) if wanted.intersection(used) else source
     options = defaults | options
     options["collate_fn"] = None if by_column else collate
-    loader = DataLoader(source, batch_size, **options)
+    loader = DataLoader(source, None if options.get("batch_budget") else batch_size, **options)
     if by_column:
         cursor = cursor_of(loader)
         formatter = cursor.options.formatter

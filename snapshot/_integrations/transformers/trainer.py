@@ -32,7 +32,7 @@ _OVERRIDDEN = (
     *("_init_training_state", "_save_checkpoint"),
     *("get_batch_samples", "get_resumed_dataloader", "set_initial_training_values"),
 )
-_ALSO_FOR_EVALUATION = ("map", "threads", "pad", "pad_multiple", "collate_fn")
+_ALSO_FOR_EVALUATION = ("map", "threads", "pad", "pad_multiple", "pad_lengths", "collate_fn")
 
 _Base: Any = object  # to a type checker, it may have whatever the trainer that it is mixed into has
 
@@ -103,7 +103,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         if not is_ours(self.train_dataset):
             return super().get_train_dataloader()
         batch_size = required(self, "_train_batch_size", "transformers")
-        return training_loader(self, self.train_dataset, batch_size, self._loader_options)
+        return training_loader(self, self.train_dataset, batch_size, self._loader_options, self._stored_state())
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
         source = self.eval_dataset if eval_dataset is None else eval_dataset
@@ -137,7 +137,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         if cursor is None or (state := self._stored_state()) is None:
             return super().set_initial_training_values(args, dataloader)
         dataloader.load_state_dict(state)
-        has_length = cursor.feed.known_length() is not None
+        has_length = cursor.batches_after(0) is not None
         epoch_count, steps_in_epoch, *counts, max_steps = super().set_initial_training_values(args, dataloader)
         if has_length:
             done = cursor.loop.start.epoch * steps_in_epoch + self._steps_into_epoch(cursor)
@@ -156,6 +156,8 @@ class TrainerMixin(_Base):  # type: ignore[misc]
 
     def _steps_into_epoch(self, cursor: Cursor) -> int:
         """Rounded down, so that the Trainer never ends the epoch before the loader does."""
+        if cursor.options.has_a_budget:
+            return 0
         batches = cursor.loop.start.position // cursor.options.partition.step
         return batches // int(self.args.gradient_accumulation_steps)
 

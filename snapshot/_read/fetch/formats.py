@@ -19,7 +19,7 @@ from snapshot._format.conform import conform_batch
 from snapshot._format.decode import decode_rows
 from snapshot._format.encode import encode_rows
 from snapshot._format.rowtype import Conflict, RowType
-from snapshot._read.fetch.padding import Padding
+from snapshot._read.fetch.padding import Padding, check_stacked
 from snapshot._read.fetch.row_function import FailedRow, RowFunction
 from snapshot._read.plan.randomness import Numbers
 from snapshot._read.plan.spans import Picks
@@ -143,6 +143,8 @@ class Formatter:
         item = rows[0] if self.batch_size is None else _collate(rows, self.format)
         if self.pad:
             item = self.pad.apply(item, True, self.format == "python")
+        if self.batch_size and self.format != "python" and not self.finish:
+            check_stacked(item, self.pad.lists if self.pad else frozenset())
         return as_tensors(item) if self.format == "torch" else item
 
     def _masked(self, item: Any, is_repeat: Numbers) -> Any:

@@ -18,6 +18,7 @@ from snapshot._read.plan.source_order import SourceOrder, SourceSettings
 from snapshot._read.plan.spans import Picks, Stocked, Wait
 from snapshot._read.plan.stages import no_rows, window_bytes
 from snapshot._read.plan.stocking import SourceStocks
+from snapshot._read.plan.weighting import Weights
 
 _LEAST_WINDOW_BYTES, _MOST_WINDOW_BYTES = 1 << 20, 32 << 20  # what a rank takes from its sources at a time
 _MOST_ROWS = 1 << 17  # of one rank in a window
@@ -33,6 +34,7 @@ class Mixing(NamedTuple):
     has_even_passes: bool
     at_once: Callable[[Sequence[Callable[[], None]]], None]  # makes calls that may each ask a store for a layout
     banded: Container[str]
+    weights: Callable[[str], Callable[[], Weights] | None] = lambda _: None  # of a source's rows
 
 
 def blend_of(stages: list[Stage], names: list[str], settings: OrderSettings) -> Blend:
@@ -56,7 +58,7 @@ class MixtureOrder:
             key = key_of(settings.seed, settings.epoch, "source", name)
             how = ranks * mixing.is_contiguous, ranks, name in mixing.banded
             own = SourceSettings(settings.shuffle, key, size, self._lanes, *how)
-            self._orders[self._names.index(name)] = SourceOrder(mixing.sources[name], own)
+            self._orders[self._names.index(name)] = SourceOrder(mixing.sources[name], own, mixing.weights(name))
         lanes, needed = partition.own_lanes(), self._blend.taken(mixing.stop)
         self._stocks = {n: SourceStocks(n, order, lanes, needed[n]) for n, order in self._orders.items()}
         self._passes: dict[int, EvenPasses | None] = {}

@@ -1,6 +1,6 @@
 """Which row is at which position of an epoch, whoever gets it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -53,8 +53,19 @@ class EpochOrder(Protocol):
         """The same for a rank's positions, window after window, with how to read them."""
 
 
+def decided(order: EpochOrder, stop: int) -> Generator[Wait, None, int]:
+    """Waits until the positions before `stop` have their rows, and says how many of them the epoch has."""
+    while True:
+        known, is_complete = order.extent()
+        if is_complete or not stop or (stop <= known and order.end_of_window(stop - 1) is not None):
+            return min(stop, known)
+        yield order.wait()
+
+
 class DatasetOrder:
-    def __init__(self, source: Shaped, order: Order) -> None:
+    def __init__(self, source: Shaped, order: Order, has_repeats: bool = False) -> None:
+        """With `has_repeats`, each copy of a row gets an `rng` of its own."""
+        self._has_repeats = has_repeats
         self._source, self._order, self._layout = source, order, source.layout()
         self.window: Window | None = None  # the last that `end_of_window` found
 
@@ -71,7 +82,8 @@ class DatasetOrder:
         return self.window.stop if self.window else None
 
     def pick(self, positions: Numbers) -> Picks:
-        return Picks.of(rows_by_window(self._source, positions, self._window_at))
+        rows = rows_by_window(self._source, positions, self._window_at)
+        return Picks.of(rows, numbers=positions if self._has_repeats else None)
 
     def pick_to_read(self, positions: Numbers) -> tuple[Picks, None]:
         return self.pick(positions), None
@@ -106,12 +118,16 @@ def rows_at(source: Shaped, window: Window, positions: Numbers) -> Numbers:
 def shuffled_order(source: Shaped, settings: OrderSettings, split: bool = True, banded: bool = False) -> Order:
     """Unless it is a live one, all the rows must be known."""
     shuffle, seed, epoch, shuffle_bytes, lanes = settings
-    key = key_of(seed, epoch)
     if not needs_every_row(shuffle, epoch):
-        return LiveShuffle(key, shuffle_bytes, lanes)
+        return LiveShuffle(key_of(seed, epoch), shuffle_bytes, lanes)
+    return full_shuffle(source.layout(), settings, split, banded)
+
+
+def full_shuffle(layout: Layout, settings: OrderSettings, split: bool, banded: bool) -> Order:
+    shuffle, seed, epoch, shuffle_bytes, lanes = settings
+    key = key_of(seed, epoch)
     if shuffle == "exact":
-        return ExactShuffle(source.layout(), key, shuffle_bytes)
-    layout = source.layout()
+        return ExactShuffle(layout, key, shuffle_bytes)
     if banded and (bands := bands_for(layout, shuffle_bytes, lanes)) > 1:
         return BandedShuffle(layout, key, shuffle_bytes, lanes, bands)
     return WholeShuffle(layout, key, shuffle_bytes, lanes, split)

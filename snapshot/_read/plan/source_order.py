@@ -1,6 +1,8 @@
 """One source of a mixture: its own order, epoch after epoch, end to end."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +14,7 @@ from snapshot._read.plan.orders import Shaped, rows_at, rows_by_window
 from snapshot._read.plan.randomness import Numbers, key_of, running_total
 from snapshot._read.plan.state import Shuffle
 from snapshot._read.plan.stored import LiveShuffle, StoredOrder
+from snapshot._read.plan.weighting import WeightedShuffle, Weights
 from snapshot._read.plan.whole import WholeShuffle
 from snapshot._read.plan.window import Order, Window
 
@@ -34,8 +37,8 @@ class SourceSettings(NamedTuple):
 class SourceOrder:
     """A place counts on through the epochs. Its lane, in the mixture, is `place % lanes`."""
 
-    def __init__(self, rows: Shaped, settings: SourceSettings) -> None:
-        self.rows, self._settings = rows, settings
+    def __init__(self, rows: Shaped, settings: SourceSettings, weights: Callable[[], Weights] | None = None) -> None:
+        self.rows, self._settings, self._weights = rows, settings, weights
         self._layout: Layout | None = None
         self._live = LiveShuffle(key_of(settings.key, 0), settings.shuffle_bytes, settings.lanes, coarse=True)
         self._orders: dict[int, Order] = {}
@@ -89,6 +92,12 @@ class SourceOrder:
         return place - position, window
 
     def _order(self, epoch: int, layout: Layout) -> Order:
+        if self._weights is None:
+            return self._shuffle(epoch, layout)
+        key = key_of(self._settings.key, epoch, "draws")
+        return WeightedShuffle(self._weights(), layout, key, functools.partial(self._shuffle, epoch))
+
+    def _shuffle(self, epoch: int, layout: Layout) -> Order:
         shuffle, key, shuffle_bytes, lanes, _, world_size, is_banded = self._settings
         if not shuffle:
             return StoredOrder(min(shuffle_bytes, _IN_ORDER_BYTES * world_size))

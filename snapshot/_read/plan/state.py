@@ -34,6 +34,17 @@ class Skip(Struct, frozen=True, array_like=True):
     world_size: Positive
 
 
+class ByLength(Struct, frozen=True, array_like=True):
+    column: str
+    batch: Positive
+    budget: float | None
+    window: tuple[Count, Positive] | None = None  # of a mixture: the rows in it are mixed, so its stages are settled
+
+    def __str__(self) -> str:
+        limit = f"batch_size={self.batch}" if self.budget is None else f"batch_budget={self.budget:.15g}"
+        return f"length={self.column!r}, {limit}"
+
+
 class Scope(Struct, frozen=True, array_like=True):
     """Stored as a list, which torch.distributed.checkpoint takes for one value. New fields go last, with defaults."""
 
@@ -42,6 +53,8 @@ class Scope(Struct, frozen=True, array_like=True):
     runs: Count  # with `contiguous`, how many ranks there were
     skip: Skip | None
     has_newest_order: bool  # a run that began in format 1 goes on without even passes, bands or most regrouping
+    by_length: ByLength | None = None
+    weights: list[tuple[str, str]] = []  # by source: a column's name, or a digest
 
 
 class State(Struct, frozen=True):

@@ -70,3 +70,12 @@ STREAMERS = {
         Tool("lance", "Lance", "streamers.Lance", "pylance", _LANCE),
     )
 }
+
+# Its requirements are named one by one, so that none brings another build of torch.
+_LHOTSE = (
+    f"torch==2.13.0 {_NUMPY}",
+    "audioread==3.1.0 click==8.5.1 cytoolz==1.2.0 intervaltree==3.2.1 packaging==26.4 pyyaml==6.0.5",
+    "soundfile==0.14.0 tabulate==0.10.0 tqdm==4.70.2",
+    "--no-deps lhotse==1.33.0",
+)
+LHOTSE = Tool("lhotse", "Lhotse", "", "lhotse", _LHOTSE)

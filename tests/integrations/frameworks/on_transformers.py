@@ -164,8 +164,7 @@ def check_batches_and_refusals(folder):
     assert first_batch(ds, {"pad": {"input_ids": 9}})["input_ids"][-1].tolist() == [1, 9]
     with pytest.raises(snapshot.InvalidArgumentError, match=r"differ in the length of.*input_ids"):
         first_batch(ds)
-    with pytest.raises(snapshot.InvalidArgumentError, match="group_by_length"):
-        first_batch(ds, train_sampling_strategy="group_by_length")
+    assert first_batch(ds, {"pad": 9}, train_sampling_strategy="group_by_length")["input_ids"].shape == (5, 2)
     for loader in (ds.loader(2), DataLoader(ds, 2)):
         with pytest.raises(snapshot.InvalidArgumentError, match="train_dataset=ds"):
             first_batch(loader)

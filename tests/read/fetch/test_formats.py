@@ -158,7 +158,7 @@ def test_map_runs_on_rows_and_keeps_their_order(path, threads):
         i = row["id"]
         return {"id": i, "x": np.full(2, i), "t": torch.tensor([i]), "ragged": np.zeros(i), "big": 2**63 + i}
 
-    batches = list(numbered(path, 50).loader(8, map=decode, threads=threads))
+    batches = list(numbered(path, 50).loader(8, map=decode, threads=threads, pad={"ragged": None}))
     assert flat(batch["id"].tolist() for batch in batches) == list(range(50))
     assert batches[0]["x"].shape == (8, 2) and batches[0]["t"].tolist() == [[i] for i in range(8)]
     assert isinstance(batches[0]["ragged"], list) and batches[0]["big"].tolist() == [2**63 + i for i in range(8)]
