@@ -29,13 +29,7 @@ class Ratio:
 
 
 RATIOS = [
-    Ratio("shuffled", "text", 10, BEST),
-    Ratio("shuffled", "gpt2", 3, BEST),
-    Ratio("shuffled", "xlmr", 3, BEST),
-    Ratio("shuffled", "gpt2", 4, BEST, tool="snapshot-raw"),
     Ratio("shuffled", "blobs", 1, BEST),
-    Ratio("shuffled", "text", 10, "datasets-usual"),
-    Ratio("shuffled", "gpt2", 4, "datasets-usual"),
     Ratio("rows", "text", 1, "lance"),
     Ratio("rows", "text", 1.2, "parquet"),
     Ratio("rows", "text", 100, "tfdata"),

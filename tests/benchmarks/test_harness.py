@@ -56,6 +56,10 @@ def _tokens(tool, **figures):
     return Cell(tool, "gpt2", figures, payload_bytes=100)
 
 
+def _blobs(tool, failures=(), **figures):
+    return Cell(tool, "blobs", figures, dict(failures), payload_bytes=100)
+
+
 def _judged(*cells):
     return {outcome.target.what: (outcome.value, outcome.verdict) for outcome in judge_cells(cells)}
 
@@ -64,20 +68,20 @@ def test_ratios_are_to_the_best_peer_that_qualifies():
     judged = _judged(
         _tokens("snapshot", rows=20, shuffled=12, size=60),
         _tokens("snapshot-raw", rows=90, shuffled=50, size=100),
+        *(_blobs(tool, shuffled=rate, size=100) for tool, rate in [("snapshot", 9), ("lance", 10), ("grain", 5)]),
         _tokens("lance", rows=80, shuffled=10, size=100),
         _tokens("grain", rows=10, shuffled=5, size=55),
         _tokens("parquet", rows=8, size=50),
     )
     assert judged["Rows in order, GPT-2 tokens, against the best peer that compresses"] == (2, "met")
-    assert judged["Shuffled batches, GPT-2 tokens, against the best peer"] == (1.2, "missed")
-    assert judged["Shuffled batches, GPT-2 tokens, uncompressed, against the best peer"] == (5, "met")
+    assert judged["Shuffled batches, blobs, against the best peer"] == (0.9, "missed")
 
 
 def test_a_peer_that_failed_is_not_taken_as_beaten():
-    broken = Cell("lance", "gpt2", {"write": 9, "size": 100}, {"shuffled": "it crashed"}, payload_bytes=100)
-    cells = _tokens("snapshot", shuffled=99, size=50), _tokens("grain", shuffled=1, size=50), broken
-    assert _judged(*cells)["Shuffled batches, GPT-2 tokens, against the best peer"] == (None, "failed")
-    assert "Lance failed on gpt2: it crashed" in peers_table(cells)
+    broken = _blobs("lance", {"shuffled": "it crashed"}, write=9, size=100)
+    cells = _blobs("snapshot", shuffled=99, size=50), _blobs("grain", shuffled=1, size=50), broken
+    assert _judged(*cells)["Shuffled batches, blobs, against the best peer"] == (None, "failed")
+    assert "Lance failed on blobs: it crashed" in peers_table(cells)
 
 
 def test_a_failing_measurement_keeps_what_it_had_measured(tmp_path):

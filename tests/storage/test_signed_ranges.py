@@ -1,6 +1,9 @@
 """Ranges from S3 come by signed URLs, and by s3fs wherever those fail."""
 
+import http.server
 import multiprocessing
+import ssl
+import subprocess
 import sys
 
 import pytest
@@ -84,3 +87,32 @@ def test_a_child_shares_no_connection_with_its_parent(every_s3):
     assert is_right(200)
     child.join()
     assert child.exitcode == 0
+
+
+def test_over_tls_it_trusts_whom_s3fs_trusts(s3, tmp_path):
+    certificate, key = tmp_path / "certificate.pem", tmp_path / "key.pem"
+    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=tests"
+    command += f" -addext subjectAltName=IP:127.0.0.1 -out {certificate} -keyout {key}"
+    subprocess.run(command.split(), check=True, capture_output=True)
+    tls, asked = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), []
+    tls.load_cert_chain(certificate, key)
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def setup(self):
+            self.request = tls.wrap_socket(self.request, server_side=True)
+            super().setup()
+
+        def do_GET(self):
+            asked.append("X-Amz-Signature=" in self.path)
+            self.send_response_only(206)
+            self.send_header("Content-Range", "bytes 0-8/99")
+            self.send_header("Content-Length", "9")
+            self.end_headers()
+            self.wfile.write(DATA[:9])
+
+    with proxy.serving(Handler) as endpoint:
+        options = s3.options | {"endpoint_url": endpoint.replace("http", "https")}
+        trusting = open_store(s3.url, options | {"client_kwargs": {"verify": str(certificate)}})
+        assert bytes(trusting.read_range("x", 0, 9)) == DATA[:9]
+        assert open_store(s3.url, options).backend._ranges.get("tests/x", 0, 9) is None
+    assert asked == [True]

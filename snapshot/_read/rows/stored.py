@@ -81,8 +81,13 @@ class Stored(Rows):
         chunks = np.flatnonzero(np.diff(self.version.starts[: len(totals) + 1]))
 
         def of_blocks(some: Numbers) -> Numbers:
-            found = self.version.store.each(lambda c: self.reader.block_totals(c, column), chunks[some].tolist())
-            return np.concatenate([totals[:0], *(each for each in found if each is not None)])
+            """The manifest says enough of a chunk that has only one."""
+            wanted = chunks[some]
+            counts = self.version.chunks["blocks"][wanted].astype(np.int64)
+            of_each, several = np.repeat(totals[wanted], counts, 0), counts != 1
+            found = self.version.store.each(lambda c: self.reader.block_totals(c, column), wanted[several].tolist())
+            of_each[np.repeat(several, counts)] = np.concatenate([totals[:0], *(x for x in found if x is not None)])
+            return of_each
 
         return ListTotals(totals if len(chunks) == len(totals) else totals[chunks], of_blocks)
 

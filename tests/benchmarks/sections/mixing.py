@@ -102,7 +102,7 @@ def time_first_batch(folder, state):
 SMALL_SOURCES, TOKENS_IN_SMALL_CHUNKS = 40, 30e6
 
 
-@measures(Target("A mixture of 40 sources in 30 KB chunks, against one source", "at least", 0.6), runs=1)
+@measures(Target("A mixture of 40 sources in 30 KB chunks, against one such source", "at least", 0.6), runs=1)
 def small_chunks(run, folder):
     in_fresh_process(make_small_chunks, folder, run.scaled(TOKENS_IN_SMALL_CHUNKS, 10**6))
     ours, single = in_fresh_process(read_small_chunks, folder)
@@ -124,7 +124,8 @@ def read_small_chunks(folder):
         rows = snapshot.mix(packed, stop=count) if len(packed) > 1 else packed["all"]
         yield from (batch["x"].size for batch in rows.loader(BATCH, shuffle=True))
 
-    count = len(snapshot.load(f"{folder}/all").pack(LENGTH))
+    # A mixture stops just short of the end, where some sources would load their next epoch.
+    count = int(0.98 * len(snapshot.load(f"{folder}/all").pack(LENGTH)))
     next(tokens(["0", "1"]))  # which imports all that they need
     passes = [lambda names=names: time_pass(tokens(names)) for names in (map(str, range(SMALL_SOURCES)), ["all"])]
     return [rate for rate, _, _ in median_passes(*passes)]

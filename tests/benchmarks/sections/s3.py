@@ -15,7 +15,7 @@ from tests.benchmarks.venvs import python_for
 from tests.benchmarks.workloads import make_workload, make_zipf_documents
 from tests.support import servers
 
-NEAR, FAR, CONNECTION_RATE = 0.03, 0.15, 80e6
+DELAY, LONG_DELAY, CONNECTION_RATE = 0.03, 0.15, 80e6
 TOKENS = 100e6
 PEERS = ("litdata", "lance")
 _LANCE_SECONDS = 1.5  # its rate is steady from the first batch
@@ -31,19 +31,19 @@ _LANCE_SECONDS = 1.5  # its rate is steady from the first batch
 def shuffled_blobs(run, folder):
     with servers.minio(folder / "minio") as endpoint:
         urls = _upload(run, folder, endpoint, "blobs")
-        near = _timings(run, urls, endpoint, NEAR, "blobs")
+        near = _timings(run, urls, endpoint, DELAY, "blobs")
         yield _against_the_best(near)
         ours, theirs = (1000 / near[name].cpu_rate for name in ("snapshot", _best(near)))
         yield ours / theirs, f"{ours:.2f} and {theirs:.2f} s"
-        (default,) = _timings(run, {"defaults": urls["snapshot"]}, endpoint, NEAR, "blobs").values()
+        (default,) = _timings(run, {"defaults": urls["snapshot"]}, endpoint, DELAY, "blobs").values()
         yield default.first / near["lance"].first, f"{default.first:.2f} and {near['lance'].first:.2f} s"
-        yield _against_the_best(_timings(run, urls, endpoint, FAR, "blobs"))
+        yield _against_the_best(_timings(run, urls, endpoint, LONG_DELAY, "blobs"))
 
 
 @measures(Target("Shuffled packed tokens from S3 at 30 ms, against the best peer", "at least", 1), runs=1)
 def packed_tokens(run, folder):
     with servers.minio(folder / "minio") as endpoint:
-        yield _against_the_best(_timings(run, _upload(run, folder, endpoint, "tokens"), endpoint, NEAR, "tokens"))
+        yield _against_the_best(_timings(run, _upload(run, folder, endpoint, "tokens"), endpoint, DELAY, "tokens"))
 
 
 def _best(timings):

@@ -24,6 +24,7 @@ class Streamer(Adapter):
 
 class Snapshot(Streamer):
     modules = ("s3fs", "snapshot._read.dataset", "snapshot._read.rows.packing.packed", "snapshot._storage.signed")
+    modules += ("numpy.ma", "pyarrow.compute")
     # A real dataset is many windows, so those of one window are seldom neighbours that one request could fetch.
     options = {"shuffle_bytes": "32MiB"}  # noqa: RUF012
 
