@@ -79,6 +79,8 @@ def _filler(context: click.Context, parameter: click.Parameter, text: str | None
 @click.option("--split-by", metavar="COLUMN", help="With --split, keep rows of one value together.")
 @click.option("--split-seed", type=_COUNT, metavar="N", help="The seed of the split. [default: 0]")
 @click.option("--with-columns", multiple=True, metavar="PATH", help="Add that snapshot's columns. Repeatable.")
+@click.option("--on", metavar="A,B", callback=_names, help="Pair the rows of --with-columns or --zip by this key.")
+@click.option("--missing", metavar="RULE", help="For a row without a partner: error (the default), drop or none.")
 @click.option("--rename", multiple=True, metavar="OLD=NEW", callback=pairs(), help="Rename a column. Repeatable.")
 @click.option("--zip", is_flag=True, help="Pair the rows of the PATHs, instead of reading one after another.")
 @click.option("--weights", metavar="W,W", callback=_weights, help="Mix the PATHs by these weights, without end.")
@@ -149,6 +151,8 @@ def _check_combination(options: dict[str, Any]) -> None:
     paths = len(options["paths"])
     if options["zip"] and paths < 2:
         raise click.UsageError("--zip pairs the rows of two paths or more.")
+    if (pairing := used & {"on", "missing"}) and not (options["zip"] or options["with_columns"]):
+        raise click.UsageError(f"{flag(min(pairing))} goes with --with-columns or --zip.")
     if "weights" in used:
         for name in ("shared", "zip", "with_columns"):
             at_most_one(weights=True, **{name: options[name]})

@@ -22,6 +22,8 @@ class View:
     row_ids: list[int] | None
     with_row_ids: bool
     with_columns: Sequence[str]
+    on: list[str] | None
+    missing: str | None
     rename: dict[str, str]
     split: dict[str, float] | None
     part: str | None
@@ -41,6 +43,10 @@ class View:
     def _names_in_where(self) -> set[str]:
         return set() if self.where is None else names_in(self.where)
 
+    @property
+    def _pairing(self) -> dict[str, Any]:
+        return given(on=self.on, missing=self.missing)
+
     def open(self) -> tuple[Dataset, Dataset | Mixture]:
         """A dataset that has the schema of the rows, and what they are read from."""
         _ = self._names_in_where  # a condition that cannot be read is refused before any wait
@@ -55,7 +61,7 @@ class View:
     def _view_of(self, dataset: Dataset) -> Dataset:
         """`unique` comes before the split, so that no value is in two parts."""
         for path in self.with_columns:
-            dataset = dataset.with_columns(snapshot.load(path, **self.opening))
+            dataset = dataset.with_columns(snapshot.load(path, **self.opening), **self._pairing)
         if self.row_ids is not None:
             dataset = dataset.take(row_ids=self.row_ids)
         if self.with_row_ids:
@@ -84,7 +90,7 @@ class View:
         if not others:
             return first
         if self.zip:
-            return first.zip(*others)
+            return first.zip(*others, **self._pairing)
         try:
             return snapshot.concat(parts)
         except snapshot.SchemaError:
