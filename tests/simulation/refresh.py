@@ -109,7 +109,7 @@ class Refreshes(Upkeep):
     def refresher(self, process, number=1):
         ids, manifest = self.inputs[number], Manifest.open(process.store)
         rows, base = SimpleNamespace(length=lambda: len(ids)), manifest.head.first_chunk
-        plan = plan_refresh(manifest, SimpleNamespace(rows=rows, of_first=lambda _: derivation(ids)), True)
+        plan = plan_refresh(manifest, SimpleNamespace(rows=rows, between=lambda *_: derivation(ids)), True)
         request = Request("cache", "source", parts=[InputPart("", len(ids), "")], fingerprint={"input": str(number)})
         refresh = Refresh(
             SimpleNamespace(options=SimpleNamespace(chunk_bytes=1)), rows, None, manifest, request, plan, None

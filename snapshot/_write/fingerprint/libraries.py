@@ -187,9 +187,19 @@ def _snapshot(dataset: Any) -> Any:
 
     rows = rows_of(dataset)
     return [
-        rows.recipe(),
+        _flattened(rows.recipe()),
         [not version.follows and version.head.state != "finished" and version.rows for version in rows.versions()],
     ]
+
+
+def _flattened(nested: list[Any]) -> list[Any]:
+    """Views may be nested deeper than a walk goes. Each list becomes its length, in a tuple, and then its items."""
+    flat, todo = list[Any](), [nested]
+    while todo:
+        is_list = type(value := todo.pop()) is list
+        flat.append(("list", len(value)) if is_list else value)
+        todo += reversed(value) if is_list else ()
+    return flat
 
 
 def _incomparable(_: Any) -> Any:

@@ -129,8 +129,7 @@ def launch(
     finder = work.source.item_finder()
     if finished and finder and mode == "cache" and not stale and (plan := _planned_refresh(finished, request, finder)):
         stale = freshness.check_kept(plan, finder.rows)
-        # What a refresh that was stopped has left can be removed only once there is a later version.
-        if not stale and not plan.is_needed and not _has_stopped_refresh(finished):
+        if not stale and not plan.is_needed and not _needs_a_version(finished, request):
             return UpToDate(finished, finished.head)
         if not stale and finished.head.rows:
             observer.uses(fingerprint.comparison)
@@ -171,8 +170,11 @@ def _planned_refresh(manifest: Manifest, request: Request, finder: ItemFinder) -
     return plan_refresh(manifest, finder, retries_failed=bool(changed))
 
 
-def _has_stopped_refresh(manifest: Manifest) -> bool:
+def _needs_a_version(manifest: Manifest, request: Request) -> bool:
+    """Though every row stands: for the input's metadata, or so that `prune` can remove what a stopped refresh left."""
     head = manifest.head
+    if head.save.fingerprint != request.fingerprint and manifest.metadata(head) != request.metadata:
+        return True
     return bool(head.rows) and any(each.head.save.fingerprint for each in stagings(manifest, head.first_chunk))
 
 

@@ -68,7 +68,7 @@ class RefreshPlan:
 def plan_refresh(manifest: Manifest, finder: ItemFinder, retries_failed: bool) -> RefreshPlan | None:
     """For the newest version. None if no row can be told to be the same."""
     head = manifest.head
-    derivation, input_ = read_derivation(manifest, head), finder.of_first(finder.rows.length())
+    derivation, input_ = read_derivation(manifest, head), finder.between(0, finder.rows.length())
     sources, (old, now) = in_common([derivation, input_])
     is_all_new = input_.sources and len(sources) == len(derivation.sources) + len(input_.sources)
     if is_all_new or has_repeats(now) or has_repeats(old[old["flags"] & CONTINUED == 0]):

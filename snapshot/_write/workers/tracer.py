@@ -8,7 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from snapshot._table import gate
-from snapshot._table.derivation import CONTINUED, FAILED, UNEVEN, Derivation, joined, merged, starts_of
+from snapshot._table.derivation import CONTINUED, FAILED, UNEVEN, Derivation, joined, merged, rows_in, starts_of
 from snapshot._table.manifest import Manifest
 from snapshot._table.records import Output, Position
 from snapshot._table.row_ids import Numbers
@@ -31,7 +31,9 @@ class Tracer:
     """For one chunk writer. A call is noted before its end is marked, and `traced` runs on another thread."""
 
     def __init__(self, manifest: Manifest, source: Source, transform: Transform | None, start: Position) -> None:
-        self._manifest, self._source, self._at = manifest, source, start
+        finder = source.item_finder()
+        assert finder is not None
+        self._manifest, self._source, self._finder, self._at = manifest, source, finder, start
         self._maps, self._is_batched = bool(transform), bool(transform and transform.batch_size)
         self._counts = array("q")  # of the rows of each item; one that failed has the complement
         self._batches: collections.deque[_Batch] = collections.deque()
@@ -66,6 +68,20 @@ class Tracer:
     def traced(self, output: Output, position: Position) -> Output:
         """For each commit, in order."""
         start, self._at = self._at, position
+        derivation = self._of_calls(start, position) if self._maps else self._of_copies(start, position)
+        made = rows_in(derivation.items).sum()
+        assert made == (output.chunk.rows if output.chunk else 0), "the rows are not those that were counted"
+        if not len(derivation.items):
+            return output
+        return gate.require(replace(output, trace=write_trace(self._manifest, derivation)), writers=[gate.DERIVED])
+
+    def _of_copies(self, start: Position, position: Position) -> Derivation:
+        first, stop = (at.unit + at.items for at in (start, position))
+        derivation = self._finder.between(first, stop)
+        derivation.items["row"], derivation.items["each"] = derivation.items["place"] - first, 1
+        return derivation
+
+    def _of_calls(self, start: Position, position: Position) -> Derivation:
         numbers = self._source.row_numbers(start, position)
         each, flags, batches = (
             self._of_batches(start, position, len(numbers))
@@ -75,28 +91,20 @@ class Tracer:
         if len(each) > len(numbers):  # it ends inside a call
             beyond = Position(position.unit, position.items + len(each) - len(numbers))
             numbers = self._source.row_numbers(start, beyond)
-        assert each.sum() == (output.chunk.rows if output.chunk else 0), "the rows are not those that were counted"
-        if not len(numbers):
-            return output
         flags |= CONTINUED * self._source.repeats_items
         labels = numbers[batches] + 1 if self._is_batched else batches
-        trace = write_trace(self._manifest, self._derivation(numbers, each, flags, labels))
-        return gate.require(replace(output, trace=trace), writers=[gate.DERIVED])
-
-    def _derivation(self, numbers: Numbers, each: Numbers, flags: Numbers, batches: Numbers) -> Derivation:
-        finder, rows = self._source.item_finder(), starts_of(each)
-        assert finder is not None
+        rows = starts_of(each)
 
         def part(some: slice) -> Derivation:
-            sources, table = finder.of(numbers[some])
+            sources, table = self._finder.of(numbers[some])
             table["row"], table["each"] = rows[some], each[some]
-            table["flags"], table["batch"] = flags[some], batches[some]
+            table["flags"], table["batch"] = flags[some], labels[some]
             return Derivation(sources, joined(table))
 
         return merged(part(slice(at, at + _ITEMS_AT_ONCE)) for at in range(0, len(numbers), _ITEMS_AT_ONCE))
 
     def _of_items(self, start: Position, stop: Position, ended: int) -> tuple[Numbers, Numbers, Numbers]:
-        counts = np.array(self._counts[:ended], np.int64) if self._maps else np.ones(ended, np.int64)
+        counts = np.array(self._counts[:ended], np.int64)
         del self._counts[:ended]
         counts = np.append(counts, stop.rows) if stop.rows else counts
         each, flags = np.where(counts < 0, ~counts, counts), (counts < 0) * FAILED

@@ -71,7 +71,7 @@ def kin_of(a: Rows, b: Rows, counts: tuple[int, int]) -> Kin | None:
         return None
     stores = [version.store for family in families for version in family.versions]
     sides = [
-        merged(_Climb(family, common, stores, -1 - side).up_from(ItemFinder(rows).of_first(count)))
+        merged(_Climb(family, common, stores, -1 - side).up_from(ItemFinder(rows).between(0, count)))
         for side, (rows, family, count) in enumerate(zip((a, b), families, counts, strict=True))
     ]
     ours, theirs = overlaps(*in_common(sides)[1])

@@ -75,19 +75,20 @@ class ItemFinder:
         table = table_of(len(numbers), key=keys, changed=changed, stamp=stamps, place=numbers)
         return Derivation([self._ancestor(self._versions[source]) for source in used.tolist()], table)
 
-    def of_first(self, count: int) -> Derivation:
-        """So many known rows, in as few runs as will do."""
+    def between(self, start: int, stop: int) -> Derivation:
+        """The same for a range of them, in as few runs as will do."""
         stored = self.rows
         while isinstance(stored, OfColumns):
             stored = stored.parents[0]
-        if count and isinstance(stored, Stored):
+        if start < stop and isinstance(stored, Stored):
             ids = stored.version.row_ids.runs()
-            places, (sources, first) = starts_of(ids["count"]), self.of(np.zeros(1, np.int64))
-            counts = np.minimum(ids["count"], count - places)
-            table = table_of(len(ids), key=ids["first"], count=counts, changed=ids["changed"], place=places)
+            starts, (sources, first) = starts_of(ids["count"]), self.of(np.array([start]))
+            places = starts.clip(start)
+            counts, keys = (starts + ids["count"]).clip(0, stop) - places, ids["first"] + places - starts
+            table = table_of(len(ids), key=keys, count=counts, changed=ids["changed"], place=places)
             table["stamp"] = first["stamp"]
             return Derivation(sources, table[counts > 0])
-        parts = (self.of(np.arange(at, min(at + _ROWS_AT_ONCE, count))) for at in range(0, count, _ROWS_AT_ONCE))
+        parts = (self.of(np.arange(at, min(at + _ROWS_AT_ONCE, stop))) for at in range(start, stop, _ROWS_AT_ONCE))
         return merged(Derivation(sources, joined(table)) for sources, table in parts)
 
     def _ancestor(self, version: Version) -> Ancestor:
