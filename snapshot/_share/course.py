@@ -25,6 +25,7 @@ from snapshot._read.rows.split import has_other_parts_than_released
 from snapshot._read.rows.stored import ALL_ROWS
 from snapshot._read.rows.views.classes import views_in
 from snapshot._read.rows.views.filtered import Filtered
+from snapshot._read.rows.views.lineage import Joined
 from snapshot._read.rows.views.row_ids import identities
 from snapshot._read.rows.views.stacked import StackedFilters
 from snapshot._read.rows.views.unique import Unique
@@ -120,7 +121,7 @@ class Course:
 
     def store_ids(self) -> None:
         """Of its own leg, whose rows are all known. Later readers can then do without its chunks."""
-        if not any(isinstance(view, Filtered | StackedFilters | Unique) for view in views_in(self.rows)):
+        if not any(isinstance(view, Filtered | StackedFilters | Unique | Joined) for view in views_in(self.rows)):
             return
         # Each ends with a byte of zeros, which stands for all later ids.
         bits = [np.zeros(version.row_ids.next_id // 8 + 2, np.uint8) for version in self.rows.versions()]

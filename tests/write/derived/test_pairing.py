@@ -87,6 +87,16 @@ def test_none_stands_for_values_of_any_kind(exact):
     assert [b and b["ids"] for _, b in load("raw").zip(load("rich"), missing="none")] == [None, [1], [2]]
 
 
+def test_splits_and_loaders_go_by_the_ids_of_the_rows_that_are_left():
+    shares = {"a": 0.5, "b": 0.5}
+    save(raw()[10:], "squares", map=square)
+    both = load("raw").with_columns(load("squares"), missing="drop")
+    assert list(both.split(shares)["a"]["n"]) == [n for n in load("raw").split(shares)["a"]["n"] if n >= 10]
+    assert both.loader(4).locate(0, 2)["row_id"].to_pylist() == [10, 11]
+    assert list(both.take(row_ids=[12])) == [{"n": 12, "label": 0, "square": 144}]
+    assert sorted(row["n"] for row in both.shared("team", shuffle=True)) == list(range(10, 30))
+
+
 def test_a_partner_from_before_an_upsert_is_stale():
     save(raw(), "squares", map=lambda row: square(row) | {"n": row["n"]})
     snapshot.upsert("raw", [{"n": 4, "label": 1}], "n")

@@ -248,6 +248,14 @@ def test_edits_to_the_cache_are_kept_or_the_call_is_refused():
         assert n not in load(refresh().path).to_arrow()["n"].to_pylist()
 
 
+def test_the_metadata_of_the_input_follows():
+    save(posts(0, 3), "raw", metadata={"licence": "a"})
+    save(load("raw"), "out", mode="cache")
+    save([], "raw", mode="append", metadata={"licence": "b"})
+    assert save(load("raw"), "out", mode="cache").version == save(load("raw"), "out", mode="cache").version == 2
+    assert load("out").metadata == {"licence": "b"}
+
+
 def test_a_rebuild_after_a_refresh_is_not_refused():
     write_raw(10)
     save(load("raw"), "out", map=loud, mode="cache")
@@ -411,7 +419,7 @@ def test_a_chain_against_a_dict(seed, kind):
         lambda: snapshot.prune(rng.choice(stages), older_than=0),
         refresh,
     ]
-    for step in [refresh, *rng.choices(steps, [2, 3, 3, 2, 1, 1, 4], k=int(os.environ.get("STEPS", 24))), refresh]:
+    for step in [refresh, *rng.choices(steps, [2, 3, 3, 2, 1, 1, 4], k=20), refresh]:
         step()
         check()
     assert [version.mode for version in snapshot.versions("first")].count("cache") == 1

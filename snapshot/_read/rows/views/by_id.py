@@ -16,6 +16,7 @@ from snapshot._read.rows.kept import kept_work
 from snapshot._read.rows.rows import Rows
 from snapshot._read.rows.views.bitmap import Bitmap
 from snapshot._read.rows.views.concat import Concat
+from snapshot._read.rows.views.lineage import Joined
 from snapshot._read.rows.views.periodic import Periodic, Ratio
 from snapshot._read.rows.views.picked import Picked
 from snapshot._read.rows.views.selected import Selected, Selection
@@ -150,7 +151,7 @@ def _key_runs(rows: Rows, count: int) -> _KeyRuns | None:
     if isinstance(rows, Concat):
         return _joined_runs(rows.parents, count)
     if not isinstance(rows, Selected):
-        return _key_runs(rows.parents[0], count)
+        return _key_runs(rows.sides()[0] if isinstance(rows, Joined) else rows.parents[0], count)
     selection = rows.selection()[0]
     if isinstance(selection, _InRuns):
         return selection.keys.between(0, count)

@@ -6,8 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from snapshot._read.fetch.buffer import grouped
-from snapshot._read.plan.randomness import Numbers, hashes, key_of, running_total
+from snapshot._read.plan.randomness import Numbers, hashes, key_of
 from snapshot._read.rows.rows import Rows
 from snapshot._read.rows.stored import Stored
 from snapshot._read.rows.views.columns import OfColumns
@@ -44,7 +43,7 @@ def own_versions(rows: Rows) -> Iterator[Version]:
     """Those whose ids its rows have."""
     if isinstance(rows, Stored):
         yield rows.version
-    for parent in rows.parents[:1] if isinstance(rows, Joined) else rows.parents:
+    for parent in rows.parents if rows.joins_rows else rows.parents[:1]:
         yield from own_versions(parent)
 
 
@@ -101,12 +100,10 @@ def _stamps(rows: Rows, numbers: Numbers) -> Numbers:
     """A digest of all that decides each row's value but the stored row itself. Leaving rows out decides none."""
     if isinstance(rows, Stored):
         return np.zeros_like(numbers)
-    if isinstance(rows, Selected):
-        return _stamps(rows.base, rows.selection()[0].pick(numbers))
-    if isinstance(rows, Concat):
-        starts, stamps = running_total(np.array([part.extent().rows for part in rows.parents])), np.empty_like(numbers)
-        for part, places, _ in grouped(np.searchsorted(starts, numbers, "right") - 1):
-            stamps[places] = _stamps(rows.parents[part], numbers[places] - starts[part])
+    if isinstance(rows, Selected | Concat):
+        stamps = np.empty_like(numbers)
+        for inner, places, own in rows.beneath(numbers):
+            stamps[places] = _stamps(inner, own)
         return stamps
     first, *others = rows.sides() if isinstance(rows, Joined) else rows.parents
     stamps = _mixed(_stamps(first, numbers), key_of(type(rows).__name__, repr(rows.settings())))

@@ -62,6 +62,9 @@ class _SideBySide(Joined):
     def is_in_stored_order(self) -> bool:
         return all(side.is_in_stored_order() for side in self.sides())
 
+    def beneath(self, numbers: Numbers) -> list[tuple[Rows, Numbers, Numbers]]:
+        return [(self.sides()[0], np.arange(len(numbers)), numbers)]
+
     def to_stored(self, numbers: Numbers) -> tuple[Numbers, Numbers]:
         return self.sides()[0].to_stored(numbers)
 
