@@ -25,6 +25,7 @@ from tests.benchmarks.sections import (
     planning,
     queue,
     ranks,
+    refresh,
     s3,
     service,
     sizes,
@@ -58,6 +59,7 @@ MEASUREMENTS = {
     "unique": [unique.against_duckdb],
     "kept": [kept.next_start],
     "upsert": [upsert.against_lance],
+    "refresh": [refresh.after_an_append],
     "looking": [looking.info_of_a_terabyte, looking.rows_of_videos],
     "moving": [moving.copy_against_fsspec],
     "caching": [caching.hit_against_listing],
@@ -75,7 +77,19 @@ MEASUREMENTS = {
     "trainer": [trainer.loading, trainer.resuming],
 }
 SECTIONS = ["peers", *MEASUREMENTS]
-ON_REQUEST = ["kept", "moving", "workers", "service", "memory", "growth", "commits", "manifest", "planning", "queue"]
+ON_REQUEST = [
+    "refresh",
+    "kept",
+    "moving",
+    "workers",
+    "service",
+    "memory",
+    "growth",
+    "commits",
+    "manifest",
+    "planning",
+    "queue",
+]
 USUAL_SECTIONS = [name for name in SECTIONS if name not in ON_REQUEST]
 
 
