@@ -25,6 +25,7 @@ from snapshot._read.plan.stored import LiveShuffle
 from snapshot._read.plan.weighting import WeightedShuffle
 from snapshot._read.plan.window import Order
 from snapshot._read.rows.rows import Rows
+from snapshot._read.rows.split import upgrade_step
 from snapshot._read.rows.stored import ALL_ROWS
 from snapshot._table.version import Version
 from snapshot.errors import StateMismatchError
@@ -139,7 +140,7 @@ class DatasetFeed(Feed):
         if view != saved.view or known < (saved.first or 0):
             raise StateMismatchError(
                 f"This state is for the rows [{saved.view}] of {name}, but the loader has the rows [{view}]. "
-                "Make a view of the same rows, or start without the state."
+                "Make a view of the same rows, or start without the state." + upgrade_step(self.rows)
             )
 
 

@@ -26,6 +26,7 @@ from snapshot._read.plan.spans import Span, Wait, stocked_for
 from snapshot._read.plan.stages import SCALE, names_in, window_bytes
 from snapshot._read.plan.state import Skip, SourceState, State
 from snapshot._read.rows.rows import Rows
+from snapshot._read.rows.split import upgrade_step
 from snapshot._read.rows.tracing import packs_in
 from snapshot.errors import StateMismatchError
 
@@ -220,7 +221,7 @@ class MixtureFeed(Feed):
                 raise StateMismatchError(
                     f"The source {name!r} is another snapshot or view than in this state. "
                     + _IF_REPACKED * bool(packs_in(turned[name]))
-                    + f"Give new data a new name. {way_out}"
+                    + f"Give new data a new name. {way_out}{upgrade_step(turned[name])}"
                 )
 
 

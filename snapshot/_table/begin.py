@@ -73,9 +73,8 @@ class _SaveOpener:
         version = 1 if head is None else head.version + (head.state == "finished")
         chunks = 0 if head is None else head.chunks
         save = self._new_save(everything(self._request.parts), True, None)
-        return self._entry(
-            Head("open", version, save, 0, 0, first_chunk=chunks, chunks=chunks, format=self._format, banded=True), {}
-        )
+        begun = Head("open", version, save, 0, 0, first_chunk=chunks, chunks=chunks, format=self._format, banded=True)
+        return self._entry(replace(begun, split_by=self._request.split_by), {})
 
     def _cache(self, head: Head) -> Entry | None:
         request, url = self._request, self._store.url

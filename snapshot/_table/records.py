@@ -247,6 +247,7 @@ class Head(gate.Gated, frozen=True):
     id_files: tuple[Id, ...] = ()  # none while ids are row numbers
     traces_at: Count | None = None  # the first record with a trace of its rows
     banded: bool = False  # whether its shuffle may have bands; a version that was stored without keeps its order
+    split_by: dict[str, Count] = field(default_factory=dict)  # how often its source had been split by each column
 
     @property
     def start(self) -> Checkpoint:

@@ -55,6 +55,7 @@ class Request:
     # The same job, with stamps of the kind that a stored save's parts have.
     described_like: Callable[[list[InputPart]], Description] | None = None
     stale: Stale | None = None
+    split_by: dict[str, int] = field(default_factory=dict)  # see `Head`
 
 
 class Changes:

@@ -12,6 +12,7 @@ from snapshot._migrations.input_defaults import check_is_read_alike
 from snapshot._notices import Warnings, collecting
 from snapshot._read.dataset import Dataset
 from snapshot._read.rows.rows import Rows
+from snapshot._read.rows.views.by_value import splits_by_column
 from snapshot._read.rows.views.lineage import ItemFinder
 from snapshot._storage.store import Store, open_store
 from snapshot._table.begin import begin
@@ -126,7 +127,8 @@ def launch(
     request = dataclasses.replace(
         request, origin=origin_of(data, function, mode), listing=listing if source.is_told_by_listing else None
     )
-    finder = work.source.item_finder()
+    if finder := work.source.item_finder():
+        request = dataclasses.replace(request, split_by=splits_by_column(finder.rows))
     if finished and finder and mode == "cache" and not stale and (plan := _planned_refresh(finished, request, finder)):
         stale = freshness.check_kept(plan, finder.rows)
         if not stale and not plan.is_needed and not _needs_a_version(finished, request):

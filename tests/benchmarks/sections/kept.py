@@ -44,7 +44,7 @@ def next_start(run, folder):
 
 def make_up(path, scale):
     """Random tokens, in documents with lengths like those of web pages."""
-    random, real = np.random.default_rng(0), path.with_name("real")
+    random, real = np.random.default_rng(0), f"{path}-real"
     ends = np.ceil(random.lognormal(np.log(400), 1.1, max(round(REAL_DOCUMENTS * scale), 200))).astype(int).cumsum()
     workload = Workload(
         "documents", len(ends), 32, np.split(random.integers(0, 50_000, ends[-1], np.uint16), ends[:-1])

@@ -38,16 +38,16 @@ def write(folder, count):
     numbers = np.random.default_rng(0).integers(0, count, count)
     texts = pc.binary_join_element_wise("a short text, number", pa.array(numbers).cast(pa.string()), " ")
     table = pa.table({"id": np.arange(count), "text": texts})
-    snapshot.save(table, folder / "texts", progress=False)
-    pq.write_table(table, folder / "texts.parquet")
+    snapshot.save(table, f"{folder}/texts", progress=False)
+    pq.write_table(table, f"{folder}/texts.parquet")
     firsts = np.unique(numbers, return_index=True)[1]
     return len(firsts), int(firsts.sum())
 
 
 def with_snapshot(folder):
-    snapshot.prune(folder / "texts")  # or it would find its last answer
+    snapshot.prune(f"{folder}/texts")  # or it would find its last answer
     began = time.perf_counter()
-    count = len(view := snapshot.load(folder / "texts").unique("text"))
+    count = len(view := snapshot.load(f"{folder}/texts").unique("text"))
     seconds = time.perf_counter() - began
     return seconds, (count, int(np.asarray(view["id"]).sum()), peak_megabytes())
 
@@ -57,5 +57,5 @@ def with_duckdb(folder):
 
     began = time.perf_counter()
     query = "select count(*), sum(first) from (select min(id) as first from read_parquet(?) group by text)"
-    found = duckdb.execute(query, [str(folder / "texts.parquet")]).fetchone()
+    found = duckdb.execute(query, [f"{folder}/texts.parquet"]).fetchone()
     return time.perf_counter() - began, found

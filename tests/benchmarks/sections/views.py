@@ -43,7 +43,7 @@ def time_filter(path, count):
         require(sum(map(len, batches)) == count, "the scan lost rows")
 
     def choose():
-        shutil.rmtree(path / "kept", ignore_errors=True)  # or it would find its last answer
+        shutil.rmtree(f"{path}/kept", ignore_errors=True)  # or it would find its last answer
         require(len(snapshot.load(path).filter(field("score") > 0.5)) == kept, "the filter kept other rows")
 
     times = medians_in_turn(lambda: seconds_for(scan), lambda: seconds_for(choose))

@@ -30,7 +30,7 @@ def plan_and_read(path, scale, least):
     count = len(snapshot.load(path))
 
     def plan():
-        shutil.rmtree(path / "kept", ignore_errors=True)  # or it would find its last plan
+        shutil.rmtree(f"{path}/kept", ignore_errors=True)  # or it would find its last plan
         return snapshot.load(path).pack(LENGTH, "x", mode="whole").stats
 
     def read():

@@ -12,9 +12,10 @@ from xxhash import xxh3_64_intdigest
 
 from snapshot._format import kinds
 from snapshot._format.decode import decode_column
-from snapshot._read.fetch.projection import column_of
+from snapshot._read.fetch.projection import column_names, column_of
 from snapshot._read.plan.randomness import Numbers, hashes
 from snapshot._read.rows.rows import Rows
+from snapshot._read.rows.views.classes import views_in
 from snapshot._read.rows.views.columns import OfColumns
 from snapshot._read.rows.views.condition import Condition
 from snapshot._read.rows.views.filtered import Filtered
@@ -38,7 +39,7 @@ class ByValue(Condition):
             kept,
             rows,
             f"The rows of one value of {self._rule[0]!r} stay together, so split by a column with more values, or "
-            "without `by`. If these rows were saved from a part of a split by that column, give another seed.",
+            "without `by`. If these rows were copied from a part of a split by such values, give another seed.",
         )
 
     def mask(self, batches: list[pa.RecordBatch], first: int) -> Numbers:
@@ -56,10 +57,19 @@ def column_split_by(rows: Rows) -> str | None:
 
 def times_split_by(rows: Rows, column: str) -> int:
     """A part that is split by the same column again needs other hashes, or all its values would fall on one side."""
+    if not rows.parents:  # a part that was saved
+        return rows.versions()[0].head.split_by.get(column, 0)
     is_a_part = column_split_by(rows) == column
     if isinstance(rows, OfColumns):
         column = rows.stored_name(column) or column
-    return is_a_part + max((times_split_by(parent, column) for parent in rows.parents), default=0)
+    return is_a_part + max(times_split_by(parent, column) for parent in rows.parents)
+
+
+def splits_by_column(rows: Rows) -> dict[str, int]:
+    """For a save of these rows to record, so that the snapshot is split as they would be."""
+    if not any(map(column_split_by, views_in(rows))) and not any(each.head.split_by for each in rows.versions()):
+        return {}
+    return {name: times for name in column_names(rows.row_type()) if (times := times_split_by(rows, name))}
 
 
 def _digests(column: pa.Array, field: pa.Field) -> Numbers:

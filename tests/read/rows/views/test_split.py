@@ -177,15 +177,27 @@ def test_packed_rows_are_not_split(path, by):
             view.split(SHARES, by=by)
 
 
+def test_a_saved_part_is_split_again_as_the_part_is(tmp_path):
+    snapshot.save([{"id": i, "user": f"u{i % 500}"} for i in range(1000)], tmp_path / "all")
+    view = snapshot.load(tmp_path / "all").split(SHARES, by="user")["train"].rename_columns({"user": "author"})
+    expected = ids_of(view.split(SHARES, by="author"))
+    snapshot.save(view, tmp_path / "train")
+    snapshot.save(snapshot.load(tmp_path / "train"), tmp_path / "mapped", map=dict)
+    snapshot.save([{"id": -1, "author": "new"}], tmp_path / "train", mode="append")
+    snapshot.delete(tmp_path / "train", "id = -1")
+    for name in ("train", "mapped"):
+        assert ids_of(snapshot.load(tmp_path / name).split(SHARES, by="author")) == expected and expected["test"]
+
+
 def test_a_part_that_was_promised_rows_is_not_empty(tmp_path):
     snapshot.save([{"id": i, "label": i % 3, "user": f"u{i}"} for i in range(1000)], tmp_path / "all")
     ds = snapshot.load(tmp_path / "all")
     train = ds.split(SHARES)["train"]
-    snapshot.save(ds.split(SHARES, by="user")["train"], tmp_path / "train")
+    snapshot.save(ds.split(SHARES, by="user")["train"].to_arrow(), tmp_path / "train")
     for parts, message in [
         (ds.split(SHARES, by="label"), "of 1,000 rows is 100.* of 'label'"),
         (ds.take(list(train["id"])).split(SHARES), "another seed"),
-        (snapshot.load(tmp_path / "train").split(SHARES, by="user"), "saved from a part.*another seed"),
+        (snapshot.load(tmp_path / "train").split(SHARES, by="user"), "copied from a part.*another seed"),
     ]:
         for use in (len, list, snapshot.Dataset.to_arrow, lambda part: list(part.filter("id > 0").loader(4))):
             with pytest.raises(InvalidArgumentError, match=f"'test' .* is empty.*{message}"):
