@@ -57,7 +57,7 @@ def open_and_take_a_batch(path, world, shuffle_bytes):
 
 
 @measures(
-    Target("From 8 ranks to 7 or 6: the worst rank's bytes, against a run that began so", "at most", 1.3),
+    Target("From 8 ranks to 7 or 6: the worst rank's bytes, against those of a run that began so", "at most", 1.3),
     Target("The same for a mixture of three", "at most", 1.3),
     runs=1,
 )
@@ -91,7 +91,7 @@ def resume(path, is_mixed, chain):
         earlier, _ = loader(0, world, state)
         collections.deque(itertools.islice(earlier, 3), 0)
         state = earlier.state_dict()
-    return max(times_the_share(rank, state) for rank in range(chain[-1])), times_the_share(1, None)
+    return [max(times_the_share(rank, start) for rank in range(chain[-1])) for start in (state, None)]
 
 
 @measures(Target(f"{_MANY}, at a batch of 8", "under", 10, "ms"), Target(f"{_MANY}, of 32", "under", 10, "ms"), runs=1)
