@@ -23,7 +23,7 @@ from snapshot.errors import InvalidArgumentError
 
 _SCALARS = frozenset({type(None), type(...), bool, int, float, complex, str, bytes})
 _WITHOUT_REFERENCES = 2  # a later version of marshal tells equal strings from identical ones
-_DEEPEST = 80
+_DEEPEST = 120  # with room for a view's recipe, which nests up to `DEEPEST_RECIPE`
 _MOST_FUNCTIONS = 1000  # of one package; all of a library's checkout would take minutes
 _AT_ONCE = 1024  # of a long list's items
 _HEAP_TYPE = 1 << 9
