@@ -12,7 +12,8 @@ from snapshot._storage.store import Store
 from snapshot._table.log import create_record, require_record
 from snapshot._table.records import Count, Id, Position, Record, Save
 
-Kind = Literal["file", "folder", "variable", "library"]
+# A date is that of a file, where the code asked for it.
+Kind = Literal["file", "date", "folder", "variable", "library"]
 
 
 class Touched(Record, frozen=True, array_like=True):

@@ -196,8 +196,10 @@ def test_depends_on(tmp_path, path, capsys):
     assert "depends_on changed" in capsys.readouterr().err
     with pytest.raises(snapshot.SourceChangedError, match="depends_on"):
         cached([1], path, mode="resume", depends_on=3)
-    version(str(folder / "deep" / "vocab.txt"))
-    assert "give Path(" in capsys.readouterr().err
+    for text in (str(folder / "deep" / "vocab.txt"), str(folder)):
+        before = version(text)
+        write(folder / "deep" / "vocab.txt", text)
+        assert version(text) == version(text) == before + 1
     for bad, message in [(tmp_path / "missing", "Cannot read"), ((n for n in "a"), "Cannot compare")]:
         with pytest.raises(snapshot.InvalidArgumentError, match=message):
             version(bad)

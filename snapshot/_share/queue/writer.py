@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from snapshot._arguments import timeout_seconds
-from snapshot._notices import notice
+from snapshot._notices import show_warning
 from snapshot._share.queue.monitors import ConsumerMonitor
 from snapshot._share.queue.passes import EarlyStream, EndCall, declare_early_stream
 from snapshot._share.queue.roster import describe_process, write_roster
@@ -173,7 +173,7 @@ class QueueWriter:
             self.close()
         except SnapshotError as error:
             if not removed:
-                notice(f"the last rows put into the queue at {self._store.url} were lost: {error}")
+                show_warning(f"the last rows put into the queue at {self._store.url} were lost: {error}")
         return self._look_every
 
     def _hurry(self, stream: _Stream) -> None:

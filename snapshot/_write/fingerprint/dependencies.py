@@ -2,11 +2,11 @@
 
 import hashlib
 import os
+from pathlib import Path
 from typing import Any
 
 from xxhash import xxh3_64
 
-from snapshot._notices import notice
 from snapshot._write.fingerprint.walker import Walker
 from snapshot.errors import InvalidArgumentError
 
@@ -14,9 +14,7 @@ from snapshot.errors import InvalidArgumentError
 def dependencies_digest(depends_on: Any, destination: str) -> str:
     """Files count by their content, and not by where they are."""
     values = list(depends_on) if isinstance(depends_on, list | tuple) else [depends_on]
-    for value in values:
-        if isinstance(value, str) and os.path.isfile(value):
-            notice(f"depends_on has the text {value!r}. For that file's content to count, give Path({value!r}).")
+    values += [Path(value) for value in values if isinstance(value, str) and _is_a_path(value)]
     walker = Walker(of_path=lambda path: _of_path(path, destination))
     found = walker.whole(values, "depends_on")
     if walker.unseen:
@@ -25,6 +23,12 @@ def dependencies_digest(depends_on: Any, destination: str) -> str:
             "version, and the Path of each file."
         )
     return found
+
+
+def _is_a_path(text: str) -> bool:
+    """A plain word, such as "train", may be a large folder's name by chance."""
+    path = os.path.expanduser(text)
+    return os.path.isfile(path) or ("/" in text and bool(text.strip("./")) and os.path.isdir(path))
 
 
 def _of_path(path: str, destination: str) -> Any:

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import sys
 import threading
 import weakref
@@ -20,10 +21,10 @@ _READERS_OF_CODE = (
     "_frozen_importlib",
     "importlib.metadata",
     "zipimport",
-    "linecache",
-    "tokenize",
 )
 _GO_BETWEENS = frozenset({"os", "collections.abc", "genericpath", "posixpath", "pathlib", "glob"})
+_WORD_OF_A_SHELL = re.compile(r"""(?<=')[^']+(?=')|(?<=")[^"]+(?=")|[^\s'"<>|;&=()]+""")
+_GIVE_DATES = frozenset({"", "stat", "getmtime", "getctime"})
 _SCANS = frozenset({"ItemsView.__iter__", "ValuesView.__iter__", "_Environ.copy"})  # heard of as a whole
 _is_installed = functools.cache(is_installed)
 
@@ -31,7 +32,7 @@ _is_installed = functools.cache(is_installed)
 class Listener(Protocol):
     def read(self, kind: Kind, name: str) -> None: ...
 
-    def looked_at(self, path: str) -> None: ...
+    def looked_at(self, path: str, sees_dates: bool) -> None: ...
 
     def wrote(self, kind: Kind, name: str) -> None: ...
 
@@ -79,6 +80,11 @@ def _on_open(path: Any, _: Any, flags: int) -> None:
     _on_path("file", path, bool(flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL)))
 
 
+def _on_program(_: Any, arguments: list[Any], *__: Any) -> None:
+    words = [word for each in arguments if isinstance(each, str) for word in _WORD_OF_A_SHELL.findall(each)]
+    _tell(lambda each: each.was_given([*arguments, *words]))
+
+
 _EVENTS: dict[str, Callable[..., None]] = {
     "open": _on_open,
     "sqlite3.connect": lambda path: _on_path("file", os.fsdecode(path).removeprefix("file:").partition("?")[0]),
@@ -88,13 +94,15 @@ _EVENTS: dict[str, Callable[..., None]] = {
     "os.mkdir": lambda path, *_: _on_path("file", path, True),
     "tempfile.mkdtemp": lambda path: _on_path("folder", path, True),
     "os.putenv": lambda name, _: _on_path("variable", name, True),
-    "subprocess.Popen": lambda _, arguments, *__: _tell(lambda each: each.was_given(arguments)),
+    "subprocess.Popen": _on_program,
 }
 
 
 def _hear(event: str, arguments: tuple[Any, ...]) -> None:
-    if event in _EVENTS and _is_heard() and not _caller().startswith(_READERS_OF_CODE):
-        _EVENTS[event](*arguments)
+    if event in _EVENTS and _is_heard() and not (caller := _caller()).startswith(_READERS_OF_CODE):
+        is_for_a_traceback = caller in ("linecache", "tokenize") and str(arguments[0]).endswith((".py", ">"))
+        if not is_for_a_traceback:
+            _EVENTS[event](*arguments)
 
 
 def _caller() -> str:
@@ -103,12 +111,12 @@ def _caller() -> str:
     return str(frame.f_globals.get("__name__")) if frame else ""
 
 
-def _is_asked_by_the_user() -> bool:
-    """Libraries search the environment for proxies, and look at their own logs and locks."""
-    frame = sys._getframe(1).f_back  # noqa: SLF001
+def _asked_by_the_user() -> str | None:
+    """The function that they called, or "" for the wrapped one itself. None for a library, which looks at its locks."""
+    frame, called = sys._getframe(1).f_back, ""  # noqa: SLF001
     while frame and str(frame.f_globals.get("__name__")).partition("._")[0] in _GO_BETWEENS:
-        frame = frame.f_back
-    return frame is not None and not _is_installed(str(frame.f_globals.get("__name__")))
+        frame, called = frame.f_back, frame.f_code.co_name
+    return called if frame and not _is_installed(str(frame.f_globals.get("__name__"))) else None
 
 
 def _hearing_of_threads(start: Function) -> Function:
@@ -136,7 +144,7 @@ def _is_in_a_scan() -> bool:
 
 def _hearing_of_all_variables(iterate: Function) -> Function:
     def tell_and_iterate(self: Any) -> Any:
-        if _is_heard() and _is_asked_by_the_user():
+        if _is_heard() and _asked_by_the_user() is not None:  # libraries search it for proxies
             _on_path("variable", EVERY_VARIABLE)
         return iterate(self)
 
@@ -145,8 +153,8 @@ def _hearing_of_all_variables(iterate: Function) -> Function:
 
 def _hearing_of_looks(look: Function) -> Function:
     def tell_and_look(path: Any, *arguments: Any, **options: Any) -> Any:
-        if _is_heard() and isinstance(path, str | bytes | os.PathLike) and _is_asked_by_the_user():
-            _tell(lambda each: each.looked_at(os.fsdecode(path)))
+        if _is_heard() and isinstance(path, str | bytes | os.PathLike) and (called := _asked_by_the_user()) is not None:
+            _tell(lambda each: each.looked_at(os.fsdecode(path), look.__name__ == "stat" and called in _GIVE_DATES))
         return look(path, *arguments, **options)
 
     return tell_and_look

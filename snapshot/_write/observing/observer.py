@@ -103,8 +103,10 @@ class Observer:
     def read(self, kind: Kind, name: str) -> None:
         self._note(kind, name, is_presumed=False)
 
-    def looked_at(self, path: str) -> None:
+    def looked_at(self, path: str, sees_dates: bool) -> None:
         self._note("file", path, is_presumed=True)
+        if sees_dates and not self._is_no_input("file", path):
+            self._note("date", path, is_presumed=True)
 
     def _note(self, kind: Kind, name: str, is_presumed: bool) -> None:
         known = self._touched.get((kind, quoted(name)))
@@ -129,8 +131,9 @@ class Observer:
         if kind == "folder":
             self._own_folders.add(os.path.abspath(name))
         self._outputs.add((kind, name if kind == "variable" else os.path.abspath(name)))
-        if (known := self._touched.get((kind, quoted(name)))) and known.how == "presumed":
-            self.add([Touched(kind, known.name, "", how="written")])
+        for key in ((kind, quoted(name)), ("date", quoted(name))):
+            if (known := self._touched.get(key)) and known.how == "presumed":
+                self.add([Touched(known.kind, known.name, "", how="written")])
 
     def _listen(self) -> None:
         with self._lock:

@@ -42,7 +42,7 @@ def unquoted(name: str) -> str:
 def state_of(kind: Kind, name: str, may_read: int = 0) -> tuple[Touched, int]:
     """With the bytes that it read. A file of more than `may_read` counts by its size and dates alone."""
     if kind != "file":
-        return Touched(kind, quoted(name), _variable(name) if kind == "variable" else _folder(name)), 0
+        return Touched(kind, quoted(name), {"variable": _variable, "folder": _folder, "date": _date}[kind](name)), 0
     try:
         found = os.stat(name)
         if not stat.S_ISREG(found.st_mode):
@@ -60,6 +60,13 @@ def _variable(name: str) -> str:
     if name == EVERY_VARIABLE:
         return hash_of(sorted(pair for pair in os.environ.items() if not is_of_the_process(pair[0])))
     return hash_of(os.environ.get(name))
+
+
+def _date(name: str) -> str:
+    try:
+        return hash_of(os.stat(name).st_mtime_ns)
+    except (OSError, ValueError):
+        return _ABSENT
 
 
 def _folder(name: str) -> str:
@@ -120,7 +127,7 @@ def _is_only_on_workers(each: Touched) -> bool:
 def _in_words(each: Touched) -> str:
     name = unquoted(each.name)
     if each.kind != "variable":
-        return f"the {each.kind} {name if name.isprintable() else each.name}"
+        return f"the {'date of' if each.kind == 'date' else each.kind} {name if name.isprintable() else each.name}"
     return "the environment" if name == EVERY_VARIABLE else f"the environment variable {each.name}"
 
 

@@ -26,6 +26,7 @@ TABLE_MARKERS = {
     ".hoodie": ("a Hudi table", "hudi"),
     ".hoodie_partition_metadata": ("part of a Hudi table", "hudi"),
 }
+_ICEBERG = "part of an Iceberg table", "pyiceberg"  # its marker, in a folder beside the data, has no fixed name
 # What Windows and macOS leave in folders of pictures, and hide there.
 _LITTER = frozenset({"thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r"})
 # Folders in which Spark and others keep files that look like data.
@@ -155,7 +156,7 @@ def is_in_work_folder(name: str, pattern: str) -> bool:
 
 
 def refuse_table(marker: str, shown: str) -> InputError:
-    table, package = TABLE_MARKERS[marker]
+    table, package = TABLE_MARKERS.get(marker, _ICEBERG)
     return InputError(
         f"{shown} is {table}, whose files also hold deleted and replaced rows. Read it with the {package} package "
         "and save that."

@@ -23,6 +23,7 @@ def check(folder, engine, address, connect, lose_a_machine):
     with pytest.raises(snapshot.SaveFailedError, match=r"item 0.*ZeroDivisionError"):
         snapshot.save(range(9), folder / "failing", map=lambda i: 1 / i, engine=engine)
     check_async_maps(folder, engine)
+    check_a_cache(folder, engine)
     check_a_workers_warning_reaches_the_caller(folder, engine)
     check_compact_and_delete(folder / "plain", engine)
     check_export(folder, engine)
@@ -52,6 +53,19 @@ def check_async_maps(folder, engine):
         )
         assert items == tuple(range(90))
         assert 1 < max(inside) <= 9
+
+
+def check_a_cache(folder, engine):
+    backwards = str(folder / "side")[::-1]  # which only a worker's observer can find
+
+    def read(n):
+        with open(backwards[::-1] if n == 50 else os.devnull) as file:
+            return file.read()
+
+    for version, text in [(1, "a"), (1, "a"), (2, "b"), (2, "b")]:
+        (folder / "side").write_text(text)
+        assert snapshot.save(range(100), folder / "cache", map=read, mode="cache", engine=engine).version == version
+        assert snapshot.load(folder / "cache")[50] == text
 
 
 def check_compact_and_delete(path, engine):

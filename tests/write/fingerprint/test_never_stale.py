@@ -5,6 +5,7 @@ import asyncio
 import concurrent.futures
 import http.server
 import json
+import linecache
 import multiprocessing
 import os
 import pathlib
@@ -48,6 +49,11 @@ def in_text(file, k):
     file.write_text(str(k))
 
 
+def in_its_date(file, k):
+    file.touch()
+    os.utime(file, (k, k))
+
+
 def in_numpy(file, k):
     with open(file, "wb") as opened:
         np.save(opened, k)
@@ -69,6 +75,9 @@ READERS = {
     "listing": (in_a_folder, "len(os.listdir(at()))"),
     "thread": (in_text, "int(futures.ThreadPoolExecutor().submit(lambda: open(at()).read()).result())"),
     "program": (in_text, "int(subprocess.check_output(['cat', at()]))"),
+    "shell": (in_text, "int(subprocess.check_output(f'cat <{at()}', shell=True))"),
+    "linecache": (in_text, "int(linecache.checkcache() or linecache.getline(at(), 1))"),
+    "date": (in_its_date, "int(os.path.getmtime(at()))"),
     "native": (in_parquet, "pq.read_table(FILE)['k'][0].as_py()"),
     "native, in a folder": (in_parquet, "pq.read_table(FOLDER / 'side.bin')['k'][0].as_py()"),
     "tokenizer": (in_tokenizer, "Tokenizer.from_file(FILE).encode('fish').ids[0] - 2"),
@@ -83,6 +92,7 @@ def test_a_file_that_map_reads(tmp_path, path, reader, capsys):
     (put, read), file = READERS[reader], tmp_path / "side.bin"
     modules = {
         "np": np,
+        "linecache": linecache,
         "pq": pq,
         "os": os,
         "sqlite3": sqlite3,

@@ -166,6 +166,12 @@ def test_a_delta_table_is_refused_however_its_files_are_picked(folder_of, folder
     assert read(named[0]) == ROWS
 
 
+def test_an_iceberg_table(folder_of):
+    url = folder_of({"t/data/day=1/a.parquet": parquet(TABLE), "t/metadata/v1.metadata.json": b"{}"})
+    with pytest.raises(snapshot.InputError, match="Iceberg"):
+        read(f"{url}/t/data")
+
+
 SCALAR_SPEC = rb"\212\002\004\022\000\030\t"
 ONE = record(b"\x08\x09\x12\x00\x22\x08" + (1).to_bytes(8, "little"))
 

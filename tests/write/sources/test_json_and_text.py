@@ -136,5 +136,11 @@ def test_wide_characters_give_no_rows_with_nuls(tmp_path, name, encoding):
         snapshot.save(path, tmp_path / "out", max_errors=9)
 
 
+@pytest.mark.parametrize("name", ["a.json", "a.jsonl"])
+def test_json_in_wide_characters_names_the_option(tmp_path, name):
+    with pytest.raises(snapshot.InputError, match="--encoding"):
+        read(write(tmp_path / name, '{"a": 1}\n'.encode("utf-16-le")))
+
+
 def test_a_nul_that_is_meant(tmp_path):
     assert read(write(tmp_path / "a.txt", "a\0b\n"), encoding="utf-8") == [{"text": "a\0b"}]

@@ -1,7 +1,6 @@
 import gzip
 
 import pytest
-import webdataset
 
 import snapshot
 from tests.write.sources.reading import DATA, items, items_in_steps, plan, read, saved, warned, write
@@ -85,6 +84,8 @@ def test_shards_named_with_braces():
 
 
 def test_members_that_the_webdataset_library_passes_over(tmp_path):
+    import webdataset
+
     path = write(tmp_path / "0.tar", tar([("v1.0/README", b"r"), ("__meta__/x.json", b"m"), ("a.JPG", b"1")]))
     everything = [{"__key__": "v1.0/README", "": b"r"}, {"__key__": "__meta__/x", "json": b"m"}]
     everything.append({"__key__": "a", "JPG": b"1"})

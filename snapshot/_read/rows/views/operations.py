@@ -33,6 +33,8 @@ def call(term: CallTerm, arguments: list[Any], rows: int) -> Any:
     types = [each.type for each in arguments if _is_column(each)]
     beside = next((type_ for type_ in types if pa.types.is_floating(type_) or type_ == pa.uint64()), pa.null())
     arguments = [_as_arrow(each, beside) for each in arguments]
+    if function == "divide_checked" and all(pa.types.is_integer(each.type) for each in arguments):
+        function = "true_divide"  # it is the operator `/`, which in Python and in SQL does not round
     if function == "true_divide":
         function, arguments = "divide", list(map(_as_float, arguments))
     options = term.options and pc.FunctionOptions.deserialize(pa.py_buffer(term.options))

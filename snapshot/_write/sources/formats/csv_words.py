@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[^\W\d_][^\W\d_A-Z]*")
 _LONG_WORD = re.compile(r"[^\W\d_]{3}|[^\0-\x7f]")  # names like `x` and `en` have none
+_SENTENCE = re.compile(r" [a-z]+ [a-z]| [a-z]+[.!?]$")
 _LEAST_SHARE_ALIKE = 0.1
 _ENDINGS = frozenset({"name", "id", "type", "title", "date", "description", "text", "label", "code", "number"})
 _USUAL_NAMES = frozenset(
@@ -24,13 +25,16 @@ _USUAL_NAMES = frozenset(
 
 
 def are_like_their_values(names: Sequence[str], columns: Sequence[Sequence[str]]) -> bool:
-    """No name is a usual one for a column, and each is written as values below it are."""
+    """No name is a usual one for a column, and most are sentences, or are written as values below them are."""
     pairs = [(name, values) for name, values in zip(names, columns, strict=False) if name and values]
     if not pairs or any(map(_is_usual, names)) or not any(map(_LONG_WORD.search, names)):
         return False
-    return all(
-        list(map(_style, values)).count(_style(name)) >= _LEAST_SHARE_ALIKE * len(values) for name, values in pairs
-    )
+    return 2 * sum(_is_a_value(name, values) for name, values in pairs) > len(pairs)
+
+
+def _is_a_value(name: str, values: Sequence[str]) -> bool:
+    is_a_sentence = bool(_SENTENCE.search(name[:200]))
+    return is_a_sentence or list(map(_style, values)).count(_style(name)) >= _LEAST_SHARE_ALIKE * len(values)
 
 
 def _is_usual(name: str) -> bool:

@@ -16,11 +16,8 @@ from snapshot._write.sources.input_options import InputOptions, spelled
 from snapshot.errors import InputError
 
 NOT_UTF8 = f"is not UTF-8 text. Name the file's encoding, for example {spelled('encoding', 'cp1252')}"
-HAS_NUL = (
-    f"holds a NUL character, as UTF-16 and UTF-32 do when they are taken for another encoding. Set "
-    f"{spelled('encoding', 'utf-16-le')}, or convert the file to UTF-8. If the NUL is meant, set "
-    f"{spelled('encoding', 'utf-8')}"
-)
+MAY_BE_WIDE = f"If the file is UTF-16, set {spelled('encoding', 'utf-16-le')}. If it is UTF-32, convert it to UTF-8"
+HAS_NUL = f"holds a NUL character. {MAY_BE_WIDE}. If the NUL is meant, set {spelled('encoding', 'utf-8')}"
 _SMALLEST_READ = 1 << 13
 
 

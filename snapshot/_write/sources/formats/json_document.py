@@ -177,6 +177,8 @@ class _Document:
                     continue
                 near = self._text[max(0, error.pos - 30) : error.pos + 30].strip()
                 problem = f"is not valid JSON ({error.msg.removesuffix(' at')}, near {near!r})"
+                if "\0" in near:
+                    raise self._error(f"{problem}. {decoding.MAY_BE_WIDE}", error.pos) from None
                 raise self._error(f"{problem}. The file may be cut off" if cut else problem, error.pos) from None
             except RecursionError:
                 raise self._error(TOO_DEEP, self._at) from None

@@ -10,7 +10,7 @@ from typing import Any, Self
 import msgspec
 
 from snapshot._format.kinds import MAX_DEPTH
-from snapshot._write.sources.formats.decoding import NOT_UTF8
+from snapshot._write.sources.formats.decoding import MAY_BE_WIDE, NOT_UTF8
 from snapshot._write.sources.formats.json_columns import ColumnParser
 from snapshot._write.sources.formats.lines import LineBlock, LineReader
 from snapshot._write.sources.formats.reader import in_pieces
@@ -78,6 +78,8 @@ def _value(line: bytes, block: LineBlock, index: int) -> Any:
         problem = f"is not valid JSON ({error.msg.removesuffix(' at')} at column {error.pos + 1}, near {near!r}). "
         if error.msg == "Extra data" or line.strip() in (b"[", b"{"):
             problem += f"If the file does not have one value to a line, set {spelled('format', 'json')}"
+        elif "\0" in near:
+            problem += MAY_BE_WIDE
         else:
             problem += "Mend it, or skip such lines with max_errors (--max-errors)"
     except ValueError as error:

@@ -105,11 +105,12 @@ def test_arrows_functions_keep_their_options_and_their_meaning(saved):
         pc.round(pc.field("double"), ndigits=0) == 1,
         pc.if_else(pc.field("ok"), pc.field("n"), pc.scalar(9)) > 2,
         pc.field("day") > datetime.date(2020, 1, 4),
-        pc.field("n") / 2 == 1,
+        pc.divide(pc.field("n"), 2) == 1,
     ]:
         view = pickle.loads(pickle.dumps(ds.filter(expression)))
         assert list(view["n"]) == TABLE.filter(expression)["n"].to_pylist(), expression
     assert kept(ds, pc.coalesce(pc.field("single"), 0.7) == 0.7) == [0, 5]
+    assert kept(ds, pc.field("n") / 2 < 1.25) == kept(ds, "n / 2 < 1.25") == [0, 1, 2]
     assert kept(ds, pc.field("day") >= "2020-01-06") == [5]
 
 
