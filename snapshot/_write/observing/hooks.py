@@ -115,7 +115,8 @@ def _asked_by_the_user() -> str | None:
     """The function that they called, or "" for the wrapped one itself. None for a library, which looks at its locks."""
     frame, called = sys._getframe(1).f_back, ""  # noqa: SLF001
     while frame and str(frame.f_globals.get("__name__")).partition("._")[0] in _GO_BETWEENS:
-        frame, called = frame.f_back, frame.f_code.co_name
+        called = frame.f_code.co_name
+        frame = frame.f_back
     return called if frame and not _is_installed(str(frame.f_globals.get("__name__"))) else None
 
 

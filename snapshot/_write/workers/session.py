@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from snapshot._notices import notice, show_warning
+from snapshot._notices import show_warning
 from snapshot._table.heartbeat import Heartbeat, Pulses
 from snapshot._table.manifest import Manifest
 from snapshot._table.pushing import push
@@ -164,7 +164,7 @@ def _flush_forgotten() -> None:
         try:
             session.close()
         except SnapshotError as error:
-            notice(f"a writer that was never closed lost its last rows: {error}")
+            show_warning(f"a writer that was never closed lost its last rows: {error}")
 
 
 before_exit(_flush_forgotten)
