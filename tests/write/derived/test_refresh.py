@@ -171,6 +171,22 @@ def test_a_replay_guards_the_rows_that_are_kept(size):
     assert refresh(4) == "cache"
 
 
+def test_a_batch_that_lost_an_item_is_replayed_to_within_rounding():
+    def rounded(batch):
+        return {"x": (batch["n"][:, None] + np.ones(3)) * (1 + 1e-7 * len(batch["n"]))}
+
+    def backwards(batch):
+        return {"n": batch["n"][::-1]}
+
+    write_raw()
+    for n in (99, 9):
+        snapshot.delete("raw", f"n = {n}")
+        save(load("raw"), "rounded", map=rounded, map_batch_size=4, mode="cache")
+        save(load("raw"), "backwards", map=backwards, map_batch_size=4, mode="cache")
+    assert [snapshot.versions(path)[-1].mode for path in ("rounded", "backwards")] == ["refresh", "cache"]
+    assert sorted(load("backwards")["n"]) == list(load("raw")["n"])
+
+
 def test_a_replay_takes_values_of_any_kind_for_the_same():
     from PIL import Image
 
