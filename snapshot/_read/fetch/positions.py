@@ -28,6 +28,10 @@ class _HeldWindow(NamedTuple):
     before: Numbers  # the running total of those
     buffer: Buffer | None
 
+    @property
+    def stop(self) -> int:
+        return self.start + len(self.is_there)
+
 
 class Drawn(NamedTuple):
     is_there: Numbers  # a bool for each position: whether it still has a row
@@ -86,7 +90,7 @@ class PositionReader:
         return DatasetOrder(rows, order)
 
     def _load(self, position: int) -> _HeldWindow | None:
-        if self._loaded and 0 <= position - self._loaded.start < len(self._loaded.is_there):
+        if self._loaded and self._loaded.start <= position < self._loaded.stop:
             return self._loaded
         self._loaded = None
         if (window := self.window_at(position)) is None:
