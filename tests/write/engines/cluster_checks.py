@@ -26,6 +26,7 @@ def check(folder, engine, address, connect, lose_a_machine):
     check_a_cache(folder, engine)
     check_a_workers_warning_reaches_the_caller(folder, engine)
     check_compact_and_delete(folder / "plain", engine)
+    check_a_refresh(folder, engine)
     check_export(folder, engine)
     check_an_unseen_path_is_refused(folder, engine)
     check_it_outlives_its_caller(folder, address, connect)
@@ -74,6 +75,16 @@ def check_compact_and_delete(path, engine):
     snapshot.delete(path, lambda row: row[0] % 2 and os.getpid() != here, workers=2, engine=engine)
     assert snapshot.compact(path, engine=engine).chunks == 1
     assert [i for i, _ in snapshot.load(path)] == list(range(0, 201, 2))
+
+
+def check_a_refresh(folder, engine):
+    raw, negated = folder / "raw", folder / "negated"
+    for start in (0, 20):
+        snapshot.save(range(start, start + 20), raw, mode="append")
+        snapshot.delete(raw, lambda n, start=start: n == start // 2)
+        snapshot.save(snapshot.load(raw), negated, map=lambda n: -n, mode="cache", order="arrival", engine=engine)
+    assert snapshot.versions(negated)[-1].mode == "refresh"
+    assert list(snapshot.load(raw).zip(snapshot.load(negated))) == [(n, -n) for n in range(1, 40) if n != 10]
 
 
 def check_a_workers_warning_reaches_the_caller(folder, engine):
