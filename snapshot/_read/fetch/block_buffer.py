@@ -22,8 +22,6 @@ _SAMPLED_PARTS = 4
 class BlockBuffer(Buffer):
     """Row `i` is row `order[i]` of the parts laid end to end. Without an order, it is row `i`."""
 
-    is_one_of_many = True  # of the windows of a snapshot
-
     def __init__(self, parts: list[pa.RecordBatch], order: Numbers | None, row_type: RowType) -> None:
         rows = sum(map(len, parts)) if order is None else len(order)
         super().__init__(row_type, rows, sum(part.get_total_buffer_size() for part in parts))

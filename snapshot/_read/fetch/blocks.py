@@ -58,8 +58,11 @@ class BlockReader:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.version, self.cache)
 
-    def index(self, chunk: int) -> ChunkIndex:
-        return INDEXES.remember(self.number, (chunk,), lambda: self._read_index(chunk), lambda _: INDEX_BYTES)
+    def index(self, chunk: int, file: ChunkFile | None = None) -> ChunkIndex:
+        def read() -> ChunkIndex:
+            return self._read_index(chunk, file or self._file(chunk))
+
+        return INDEXES.remember(self.number, (chunk,), read, lambda _: INDEX_BYTES)
 
     def blocks_of(self, chunks: Numbers) -> Blocks:
         """Every block of these chunks. The manifest says enough of a chunk that has only one."""
@@ -114,7 +117,12 @@ class BlockReader:
 
         They have at least those of `columns` that the chunk has, and maybe narrow integers: see `conform_batch`.
         """
-        index, file = self.index(chunk), self._file(chunk)
+        file = self._file(chunk)
+        if not self.cache and INDEXES.get(self.number, (chunk,)) is None:
+            blocks, size = self.version.chunks[chunk].item()[2:4]
+            if blocks == 1 and 0 < size <= (_GAP if columns else REQUEST_BYTES):  # its index needs no request then
+                file.hold(size)
+        index = self.index(chunk, file)
         with file.blamed():
             read, gap = self._read(chunk, index, first, stop, columns)
         check = file.fetch(read.frames, gap)
@@ -200,8 +208,7 @@ class BlockReader:
     def _file(self, chunk: int) -> ChunkFile:
         return ChunkFile(self.version, chunk, self.cache)
 
-    def _read_index(self, chunk: int) -> ChunkIndex:
-        file = self._file(chunk)
+    def _read_index(self, chunk: int, file: ChunkFile) -> ChunkIndex:
         _, rows, blocks, size, blocks_size, offset, raw_size, checksum, _ = self.version.chunks[chunk].item()
         with file.blamed():
             if not 0 < size - offset <= MAX_INDEX_BYTES or raw_size > MAX_INDEX_BYTES:

@@ -23,6 +23,7 @@ class Buffer(ABC):
     """Its places number the rows in the order in which they were asked for. Any thread may draw."""
 
     is_in_order = False  # drawing costs no copy, so `batches` is quicker, and gives views of the blocks
+    is_one_of_many = False  # of the windows of a snapshot, so its memory is worth giving back before the next
 
     def __init__(self, row_type: RowType, rows: int, size: int) -> None:
         self.row_type, self.rows, self.size = row_type, rows, size
@@ -75,6 +76,7 @@ class Interleaved(Buffer):
     def __init__(self, buffers: Sequence[Buffer], owners: Numbers, places: Numbers, row_type: RowType) -> None:
         super().__init__(row_type, len(owners), sum(buffer.size for buffer in buffers))
         self._buffers, self._owners, self._places = buffers, owners, places
+        self.is_one_of_many = any(buffer.is_one_of_many for buffer in buffers)
 
     def bytes_to_seal(self) -> int:
         return sum(buffer.bytes_to_seal() for buffer in self._buffers)
@@ -98,6 +100,7 @@ class Chained(Buffer):
         super().__init__(row_type, sum(buffer.rows for buffer in buffers), sum(buffer.size for buffer in buffers))
         self._buffers, self._before = buffers, np.cumsum([0, *(buffer.rows for buffer in buffers)])
         self.is_in_order = all(buffer.is_in_order for buffer in buffers)
+        self.is_one_of_many = any(buffer.is_one_of_many for buffer in buffers)
 
     def bytes_to_seal(self) -> int:
         return sum(buffer.bytes_to_seal() for buffer in self._buffers)

@@ -19,6 +19,7 @@ class Combined(Buffer):
         super().__init__(row_type, buffers[0].rows, sum(buffer.size for buffer in buffers))
         self._buffers, self._combine = buffers, combine
         self.is_in_order = all(buffer.is_in_order for buffer in buffers)
+        self.is_one_of_many = any(buffer.is_one_of_many for buffer in buffers)
 
     def bytes_to_seal(self) -> int:
         return sum(buffer.bytes_to_seal() for buffer in self._buffers)

@@ -60,7 +60,9 @@ def execute(
         spent: list[Buffer] = []  # the last window, for the reading thread to free
 
         def read_next(spent: list[Buffer]) -> _Loaded | Wait | None:
-            is_large = any(not each.is_in_order and each.size > WORTH_GIVING_BACK for each in spent)
+            is_large = any(
+                each.is_one_of_many and not each.is_in_order and each.size > WORTH_GIVING_BACK for each in spent
+            )
             spent.clear()
             if is_large:
                 give_back_memory()

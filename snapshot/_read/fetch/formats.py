@@ -26,6 +26,7 @@ from snapshot._read.plan.spans import Picks
 from snapshot.errors import CorruptError, InvalidArgumentError, SchemaError
 
 FORMATS = ("numpy", "torch", "arrow", "python")
+_POOLED_BYTES = 16 << 10  # of one row
 _MAY_HOLD_ARRAYS = frozenset({np.ndarray, dict, list, tuple})
 
 
@@ -207,7 +208,15 @@ def _collate(values: list[Any], format_: str) -> Any:
             return _torch().stack(values) if alike else values
         values = [tensor_as_array(value) for value in values]
     is_array = all(isinstance(value, np.ndarray | np.generic) and value.dtype.kind not in "OSUT" for value in values)
-    return np.stack(values) if is_array and len({(value.shape, value.dtype) for value in values}) == 1 else values
+    return _stack(values) if is_array and len({(value.shape, value.dtype) for value in values}) == 1 else values
+
+
+def _stack(arrays: list[Any]) -> Any:
+    """Of one shape and type. Filling fresh memory from NumPy takes several times as long as the copy itself."""
+    first = arrays[0]
+    if set(map(type, arrays)) != {np.ndarray} or first.nbytes < _POOLED_BYTES or first.dtype.isbuiltin != 1:
+        return np.stack(arrays)
+    return np.stack(arrays, out=kinds.pooled(len(arrays) * first.size, first.dtype).reshape(-1, *first.shape))
 
 
 def _stack_numbers(values: list[Any], types: set[type]) -> Any:

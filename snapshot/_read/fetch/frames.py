@@ -21,6 +21,12 @@ class ChunkFile:
         if not CHUNK_FILE.match(name):
             raise corrupt(self._store, "manifest", f"it names {name!r}, which is outside the snapshot's streams")
         self.codec = codec_of(name)
+        self._held: pa.Buffer | None = None
+
+    def hold(self, size: int) -> None:
+        """Read all of it in one request, for the reads that follow."""
+        data = self._store.read_range(self._name, 0, size)
+        self._held = None if data is None else pa.py_buffer(data)
 
     @contextlib.contextmanager
     def blamed(self) -> Iterator[None]:
@@ -71,7 +77,10 @@ class ChunkFile:
 
     def _read_run(self, frames: list[Frame]) -> tuple[pa.Buffer, list[pa.Buffer]]:
         start, stop = frames[0].offset, frames[-1].stop
-        data = self._store.read_range(self._name, start, stop) if stop > start else b""
+        if self._held is not None:
+            data = self._held[start:stop]
+        else:
+            data = self._store.read_range(self._name, start, stop) if stop > start else b""
         if data is None:
             self._version.check_not_pruned()
         if data is None or len(data) < stop - start:

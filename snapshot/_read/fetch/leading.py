@@ -45,7 +45,7 @@ class _Rest(Buffer):
 
     def __init__(self, whole: Buffer, start: int) -> None:
         super().__init__(whole.row_type, whole.rows - start, whole.size)
-        self._whole, self._start = whole, start
+        self._whole, self._start, self.is_one_of_many = whole, start, whole.is_one_of_many
 
     def bytes_to_seal(self) -> int:
         return self._whole.bytes_to_seal()

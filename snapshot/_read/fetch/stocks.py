@@ -46,8 +46,8 @@ class StockReader:
         return merged(buffers, owners, inner, self._final_type or self._type_so_far())
 
     def _hold(self, stocks: list[Stock], reading: Reading) -> None:
-        self._held = {stock: self._held[stock] for stock in stocks if stock in self._held}
-        if self._has_large_windows:
+        count, self._held = len(self._held), {stock: self._held[stock] for stock in stocks if stock in self._held}
+        if self._has_large_windows and len(self._held) < count:
             give_back_memory()
 
         def read(stock: Stock) -> None:

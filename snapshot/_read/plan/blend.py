@@ -14,6 +14,7 @@ import numpy as np
 
 from snapshot._read.plan.portions import WHOLE, portion, ratio_of
 from snapshot._read.plan.randomness import Numbers, key_of, permutation
+from snapshot._read.plan.sorting import grouped
 from snapshot._read.plan.tally import Fork, lanes_by_count, merged
 
 _STAGES_APART = 16  # what was taken before every so many stages is kept, so that looking back costs little
@@ -113,14 +114,20 @@ class Blend:
 
     def pick(self, positions: Numbers) -> tuple[Numbers, Numbers]:
         """Each one's source, and its place in that source's own order, counted on through the source's epochs."""
+        number = bisect.bisect_right(self._firsts, positions.max(initial=0)) - 1
+        if (positions >= self._firsts[number]).all():
+            return self._pick_in(number, positions)
         sources, places = np.empty_like(positions), np.empty_like(positions)
-        stages = np.searchsorted(self._firsts, positions, "right") - 1
-        for number in np.unique(stages).tolist():
-            mine = np.flatnonzero(stages == number)
-            lanes, steps = positions[mine] % self.lanes, (positions[mine] - self._firsts[number]) // self.lanes
-            sources[mine], depths = self._tree(number).pick(steps, lanes)
-            places[mine] = (depths + self._taken_before(number)[sources[mine], lanes]) * self.lanes + lanes
+        for number, mine, _ in grouped(np.searchsorted(self._firsts, positions, "right") - 1):
+            sources[mine], places[mine] = self._pick_in(number, positions[mine])
         return sources, places
+
+    def _pick_in(self, number: int, positions: Numbers) -> tuple[Numbers, Numbers]:
+        lanes = positions - positions // self.lanes * self.lanes  # NumPy's `%` is several times as slow
+        sources, depths = self._tree(number).pick((positions - self._firsts[number]) // self.lanes, lanes)
+        if number:
+            depths += self._taken_before(number)[sources, lanes]
+        return sources, depths * self.lanes + lanes
 
 
 class _Tree:
@@ -143,6 +150,7 @@ class _Tree:
 
         self._root = grow(sources)
         self._ratios, self._lefts, self._rights = np.array(forks, np.int64).reshape(-1, 3).T
+        self._children = np.stack([self._rights, self._lefts], 1)
         self._phases, self._forks = np.empty((len(forks), lanes), np.int32), list[Fork]()
         for number, phases in enumerate(self._phases):
             ranks = permutation(lanes, own := key_of(key, number))
@@ -151,13 +159,14 @@ class _Tree:
 
     def pick(self, steps: Numbers, lanes: Numbers) -> tuple[Numbers, Numbers]:
         nodes, counts = np.full(len(steps), self._root), steps.copy()
-        while len(open_ := np.flatnonzero(nodes >= 0)):
+        while (is_open := nodes >= 0).any():
+            open_ = slice(None) if is_open.all() else np.flatnonzero(is_open)
             forks, count = nodes[open_], counts[open_]
-            ratio = self._ratios[forks], self._phases[forks, lanes[open_]]
+            ratio = self._ratios.take(forks), self._phases.take(forks * self._phases.shape[1] + lanes[open_])
             left = portion(count, *ratio)
             goes_left = portion(count + 1, *ratio) > left
-            nodes[open_] = np.where(goes_left, self._lefts[forks], self._rights[forks])
-            counts[open_] = np.where(goes_left, left, count - left)
+            nodes[open_] = self._children.take(2 * forks + goes_left)
+            counts[open_] = count - left + goes_left * (2 * left - count)  # `where` would mispredict half its branches
         return ~nodes, counts
 
     def reaching(self, source: int, steps: Numbers, lanes: Numbers | slice = slice(None)) -> Numbers:

@@ -10,6 +10,7 @@ Numbers: TypeAlias = np.ndarray[Any, Any]  # of int64
 # A sort key is a run's number, then hash bits, then the item's place in its run.
 _RUN_BITS, _PLACE_BITS = 6, 32
 _RUNS_IN_A_SORT = 1 << _RUN_BITS
+_NUMBERS_IN_A_SORT = 1 << 17  # more would leave the processor's cache
 
 
 def key_of(*parts: int | str) -> int:
@@ -52,8 +53,9 @@ def runs(firsts: Numbers, counts: Numbers) -> Numbers:
 def shuffled_runs(firsts: Numbers, counts: Numbers, key: int, part: tuple[Numbers, Numbers] | None = None) -> Numbers:
     """Like `runs`, with each run permuted, whatever others come with it. `part` keeps a (start, count) of each."""
     done = [np.empty(0, np.int64)]
-    for at in range(0, len(firsts), _RUNS_IN_A_SORT):
-        some = slice(at, at + _RUNS_IN_A_SORT)
+    step = min(max(_NUMBERS_IN_A_SORT * len(firsts) // (int(counts.sum()) + 1), 1), _RUNS_IN_A_SORT)
+    for at in range(0, len(firsts), step):
+        some = slice(at, at + step)
         sizes = counts[some]
         numbers, bases = runs(firsts[some], sizes), np.repeat(firsts[some], sizes)
         keys = hashes(numbers, key)

@@ -8,7 +8,7 @@ import pytest
 
 import snapshot
 from snapshot._read.fetch.decoded import DecodedBlocks
-from tests.support.loading import count_reads, numbered, version_of
+from tests.support.loading import count_reads, no_early_flush, numbered, version_of
 
 
 @pytest.fixture
@@ -87,3 +87,12 @@ def test_a_late_column_takes_memory_for_a_batch_and_not_for_a_window(path):
     snapshot.save({"id": np.arange(100_000)}, path)
     snapshot.save([{"id": -1, "x": np.ones(1024, np.float32)}], path, mode="append")
     assert int(subprocess.run([sys.executable, "-c", LATE, path], check=True, stdout=subprocess.PIPE).stdout) < 64e6
+
+
+def test_a_small_chunk_takes_one_request_with_its_index(path):
+    with no_early_flush():
+        snapshot.save(({"x": list(range(n, n + 500))} for n in range(400)), path, chunk_bytes="30KB")
+    for view in (lambda dataset: dataset, lambda dataset: dataset.pack(1000)):
+        reads = count_reads(dataset := snapshot.load(path))
+        assert sum(len(x) for batch in view(dataset).loader(8, shuffle=True) for x in batch["x"]) == 200_000
+        assert reads["requests"] == len(version_of(dataset).chunks) > 10
