@@ -16,6 +16,11 @@ from .view import View
 def export(view: View, selection: Selection, output: Output, raw_csv: bool) -> None:
     with output.opened() as write:
         dataset, source = view.open()
+        if selection.locate:
+            lines = selection.located(source)
+            encoder = _encoder(lines, output, raw_csv)  # which asks it only for its schema
+            write(encoder.encode(lines.to_batches() if output.is_binary else lines.to_pylist()) + encoder.finish())
+            return
         is_a_range = selection.is_a_range and not isinstance(source, Mixture)
         # These have one schema for all rows. Where no one can read them before the end, wait until it is final.
         must_settle = output.format == "parquet" or (output.is_atomic and output.format != "jsonl")

@@ -17,6 +17,8 @@ _GOES_WITH = {
     "cache_bytes": "cache",
     "split": "part",
     "part": "split",
+    "names": "weights",
+    **dict.fromkeys(["batch_size", "length", "batch_budget", "weight_column"], "locate"),
     "split_by": "split",
     "split_seed": "split",
     **dict.fromkeys(["pack_mode", "eos", "pad", "overflow"], "pack"),
@@ -42,6 +44,15 @@ def _weights(context: click.Context, parameter: click.Parameter, text: str | Non
 
 def _ids(context: click.Context, parameter: click.Parameter, text: str | None) -> list[int] | None:
     return None if text is None else [click.INT(id_, parameter, context) for id_ in text.split(",")]
+
+
+def _positions(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    start, _colon, stop = text.partition(":")
+    if not (start.isdecimal() and stop.isdecimal() and int(start) <= int(stop)):
+        raise click.BadParameter(f"{text!r} is not a range of positions, such as 4096:5120.")
+    return int(start), int(stop)
 
 
 def _filler(context: click.Context, parameter: click.Parameter, text: str | None) -> Any:
@@ -84,6 +95,7 @@ def _filler(context: click.Context, parameter: click.Parameter, text: str | None
 @click.option("--rename", multiple=True, metavar="OLD=NEW", callback=pairs(), help="Rename a column. Repeatable.")
 @click.option("--zip", is_flag=True, help="Pair the rows of the PATHs, instead of reading one after another.")
 @click.option("--weights", metavar="W,W", callback=_weights, help="Mix the PATHs by these weights, without end.")
+@click.option("--names", metavar="A,B", callback=_names, help="With --weights, the sources' names. [default: PATHs]")
 @click.option("--pack", type=int, metavar="LENGTH", help="Pack the documents in --columns into rows of this length.")
 @click.option("--pack-mode", metavar="MODE", help="split (the default) cuts documents anywhere; whole keeps them.")
 @click.option("--eos", metavar="N", callback=_filler, help="With --pack, added after each document. Or A=N,B=N.")
@@ -101,6 +113,11 @@ def _filler(context: click.Context, parameter: click.Parameter, text: str | None
 @click.option("--world-size", type=int, metavar="W", help="How many shares there are.")
 @click.option("--contiguous", is_flag=True, help="Make each share one run of the rows, so it fetches only those.")
 @click.option("--remainder", metavar="RULE", help="For rows that do not divide: keep (the default), pad or drop.")
+@click.option("--locate", metavar="A:B", callback=_positions, help="Name the rows at these positions of a loader.")
+@click.option("--batch-size", type=int, metavar="N", help="With --locate, that of one of the run's ranks.")
+@click.option("--length", metavar="COLUMN", help="With --locate, the loader's length.")
+@click.option("--batch-budget", type=float, metavar="N", help="With --locate, the loader's batch_budget.")
+@click.option("--weight-column", metavar="COLUMN", help="With --locate, the loader's weights.")
 @click.option("--shared", metavar="NAME", help="Share one stored position with all readers of this name.")
 @click.option("--state-path", metavar="PATH", help="With --shared, where the position is kept.")
 @click.option("--linger", is_flag=True, help="With --shared, stay until the other readers' rows are done too.")
@@ -111,7 +128,8 @@ def load(format_: str | None, output: str | None, raw_csv: bool, **options: Any)
     """Write the rows of the snapshot at each PATH to standard output, or to a file."""
     _check_combination(options)
     target = Output(output, format_, options["storage_options"])
-    if options["weights"] and options["limit"] is None and (target.is_atomic or target.format == "parquet"):
+    is_endless = options["weights"] and options["limit"] is None and not options["locate"]
+    if is_endless and (target.is_atomic or target.format == "parquet"):
         raise click.UsageError("A mixture has no end, and a file needs one. Give --limit.")
     if raw_csv and target.format != "csv":
         raise click.UsageError("--raw-csv goes with --format csv.")
@@ -143,6 +161,10 @@ def _check_combination(options: dict[str, Any]) -> None:
     at_most_one(wait=options["wait"], partial=options["partial"])
     for name in ("rank", "world_size", "skip", "remainder", "shuffle_bytes", "contiguous"):
         at_most_one(shared="shared" in used, **{name: name in used})
+    for name in ("shared", "skip", "limit"):
+        at_most_one(locate="locate" in used, **{name: name in used})
+    if "locate" in used and not used & {"batch_size", "batch_budget"}:
+        raise click.UsageError("The order depends on the run's batch. Give --locate its --batch-size and --world-size.")
     for name, needed in _GOES_WITH.items():
         if name in used and needed not in used:
             raise click.UsageError(f"{flag(name)} goes with {flag(needed)}.")
@@ -158,6 +180,8 @@ def _check_combination(options: dict[str, Any]) -> None:
             at_most_one(weights=True, **{name: options[name]})
         if not len(options["weights"]) == len(set(options["paths"])) == paths:
             raise click.UsageError(f"--weights takes one number for each of the {paths} paths, which must differ.")
+    if "names" in used and not len(options["names"]) == len(set(options["names"])) == paths:
+        raise click.UsageError(f"--names takes one name for each of the {paths} paths, and they must differ.")
     if paths == 1:  # the last counts, as for any other option
         options["versions"] = options["versions"][-1:]
     if len(options["versions"]) not in (0, paths):

@@ -28,6 +28,11 @@ class Selection:
     world_size: int | None
     contiguous: bool
     remainder: str | None
+    locate: tuple[int, int] | None
+    batch_size: int | None
+    length: str | None
+    batch_budget: float | None
+    weight_column: str | None
     shared: str | None
     state_path: str | None
     linger: bool
@@ -69,19 +74,35 @@ class Selection:
     def _from_a_loader(self, dataset: Dataset | Mixture, format_: str) -> Any:
         # Commands do not wait for each other at every step, so it does no harm that one has a row more.
         warnings.filterwarnings("ignore", ".* some ranks get one batch more")
+        loader = self._loader(dataset, format_, self.rank)
+        loader.skip(self.skip)
+        return iter(loader)
+
+    def located(self, dataset: Dataset | Mixture) -> Any:
+        """It is the same on any rank."""
+        assert self.locate is not None
+        rank = 0 if self.rank is None else self.rank
+        return self._loader(dataset, "numpy", rank, 1 if rank == 0 else None).locate(*self.locate)
+
+    def _loader(
+        self, dataset: Dataset | Mixture, format_: str, rank: int | str | None, ranks: int | None = None
+    ) -> Any:
         loader = dataset.loader(
+            self.batch_size,
             shuffle=self.shuffle,
             seed=self.seed,
             remainder=self.remainder or "keep",
             format=format_,
-            rank=self.rank,
-            world_size=self.world_size,
+            rank=rank,
+            world_size=ranks if self.world_size is None else self.world_size,
+            length=self.length,
+            batch_budget=self.batch_budget,
+            weights=self.weight_column,
             contiguous=self.contiguous,
             **given(shuffle_bytes=self.shuffle_bytes),
         )
         loader.set_epoch(self.epoch)
-        loader.skip(self.skip)
-        return iter(loader)
+        return loader
 
 
 def batches_of(dataset: Dataset) -> Iterator[Any]:

@@ -38,6 +38,7 @@ class View:
     pad: Any
     overflow: str | None
     weights: list[float] | None
+    names: list[str] | None  # a mixture's order depends on them
 
     @functools.cached_property
     def _names_in_where(self) -> set[str]:
@@ -54,9 +55,10 @@ class View:
         parts = [snapshot.load(path, version=version, **self.opening) for path, version in pairs]
         if self.weights is None:
             return (dataset := self._view_of(self._joined(parts))), dataset
-        sources = dict(zip(self.paths, map(self._view_of, parts), strict=True))
-        mixture = snapshot.mix(sources, dict(zip(self.paths, self.weights, strict=True)))
-        return snapshot.concat(sources[path] for path in itertools.compress(self.paths, self.weights)), mixture
+        names = self.names or self.paths
+        sources = dict(zip(names, map(self._view_of, parts), strict=True))
+        mixture = snapshot.mix(sources, dict(zip(names, self.weights, strict=True)))
+        return snapshot.concat(sources[name] for name in itertools.compress(names, self.weights)), mixture
 
     def _view_of(self, dataset: Dataset) -> Dataset:
         """`unique` comes before the split, so that no value is in two parts."""

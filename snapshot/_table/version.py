@@ -134,7 +134,7 @@ class Version:
                     raise error
                 if checking:
                     self.check_on(waiter)
-                if not waiter.pause(self.waited_for()):
+                if not waiter.pause(self.waited_for(), is_found=True):
                     return False
         return self.rows >= rows
 

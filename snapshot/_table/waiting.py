@@ -79,13 +79,13 @@ class Waiter:
         missed_a_beat = now - self._beats[who][1] > 1.5 * pulse.lease / BEATS_IN_A_LEASE
         return pulses.seems_alive(pulse) or not (pulses.is_dead(pulse) or missed_a_beat)
 
-    def pause(self, what: str, say_after: float = _SAY_AFTER) -> bool:
+    def pause(self, what: str, say_after: float = _SAY_AFTER, is_found: bool = False) -> bool:
         """Sleep until the next look. False if `stop` was set."""
         waited = self._clock.now() - self._since
         if self._overdue:
             raise WaitTimeoutError(
-                f"No progress for {self._timeout:g} s while waiting for {what}. Check the path and that a save is "
-                "running (snapshot status), or raise the timeout."
+                f"No progress for {self._timeout:g} s while waiting for {what}. Check "
+                f"{'' if is_found else 'the path and '}that a save is running (snapshot status), or raise the timeout."
             )
         if waited >= say_after and not self._said_waiting:
             self._said_waiting = True

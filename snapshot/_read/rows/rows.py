@@ -16,6 +16,7 @@ from snapshot._read.fetch.projection import project
 from snapshot._read.plan.layout import Layout
 from snapshot._read.plan.randomness import Numbers
 from snapshot._table.version import Version
+from snapshot.errors import WaitTimeoutError
 
 DEEPEST_RECIPE = 100  # shared readers have stored digests of nested recipes, but a digest recurses
 
@@ -146,7 +147,14 @@ class Rows(ABC):
             if extent.rows >= count or extent.is_complete or (stop and stop.is_set()):
                 return extent
             version = self.waits_for()
-            version.wait_for(seen[version] + 1, stop)
+            try:
+                version.wait_for(seen[version] + 1, stop)
+            except WaitTimeoutError as error:
+                raise WaitTimeoutError(f"{error} {self.holds_back()}".rstrip()) from None
+
+    def holds_back(self) -> str:
+        """Why rows that are published have not come yet, if there is a reason to give."""
+        return next(filter(None, (parent.holds_back() for parent in self.parents)), "")
 
     def length(self) -> int:
         extent = self.wait_for() if self.has_an_end() else self.poll()

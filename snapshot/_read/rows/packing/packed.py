@@ -24,7 +24,7 @@ from snapshot._read.rows.packing.documents import Documents, LengthScanner, load
 from snapshot._read.rows.packing.plan import PackStats, Plan
 from snapshot._read.rows.packing.spec import PackedColumn, PackSpec
 from snapshot._read.rows.packing.split_plan import BlockTotals, plan_split
-from snapshot._read.rows.packing.whole_plan import Grouping, plan_whole
+from snapshot._read.rows.packing.whole_plan import Grouping, group_tokens, plan_whole
 from snapshot._read.rows.rows import Extent, Rows
 from snapshot.errors import InvalidArgumentError, SchemaError
 
@@ -82,6 +82,9 @@ class Packed(Rows):
             if self._plan is None or (plan.planned, plan.is_complete) > (self._plan.planned, self._plan.is_complete):
                 self._plan = plan  # unless another thread has come further
             self._say_if_truncated(plan)
+            if not plan.rows and not self._has_said_it_waits and (why := self.holds_back()):
+                self._has_said_it_waits = True
+                notice(why)
         return plan
 
     def _planned(self, count: int, columns: list[PackedColumn], scanned: Any) -> Plan:
@@ -93,6 +96,15 @@ class Packed(Rows):
             settings = ["pack", self.settings(), self._spec.overflow]
             scanned = kept_work(documents, count, settings, lambda: plan_from(None).scanned, type_)
         return plan_from(scanned)
+
+    def holds_back(self) -> str:
+        plan = self._plan
+        if self._spec.mode == "split" or plan is None or plan.is_complete or not len(waiting := plan.scanned.rest):
+            return super().holds_back()
+        return (
+            f'pack(mode="whole") fits documents in groups of {group_tokens(self._spec):,} tokens, and the next has '
+            f'{int(waiting.sum()):,} so far. Its rows come once it is full or the save ends, unlike mode="split".'
+        )
 
     def _say_if_it_waits(self, documents: Extent) -> None:
         """A wrong name is an error only once the save has ended, which may be hours away."""

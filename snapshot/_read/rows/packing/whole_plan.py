@@ -108,10 +108,14 @@ def _check_overflow(sizes: Numbers, first: int, spec: PackSpec, columns: list[Pa
         )
 
 
+def group_tokens(spec: PackSpec) -> int:
+    return max(_GROUP_TOKENS, _LEAST_ROWS_IN_A_GROUP * spec.length)
+
+
 def plan_whole(
     rows: Rows, spec: PackSpec, columns: list[PackedColumn], scanner: LengthScanner, earlier: Grouping | None
 ) -> WholePlan:
-    source, enough = rows.layout(), max(_GROUP_TOKENS, _LEAST_ROWS_IN_A_GROUP * spec.length)
+    source, enough = rows.layout(), group_tokens(spec)
     done, groups, held, stats = earlier or Grouping(0, [], np.empty(0, np.int64), PackStats())
     groups = list(groups)
 
