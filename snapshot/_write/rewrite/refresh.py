@@ -23,7 +23,7 @@ from snapshot._read.rows.rows import Rows
 from snapshot._read.rows.views.concat import Concat
 from snapshot._read.rows.views.picked import Picked
 from snapshot._table.catalog import Catalog
-from snapshot._table.derivation import Table, cut, pieces_of, sliced, starts_of, without_unused
+from snapshot._table.derivation import UNEVEN, Table, cut, pieces_of, sliced, starts_of, without_unused
 from snapshot._table.log import create_record
 from snapshot._table.records import Entry, Head, Origin
 from snapshot._table.replan import everything
@@ -92,6 +92,7 @@ class Splicing(Change):
         except Conflict:
             raise Rebuild("the new rows do not fit the saved ones") from None
         self._rows, items = arrange(plan, remapped, self._type.schema, refresh.request.order == "source")
+        items["flags"] |= UNEVEN * (not plan.is_even)  # the doubt outlasts the batches that raised it
         self._derivation = without_unused(plan.sources, items)
         self._lost = self._lost_entries()
         self.pieces = dict(self._between_kept_chunks())
