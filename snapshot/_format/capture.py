@@ -86,12 +86,12 @@ def _capture_members(copies: Iterable[Any], members_of: Callable[[Any], Iterable
                 size += len(item)
             elif kind in _SMALL:
                 continue
-            elif kind is np.ndarray and item.dtype in _PLAIN_DTYPES:
-                copy[key] = item.copy()
-                size += item.nbytes
             elif kind is list and (packed := pack(item)):
                 copy[key] = packed
                 size += _SMALL_BYTES * len(item)
+            elif kind is np.ndarray and item.dtype in _PLAIN_DTYPES:
+                copy[key] = item.copy()
+                size += item.nbytes
             else:
                 try:
                     if kind is list and depth + 2 <= MAX_DEPTH and _DICT.issuperset(map(type, item)):

@@ -22,14 +22,15 @@ class Conflict(Exception):
 
 def check_names(type_: pa.DataType, path: FieldPath = ()) -> None:
     """Arrow allows two columns of one name, and a row could hold only one of them."""
-    names = set()
+    names, is_list = set(), kinds.is_list(type_)
     for index in range(type_.num_fields):
         field = type_.field(index)
-        inner = (*path, kinds.ITEM if kinds.is_list(type_) else field.name)
+        inner = (*path, kinds.ITEM if is_list else field.name)
         if field.name in names and pa.types.is_struct(type_):
             raise Conflict(inner, "is the name of two columns", "Rename one of them.")
         names.add(field.name)
-        check_names(field.type, inner)
+        if field.type.num_fields:
+            check_names(field.type, inner)
 
 
 def describe(field: pa.Field) -> str:

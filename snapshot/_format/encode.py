@@ -61,12 +61,16 @@ class Encoder:
         """Whether keys, ints and unlike values are kept. A declared schema says for itself what becomes of them."""
         return self._rules.exact or (nested and self._rules.schema is None)
 
+    def check(self, values: list[Any], types: set[type], path: FieldPath) -> None:
+        """For values that were not captured."""
+
     def column(self, values: list[Any], path: FieldPath) -> Column:
         rules = self._rules
         serialize = path in rules.serialized
         if not serialize and (packed_values := packed.pack(values)):
             return _plain(kinds.numbers(packed.values_of(packed_values)), path)
         types = _types_of(values)
+        self.check(values, types, path)
         if Unstorable in types and rules.stores:
             values = [serialized.substitute(value, rules.exact) for value in values]
             types = _types_of(values)

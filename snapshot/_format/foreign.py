@@ -68,6 +68,8 @@ def _leaves(feature: Any, path: FieldPath) -> Iterator[tuple[FieldPath, Mapping[
 
 def _conversion(field: pa.Field, path: FieldPath, features: Features) -> _Conversion | None:
     type_ = field.type
+    if type(type_) is pa.DataType and not field.metadata:  # first, as wide tables have thousands
+        return None
     if kinds.has(field, exported.EXPORTED):
         return exported.restoration(field, path)
     if isinstance(type_, pa.BaseExtensionType):  # its library is imported

@@ -1,5 +1,6 @@
 """The marks that tell apart values which Arrow stores alike, and the view of a whole row as one field."""
 
+import contextlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -32,6 +33,7 @@ _DTYPES = {
 FieldPath = tuple[str, ...]
 ITEM = "[]"
 
+_FEW_COLUMNS = 32
 _FEW_VALUES = 4096  # below this, `min` and `max` take longer to start than to run
 
 
@@ -252,6 +254,9 @@ def strings(values: list[Any], type_: pa.DataType) -> pa.Array:
 
 def size_of(batch: pa.RecordBatch) -> int:
     """About how many bytes its own rows take. `nbytes` counts all that a slice of views or of a dictionary shares."""
+    if batch.num_columns > _FEW_COLUMNS:  # an object for each column costs more than one for its type
+        with contextlib.suppress(KeyError):
+            return int(len(batch) * sum([_DTYPES[type_.id].itemsize for type_ in batch.schema.types]))
     return sum(map(column_size, batch.columns))
 
 

@@ -63,6 +63,8 @@ def header_size(message: Buffer) -> int:
 
 def has_dictionaries(fields: Any) -> bool:
     for field in fields:
+        if type(field.type) is pa.DataType:  # of single values
+            continue
         type_ = getattr(field.type, "storage_type", field.type)
         if pa.types.is_dictionary(type_) or has_dictionaries(map(type_.field, range(type_.num_fields))):
             return True

@@ -173,7 +173,7 @@ def _integers(array: pa.Array, leaf: Leaf) -> Iterator[tuple[Leaf, pa.Array]]:
     elif isinstance(array, pa.StructArray):
         for number in range(array.type.num_fields):
             yield from _integers(array.field(number), (*leaf, number))
-    elif _children(array.type):
+    elif not isinstance(array, pa.lib.NumericArray) and _children(array.type):
         yield from _integers(_items(array), (*leaf, 0))
 
 

@@ -12,6 +12,7 @@ import pyarrow as pa
 from snapshot._arguments import PathLike, StorageOptions
 from snapshot._format import given, kinds, narrowing
 from snapshot._format.facts import GIVEN_NONE
+from snapshot._format.plain import are_plain_and_under
 from snapshot._read.dataset import Dataset
 from snapshot._read.fetch.blocks import BlockReader
 from snapshot._read.rows.stored import Stored
@@ -26,6 +27,7 @@ from snapshot._write.workers.background import beating
 from snapshot.errors import StorageError
 
 _LEASE = 120.0  # `clean` removes them once their heartbeat is this late, which fails the upsert
+_IN_MEMORY, _FEW_BYTES = "memory://snapshot-upserts", 4 << 20
 
 Masks = dict[str, np.ndarray[Any, Any]]
 
@@ -44,9 +46,11 @@ class Incoming(NamedTuple):
 
 @contextlib.contextmanager
 def incoming(
-    data: Any, store: Store, path: PathLike, storage_options: StorageOptions, options: dict[str, Any]
+    data: Any, store: Store, path: PathLike, storage_options: StorageOptions, options: dict[str, Any], is_alone: bool
 ) -> Iterator[Incoming]:
-    """`options` are those of `save`."""
+    """`options` are those of `save`. If no other process will read them, a few rows stay in memory."""
+    if is_alone and (few := _as_one_split(data)) is not None:
+        data, store, path, storage_options = few, open_store(_IN_MEMORY), _IN_MEMORY, None
     name, statuses = store.clock.token(), list[Status]()
 
     def keep(rows: Any, **options: Any) -> Stored:
@@ -62,6 +66,13 @@ def incoming(
             with contextlib.suppress(StorageError):  # `clean` removes what stays
                 store.each(store.delete, store.walk(f"{INCOMING}/{name}"))
                 store.backend.remove_empty_folders(INCOMING)
+
+
+def _as_one_split(data: Any) -> Any:
+    """None unless it is known to be small."""
+    if isinstance(data, pa.Table) and data.get_total_buffer_size() < _FEW_BYTES:
+        return data.to_reader()
+    return iter(data) if type(data) is list and are_plain_and_under(data, _FEW_BYTES) else None
 
 
 def _lacking(reader: BlockReader, shows_none: bool) -> Masks:

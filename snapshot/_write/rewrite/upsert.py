@@ -75,7 +75,7 @@ def upsert(
     saving["max_errors"] = max_errors
     if isinstance(rows, str | os.PathLike | Files):  # other rows are here already
         saving |= {"workers": workers, "engine": engine}
-    with incoming(rows, manifest.store, path, storage_options, saving) as given:
+    with incoming(rows, manifest.store, path, storage_options, saving, engine == "local" and not workers) as given:
         change = _Upsert(given, keys, origin_of(rows, None, "upsert"), options.chunk_bytes)
         planned, head = run_change(catalog, change, change.source, options, engine)
     if late := head.rows - change.added - planned.rows:

@@ -18,9 +18,11 @@ from snapshot._format.rowtype import Conflict
 from snapshot._format.rules import AS_THEY_ARE, Rules
 from snapshot._table.records import InputPart
 from snapshot._write.sources.source import BadItem, Items, Piece, Source
+from snapshot._write.workers.encoder import bytes_to_cut
 
 _BATCH_BYTES = 2 << 20
 _ITEMS_AT_ONCE = 64
+_MANY_COLUMNS = 100
 _OF_PLAIN_SEQUENCES = ("builtins", "collections", "array", "numpy")
 
 
@@ -76,6 +78,7 @@ class ColumnSource(Indexed):
     """Data that gives Arrow for any range of its rows."""
 
     rules = AS_THEY_ARE
+    least_rows = 1  # that are worth a batch and a split
 
     def cut(self, start: int, stop: int) -> list[pa.RecordBatch]:
         return [encode_columns(slice_columns(self.data, start, stop), self.rules)]
@@ -89,7 +92,7 @@ class ColumnSource(Indexed):
         return source
 
     def read(self, start: int, stop: int) -> Iterator[Piece]:
-        step = 16
+        step = max(16, self.least_rows)
         while start < stop:
             end = min(start + step, stop)
             try:
@@ -99,7 +102,7 @@ class ColumnSource(Indexed):
             else:
                 yield from batches
                 size = sum(size_of(batch) for batch in batches)
-                step = max(min(step * 16, step * _BATCH_BYTES // max(size, 1)), 1)
+                step = max(min(step * 16, step * _BATCH_BYTES // max(size, 1)), self.least_rows)
             start = end
 
     def empty_schema(self) -> pa.Schema | None:
@@ -150,6 +153,16 @@ def _row(columns: Any, index: int) -> Any:
 
 
 class TableSource(ColumnSource):
+    def __init__(self, data: pa.Table, units: int) -> None:
+        """Each column costs time in every batch and chunk, so a wide table is cut into larger pieces."""
+        super().__init__(data, units)
+        if data.num_columns >= _MANY_COLUMNS:
+            rows = units * bytes_to_cut(data.num_columns) // max(data.get_total_buffer_size(), 1)
+            self.least_rows = max(rows, 1)
+
+    def boundary(self, unit: int) -> int:
+        return min(-(-unit // self.least_rows) * self.least_rows, self.units)
+
     def cut(self, start: int, stop: int) -> list[pa.RecordBatch]:
         return list(map(Importer(self.data.schema), self.data.slice(start, stop - start).to_batches()))
 
@@ -159,8 +172,13 @@ class TableSource(ColumnSource):
     def empty_schema(self) -> pa.Schema | None:
         return Importer(self.data.schema).schema
 
+    def for_map(self) -> Source:
+        source = copy.copy(self)
+        source.least_rows = 1  # what `map` costs is not known
+        return source
+
     def for_item_map(self) -> Source:
-        return self
+        return self.for_map()
 
 
 class StreamSource(Source):

@@ -1,5 +1,6 @@
 """Rows to chunks: buffers rows, turns them into columns in bulk, and ends each chunk at a known position."""
 
+import itertools
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -8,10 +9,11 @@ from typing import Any, Literal, Protocol, TypeVar
 import pyarrow as pa
 from msgspec.structs import replace
 
-from snapshot._format.capture import ByteBudget, capture_into
+from snapshot._format.capture import ByteBudget, capture_each, capture_into
 from snapshot._format.encode import encode_rows
 from snapshot._format.features import features_of
 from snapshot._format.kinds import size_of
+from snapshot._format.plain import plain_batch
 from snapshot._format.rowtype import Conflict
 from snapshot._notices import Warnings, collecting
 from snapshot._table.gate import require
@@ -105,9 +107,30 @@ class ChunkWriter:
             raise Stopped
 
     def add_rows(self, rows: Iterable[Any]) -> None:
+        if type(rows) is list and self._origin.units_are_items:
+            rows = itertools.islice(rows, self._add_without_copies(rows), None)
         rows = iter(rows)
         while capture_into(self._rows, rows, self._budget):
             self._make_room()
+
+    def _add_without_copies(self, rows: list[Any]) -> int:
+        """In batches, for as long as they are plain. Returns how many rows that was."""
+        done = 0
+        while done < len(rows) and not self._rows:
+            with collecting(self.warnings):
+                batch = plain_batch(rows, done, self._budget.limit, self._rules)
+            if batch is None:
+                break
+
+            def first(count: int, batch: pa.RecordBatch = batch, start: int = done) -> pa.RecordBatch:
+                is_all = count == len(batch)
+                return batch if is_all else encode_rows(capture_each(rows[start : start + count]), self._rules)
+
+            with self._lock, undisturbed():
+                self._take(len(batch), first, [])
+            self._wait_for_room()
+            done += len(batch)
+        return done
 
     def add_chunk(self, whole: WholeChunk) -> None:
         with self._lock, undisturbed():

@@ -101,10 +101,19 @@ class Sampler:
                 self._see_item(decode_rows(piece.slice(0, 1))[0])
                 self._calls = passed
             self._calls += isinstance(piece, BadItem)
-            yield Items(map(self._see_item, piece.values)) if isinstance(piece, Items) else piece
+            yield Items(self._seen(iter(piece.values))) if isinstance(piece, Items) else piece
 
-    def _see_item(self, item: Any) -> Any:
+    def _seen(self, items: Iterator[Any]) -> Iterator[Any]:
+        def while_wanted() -> Iterator[Any]:
+            for item in items:
+                self._see_item(item)
+                yield item
+                if not self:
+                    return
+
+        return itertools.chain(while_wanted(), items)
+
+    def _see_item(self, item: Any) -> None:
         if self:
             at = Position(self._start.unit, self._start.items + self._calls)
             self.see(Call(at, at, item), Row(item))
-        return item

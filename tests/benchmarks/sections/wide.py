@@ -1,15 +1,19 @@
 """Whether the cost follows the values, as the columns that hold them grow in number."""
 
 import collections
+import functools
+import itertools
 
 import numpy as np
+import pyarrow as pa
 
 import snapshot
 from tests.benchmarks.checked_reads import require
 from tests.benchmarks.processes import in_fresh_process
-from tests.benchmarks.run import Target, bytes_under, measures, seconds_for
+from tests.benchmarks.run import Target, bytes_under, measures, medians_in_turn, seconds_for
 
 INTEGERS, SPARSE_ROWS, KEYS_IN_A_ROW = 2_500_000, 20_000, 3
+FLOATS = 2_000_000
 
 
 @measures(
@@ -22,6 +26,12 @@ def many_columns(run, folder):
     wide, narrow = (in_fresh_process(dense, folder / str(width), width, count // width) for width in (5000, 500))
     for figure in ("save", "read", "size"):
         yield _ratio(wide, narrow, figure)
+
+
+@measures(Target("Saving 2 million floats as Arrow in 4,000 columns, against 400", "at most", 3), runs=1)
+def arrow_table(run, folder):
+    wide, narrow = in_fresh_process(table_times, folder, run.scaled(FLOATS, 4000))
+    yield wide / narrow, f"{wide * 1e3:.0f} and {narrow * 1e3:.0f} ms"
 
 
 @measures(
@@ -45,6 +55,18 @@ def dense(path, width, count):
     values = np.random.default_rng(0).integers(1000, size=(count, width)).tolist()
     rows = [dict(zip(names, row, strict=True)) for row in values]
     return _save(path, rows) | {"read": seconds_for(lambda: collections.deque(snapshot.load(path), 0))}
+
+
+def table_times(folder, count):
+    random, numbers = np.random.default_rng(0), itertools.count()
+
+    def save(table):
+        seconds = seconds_for(snapshot.save, table, path := f"{folder}/{next(numbers)}", progress=False)
+        require(snapshot.load(path).to_arrow().equals(table), "the rows came back changed")
+        return seconds
+
+    tables = (pa.table({f"c{n}": random.random(count // width) for n in range(width)}) for width in (4000, 400))
+    return medians_in_turn(*(functools.partial(save, table) for table in tables))
 
 
 def sparse(path, width, count):
