@@ -19,7 +19,7 @@ from snapshot.errors import CorruptError, SnapshotError
 
 _MOST_KEYS_IN_A_LITERAL = 64
 _PART_BYTES, _LEAST_PART_ROWS = 256 << 10, 64
-_MANY_IDS, _MOST_IDS = 4096, 1 << 18
+_LONG_LIST = 32
 _NANOSECOND_TIME = pa.time64("ns")
 
 
@@ -119,8 +119,8 @@ def _decoder(field: pa.Field) -> Decoder:
         return _blanking_nulls(lambda column: records(column.flatten(), len(column)))
     if kinds.is_list(type_):
         item = type_.value_field
-        are_ids = pa.types.is_integer(item.type) and not item.metadata
-        return _blanking_nulls(functools.partial(_lists, _skipping_nulls(_ids) if are_ids else _decoder(item)))
+        are_numbers = (pa.types.is_integer(item.type) or pa.types.is_floating(item.type)) and not item.metadata
+        return _blanking_nulls(functools.partial(_lists, _decoder(item), are_numbers))
     return _by_arrow
 
 
@@ -149,22 +149,13 @@ def _blanking_nulls(decode: Decoder) -> Decoder:
     return decode_any
 
 
-def _lists(decode_items: Decoder, column: pa.Array) -> list[Any]:
-    items, ends = decode_items(kinds.list_items(column)), np.cumsum(kinds.list_lengths(column)).tolist()
+def _lists(decode_items: Decoder, are_numbers: bool, column: pa.Array) -> list[Any]:
+    flat, ends = kinds.list_items(column), np.cumsum(kinds.list_lengths(column)).tolist()
+    if are_numbers and len(flat) >= _LONG_LIST * len(ends) and not flat.null_count:
+        values = kinds.as_numpy(flat)  # with no list of them all, which would touch each value twice more
+        return [values[start:end].tolist() for start, end in zip([0, *ends], ends, strict=False)]
+    items = decode_items(flat)
     return [items[start:end] for start, end in zip([0, *ends], ends, strict=False)]
-
-
-def _ids(column: pa.Array) -> list[Any]:
-    """Token ids are looked up, as making and freeing an object for each takes most of the time of reading them."""
-    values = kinds.as_numpy(column)
-    low, high = kinds.extremes(column) if len(values) >= _MANY_IDS else (-1, 0)
-    ints: list[int] = (_ints(high.bit_length()).take(values) if 0 <= low <= high < _MOST_IDS else values).tolist()
-    return ints
-
-
-@functools.cache
-def _ints(bits: int) -> np.ndarray[Any, Any]:
-    return np.arange(1 << bits).astype(object)
 
 
 def _by_arrow(column: pa.Array) -> list[Any]:
