@@ -18,11 +18,10 @@ from snapshot._format.rowtype import Conflict
 from snapshot._format.rules import AS_THEY_ARE, Rules
 from snapshot._table.records import InputPart
 from snapshot._write.sources.source import BadItem, Items, Piece, Source
-from snapshot._write.workers.encoder import bytes_to_cut
 
 _BATCH_BYTES = 2 << 20
 _ITEMS_AT_ONCE = 64
-_MANY_COLUMNS = 100
+_MANY_COLUMNS, _WIDE_BATCH_BYTES = 100, 16 << 20
 _OF_PLAIN_SEQUENCES = ("builtins", "collections", "array", "numpy")
 
 
@@ -157,7 +156,7 @@ class TableSource(ColumnSource):
         """Each column costs time in every batch and chunk, so a wide table is cut into larger pieces."""
         super().__init__(data, units)
         if data.num_columns >= _MANY_COLUMNS:
-            rows = units * bytes_to_cut(data.num_columns) // max(data.get_total_buffer_size(), 1)
+            rows = units * _WIDE_BATCH_BYTES // max(data.get_total_buffer_size(), 1)
             self.least_rows = max(rows, 1)
 
     def boundary(self, unit: int) -> int:

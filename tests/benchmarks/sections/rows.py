@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import os
 
 import numpy as np
 import pyarrow as pa
@@ -46,6 +47,7 @@ def write_times(name, scale, folder):
     rows, parquet = list(workload.rows()), Parquet(workload)
 
     def ours(source):
+        os.sync()  # or its syncs would also wait for Parquet's last file
         seconds = seconds_for(snapshot.save, source(), path := f"{folder}/{name}{next(numbers)}", progress=False)
         require((len(ds := snapshot.load(path)), ds[-1]) == (len(rows), rows[-1]), "the rows came back changed")
         return seconds
