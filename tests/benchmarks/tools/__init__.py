@@ -75,7 +75,7 @@ STREAMERS = {
 _LHOTSE = (
     f"torch==2.13.0 {_NUMPY}",
     "audioread==3.1.0 click==8.5.1 cytoolz==1.2.0 intervaltree==3.2.1 packaging==26.4 pyyaml==6.0.5",
-    "soundfile==0.14.0 tabulate==0.10.0 tqdm==4.70.2",
+    "soundfile==0.14.0 tabulate==0.10.0 tqdm==4.70.2 urllib3==2.8.1",
     "--no-deps lhotse==1.33.0",
 )
 LHOTSE = Tool("lhotse", "Lhotse", "", "lhotse", _LHOTSE)
