@@ -172,18 +172,21 @@ class Cursor:
         self.find_ranks()
         loop, partition = self.loop, self.options.partition
         place = Place(self.epoch) if not loop.is_open and self.is_over(loop) else loop.place
-        # After a resume with another global batch, steps no longer count from position 0.
-        offset = (loop.start.position if place.epoch == loop.start.epoch else 0) % partition.step
-        offset = offset if rows * partition.world_size >= offset else 0
+        offset = self._first_step(place.epoch, rows * partition.world_size)
         steps, skipped = divmod(rows - offset // partition.world_size, partition.batch)
         position = offset + min(steps, 2**61 // partition.step) * partition.step
         self.go_to(Loop(place._replace(position=position, skipped=skipped), True))
 
+    def _first_step(self, epoch: int, position: int) -> int:
+        """From where the steps up to a position count: after a resume with another global batch, not from 0."""
+        start = self.loop.start
+        offset = start.position % self.options.partition.step if epoch == start.epoch else 0
+        return offset if offset <= position else 0
+
     def locate(self, start: int, stop: int) -> pa.Table:
         self.find_ranks()
-        place, partition = self.place(self.loop), self.options.partition
-        offset = (self.loop.start.position if place.epoch == self.loop.start.epoch else 0) % partition.step
-        partition = dataclasses.replace(partition, start=offset if start >= offset else 0)
+        place = self.place(self.loop)
+        partition = dataclasses.replace(self.options.partition, start=self._first_step(place.epoch, start))
         picks = self.feed.picks_between(place, partition, start, stop)
         return located(self.feed.named_sources(), picks, start + np.arange(len(picks.rows)))
 

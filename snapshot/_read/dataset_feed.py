@@ -10,13 +10,13 @@ from xxhash import xxh3_64_hexdigest
 from snapshot._notices import notice
 from snapshot._read.advice import advice_on
 from snapshot._read.exclusion import Sources
-from snapshot._read.feed import Feed, Place, rows_at_versions, versions_numbered
+from snapshot._read.feed import Feed, Place, is_growing, rows_at_versions, versions_numbered
 from snapshot._read.fetch.executor import Execution
 from snapshot._read.fetch.readable import is_remote
 from snapshot._read.fetch.reading import read_dataset, stored_order, wait_for_every_row
 from snapshot._read.options import LoaderOptions
 from snapshot._read.plan.contiguous import Contiguous
-from snapshot._read.plan.orders import DatasetOrder, EpochOrder, full_shuffle, needs_every_row, shuffled_order
+from snapshot._read.plan.orders import DatasetOrder, EpochOrder, full_shuffle, shuffled_order
 from snapshot._read.plan.partition import Partition
 from snapshot._read.plan.randomness import Numbers, key_of
 from snapshot._read.plan.spans import Picks, Span, Wait
@@ -35,15 +35,10 @@ _LONGEST_VIEW = 120
 
 class DatasetFeed(Feed):
     def __init__(self, rows: Rows, options: LoaderOptions) -> None:
-        self.rows, self.options = rows, options
-        self._was_growing = not all(version.complete for version in rows.versions())
-        self._has_advised = False
+        self.rows, self.options, self._was_growing = rows, options, is_growing(rows)
 
     def named_sources(self) -> Sources:
         return {None: self.rows}
-
-    def sources(self) -> list[Rows]:
-        return [self.rows]
 
     def length(self) -> int:
         return self.rows.length()
@@ -87,18 +82,9 @@ class DatasetFeed(Feed):
                 rows[mine - start] = self._order(place, own).pick(mine).rows
         return Picks.of(rows)
 
-    def _needs_every_row(self, epoch: int) -> bool:
-        return self.options.contiguous or needs_every_row(self.options.shuffle, epoch)
-
     def _advise(self, order: Order, position: int) -> None:
-        """Once, and on one rank. A live shuffle's first windows are small by design, so they say nothing."""
-        if (
-            self._has_advised
-            or self.options.partition.rank
-            or self.options.length
-            or self.options.weights
-            or isinstance(order, LiveShuffle)
-        ):
+        """A live shuffle's first windows are small by design, so they say nothing."""
+        if not self._may_advise() or self.options.weights or isinstance(order, LiveShuffle):
             return
         layout = self.rows.layout()
         if position < layout.rows and (window := order.window_at(position, layout)):

@@ -47,6 +47,7 @@ class Feed(ABC):
     is_mixed = False
     has_newest_order = True  # see `Scope`
     deletions = Deletions()
+    _has_advised = False
     _kept_window: tuple[int, tuple[int, int] | None] = 0, None  # by epoch; see `ByLength`
     _planned: tuple[object, Planned] | None = None
     _weights: dict[str | None, Weights] | None = None
@@ -55,8 +56,9 @@ class Feed(ABC):
     def named_sources(self) -> Sources:
         """All of them, as picks number them."""
 
-    @abstractmethod
-    def sources(self) -> list[Rows]: ...
+    def sources(self) -> list[Rows]:
+        """Those that give rows."""
+        return list(self.named_sources().values())
 
     @abstractmethod
     def length(self) -> int:
@@ -174,6 +176,13 @@ class Feed(ABC):
         has_lanes = self.is_mixed or (self.has_newest_order and self._ordering_bytes())
         lanes = self.settings(place).lanes if has_lanes else 0
         return dataclasses.replace(partition, lanes=lanes, regroups=self.has_newest_order)
+
+    def _needs_every_row(self, epoch: int) -> bool:
+        return self.options.contiguous or needs_every_row(self.options.shuffle, epoch)
+
+    def _may_advise(self) -> bool:
+        """Once, and on one rank."""
+        return not (self._has_advised or self.options.partition.rank or self.options.length)
 
     def _is_banded(self, rows: Rows) -> bool:
         return self.has_newest_order and all(version.head.banded for version in rows.versions())
@@ -305,6 +314,10 @@ class Feed(ABC):
             f"This state was taken after skip() had stopped inside a batch, on {skip.world_size} ranks with "
             f"batch_size={skip.batch}. Resume with those, or use a state from after the next batch."
         )
+
+
+def is_growing(rows: Rows) -> bool:
+    return not all(version.complete for version in rows.versions())
 
 
 def versions_numbered(rows: Rows, numbers: list[int]) -> list[Version]:

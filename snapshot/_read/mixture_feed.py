@@ -8,7 +8,7 @@ import numpy as np
 from snapshot._notices import notice
 from snapshot._read.advice import advice_on_a_mixture
 from snapshot._read.exclusion import Sources
-from snapshot._read.feed import Feed, Place, rows_at_versions, versions_numbered
+from snapshot._read.feed import Feed, Place, is_growing, rows_at_versions, versions_numbered
 from snapshot._read.fetch.buffer import Buffer
 from snapshot._read.fetch.executor import Execution, execute
 from snapshot._read.fetch.memory import WORTH_GIVING_BACK
@@ -19,7 +19,7 @@ from snapshot._read.mixture_spec import MixSpec
 from snapshot._read.options import LoaderOptions
 from snapshot._read.plan.blend import Blend, Stage
 from snapshot._read.plan.mixing import Mixing, MixtureOrder, blend_of, window_room
-from snapshot._read.plan.orders import EpochOrder, needs_every_row
+from snapshot._read.plan.orders import EpochOrder
 from snapshot._read.plan.partition import Partition
 from snapshot._read.plan.randomness import key_of
 from snapshot._read.plan.spans import Span, Wait, stocked_for
@@ -45,7 +45,7 @@ class MixtureFeed(Feed):
         partition = dataclasses.replace(options.partition, shuffled=True)
         sources = len(spec.given_stages[0].weights if spec.given_stages else spec.sources)
         self.spec, self.options = spec, dataclasses.replace(options, sources=sources).with_partition(partition)
-        self._were_growing, self._has_advised = _growing(spec.sources), False
+        self._were_growing, self._stop = _growing(spec.sources), _ENDLESS if spec.stop is None else spec.stop
         self._counting: tuple[object, Blend] | None = None  # with many stages, a new one is slow to count
         # By epoch and name, what a state said of retired sources whose versions have been pruned since.
         self._pruned: dict[tuple[int, str], SourceState] = {}
@@ -73,8 +73,7 @@ class MixtureFeed(Feed):
         spec, settings = self.spec, self.settings(place)
         banded = {name for name, rows in spec.sources.items() if self._is_banded(rows)}
         how = self.options.contiguous, self.has_newest_order, self._stock_reader().at_once, banded
-        stop = _ENDLESS if spec.stop is None else spec.stop
-        mixing = Mixing(spec.sources, _growing(spec.used()), spec.stages(), stop, *how, self._weights_of)
+        mixing = Mixing(spec.sources, _growing(spec.used()), spec.stages(), self._stop, *how, self._weights_of)
         return MixtureOrder(mixing, settings, partition)
 
     def _stock_reader(self) -> StockReader:
@@ -105,7 +104,7 @@ class MixtureFeed(Feed):
             raise StateMismatchError(
                 f"The version of {gone[0]!r} that this epoch read has been pruned. Start after its last stage."
             )
-        if not (self._has_advised or self.options.partition.rank or self.options.length):
+        if self._may_advise():
             self._has_advised, sizes = True, window_bytes(self.options.shuffle_bytes, self.spec.stages())
             windows = [
                 (weight / SCALE, int(rows.layout().sizes.sum()), sizes[name])
@@ -117,7 +116,7 @@ class MixtureFeed(Feed):
 
     def _watched(self, plan: Iterator[Span | Wait], growing: list[str]) -> Iterator[Span | Wait]:
         """Each source is checked as its save ends, since a mixture may have no end to do it at."""
-        sources, unchecked, unsaid = self.spec.sources, set(growing), set(growing if self._waits_for_ends() else ())
+        sources, unchecked, unsaid = self.spec.sources, set(growing), set(growing if self._needs_every_row(0) else ())
         for span in plan:
             for name in [name for name in unchecked if sources[name].extent().is_complete]:
                 unchecked.remove(name)
@@ -131,12 +130,8 @@ class MixtureFeed(Feed):
                 )
             yield span
 
-    def _waits_for_ends(self) -> bool:
-        return self.options.contiguous or needs_every_row(self.options.shuffle, 0)
-
     def rows_given(self, place: Place) -> int:
-        stop = _ENDLESS if self.spec.stop is None else self.spec.stop
-        return min(_first_free_row(place.position, self._skip(place)), stop)
+        return min(_first_free_row(place.position, self._skip(place)), self._stop)
 
     def counts(self, place: Place) -> dict[str, int]:
         position = self.rows_given(place)
@@ -151,7 +146,7 @@ class MixtureFeed(Feed):
         if not (self.options.length and (position := self.rows_given(place))):
             return None
         start, stop = self.waited(self.by_length(place).bounds(position - 1))
-        return start, min(stop, self.spec.stop or _ENDLESS)
+        return start, min(stop, self._stop)
 
     def _drawn_before(self, place: Place, position: int) -> dict[str, int]:
         if not position:
@@ -186,7 +181,7 @@ class MixtureFeed(Feed):
         if name not in self._were_growing:
             return None
         taken, (known, is_complete) = counts[name], self.spec.sources[name].extent()
-        return None if is_complete and ((taken and self._waits_for_ends()) or taken > known) else min(taken, known)
+        return None if is_complete and ((taken and self._needs_every_row(0)) or taken > known) else min(taken, known)
 
     def _turn_to(self, state: State) -> None:
         by_digest = {source.name: source for source in state.scope.sources}
@@ -201,7 +196,7 @@ class MixtureFeed(Feed):
         self.spec = dataclasses.replace(self.spec, sources=turned)
         window = self._kept_window[1]
         stages = self._stages_before(row := window[1] if window else _first_free_row(state.position, state.scope.skip))
-        if window and state.position < (self.spec.stop or _ENDLESS) < row:
+        if window and state.position < self._stop < row:
             raise StateMismatchError(
                 f"With length, the rows up to {row:,} are mixed already, so stop cannot come before."
             )
@@ -226,7 +221,7 @@ class MixtureFeed(Feed):
 
 
 def _growing(sources: dict[str, Rows]) -> list[str]:
-    return [name for name, rows in sources.items() if not all(version.complete for version in rows.versions())]
+    return [name for name, rows in sources.items() if is_growing(rows)]
 
 
 def _first_free_row(position: int, skip: Skip | None) -> int:

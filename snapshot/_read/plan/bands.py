@@ -19,6 +19,14 @@ _LEAST_BAND_BYTES = 32 << 20  # of a window: a block of each of those chunks
 _MANY_ROWS = 8  # times the mean; such a block is cut up, or it would crowd the others out of its window
 
 
+def block_shuffle(
+    layout: Layout, key: int, shuffle_bytes: int, lanes: int, banded: bool, split: bool = True, coarse: bool = False
+) -> WholeShuffle:
+    if banded and (bands := bands_for(layout, shuffle_bytes, lanes)) > 1:
+        return BandedShuffle(layout, key, shuffle_bytes, lanes, bands, coarse)
+    return WholeShuffle(layout, key, shuffle_bytes, lanes, split, coarse)
+
+
 def bands_for(layout: Layout, shuffle_bytes: int, lanes: int) -> int:
     """A divisor of the lanes, so that most ranks lie in one band. Unlike chunks would make unlike bands: they get 1."""
     in_a_group = len(layout.sizes) // group_count(layout, shuffle_bytes)

@@ -5,14 +5,13 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from snapshot._read.plan.bands import BandedShuffle, bands_for
+from snapshot._read.plan.bands import block_shuffle
 from snapshot._read.plan.exact import ExactShuffle
 from snapshot._read.plan.layout import Layout
 from snapshot._read.plan.randomness import Numbers, key_of
 from snapshot._read.plan.spans import Picks, Stocked, Wait
 from snapshot._read.plan.state import Shuffle
 from snapshot._read.plan.stored import LiveShuffle
-from snapshot._read.plan.whole import WholeShuffle
 from snapshot._read.plan.window import BlockWindow, Order, Window
 
 
@@ -128,9 +127,7 @@ def full_shuffle(layout: Layout, settings: OrderSettings, split: bool, banded: b
     key = key_of(seed, epoch)
     if shuffle == "exact":
         return ExactShuffle(layout, key, shuffle_bytes)
-    if banded and (bands := bands_for(layout, shuffle_bytes, lanes)) > 1:
-        return BandedShuffle(layout, key, shuffle_bytes, lanes, bands)
-    return WholeShuffle(layout, key, shuffle_bytes, lanes, split)
+    return block_shuffle(layout, key, shuffle_bytes, lanes, banded, split)
 
 
 def needs_every_row(shuffle: Shuffle, epoch: int) -> bool:

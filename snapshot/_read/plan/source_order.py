@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from snapshot._read.plan.bands import BandedShuffle, bands_for
+from snapshot._read.plan.bands import block_shuffle
 from snapshot._read.plan.exact import ExactShuffle
 from snapshot._read.plan.layout import Layout
 from snapshot._read.plan.orders import Shaped, rows_at, rows_by_window
@@ -15,7 +15,6 @@ from snapshot._read.plan.randomness import Numbers, key_of, running_total
 from snapshot._read.plan.state import Shuffle
 from snapshot._read.plan.stored import LiveShuffle, StoredOrder
 from snapshot._read.plan.weighting import WeightedShuffle, Weights
-from snapshot._read.plan.whole import WholeShuffle
 from snapshot._read.plan.window import Order, Window
 
 _SMALL_BYTES = 1 << 20  # such a source has many epochs, and gets the order that is quickest to make
@@ -105,9 +104,7 @@ class SourceOrder:
             return self._live
         if shuffle == "exact" or layout.sizes.sum() <= _SMALL_BYTES:
             return ExactShuffle(layout, key_of(key, epoch), shuffle_bytes)
-        if is_banded and (bands := bands_for(layout, shuffle_bytes, lanes)) > 1:
-            return BandedShuffle(layout, key_of(key, epoch), shuffle_bytes, lanes, bands, coarse=True)
-        return WholeShuffle(layout, key_of(key, epoch), shuffle_bytes, lanes, coarse=True)
+        return block_shuffle(layout, key_of(key, epoch), shuffle_bytes, lanes, is_banded, coarse=True)
 
     def rows_in(self, window: Window, base: int, places: Numbers) -> Numbers:
         return self._in_runs(places) if self._settings.runs else rows_at(self.rows, window, places - base)
