@@ -26,6 +26,7 @@ from tests.benchmarks.sections import (
     queue,
     ranks,
     refresh,
+    rows,
     s3,
     scale,
     service,
@@ -48,7 +49,8 @@ from tests.benchmarks.workloads import USUAL_WORKLOADS, WORKLOADS
 MEASUREMENTS = {
     "sizes": [sizes.real_tokens],
     "columns": [columns.labels_from_s3, columns.one_of_a_hundred, columns.blobs_against_checksum],
-    "wide": [wide.many_columns, wide.few_keys_of_many],
+    "wide": [wide.many_columns, wide.arrow_table, wide.few_keys_of_many],
+    "rows": [rows.writing, rows.reading],
     "packing": [packing.mixture],
     "whole": [whole.million_documents],
     "stages": [stages.by_length, stages.locating, stages.excluding],
