@@ -175,7 +175,7 @@ def _drawn(buffer: Buffer, ends: range | Numbers, start: int, has_begun: bool) -
     def draw(span: tuple[int, int]) -> list[pa.RecordBatch]:
         return [buffer.draw_run(*span)]
 
-    yield from ahead(draw, spans, 1, 2) if len(spans) > 2 else map(draw, spans)
+    yield from ahead(draw, spans, THREADS_ON_DISK, 2) if len(spans) > 2 else map(draw, spans)
 
 
 def _in_order(buffer: Buffer, batches: int) -> Iterator[list[pa.RecordBatch]]:

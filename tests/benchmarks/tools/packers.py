@@ -12,6 +12,8 @@ from tests.benchmarks.tools.base import groups_of
 
 LENGTH, EOS = 2048, 50256
 WEIGHTS = (0.5, 0.3, 0.2)
+# snapshot makes these at its first read, where they would be timed.
+LATE_IMPORTS = ("snapshot._read.dataset", "snapshot._read.rows.packing.packed", "numpy.ma", "pyarrow.compute")
 
 
 def save_documents(workload, path, **options):
@@ -46,8 +48,8 @@ class Snapshot(_Packer):
 
     def __init__(self, workloads):
         super().__init__(workloads)
-        for module in ("dataset", "mixture", "rows.packing.packed"):  # or they would be timed
-            importlib.import_module(f"snapshot._read.{module}")
+        for module in ("snapshot._read.mixture", *LATE_IMPORTS):
+            importlib.import_module(module)
 
     def batches(self, path, rows):
         import snapshot

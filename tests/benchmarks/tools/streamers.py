@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from tests.benchmarks.tools.base import Adapter, groups_of
-from tests.benchmarks.tools.packers import LENGTH, save_documents, save_for_litdata
+from tests.benchmarks.tools.packers import LATE_IMPORTS, LENGTH, save_documents, save_for_litdata
 
 
 class Streamer(Adapter):
@@ -23,8 +23,7 @@ class Streamer(Adapter):
 
 
 class Snapshot(Streamer):
-    modules = ("s3fs", "snapshot._read.dataset", "snapshot._read.rows.packing.packed", "snapshot._storage.signed")
-    modules += ("numpy.ma", "pyarrow.compute")
+    modules = ("s3fs", "snapshot._storage.signed", *LATE_IMPORTS)
     # A real dataset is many windows, so those of one window are seldom neighbours that one request could fetch.
     options = {"shuffle_bytes": "32MiB"}  # noqa: RUF012
 
