@@ -13,6 +13,7 @@ from snapshot._read.plan.randomness import Numbers, hashes, key_of, permutation,
 # So little that every rank may as well read all of it.
 _FEW_BLOCKS, _FEW_BYTES = 32, 1 << 20
 _FEW_LANES = 16  # callers are likely to join such steps into larger batches
+_FEW_ROWS = 1 << 15  # lanes that lie between wanted ones then cost less than a call for each run
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,8 @@ class ShuffledWindow(BlockWindow):
             lane[short] = lane[short] * lanes // rest
         numbers, is_wanted = np.arange(lanes + 1), np.zeros(lanes, bool)
         edges, is_wanted[lane] = numbers * steps - (-numbers * rest // lanes), True
+        if edges[(last := lane.max()) + 1] - edges[first := lane.min()] <= _FEW_ROWS:
+            is_wanted[first:last] = True
         depth += running_total(np.diff(edges) * is_wanted)[lane]
         del lane  # with tiny rows, these arrays outweigh the rows
         pieces = self.pieces if self.is_laid_out else self.pieces[permutation(len(self.pieces), key_of(key, "pieces"))]
