@@ -19,6 +19,7 @@ from snapshot._read.plan.window import Order, Window
 
 _SMALL_BYTES = 1 << 20  # such a source has many epochs, and gets the order that is quickest to make
 _IN_ORDER_BYTES = 16 << 20  # for each rank
+_KEPT_ROWS, _KEPT_EPOCHS = 1 << 13, 32  # a window may go over the same epochs of a small source twice
 _FEW_STEPS = 4
 _EPOCH_BYTES = 32 << 10  # starting an epoch takes as long as reading so much
 
@@ -84,7 +85,8 @@ class SourceOrder:
         layout = self.layout()
         epoch, position = divmod(place, layout.rows)
         if epoch not in self._orders:
-            self._orders = {number: order for number, order in self._orders.items() if number == epoch - 1}
+            near = min(max(_KEPT_ROWS // layout.rows, 1), _KEPT_EPOCHS)
+            self._orders = {number: order for number, order in self._orders.items() if abs(number - epoch) <= near}
             self._orders[epoch] = self._order(epoch, layout)
         window = self._orders[epoch].window_at(position, layout)
         assert window is not None
