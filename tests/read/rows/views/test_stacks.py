@@ -96,8 +96,12 @@ def check_resumes(chance, dataset, expected):
     assert sorted(flat(steps)) == sorted(expected), options
     for done, state in enumerate(states[:-1], 1):
         ranks = chance.randint(1, 8) if done % 3 == 1 else chance.randint(1, 3)
-        rest = list(steps_of(loaders_of(dataset, ranks, max(STEP // ranks, 1), state, **options)))
-        assert flat(rest) == flat(steps[done:]), (options, done, ranks)
+        batch, left = max(STEP // ranks, 1), flat(steps[done:])
+        rest = list(steps_of(loaders_of(dataset, ranks, batch, state, **options)))
+        if (size := batch * ranks) != STEP and options.get("shuffle") in (True, "live"):
+            # Each step has the next rows of the order, but deals them to the ranks by lane.
+            rest, left = map(sorted, rest), flat(sorted(left[at : at + size]) for at in range(0, len(left), size))
+        assert flat(rest) == left, (options, done, ranks)
 
 
 def check_while_saving(chance, stack, finished, expected, folder):
