@@ -6,6 +6,7 @@ import concurrent.futures
 import functools
 import itertools
 import json
+import multiprocessing
 import os
 import random
 import signal
@@ -21,6 +22,7 @@ from snapshot._write.workers import in_flight, mapping
 from tests.support.processes import kill_group, output_of, running
 from tests.support.rows import eventually, round_trip
 from tests.support.service import service
+from tests.write.engines.concurrent_checks import check_a_slow_item_holds_up_no_other, check_an_interruption_cancels
 
 
 @pytest.fixture
@@ -290,13 +292,62 @@ def test_each_worker_has_its_own_calls_in_flight(path, data, engine):
     assert (items, max(inside), os.getpid() in pids) == (tuple(range(100)), 8, engine == "threads")
 
 
-def test_the_item_that_crashes_workers_is_found_among_those_in_flight(path):
+@pytest.mark.parametrize("engine", ["processes", "threads"])
+def test_a_slow_item_of_an_iterator_holds_up_no_other_on_its_worker(tmp_path, engine):
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        check_a_slow_item_holds_up_no_other(tmp_path, "local" if engine == "processes" else pool)
+
+
+@pytest.mark.parametrize("engine", ["processes", "threads"])
+def test_an_interruption_cancels_an_iterators_calls_on_the_workers(tmp_path, engine):
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        check_an_interruption_cancels(tmp_path, "local" if engine == "processes" else pool)
+
+
+def test_a_pool_of_processes_gets_an_iterators_items_in_bundles(path):
+    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        rows = round_trip(iter(range(30)), path, map=functools.partial(asyncio.sleep, 0), concurrency=4, engine=pool)
+    assert rows == list(range(30))
+
+
+def test_what_breaks_on_the_way_to_a_worker_is_raised(tmp_path):
+    class Unbuildable(Plain):
+        def __init__(self):
+            raise KeyError("no key")
+
+    with pytest.raises(snapshot.SaveFailedError, match="building map raised KeyError"):
+        snapshot.save(iter(range(9)), tmp_path / "a", map=Unbuildable, workers=1)
+    with pytest.raises(snapshot.InvalidArgumentError, match="cannot be sent"):
+        snapshot.save(iter([1, threading.Lock()]), tmp_path / "b", map=scaled, workers=1)
+
+
+def test_a_resume_asks_for_no_answer_that_was_stored_while_an_item_was_failing(path, tmp_path):
+    asked = []
+
+    async def ask(item):
+        asked.append(item)
+        if item == 1 and not os.path.lexists(tmp_path / "up"):
+            await asyncio.to_thread(eventually, lambda: len(asked) == 200)
+            await asyncio.sleep(0.5)
+            raise ConnectionError
+        return item
+
+    with pytest.raises(snapshot.SaveFailedError, match="item 1"):
+        snapshot.save(range(200), path, map=ask, concurrency=4)
+    asked.clear()
+    (tmp_path / "up").touch()
+    assert round_trip(range(200), path, map=ask, concurrency=4, mode="resume") == list(range(200))
+    assert sorted(asked) == [1, 2, 3]
+
+
+@pytest.mark.parametrize("data", [list, iter])
+def test_the_item_that_crashes_workers_is_found_among_those_in_flight(path, data):
     async def crash_at_five(item):
         await asyncio.sleep(0.02)
         return os._exit(3) if item == 5 else item
 
     with pytest.raises(snapshot.SaveFailedError, match=r"item 5, workers died"):
-        snapshot.save(range(40), path, map=crash_at_five, concurrency=4, workers=1)
+        snapshot.save(data(range(40)), path, map=crash_at_five, concurrency=4, workers=1)
     assert list(snapshot.load(path, partial=True)) == list(range(5))
 
 

@@ -7,6 +7,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import Future
+from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -25,7 +26,17 @@ _CONNECT_TIMEOUT = 5.0
 _loaded = threading.local()
 
 
+@dataclass(eq=False)
+class Reserved:
+    """One worker. Every call goes to the same process, so what one leaves there the next can find."""
+
+    submit: Callable[[Function, Any], Future[Any]]
+    close: Callable[[], object] = lambda: None
+    check: Callable[[], None] = lambda: None  # raises `WorkerDied`, where a call would wait for ever
+
+
 class Engine(ABC):
+    can_reserve = True
     signals_workers = False  # they are our own child processes
     shares_memory = False  # they are our own threads
 
@@ -39,6 +50,10 @@ class Engine(ABC):
     @abstractmethod
     def submit(self, function: Function, argument: Any) -> Future[Any]:
         """Call a module-level function on a worker. The future raises `WorkerDied` if the process does."""
+
+    @abstractmethod
+    def reserve(self) -> Reserved | None:
+        """None if no worker is free now."""
 
     def submit_worker(self, function: Function, argument: Any) -> Future[Any]:
         """The same for a call that lasts as long as the save."""

@@ -4,7 +4,7 @@ import os
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, ThreadPoolExecutor
 from typing import Any
 
-from snapshot._write.engines.engine import Engine, Function, call_with_shared, relay
+from snapshot._write.engines.engine import Engine, Function, Reserved, call_with_shared, relay
 from snapshot._write.workers.deaths import WorkerDied
 from snapshot.errors import SaveFailedError
 
@@ -12,7 +12,8 @@ from snapshot.errors import SaveFailedError
 class ExecutorEngine(Engine):
     def __init__(self, executor: Executor) -> None:
         self._executor = executor
-        self.shares_memory = isinstance(executor, ThreadPoolExecutor)
+        self.shares_memory = self.can_reserve = isinstance(executor, ThreadPoolExecutor)  # others choose the process
+        self._submitted: dict[Future[Any], Future[Any]] = {}
 
     def free_slots(self) -> int:
         return getattr(self._executor, "_max_workers", None) or os.cpu_count() or 1
@@ -30,7 +31,17 @@ class ExecutorEngine(Engine):
             raise SaveFailedError(
                 f"The executor takes no more work ({error}). Go on with mode='resume' and a new executor."
             ) from error
-        return relay(future, _translate)
+        relayed = relay(future, _translate)
+        self._submitted[relayed] = future
+        relayed.add_done_callback(lambda done: self._submitted.pop(done, None))
+        return relayed
+
+    def reserve(self) -> Reserved:
+        return Reserved(self.submit)
+
+    def withdraw(self, future: Future[Any]) -> bool:
+        submitted = self._submitted.get(future)
+        return submitted is not None and submitted.cancel()
 
 
 def _translate(error: BaseException) -> BaseException:

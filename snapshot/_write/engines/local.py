@@ -21,7 +21,7 @@ from typing import Any
 
 import cloudpickle
 
-from snapshot._write.engines.engine import Engine, Function
+from snapshot._write.engines.engine import Engine, Function, Reserved
 from snapshot._write.workers.deaths import WorkerDied
 
 # Ctrl-C reaches the whole process group; the parent passes it on as SIGTERM.
@@ -90,6 +90,11 @@ class LocalEngine(Engine):
 
     def submit(self, function: Function, argument: Any) -> Future[Any]:
         return self._threads.submit(self._call, cloudpickle.dumps((function, argument)))
+
+    def reserve(self) -> Reserved:
+        one = LocalEngine(1)
+        one.share(None, self._pickled)
+        return Reserved(one.submit, one.close)
 
     def _call(self, message: bytes) -> Any:
         child: _Child | None = getattr(self._own, "child", None)

@@ -1,5 +1,8 @@
 """Workers as Dask tasks."""
 
+import collections
+import functools
+import threading
 import time
 import uuid
 from collections.abc import Callable
@@ -8,7 +11,15 @@ from typing import Any, TypeVar
 
 from snapshot._arguments import import_extra
 from snapshot._table.streams import LOST
-from snapshot._write.engines.engine import Cluster, Function, Resources, call_with_shared, check_reachable, slots_in
+from snapshot._write.engines.engine import (
+    Cluster,
+    Function,
+    Reserved,
+    Resources,
+    call_with_shared,
+    check_reachable,
+    slots_in,
+)
 from snapshot._write.engines.pickling import load
 from snapshot._write.workers.deaths import WorkerDied
 from snapshot._write.workers.host import hosted
@@ -25,6 +36,7 @@ class DaskEngine(Cluster):
         dask = self._dask = import_extra("distributed", "dask", "The Dask engine")
         self._connected_here = address != "dask"
         self._placeholders: list[Any] = []
+        self._reserved, self._reserving = collections.Counter[str](), threading.Lock()
         if self._connected_here:
             check_reachable(address)
         try:
@@ -62,11 +74,35 @@ class DaskEngine(Cluster):
         # As the result of a task it is computed again if its worker dies; scattered data would be lost.
         self._pickled, self._shared = pickled, self._client.submit(bytes, pickled, pure=False)
 
-    def submit(self, function: Function, argument: Any) -> Future[Any]:
-        future = self._client.submit(
-            _call, function, self._shared, _Opaque(argument), pure=False, resources=self.resources or None
-        )
+    def submit(self, function: Function, argument: Any, workers: list[str] | None = None) -> Future[Any]:
+        options = {"pure": False, "resources": self.resources or None, "workers": workers}
+        future = self._client.submit(_call, function, self._shared, _Opaque(argument), **options)
         return self._relay(future, self._translate, future.cancel)
+
+    def reserve(self) -> Reserved | None:
+        slots = collections.Counter(self._slots_by_worker())
+        with self._reserving:
+            if not (free := (slots - self._reserved).most_common(1)):
+                return None
+            worker = free[0][0]
+            self._reserved[worker] += 1
+        calls: list[Future[Any]] = []
+
+        def submit(function: Function, argument: Any) -> Future[Any]:
+            calls[:] = [self.submit(function, argument, [worker])]
+            return calls[0]
+
+        def close() -> None:
+            for call in calls:
+                self.withdraw(call)
+            with self._reserving:
+                self._reserved[worker] -= 1
+
+        return Reserved(submit, close, functools.partial(self._check_is_there, worker))
+
+    def _check_is_there(self, worker: str) -> None:
+        if worker not in self._client.nthreads():
+            raise WorkerDied(LOST)
 
     def _translate(self, error: BaseException) -> BaseException:
         return WorkerDied(LOST) if isinstance(error, self._dask.KilledWorker | CancelledError) else error

@@ -9,7 +9,16 @@ from typing import Any
 
 from snapshot._arguments import import_extra
 from snapshot._table.streams import LOST
-from snapshot._write.engines.engine import Cluster, Function, Resources, call_with_shared, check_reachable, slots_in
+from snapshot._write.engines.engine import (
+    Cluster,
+    Function,
+    Reserved,
+    Resources,
+    call_with_shared,
+    check_reachable,
+    relay,
+    slots_in,
+)
 from snapshot._write.workers.deaths import WorkerDied
 from snapshot._write.workers.host import hosted
 from snapshot.errors import InvalidArgumentError
@@ -61,6 +70,14 @@ class RayEngine(Cluster):
 
     def submit_worker(self, function: Function, argument: Any) -> Future[Any]:
         return self._submit(self._worker_task.options(**self._asked), function, argument)
+
+    def reserve(self) -> Reserved:
+        actor = self._ray.remote(_Host).options(**self._asked).remote()
+
+        def submit(function: Function, argument: Any) -> Future[Any]:
+            return relay(actor.call.remote(function, self._shared, argument).future(), self._translate)
+
+        return Reserved(submit, functools.partial(self._ray.kill, actor))
 
     def _submit(self, task: Any, function: Function, argument: Any) -> Future[Any]:
         reference = task.remote(function, self._shared, argument)
@@ -115,6 +132,11 @@ def _call(function: Function, pickled: bytes, argument: Any) -> Any:
         signal.signal(signal.SIGTERM, rays_handler)
         if terminated:
             raise SystemExit(128 + signal.SIGTERM)
+
+
+class _Host:
+    def call(self, function: Function, pickled: bytes, argument: Any) -> Any:
+        return _call(function, pickled, argument)
 
 
 class _Supervisor:

@@ -15,6 +15,7 @@ from snapshot._table.observations import Touched
 from snapshot._table.records import Position
 from snapshot._write.engines.engine import Cluster, Engine, WaitNotice
 from snapshot._write.engines.pickling import dump
+from snapshot._write.engines.remote_pool import RemotePool
 from snapshot._write.workers.calls import NOTHING, Call
 from snapshot._write.workers.deaths import WorkerDied, are_too_many, blame
 from snapshot._write.workers.in_flight import InFlight
@@ -70,11 +71,24 @@ class _Bundle:
 class ParallelMap:
     """The source is read on the caller's thread, and outcomes are handed over on another, even while it blocks."""
 
-    def __init__(self, engine: Engine, workers: int, elastic: bool, transform: Transform) -> None:
+    def __init__(self, engine: Engine, workers: int, elastic: bool, transform: Transform, max_errors: int) -> None:
         self._engine, self._workers, self._elastic, self._transform = engine, workers, elastic, transform
+        self._max_errors = max_errors
 
     def __call__(self, calls: Iterator[Call], emit: Callable[[Call, Outcome], None], check: Callable[[], None]) -> None:
-        _Run(self._engine, self._workers, self._elastic, self._transform, emit, check).read(calls)
+        if not (self._transform.is_concurrent and self._engine.can_reserve):
+            return _Run(self._engine, self._workers, self._elastic, self._transform, emit, check).read(calls)
+        pool = RemotePool(self._engine, self._workers, self._elastic, self._transform)
+
+        def check_both() -> None:
+            check()
+            pool.check()
+
+        pickled = (call if call.payload is NOTHING else call._replace(payload=_pickled(call.payload)) for call in calls)
+        with InFlight(self._transform, self._max_errors, check_both, pool=pool) as in_flight:
+            in_flight.start(pickled, emit)
+            in_flight.drain()
+        return None
 
 
 class _Run:
@@ -140,7 +154,8 @@ class _Run:
 
     def _send(self) -> bool:
         running = sum(not bundle.future.done() for bundle in list(self._bundles))
-        if not self._waiting or running >= 2 * self._workers or len(self._bundles) >= 8 * self._workers:
+        most = self._workers * (2 if self._at_once == 1 else 1)  # a pool of processes cannot take back what it queued
+        if not self._waiting or running >= most or len(self._bundles) >= 8 * self._workers:
             return False
         self._bundles.append(self._submit(self._waiting))
         self._waiting, self._waiting_bytes = [], 0

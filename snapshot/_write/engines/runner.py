@@ -69,7 +69,8 @@ class SaveRunner:
     def parallel_map(self) -> Iterator[MapRunner | None]:
         with contextlib.closing(self.engine):
             transform = self._work.transform if self._maps_in_parallel else None
-            yield ParallelMap(self.engine, self.workers, self._elastic, transform) if transform else None
+            max_errors = self._work.options.max_errors
+            yield ParallelMap(self.engine, self.workers, self._elastic, transform, max_errors) if transform else None
 
     def run(self, assignment: Assignment, name: str | None = None) -> None:
         """Work until the save is no longer open."""

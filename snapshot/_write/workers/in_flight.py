@@ -28,6 +28,11 @@ class Pool(Protocol):
     def close(self) -> None: ...
 
 
+class SizedPool(Pool, Protocol):
+    @property
+    def at_once(self) -> int: ...
+
+
 class _Unbuilt:
     """Stands in for the pool of a class that could not be built."""
 
@@ -47,7 +52,7 @@ def _finished(held: HeldOutcome) -> Future[HeldOutcome]:
     return future
 
 
-def _pool_for(transform: Transform) -> Pool:
+def pool_for(transform: Transform) -> Pool:
     function = transform.build()
     if isinstance(function, Raised):
         return _Unbuilt(function)
@@ -85,10 +90,17 @@ class InFlight:
     """
 
     def __init__(
-        self, transform: Transform, max_errors: int, check: Check, on_error: Callable[[], object] = lambda: None
+        self,
+        transform: Transform,
+        max_errors: int,
+        check: Check,
+        on_error: Callable[[], object] = lambda: None,
+        pool: SizedPool | None = None,
     ) -> None:
+        """The calls are made in this process, unless a `pool` is given."""
         self._transform, self._max_errors, self._check, self._on_error = transform, max_errors, check, on_error
-        self._pool: Pool | None = None
+        self._pool: Pool | None = pool
+        self._places = pool or transform
         lock = threading.RLock()
         self._room, self._ready = threading.Condition(lock), threading.Condition(lock)
         self._sequences: list[_Sequence] = []
@@ -140,7 +152,7 @@ class InFlight:
 
     def _has_room(self) -> bool:
         # Calls queue, so that none waits for the source or for a claim. But not at first: other workers need some too.
-        at_once = self._transform.at_once
+        at_once = self._places.at_once
         return self._running < at_once + min(self._ended, at_once) and not self._is_held_back()
 
     def _is_held_back(self) -> bool:
@@ -160,7 +172,7 @@ class InFlight:
                 self._room.wait(_CHECK_EVERY)
 
     def _start(self, sequence: _Sequence, call: Call) -> None:
-        self._pool = self._pool or _pool_for(self._transform)
+        self._pool = self._pool or pool_for(self._transform)
         started = _Started(call._replace(payload=None))
         with self._ready:
             sequence.started.append(started)

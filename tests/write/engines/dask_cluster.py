@@ -11,6 +11,7 @@ from distributed import Client, LocalCluster
 import snapshot
 from tests.support.rows import eventually, round_trip
 from tests.write.engines.cluster_checks import check, check_it_grows, check_sigterm_costs_no_row
+from tests.write.engines.concurrent_checks import check_a_slow_item_holds_up_no_other, check_an_interruption_cancels
 
 SETTINGS = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 
@@ -49,6 +50,8 @@ def supervises_here(path):
 if __name__ == "__main__":
     folder = pathlib.Path(sys.argv[1])
     with LocalCluster(n_workers=2, **SETTINGS) as cluster, Client(cluster):
+        check_a_slow_item_holds_up_no_other(folder, "dask")
+        check_an_interruption_cancels(folder, "dask")
         check(folder, "dask", cluster.scheduler_address, "", lambda: psutil.Process(cluster.workers[0].pid).kill())
         check_a_worker_may_close(folder, cluster)
     for data in (list, iter):

@@ -16,6 +16,7 @@ from ray.cluster_utils import Cluster
 
 from tests.support.rows import eventually
 from tests.write.engines.cluster_checks import check, check_it_grows, check_sigterm_costs_no_row
+from tests.write.engines.concurrent_checks import check_a_slow_item_holds_up_no_other, check_an_interruption_cancels
 
 
 def check_it_asks_for_gpus(folder, cluster, node):
@@ -42,6 +43,8 @@ if __name__ == "__main__":
         cluster.wait_for_nodes()
         ray.init(cluster.address, _node_ip_address="127.0.0.1")
         connect = f"import ray; ray.init('{cluster.address}', _node_ip_address='127.0.0.1')"
+        check_a_slow_item_holds_up_no_other(pathlib.Path(sys.argv[1]), "ray")
+        check_an_interruption_cancels(pathlib.Path(sys.argv[1]), "ray")
         check(
             pathlib.Path(sys.argv[1]), "ray", "ray", connect, lambda: cluster.remove_node(second, allow_graceful=False)
         )
