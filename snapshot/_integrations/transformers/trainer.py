@@ -7,10 +7,10 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import torch
 import transformers
-from accelerate.utils import find_batch_size, recursively_apply
+from accelerate.utils import recursively_apply
 from transformers.trainer import TRAINER_STATE_NAME
+from transformers.trainer_pt_utils import find_batch_size
 from transformers.trainer_utils import get_last_checkpoint
 
 from snapshot._integrations.callers import is_a, required
@@ -21,6 +21,7 @@ from snapshot._integrations.transformers.loaders import (
     training_loader,
     unwrapped,
 )
+from snapshot._integrations.transformers.repeats import Repeats, are_joined, rows_in
 from snapshot._integrations.transformers.separation import DocumentSeparator
 from snapshot._notices import notice
 from snapshot._read.cursor import Cursor
@@ -218,15 +219,22 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         inputs = dict(inputs)
         valid = inputs.pop("valid") if cursor_of(loader).options.formatter.masks else None
         is_last = self.accelerator.gradient_state.end_of_dataloader
-        # A collator may join the rows, or make two of each.
-        if valid is None or not is_last or find_batch_size(inputs) != len(valid):
+        copies = 2 if is_a(self, "DPOTrainer") else 1
+        if is_last and valid is None and self.accelerator.num_processes == 1:
+            # The loss is repeated for a whole batch, and then cut to this, so a short one counts for less.
+            self.accelerator.gradient_state.active_dataloader.remainder = rows_in(inputs, copies)
+        if valid is None or not is_last:
             return self._predict_by_row(model, inputs, *args, **kwargs)
-        size, count = len(valid), max(int(valid.sum()), 1)
-        inputs = recursively_apply(lambda x: x[:count] if x.shape[:1] == (size,) else x, inputs)
-        with self._args_with(average_tokens_across_devices=False):  # each rank's loss is weighed by its rows
+        repeats, stack = Repeats(valid, copies), contextlib.ExitStack()
+        is_by_row = find_batch_size(inputs) == copies * len(valid)
+        if not is_by_row and not are_joined(inputs):
+            return self._predict_by_row(model, inputs, *args, **kwargs)
+        inputs = repeats.cut(inputs) if is_by_row else repeats.unlabelled(inputs)
+        with stack, self._args_with(average_tokens_across_devices=False):  # each rank's loss is weighed by its rows
+            if copies > 1:
+                stack.enter_context(repeats.left_out_of_gather(self.accelerator))
             loss, *outputs = self._predict_by_row(model, inputs, *args, **kwargs)
-        filled = torch.arange(size).clamp(max=count - 1)
-        return loss, *recursively_apply(lambda x: x[filled] if x.shape[:1] == (count,) else x, outputs)
+        return loss, *(repeats.filled(outputs) if is_by_row else outputs)
 
     def _predict_by_row(self, model: Any, inputs: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
         """Predictions are gathered by row, so packed rows that the model took as one are parted again."""

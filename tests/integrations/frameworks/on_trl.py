@@ -198,4 +198,12 @@ def evaluate(sources, folder):
     config = {"per_device_eval_batch_size": 1}
     packed = snapshot.load(sources / "ids").pack(32, ["input_ids", "assistant_masks"], mode="whole")
     sets = [(SFT, snapshot.load(sources / "chats")), (SFT, packed), (DPO, snapshot.load(sources / "pairs"))]
-    return [trainer_for(kind, folder, rows, config).evaluate(rows[:5])["eval_loss"] for kind, rows in sets]
+    found = [trainer_for(kind, folder, rows, config).evaluate(rows[:5])["eval_loss"] for kind, rows in sets]
+    # DPO's loss is a mean over the pairs, so no batch size changes it.
+    rows, trainer = sets[2][1], trainer_for(DPO, folder, sets[2][1], {"per_device_eval_batch_size": 3})
+    for count in (1, 4, 5):
+        alone = [trainer_for(DPO, folder, rows, config).evaluate(rows[:count])["eval_loss"]]
+        assert [trainer.evaluate(rows[:count])["eval_loss"]] == pytest.approx(alone, rel=1e-4), count
+    found.append(trainer.evaluate(rows[:2])["eval_rewards/margins"])
+    joined = {"per_device_eval_batch_size": 3, "padding_free": True, "max_length": None}
+    return [*found, trainer_for(SFT, folder, sets[0][1], joined).evaluate(sets[0][1][:2])["eval_loss"]]
