@@ -212,7 +212,7 @@ class Dataset(PandasHints, Scannable):
         length: int,
         columns: str | Sequence[str] | None = None,
         *,
-        mode: str = "split",
+        mode: str | None = None,
         eos: Any = None,
         pad: Any = 0,
         overflow: str | None = None,

@@ -18,6 +18,7 @@ from snapshot._read.plan.layout import PIECE, Layout
 from snapshot._read.plan.randomness import Numbers, key_of, running_total, runs
 from snapshot._read.plan.sorting import distinct
 from snapshot._read.rows.kept import kept_work
+from snapshot._read.rows.packing.answers import check_answers_have_prompts
 from snapshot._read.rows.packing.blanked import Blanked, BlankingReading
 from snapshot._read.rows.packing.buffer import PackedBuffer, Shape
 from snapshot._read.rows.packing.documents import Documents, LengthScanner, load_documents, stored_totals
@@ -183,6 +184,8 @@ class Packed(Rows):
             return load_documents(self.parents[0], some, shape.columns, reading)
 
         documents, pieces = plan.pieces(wanted, load)
+        if self._spec.guards_answers:
+            check_answers_have_prompts(documents, loaded[0], pieces, shape.columns)
         buffer: Buffer = PackedBuffer.of(shape, documents, pieces, order)
         if isinstance(reading, BlankingReading):
             is_blank = reading.is_blank(self.parents[0], loaded[0][pieces.documents])

@@ -45,6 +45,7 @@ class PackSpec:
     eos: Any
     pad: Any
     overflow: str | None
+    guards_answers: bool  # nothing was said about cutting
 
     def settings(self) -> list[Any]:
         return [self.length, self.columns, self.mode, self.eos, self.pad, self.overflow or "split"]
@@ -125,16 +126,17 @@ class PackSpec:
         return RowType(pa.schema([TensorType(dtype, (self.length,)).field(name) for name, dtype in dtypes.items()]))
 
 
-def pack_spec(length: int, columns: Any, mode: str, eos: Any, pad: Any, overflow: str | None) -> PackSpec:
+def pack_spec(length: int, columns: Any, mode: str | None, eos: Any, pad: Any, overflow: str | None) -> PackSpec:
     if whole_number("length", length, 1) > _LONGEST:
         raise InvalidArgumentError(f"length may be at most {_LONGEST:,}, not {length:,}.")
-    mode = one_of("mode", mode, ("split", "whole"))
+    guards_answers = mode is None and overflow is None
+    mode = "split" if mode is None else one_of("mode", mode, ("split", "whole"))
     keeps_all = overflow is None or one_of("overflow", overflow, ("split", "truncate", "error")) == "split"
     if mode == "split" and not keeps_all:
         raise InvalidArgumentError(f'overflow={overflow!r} goes with mode="whole". mode="split" cuts every document.')
     names = None if columns is None else tuple(checked_names(columns))
     eos, pad = (dict(value) if isinstance(value, Mapping) else value for value in (eos, pad))
-    return PackSpec(int(length), names, mode, eos, pad, overflow)
+    return PackSpec(int(length), names, mode, eos, pad, overflow, guards_answers)
 
 
 def _only_list(fields: dict[str, pa.Field]) -> tuple[str, ...]:

@@ -92,6 +92,23 @@ def test_a_chat_is_not_cut_from_its_prompt_unasked(path, name, off, capsys, monk
     assert "which left 2 with no label" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(("name", "off"), [("labels", -100), ("completion_mask", 0)])
+def test_without_a_mode_no_answer_is_cut_from_its_prompt(path, name, off):
+    def packed(*marks, **options):
+        rows = [{"input_ids": [1] * len(each), name: [1 if c == "a" else off for c in each]} for each in marks]
+        snapshot.save(rows, path, mode="overwrite")
+        return snapshot.load(path).pack(4, ["input_ids", name], **options)
+
+    for chat in ("ppa", "pppa", "ppaaaa", "ppap"):
+        with pytest.raises(snapshot.InvalidArgumentError, match=rf'row 1 in two.*{name}.*mode="whole"'):
+            list(packed("aa", chat).loader(2, shuffle=True))
+    released = packed("aa", "ppa", mode="split")
+    assert [row[name].tolist()[0] for row in released] == [1, 1]
+    assert rows_of(released).describe() == rows_of(packed("aa", "ppa")).describe()  # so a state goes on
+    # Text with no prompt may be cut, and so may the end of a chat that has nothing left to learn.
+    assert len(list(packed("aaaaaa", "paaaaa", "ppaapp", "aaaappp"))) == 7
+
+
 @pytest.mark.parametrize(
     ("arguments", "released"),
     [
