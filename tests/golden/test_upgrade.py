@@ -50,9 +50,18 @@ def test_a_change_upgrades_and_old_versions_and_states_go_on(old, name):
     assert snapshot.load(old).pack(8, "tokens").stats.tokens == sum(len(row["tokens"]) for row in expected)
     assert snapshot.verify(old).rows == len(expected)
     for case in map(json.loads, (FOLDER / "loaders.jsonl").read_text().splitlines()[::7]):
-        resumed = VIEWS[case["view"]](snapshot.load(old)).loader(**case["settings"])
+        version = 3 if name == "delete" else None  # or the deleted row would be left out
+        resumed = VIEWS[case["view"]](snapshot.load(old, version=version)).loader(**case["settings"])
         resumed.load_state_dict(case["state"])
         assert ids(resumed) == case["rest"], case
+
+
+def test_an_old_state_leaves_out_a_row_that_was_deleted_since(old):
+    case = json.loads((FOLDER / "loaders.jsonl").read_text().splitlines()[0])
+    CHANGES["delete"][0](old)
+    resumed = snapshot.load(old).loader(**case["settings"])
+    resumed.load_state_dict(case["state"])
+    assert ids(resumed) == [[n for n in batch if n != 0] for batch in case["rest"]] != case["rest"]
 
 
 def test_damage_to_an_old_chunks_table_is_found():
