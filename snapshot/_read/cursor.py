@@ -23,6 +23,7 @@ from snapshot._read.measures import check_measures
 from snapshot._read.options import LoaderOptions
 from snapshot._read.plan.by_length import share_of
 from snapshot._read.plan.partition import Partition
+from snapshot._read.plan.spans import Picks
 from snapshot._read.plan.state import parse_state, stored_form
 from snapshot.errors import InvalidArgumentError
 
@@ -185,9 +186,15 @@ class Cursor:
 
     def locate(self, start: int, stop: int) -> pa.Table:
         self.find_ranks()
-        place = self.place(self.loop)
-        partition = dataclasses.replace(self.options.partition, start=self._first_step(place.epoch, start))
-        picks = self.feed.picks_between(place, partition, start, stop)
+        place, partition = self.place(self.loop), self.options.partition
+        first = self.loop.start.position if place.epoch == self.loop.start.epoch else 0
+        # Steps before `first` may have had another size, so this one's must move no row among their positions.
+        earlier = partition = dataclasses.replace(partition, start=first)
+        if self.options.contiguous and (first % partition.step or place.lanes not in (None, partition.step)):
+            earlier = dataclasses.replace(partition, start=0, batch=1)
+        cut = min(max(start, first), stop)
+        parts = [(earlier, start, cut)] * (start < cut) + [(partition, cut, stop)] * (cut < stop or start == stop)
+        picks = Picks.joined([self.feed.picks_between(place, *part) for part in parts])
         return located(self.feed.named_sources(), picks, start + np.arange(len(picks.rows)))
 
     def mark(self, step: int) -> None:

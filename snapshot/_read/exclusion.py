@@ -115,19 +115,22 @@ class Deletions:
         """If it lacks any of that one's rows."""
         return self._loaded[version] if version in self._counts else None
 
+    def has(self, version: Version, ids: Numbers) -> Numbers:
+        later = self.later_than(version)
+        return later.row_ids.numbers_of(ids) == ABSENT if later else np.zeros(len(ids), bool)
+
 
 def leaving_out(name: str | None, rows: Rows, exclude: Iterable[Excluded], deletions: Deletions) -> LeavesOut | None:
     """None if a source has nothing to leave out."""
     own = [each for each in exclude if each.source in (None, name)]
-    if not own and not (deletions.count() and any(map(deletions.later_than, rows.versions()))):
-        return None
+    has_deleted = deletions.count() and any(map(deletions.later_than, rows.versions()))
 
-    def leaves_out(version: Version, ids: Numbers) -> Numbers:
-        later = deletions.later_than(version)
-        found = later.row_ids.numbers_of(ids) == ABSENT if later else np.zeros(len(ids), bool)
+    def is_excluded(version: Version, ids: Numbers) -> Numbers:
+        found = np.zeros(len(ids), bool)
         for each in own:
             if each.numbering in (None, version.numbering):
                 found |= each.ids.has(ids)
         return found
 
-    return leaves_out
+    leaves_out = LeavesOut(is_excluded if own else None, deletions.has if has_deleted else None)
+    return leaves_out if any(leaves_out) else None

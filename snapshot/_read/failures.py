@@ -79,7 +79,7 @@ def _standing_in(failures: list[Failure], feed: Feed, epoch: int) -> list[Any]:
     failures = failures[: 1 if feed.options.has_a_budget else None]
     sources, rows = np.array([(failure.source, failure.row) for failure in failures]).T
     for picks in gaps.candidates(sources, rows):
-        if gaps.in_picks(picks).any():
+        if gaps.cannot_stand_in(picks).any():
             picks = gaps.stand_ins(picks)
         (read,) = feed.read(iter([Span(picks, np.array([len(rows)]), range(1), 0)]))
         assert isinstance(read, Batches)

@@ -150,7 +150,15 @@ class Feed(ABC):
     def gaps(self) -> Gaps:
         pairs = self._leaving_out()
         tests = [out and functools.partial(is_left_out, rows, leaves_out=out) for rows, out in pairs]
-        return Gaps(tests, lambda source: pairs[source][0].extent().rows)
+        names, used = list(self.named_sources()), self.sources()
+
+        def count(source: int) -> int:
+            return rows.extent().rows if (rows := pairs[source][0]) in used else 0
+
+        def is_drawn(source: int) -> Numbers | None:
+            return weights().is_drawn if (weights := self._weights_of(names[source])) else None
+
+        return Gaps(tests, count, is_drawn)
 
     def _to_read(self) -> list[Rows]:
         return [

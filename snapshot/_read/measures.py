@@ -85,7 +85,7 @@ def weights_of(name: str | None, rows: Rows, given: str | Numbers) -> Weights:
     _check_range("weight", given, {name: rows}, Picks.of(np.arange(count)))
     if not given.any():
         raise InvalidArgumentError(f"The weights of {rows.name()} are all zero. Give some row a weight.")
-    return Weights(given[rows.from_stored_order(np.arange(count))], rows.from_stored_order)
+    return Weights(given, rows.from_stored_order)
 
 
 def lengths_of(sources: Sources, column: str, picks: Picks) -> Numbers:

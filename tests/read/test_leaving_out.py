@@ -199,3 +199,47 @@ def test_rows_deleted_since_a_state_are_left_out(path, make, capsys):
     as_it_was = steps(loaders(make(old), 2, 2, state, **options), column)
     assert steps(resumed, column) == expected != as_it_was
     assert steps(loaders(make(snapshot.load(path, version=1)), 2, 2, state, **options), column) == as_it_was
+
+
+@pytest.mark.parametrize("order", ORDERS[::4], ids=str)
+@pytest.mark.parametrize("name", ["dataset", "mixture"])
+def test_locate_names_the_steps_before_a_resume_on_another_batch(dataset, name, order):
+    source, options = PLAIN[name](dataset), order | {"remainder": "keep"}
+    before, state = steps(loaders(source, 4, 2, **options), "id"), state_after(loaders(source, 4, 2, **options)[0], 3)
+    resumed = loaders(source, 5, 2, state, **options)
+    named = rows_named(resumed[1].locate(0, len(source)))
+    assert [sorted(named[n : n + 8]) for n in (0, 8, 16)] == list(map(sorted, before[:3]))
+    assert rows_named(resumed[0].locate(8, 16)) == named[8:16]
+    assert named[24:] == flat(steps(resumed, "id"))
+
+
+@pytest.mark.parametrize("missing", ["drop", "none"])
+def test_a_row_whose_partner_was_deleted_is_left_out(tmp_path, missing):
+    first, path = numbered(tmp_path / "first", 30), tmp_path / "labels"
+    snapshot.save({"id": np.arange(29, 4, -1), "label": np.arange(25)}, path)
+
+    def loader():
+        return first.with_columns(snapshot.load(path), on="id", missing=missing).loader(4, exclude=[20])
+
+    state, before = loader().state_dict(), flat(ids(loader()))
+    snapshot.delete(path, "id < 10")
+    (resumed := loader()).load_state_dict(state)
+    assert flat(ids(resumed)) == [n for n in before if not 5 <= n < 10]
+
+
+def test_only_rows_that_could_come_stand_in(tmp_path):
+    dataset = numbered(tmp_path / "s", 60)
+    options = {"shuffle": True, "remainder": "pad", "weights": np.arange(60) % 3 == 0}
+
+    def fails(row):
+        return {"id": row["id"], "inverse": 1 / int(row["id"] % 2)}
+
+    for loader in (
+        dataset.loader(1, exclude=range(0, 60, 2), **options),
+        dataset.loader(1, map=fails, max_errors=60, **options),
+    ):
+        assert [n % 6 for n in flat(ids(loader))] == [3] * 60
+    sources = {"unused": dataset[:20], "gone": dataset[20:40], "left": dataset[40:]}
+    mixture = snapshot.mix(sources, {"gone": 1, "left": 1}, stop=40)
+    counts = np.bincount(flat(ids(mixture.loader(1, exclude=sources["gone"], remainder="pad"))))
+    assert counts[40:].sum() == 40 and counts.max() < 8

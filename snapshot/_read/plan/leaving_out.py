@@ -18,19 +18,30 @@ class Gaps(NamedTuple):
     """What each source leaves out."""
 
     tests: Sequence[Callable[[Numbers], Numbers] | None]  # each gives a mask of some rows
-    count: Callable[[int], int]  # of a source's known rows
+    count: Callable[[int], int]  # of a source's known rows; 0 if it is not to give any
+    is_drawn: Callable[[int], Numbers | None]  # a mask of a source's rows that have a weight, if it has weights
 
     def in_picks(self, picks: Picks) -> Numbers:
+        return self._by_source(self._in_source, picks)
+
+    def cannot_stand_in(self, picks: Picks) -> Numbers:
+        return self._by_source(self._never_come, picks)
+
+    def _by_source(self, test: Callable[[int, Numbers], Numbers], picks: Picks) -> Numbers:
         if len(self.tests) == 1:
-            return self._in_source(0, picks.rows)
+            return test(0, picks.rows)
         found = np.zeros(len(picks.rows), bool)
         for source, places, _ in grouped(picks.sources):
-            found[places] = self._in_source(source, picks.rows[places])
+            found[places] = test(source, picks.rows[places])
         return found
 
     def _in_source(self, source: int, rows: Numbers) -> Numbers:
         test = self.tests[source]
         return test(rows) if test else np.zeros(len(rows), bool)
+
+    def _never_come(self, source: int, rows: Numbers) -> Numbers:
+        is_drawn, is_out = self.is_drawn(source), self._in_source(source, rows)
+        return is_out if is_drawn is None else is_out | ~is_drawn[rows]
 
     def candidates(self, sources: Numbers, rows: Numbers) -> Iterator[Picks]:
         """To stand in for these rows: first near ones, whose blocks are at hand, and then from ever further off."""
@@ -43,19 +54,27 @@ class Gaps(NamedTuple):
     def stand_ins(self, picks: Picks) -> Picks:
         """They depend on these picks alone, so a resumed run has the same."""
         found, wanted = Picks(*map(np.array, picks)), np.ones(len(picks.rows), bool)
-        for candidates in self.candidates(picks.sources, picks.rows):
-            will_do = wanted & ~self.in_picks(candidates)
-            found.rows[will_do], wanted = candidates.rows[will_do], wanted & ~will_do
+        for candidates in self._candidates_anywhere(picks):
+            will_do = wanted & ~self.cannot_stand_in(candidates)
+            found.sources[will_do], found.rows[will_do] = candidates.sources[will_do], candidates.rows[will_do]
+            wanted &= ~will_do
             if not wanted.any():
                 return found
         found.sources[wanted], found.rows[wanted] = self._any_row()
         return found
 
+    def _candidates_anywhere(self, picks: Picks) -> Iterator[Picks]:
+        """Or if a whole source is left out, one row would stand in for all of it."""
+        yield from self.candidates(picks.sources, picks.rows)
+        spread = (hashes(picks.rows, _TRIES) >> np.uint64(2)).view(np.int64)
+        for source in filter(self.count, range(len(self.tests))):
+            yield from self.candidates(np.full_like(picks.sources, source), spread)
+
     def _any_row(self) -> tuple[int, int]:
         for source in range(len(self.tests)):
             for start in range(0, count := self.count(source), _SEARCHED_AT_ONCE):
                 rows = np.arange(start, min(start + _SEARCHED_AT_ONCE, count))
-                if len(kept := rows[~self._in_source(source, rows)]):
+                if len(kept := rows[~self._never_come(source, rows)]):
                     return source, int(kept[0])
         raise FailedPreconditionError("Every row is excluded or deleted, so none is left to fill a batch with.")
 

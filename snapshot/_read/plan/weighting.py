@@ -16,7 +16,8 @@ _MOST_DRAWS_OF_A_ROW = 8
 class Weights:
     """As whole numbers, which add up alike on every machine."""
 
-    def __init__(self, in_stored_order: Numbers, from_stored_order: Callable[[Numbers], Numbers]) -> None:
+    def __init__(self, by_row: Numbers, from_stored_order: Callable[[Numbers], Numbers]) -> None:
+        self.is_drawn, in_stored_order = by_row > 0, by_row[from_stored_order(np.arange(len(by_row)))]
         scale = 1 << 62 - len(in_stored_order).bit_length()
         self.before = running_total((in_stored_order / in_stored_order.max() * scale).astype(np.int64))
         self.count, self.from_stored_order = len(in_stored_order), from_stored_order

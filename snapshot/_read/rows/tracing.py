@@ -8,9 +8,15 @@ import numpy as np
 from snapshot._read.plan.randomness import Numbers
 from snapshot._read.rows.packing.packed import Packed
 from snapshot._read.rows.rows import Rows
+from snapshot._read.rows.views.lineage import Joined
 from snapshot._table.version import Version
 
-LeavesOut = Callable[[Version, Numbers], Numbers]  # a mask of some row ids
+IdTest = Callable[[Version, Numbers], Numbers]  # a mask of some row ids
+
+
+class LeavesOut(NamedTuple):
+    is_excluded: IdTest | None  # of a row's own id
+    is_deleted: IdTest | None  # of that, and of its partners' in `zip` or `with_columns`
 
 
 class Trace(NamedTuple):
@@ -22,7 +28,7 @@ class Trace(NamedTuple):
     pieces: Numbers | None = None  # if packed, three rows: where in its packed row each begins, its start and its stop
 
 
-def traced(rows: Rows, numbers: Numbers, opens_packs: bool = True) -> Iterator[Trace]:
+def traced(rows: Rows, numbers: Numbers, opens_packs: bool = True, partners: bool = False) -> Iterator[Trace]:
     """It reads lengths at most. Without `opens_packs` it reads nothing, and passes packed rows over."""
     todo: list[tuple[Rows, Numbers, Numbers, Numbers | None]] = [(rows, np.arange(len(numbers)), numbers, None)]
     while todo and len(numbers):
@@ -33,6 +39,8 @@ def traced(rows: Rows, numbers: Numbers, opens_packs: bool = True) -> Iterator[T
         elif not isinstance(rows, Packed):
             for inner, some, own in rows.beneath(numbers):
                 todo.append((inner, places[some], own, None if pieces is None else pieces[:, some]))
+            if partners and isinstance(rows, Joined):
+                todo += [(side, places, numbers, pieces) for side in rows.sides()[1:]]
         elif opens_packs:
             owners, documents, pieces = rows.pieces_of(numbers)
             todo.append((rows.parents[0], places[owners], documents, pieces))
@@ -57,6 +65,8 @@ def packs_in(rows: Rows) -> list[Packed]:
 def is_left_out(rows: Rows, numbers: Numbers, leaves_out: LeavesOut) -> Numbers:
     """A mask. Packed rows never are: their documents become padding."""
     found = np.zeros(len(numbers), bool)
-    for trace in traced(rows, numbers, opens_packs=False):
-        found[trace.places] = leaves_out(trace.version, trace.ids)
+    for test, partners in (leaves_out.is_excluded, False), (leaves_out.is_deleted, True):
+        if test:
+            for trace in traced(rows, numbers, opens_packs=False, partners=partners):
+                found[trace.places] |= test(trace.version, trace.ids)
     return found

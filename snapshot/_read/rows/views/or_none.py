@@ -37,6 +37,10 @@ class OrNone(Rows):
         lacking = Picked(self, np.flatnonzero(self.numbers[:first] == ABSENT))
         return f"{self.parents[0].describe(first)} but for {lacking.selection()[0].digest()}"
 
+    def beneath(self, numbers: Numbers) -> list[tuple[Rows, Numbers, Numbers]]:
+        found = np.flatnonzero(self.numbers[numbers] != ABSENT)
+        return [(self._source, found, self.numbers[numbers[found]])] if len(found) else []
+
     def row_type(self, as_of: int | None = None) -> RowType:
         row_type = self._source.row_type()
         schema = row_type.schema
