@@ -1,6 +1,7 @@
 """Batches by length beside Lhotse's, `locate` in a trillion tokens, and a million excluded rows."""
 
 import itertools
+import math
 import time
 
 import numpy as np
@@ -40,8 +41,8 @@ def by_length(run, folder):
         yield ours, f"{fixed:.2g}% with a `batch_size` of 32; {plain:.0f}% without `length`"
         yield ours / theirs, f"{ours:.2g}% and {theirs:.2g}%"
         yield pairs, ""
-        seconds = in_fresh_process(seconds_of_epochs, path, budget)
-        yield seconds[1] / seconds[0], " and ".join(f"{count / each / 1e3:,.0f}" for each in seconds) + " thousand"
+        seconds = in_fresh_process(seconds_of_epochs, path, budget, timed := count // 5)
+        yield seconds[1] / seconds[0], " and ".join(f"{timed / each / 1e3:,.0f}" for each in seconds) + " thousand"
         fetched = [in_fresh_process(fetched_by_a_rank, path, budget, world) for world in WORLDS]
         yield max(fetched), ", ".join(f"{each:.2f} at {world}" for each, world in zip(fetched, WORLDS, strict=True))
 
@@ -58,10 +59,11 @@ def write(path, kind, count):
             writer.write_batch({"id": numbers, "x": np.split(values, np.cumsum(lengths[:-1]) * width)})
 
 
-def _loader(path, budget, **options):
+def _loader(path, budget, rows=None, **options):
     import snapshot
 
     dataset, width = snapshot.load(path), 4 if str(path).endswith("speech") else 1
+    dataset = dataset[:rows] if rows else dataset
     return dataset, dataset.loader(length="x", batch_budget=budget * width, shuffle=True, **options)
 
 
@@ -69,10 +71,23 @@ def _padding(batches, lengths):
     return 100 - 100 * sum(lengths[b].sum() for b in batches) / sum(len(b) * lengths[b].max() for b in batches)
 
 
+def _batches(loader, epoch=0):
+    """Their rows' numbers, from the plan: reading them would take most of this section's time."""
+    from snapshot._read.feed import Place
+    from snapshot._read.loader import cursor_of
+
+    feed, batches, position = cursor_of(loader).feed, [], 0
+    order = feed.by_length(Place(epoch))
+    while window := feed.waited(order.window_at(position)):
+        batches += np.split(window.picks.rows, window.edges[1:-1] - position)
+        position = int(window.edges[-1])
+    return batches
+
+
 def padding_and_pairs(path, kind, count, budget):
     (dataset, loader), lengths = _loader(path, budget), lengths_of(kind, count)
-    loaders = loader, loader, dataset.loader(32, shuffle=True, length="x"), dataset.loader(32, shuffle=True)
-    first, second, fixed, plain = ([batch["id"] for batch in each] for each in loaders)
+    first, second, fixed = _batches(loader), _batches(loader, 1), _batches(dataset.loader(32, shuffle=True, length="x"))
+    plain = np.split(dataset.loader(32, shuffle=True).locate(0, count)["row_id"].to_numpy(), range(32, count, 32))
     batch_of = np.empty(count, np.int64)
     batch_of[np.concatenate(second)] = np.repeat(np.arange(len(second)), list(map(len, second)))
     together = np.concatenate([np.unique(batch_of[batch], return_counts=True)[1] for batch in first])
@@ -97,8 +112,8 @@ def _seconds_of(loader):
     return time.perf_counter() - began
 
 
-def seconds_of_epochs(path, budget):
-    dataset, ours = _loader(path, budget, pad=0)
+def seconds_of_epochs(path, budget, rows):
+    dataset, ours = _loader(path, budget, rows, pad=0)
     plain = dataset.loader(round(len(dataset) / len(ours)), shuffle=True, pad=0)
     return medians_in_turn(lambda: _seconds_of(ours), lambda: _seconds_of(plain))
 
@@ -120,9 +135,12 @@ def locating(run, folder):
 
 
 def make_up_tokens(path, scale):
-    from tests.benchmarks.made_up import repeat_documents
+    """Only their lengths matter, so they need no corpus."""
+    from tests.benchmarks.made_up import repeat_chunks
+    from tests.benchmarks.workloads import make_zipf_documents
 
-    repeat_documents(path, scale, tokens=1e12 * scale**3)
+    workload = make_zipf_documents(real := max(round(40e6 * scale), 100_000))
+    repeat_chunks(workload, path, rows=math.ceil(1e12 * scale**3 / real * workload.count))
 
 
 def seconds_to_locate(path):
@@ -153,6 +171,6 @@ def seconds_with_excluded(path, is_packed, scale):
 
     def timer(**options):
         loader = source.loader(32, shuffle=True, **options)
-        return lambda: _seconds_of(itertools.islice(loader, round(6000 * scale) + 2))
+        return lambda: _seconds_of(itertools.islice(loader, round((1000 if is_packed else 4000) * scale) + 2))
 
     return *medians_in_turn(timer(exclude=out), timer()), len(out) / len(dataset)
