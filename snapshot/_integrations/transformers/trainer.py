@@ -23,7 +23,6 @@ from snapshot._integrations.transformers.loaders import (
 )
 from snapshot._integrations.transformers.repeats import Repeats, are_joined, rows_in
 from snapshot._integrations.transformers.separation import DocumentSeparator
-from snapshot._notices import notice
 from snapshot._read.cursor import Cursor
 from snapshot._read.loader import cursor_of
 from snapshot.errors import InvalidArgumentError
@@ -168,12 +167,12 @@ class TrainerMixin(_Base):  # type: ignore[misc]
             return epoch, batches
         if self._stored_state() is not None:
             return cursor.loop.start.epoch, self._steps_into_epoch(cursor) * self.args.gradient_accumulation_steps
-        cursor.set_epoch(epoch)
         if batches:
-            notice(
-                "warning: this checkpoint has no loader's state, so the rest of its epoch may repeat or leave out rows"
+            raise InvalidArgumentError(
+                "This checkpoint is from within an epoch and has no loader's state, so the rows that are left of it "
+                "are unknown. To begin that epoch's rows again, set ignore_data_skip=True."
             )
-            cursor.skip(batches * cursor.options.partition.batch)
+        cursor.set_epoch(epoch)
         return epoch, batches
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
