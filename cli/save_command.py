@@ -84,7 +84,7 @@ def _number_or_text(text: str) -> float | str:
 @click.option("--labels", metavar="folder|top", help="Label each image or sound by its folder, or by the first one.")
 @click.option("--classes", metavar="A,B", help="The classes in the order of their labels. [default: sorted]")
 @click.option("--pair", is_flag=True, help="Files with one stem, such as 7.wav and 7.txt, are one row.")
-@click.option("--decode", is_flag=True, help="Decode .txt, .json and .cls in paired files and WebDataset.")
+@click.option("--decode", is_flag=True, help="Decode .txt, .json, .cls and .npy in paired files and WebDataset.")
 @click.option("--metadata-file", metavar="TABLE", help="A table that names the images or sounds, and adds columns.")
 @click.option("--file-column", metavar="NAME", help="The column of that table that names the files.")
 @click.option("--delimiter", metavar="CHAR", help='What separates CSV fields: a character, or "tab".')

@@ -57,7 +57,8 @@ def test_a_change_upgrades_and_old_versions_and_states_go_on(old, name):
 
 
 def test_an_old_state_leaves_out_a_row_that_was_deleted_since(old):
-    case = json.loads((FOLDER / "loaders.jsonl").read_text().splitlines()[0])
+    cases = map(json.loads, (FOLDER / "loaders.jsonl").read_text().splitlines())
+    case = next(each for each in cases if each["settings"] == {"batch_size": 4} and [0, 1, 2, 3] in each["rest"])
     CHANGES["delete"][0](old)
     resumed = snapshot.load(old).loader(**case["settings"])
     resumed.load_state_dict(case["state"])

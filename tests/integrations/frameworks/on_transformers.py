@@ -174,6 +174,11 @@ def check_batches_and_refusals(folder):
         type("Late", (transformers.Trainer, TrainerMixin), {})
     assert isinstance(Trainer(Model(), arguments(folder), train_dataset=ds).get_train_dataloader(), DataLoader)
     assert not isinstance(Trainer(Model(), arguments(folder), train_dataset=rows).get_train_dataloader(), DataLoader)
+    state = folder / "stock" / "trainer_state.json"
+    transformers.Trainer(Model(), arguments(folder)).save_model(state.parent)
+    transformers.TrainerState(global_step=1, train_batch_size=2).save_to_json(state)
+    with pytest.raises(snapshot.InvalidArgumentError, match="ignore_data_skip"):
+        Trainer(Model(), arguments(folder, 2), train_dataset=ds[:4]).train(str(state.parent))
     del transformers.Trainer._init_training_state
     with pytest.raises(snapshot.FailedPreconditionError, match="_init_training_state"):
         first_batch(ds)
