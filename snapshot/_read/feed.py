@@ -24,6 +24,7 @@ from snapshot._read.plan.randomness import Numbers, key_of
 from snapshot._read.plan.spans import Picks, Span, Wait
 from snapshot._read.plan.state import ByLength, Scope, Skip, SourceState, State
 from snapshot._read.plan.weighting import Weights
+from snapshot._read.rows.gapped import Gapped
 from snapshot._read.rows.packing.blanked import Blanking
 from snapshot._read.rows.rows import Rows
 from snapshot._read.rows.tracing import LeavesOut, is_left_out, packs_in
@@ -161,10 +162,10 @@ class Feed(ABC):
         return Gaps(tests, count, is_drawn)
 
     def _to_read(self) -> list[Rows]:
-        return [
-            Blanking(rows, functools.partial(is_left_out, leaves_out=out)) if out and packs_in(rows) else rows
-            for rows, out in self._leaving_out()
-        ]
+        def to_read(rows: Rows, out: LeavesOut) -> Rows:
+            return Blanking(rows, functools.partial(is_left_out, leaves_out=out)) if packs_in(rows) else Gapped(rows)
+
+        return [to_read(rows, out) if out else rows for rows, out in self._leaving_out()]
 
     def picks_between(self, place: Place, partition: Partition, start: int, stop: int) -> Picks:
         """Fewer if the epoch ends. It waits for a running save."""

@@ -14,13 +14,14 @@ import pyarrow as pa
 from snapshot._format.batches import take
 from snapshot._format.columns import copy_batch
 from snapshot._prefetch import ThreadPool, ahead
-from snapshot._read.fetch.blocks import REQUEST_BYTES, BlockReader, Columns, Fetched
+from snapshot._read.fetch.blocks import REQUEST_BYTES, BlockReader, Blocks, Columns, Fetched
 from snapshot._read.fetch.decoded import FOR_INDEXING, DecodedBlocks
-from snapshot._read.plan.randomness import Numbers
+from snapshot._read.plan.randomness import Numbers, runs
 from snapshot._storage.clock import RANGES_AT_ONCE
 
 _KEPT_BY_A_LOOP = 16 << 20
 _BYTES_UNDER_WAY = 64 << 20
+_NEARLY_ALL = 0.7  # of a block's rows
 _EDGES = 2  # the blocks that a run of rows begins and ends in
 
 
@@ -40,6 +41,7 @@ class Reading:
     is_in_order: bool = False  # the loop takes whole blocks one after another, and opens them itself
     remote_threads: ThreadPool | None = None
     keeps_every_block: bool = False  # in `decoded`, for a read that follows
+    has_gaps: bool = False  # rows are left out, so hardly a block of a window is wanted whole
 
 
 INDEXING = Reading(is_final=True, decoded=FOR_INDEXING)
@@ -104,7 +106,17 @@ def opened(parts: list[pa.RecordBatch | Unopened]) -> Iterator[pa.RecordBatch]:
         yield from part.open() if isinstance(part, Unopened) else [part]
 
 
-def _blocks_with(reader: BlockReader, wanted: Numbers, columns: Columns) -> Iterator[_BlockRows]:
+def with_gaps_closed(reader: BlockReader, wanted: Numbers, columns: Columns) -> Numbers:
+    """And the other rows of each block that is nearly all wanted: to hold them costs less than to copy the rest."""
+    blocks = _blocks_around(reader, wanted, columns)
+    counts = np.diff(np.searchsorted(wanted, blocks.firsts), append=len(wanted))
+    is_whole = counts >= _NEARLY_ALL * blocks.rows
+    closed = [runs(blocks.firsts[is_whole], blocks.rows[is_whole]), wanted[np.repeat(~is_whole, counts)]]
+    return np.sort(np.concatenate(closed), kind="stable")
+
+
+def _blocks_around(reader: BlockReader, wanted: Numbers, columns: Columns) -> Blocks:
+    """All those of the chunks that have these rows."""
     starts = reader.version.starts
     low, high = np.searchsorted(starts, wanted[[0, -1]], "right") - 1
     if high - low < len(wanted):
@@ -112,7 +124,11 @@ def _blocks_with(reader: BlockReader, wanted: Numbers, columns: Columns) -> Iter
     else:
         chunks = np.unique(np.searchsorted(starts, wanted, "right") - 1)
     counts = np.searchsorted(wanted, starts[chunks + 1]) - np.searchsorted(wanted, starts[chunks])
-    blocks = reader.blocks_to_read(chunks, counts, columns)
+    return reader.blocks_to_read(chunks, counts, columns)
+
+
+def _blocks_with(reader: BlockReader, wanted: Numbers, columns: Columns) -> Iterator[_BlockRows]:
+    blocks = _blocks_around(reader, wanted, columns)
     edges = np.append(np.searchsorted(wanted, blocks.firsts), len(wanted))
     needed = np.flatnonzero(edges[1:] > edges[:-1])
     begins, ends = edges[needed], edges[needed + 1]

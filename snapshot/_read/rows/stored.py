@@ -11,7 +11,7 @@ from snapshot._read.fetch.block_buffer import BlockBuffer
 from snapshot._read.fetch.blocks import BlockReader, Columns
 from snapshot._read.fetch.buffer import Buffer, grouped
 from snapshot._read.fetch.ordered_buffer import OrderedBuffer
-from snapshot._read.fetch.picking import INDEXING, Reading, opened, pick
+from snapshot._read.fetch.picking import INDEXING, Reading, opened, pick, with_gaps_closed
 from snapshot._read.fetch.projection import without_others
 from snapshot._read.fetch.resident import Resident
 from snapshot._read.plan.layout import Layout, whole_blocks
@@ -47,6 +47,9 @@ class Stored(Rows):
 
     def _blocks(self, numbers: Numbers, columns: Columns, reading: Reading) -> BlockBuffer:
         wanted, order = (numbers, None) if is_ascending(numbers) else distinct(numbers)
+        if reading.has_gaps and order is not None:
+            closed = with_gaps_closed(self.reader, wanted, columns)
+            wanted, order = closed, np.searchsorted(closed, wanted)[order]
         parts = [without_others(part, columns) for part in opened(pick(self.reader, wanted, columns, reading))]
         buffer = BlockBuffer(parts, order, loaded_type(self, wanted[-1:], columns, reading))
         buffer.is_one_of_many = len(wanted) < self.version.rows
