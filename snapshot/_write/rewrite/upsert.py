@@ -14,7 +14,7 @@ from snapshot._arguments import PathLike, StorageOptions
 from snapshot._format import kinds
 from snapshot._format.classes import Classes, as_metadata, classes_in, inherited
 from snapshot._format.conform import conform_batch
-from snapshot._format.rowtype import NO_ROWS, Conflict, RowType
+from snapshot._format.rowtype import NO_ROWS, NULL, Conflict, RowType
 from snapshot._notices import notice
 from snapshot._read.fetch.blocks import BlockReader
 from snapshot._read.fetch.buffer import grouped
@@ -107,7 +107,7 @@ class _Upsert(Change):
         targets = matches(stored, rows, self._on)
         matched, new = np.flatnonzero(targets != ABSENT), np.flatnonzero(targets == ABSENT)
         self.matched, self.added = len(matched), len(new)
-        row_type = _widened(stored.row_type(), rows.row_type(), bool(len(new)))
+        row_type = _widened(stored.row_type(), self._type_of(rows, targets == ABSENT), bool(len(new)))
         self._values = GivenValues(rows, given.lacking, row_type, given.rows_in(_BYTES_AT_ONCE))
         self._sort(targets)
         changes = dict(self._changes(stored, matched[np.argsort(targets[matched])], targets))
@@ -121,6 +121,20 @@ class _Upsert(Change):
             numbers = new[start : start + step]
             self._add(END, END, Patch(numbers, numbers[:0]), runs_of(NEW, len(numbers)))
         return list(self._patches) or None
+
+    def _type_of(self, rows: Rows, is_new: np.ndarray[Any, Any]) -> RowType:
+        """A matched row that lacks a column puts no None in it. One would make it a list in every batch."""
+        row_type, step = rows.row_type(), self._given.rows_in(_BYTES_AT_ONCE)
+        facts = set(row_type.facts)
+        for name, lacks in () if row_type.exact else self._given.lacking.items():
+            unseen = {(path, fact) for path, fact in facts if fact == NULL and path[:1] == (name,)}
+            column, numbers = Projected(rows, [name]), np.flatnonzero(is_new | ~lacks)
+            for start in range(0, len(numbers), step):
+                if unseen:
+                    batch = conform_batch(read_rows(column, numbers[start : start + step]), column.row_type().schema)
+                    unseen -= RowType.of(batch).facts
+            facts -= unseen
+        return RowType(row_type.schema, frozenset(facts))
 
     def _sort(self, targets: Numbers) -> None:
         """A merge sort into a few runs in stored order. Otherwise each chunk would read all the given rows again."""

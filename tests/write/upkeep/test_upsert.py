@@ -277,3 +277,20 @@ def test_max_errors_skips_lines_as_the_error_says(path, tmp_path):
         snapshot.upsert(path, given, "i")
     done = snapshot.upsert(path, given, "i", max_errors=1)
     assert (done.updated, done.skipped, "line 2" in done.skipped_items[0].item) == (2, 1, True)
+
+
+def test_a_column_that_only_matched_rows_lack_stays_an_array(path):
+    def arrays():
+        batch = next(iter(snapshot.load(path).loader(batch_size=4)))
+        columns = {"a": batch["a"], "b": batch["b"], "c": batch["inner"]["c"]}
+        return [name for name, column in columns.items() if isinstance(column, np.ndarray)]
+
+    snapshot.save([{"k": k, "a": 0, "b": 0.5, "inner": {"c": 0}} for k in range(4)], path)
+    snapshot.upsert(path, [{"k": 0, "a": 1}, {"k": 1, "b": 1.5}, {"k": 4, "a": 2, "b": 2.5, "inner": {"c": 2}}], "k")
+    assert arrays() == ["a", "b", "c"]
+    snapshot.upsert(path, [{"k": 0, "a": None}, {"k": 1, "inner": {"c": None}}, {"k": 2, "b": 3.5}], "k")
+    assert arrays() == ["b"]
+    snapshot.upsert(path, [{"k": 0, "b": 4.5}, {"k": 5, "a": 1, "inner": {"c": 1}}], "k")
+    assert arrays() == []
+    assert list(snapshot.load(path)["b"]) == [4.5, 1.5, 3.5, 0.5, 2.5, None]
+    snapshot.verify(path)
