@@ -275,3 +275,24 @@ def test_a_running_save_is_followed_while_its_rows_lie_alike():
     resumed = ds.with_columns(load("squares"), missing="drop").loader()
     resumed.load_state_dict(state)
     assert_paired(resumed, [n for n in range(5, 30) if n != 20])
+
+
+def test_a_row_that_a_stage_between_made_again_alike_is_not_stale():
+    def run():
+        save(load("raw"), "between", map=lambda row: {"m": row["n"], "big": row["label"] > 1}, mode="cache")
+        save(load("between"), "squares", map=lambda row: {"square": row["m"] ** 2}, mode="cache")
+
+    raw()
+    run()
+    snapshot.upsert("raw", [{"n": 4, "label": 1}, {"n": 5, "label": 1}], "n")
+    assert len(load("raw").with_columns(load("squares"), missing="drop")) == 28
+    run()
+    assert load("squares").version == 1
+    for version in (1, 2):
+        assert_paired(load("raw", version=version).with_columns(load("squares")), range(30))
+    assert_paired(load("squares").with_columns(load("raw")), range(30))
+    snapshot.upsert("raw", [{"n": 5, "label": 2}], "n")
+    run()
+    old = load("squares", version=1)
+    assert_paired(load("raw").with_columns(old, missing="drop"), [n for n in range(30) if n != 5])
+    assert_paired(load("raw").with_columns(load("squares")), range(30))

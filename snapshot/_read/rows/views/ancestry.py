@@ -1,5 +1,6 @@
 """How two datasets are related, and which of their rows come from the same stored row."""
 
+import contextlib
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -17,6 +18,9 @@ from snapshot._table.derivation import (
     ID_MASK,
     Derivation,
     Table,
+    cut,
+    edges_of,
+    equal_pairs,
     in_common,
     merged,
     numbering_of,
@@ -70,14 +74,32 @@ def kin_of(a: Rows, b: Rows, counts: tuple[int, int]) -> Kin | None:
         _refuse_a_replaced_source(a, families[0], families[1])
         return None
     stores = [version.store for family in families for version in family.versions]
-    sides = [
-        merged(_Climb(family, common, stores, -1 - side).up_from(ItemFinder(rows).between(0, count)))
-        for side, (rows, family, count) in enumerate(zip((a, b), families, counts, strict=True))
-    ]
-    ours, theirs = overlaps(*in_common(sides)[1])
-    pairs = table_of(len(ours), key=ours["place"], place=theirs["place"], count=ours["count"])
-    is_current = ours["changed"] == theirs["changed"]
-    return Kin(pairs[is_current], pairs[~is_current])
+    items = [ItemFinder(rows).between(0, count) for rows, count in zip((a, b), counts, strict=True)]
+
+    def climbed(by_newest: bool) -> Kin:
+        sides = [
+            merged(_Climb(family, common, stores, -1 - side, by_newest).up_from(items[side]))
+            for side, family in enumerate(families)
+        ]
+        ours, theirs = overlaps(*in_common(sides)[1])
+        pairs = table_of(len(ours), key=ours["place"], place=theirs["place"], count=ours["count"])
+        is_current = ours["changed"] == theirs["changed"]
+        return Kin(pairs[is_current], pairs[~is_current])
+
+    kin = climbed(by_newest=False)
+    # A stage between may have made a row again with the same value, which left the next stage nothing to do.
+    with contextlib.suppress(InvalidArgumentError):  # its later rows cannot be traced, so these stay stale
+        return _with_current(kin, climbed(by_newest=True).current) if len(kin.stale) else kin
+    return kin
+
+
+def _with_current(kin: Kin, pairs: Table) -> Kin:
+    """Those of its stale pairs that are among `pairs` become current."""
+    edges = edges_of(kin.stale, pairs)
+    stale, pairs = cut(kin.stale, edges), cut(pairs, edges)
+    own, other = equal_pairs(stale["key"], pairs["key"])
+    found = np.unique(own[stale["place"][own] == pairs["place"][other]])
+    return Kin(np.concatenate([kin.current, stale[found]]), np.delete(stale, found))
 
 
 def _refuse_a_replaced_source(rows: Rows, family: _Family, other: _Family) -> None:
@@ -98,9 +120,15 @@ def _replaced(name: str, source: Ancestor) -> InvalidArgumentError:
 class _Climb:
     """From rows to the nearest rows that they were made from in a snapshot that both datasets come from."""
 
-    def __init__(self, family: _Family, common: set[Numbering], stores: list[Store], stale: int) -> None:
-        """`stale` stands for the change that a row is as of, where a row between has changed."""
+    def __init__(
+        self, family: _Family, common: set[Numbering], stores: list[Store], stale: int, by_newest: bool
+    ) -> None:
+        """`stale` stands for the change that a row is as of, where a row between has changed.
+
+        It goes through the version of a stage between that was read then or, `by_newest`, the last with those ids.
+        """
         self._family, self._common, self._stores, self._stale = family, common, stores, stale
+        self._by_newest = by_newest
 
     def up_from(self, rows: Derivation, is_own: bool = True) -> Iterator[Derivation]:
         """Each `place` stays a number in the dataset."""
@@ -135,6 +163,9 @@ class _Climb:
         manifest = store and Manifest.find(store)
         if manifest and manifest.id == source.snapshot:
             catalog = Catalog(manifest)
+            for head in reversed(catalog.finished().values()) if self._by_newest else ():
+                if head.version > source.version and catalog.numbering_of(head) == numbering_of(source):
+                    return manifest, head
             for head in catalog.heads.values():
                 if head.version == source.version and catalog.numbering_of(head) == numbering_of(source):
                     return manifest, head
