@@ -6,6 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from snapshot._format import kinds
 from snapshot._read.dataset import Dataset, rows_of
 from snapshot._read.fetch.reading import read_in_order
 from snapshot._read.rows.views.lineage import ItemFinder, has_ids
@@ -33,7 +34,7 @@ class DatasetSource(Indexed):
         rows = rows_of(self.data)
         if (rows.has_an_end() and any(version.follows for version in rows.versions())) or not self.units_are_items:
             return {}
-        return {"schema": rows.row_type().schema.to_string(truncate_metadata=False)}
+        return {"schema": _as_read(rows.row_type().schema).to_string(truncate_metadata=False)}
 
     def stamp(self) -> str:
         return digest(self.held())
@@ -50,6 +51,13 @@ class DatasetSource(Indexed):
 
     def empty_schema(self) -> pa.Schema | None:
         return self.data.schema
+
+
+def _as_read(schema: pa.Schema) -> pa.Schema:
+    """Without what an append or an upsert may widen while every other row reads as it did."""
+    fields = [(f.with_type(pa.string()) if kinds.is_text(f.type) else f).with_nullable(True) for f in schema]
+    marks = {mark: value for mark, value in (schema.metadata or {}).items() if mark != kinds.SPARSE}
+    return pa.schema(fields, metadata=marks or None)
 
 
 def wait_until_saved(dataset: Dataset) -> None:

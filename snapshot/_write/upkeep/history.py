@@ -8,6 +8,7 @@ from snapshot._arguments import PathLike, StorageOptions, tag_name, version_or_t
 from snapshot._storage.store import open_store
 from snapshot._table import retention
 from snapshot._table.catalog import Catalog
+from snapshot._table.id_files import read_ids
 from snapshot._table.manifest import Manifest
 from snapshot._table.records import Head, Origin
 from snapshot._table.retention import Retention
@@ -68,8 +69,8 @@ def origin_of(manifest: Manifest, head: Head) -> Origin:
 def tags_with_deleted_rows(catalog: Catalog, state: Retention, coming: Origin | None = None) -> list[str]:
     """Those whose versions may hold a row that a later `delete` took out, or that a `coming` one will.
 
-    Rows keep their numbers up to the first that is deleted, so the answer is exact since the last overwrite, unless a
-    refresh has moved them.
+    Rows keep their numbers up to the first that is deleted, unless a refresh has moved them: then their ids tell. So
+    the answer is exact since the last overwrite, but for a `coming` delete after a refresh.
     """
     manifest, finished = catalog.manifest, catalog.finished()
     oldest = min(state.tags.values(), default=math.inf)
@@ -80,6 +81,10 @@ def tags_with_deleted_rows(catalog: Catalog, state: Retention, coming: Origin | 
 
     def holds(tagged: Head) -> bool:
         has_moved = any(origin.mode == "refresh" for version, _, origin in changes if version > tagged.version)
+        if has_moved and not (coming and coming.deleted):
+            newest = finished[max(finished)]
+            if catalog.numbering_of(tagged) == catalog.numbering_of(newest):
+                return bool(len(read_ids(manifest, tagged).missing_from(read_ids(manifest, newest))))
         return any(
             origin.deleted
             and version > tagged.version

@@ -439,3 +439,38 @@ def test_a_chain_against_a_dict(seed, kind):
         step()
         check()
     assert [version.mode for version in snapshot.versions("first")].count("cache") == 1
+
+
+@pytest.mark.parametrize("kind", ["copy", "plain", "batched"])
+def test_a_widening_that_changes_no_other_row_is_a_refresh(kind):
+    schema = pa.schema([pa.field("n", pa.int64(), False), ("text", pa.string()), ("label", pa.int64())])
+    save(pa.Table.from_pylist([post | {"label": 0} for post in posts(0, 20)], schema), "raw")
+    save(load("raw"), "out", mode="cache", **MAPS[kind])
+    snapshot.delete("raw", "n = 0")
+    for rows in (
+        [{"n": 3, "text": "mended"}, {"n": 4, "label": 1}],
+        pa.table({"n": [5], "text": pa.array(["large"], pa.large_string())}),
+        [{"n": 20, "text": "without a label"}],
+    ):
+        snapshot.upsert("raw", rows, "n")
+        save(load("raw"), "out", mode="cache", **MAPS[kind])
+        assert snapshot.versions("out")[-1].mode == "refresh"
+        assert list(load("out")) == fresh(load("raw"), **MAPS[kind])
+        assert all(row["row_id"] == row["n"] for row in load("out").with_row_ids())
+
+
+def test_prune_names_only_the_tags_with_a_row_that_was_put_in_the_middle():
+    def refresh():
+        save(load("raw").filter("text != 'post-0005'"), "out", mode="cache")
+
+    write_raw(20)
+    refresh()
+    snapshot.tag("out", "before")
+    snapshot.upsert("raw", [{"n": 5, "text": "let in"}], "n")
+    refresh()
+    snapshot.tag("out", "after")
+    snapshot.delete("raw", "n = 5")
+    refresh()
+    assert snapshot.prune("out", older_than=0).tags_with_deleted_rows == ["after"]
+    assert snapshot.delete("out", "n = 19", dry_run=True).tags_with_deleted_rows == ["after", "before"]
+    assert snapshot.delete("out", "n = 19").tags_with_deleted_rows == ["after", "before"]
