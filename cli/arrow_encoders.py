@@ -11,7 +11,7 @@ from snapshot import Dataset, SchemaError
 from snapshot._format.batches import arrow_size
 from snapshot._integrations.parquet import ParquetWriter
 
-from .encoder import Encoder, changed_midway
+from .encoder import OutputEncoder, changed_midway
 
 _SPARSE = b"snapshot:sparse"  # it says that some row lacked a key, and changes no value
 
@@ -34,7 +34,7 @@ class _Collector(io.RawIOBase):
         return b"".join(parts)
 
 
-class _BatchEncoder(Encoder):
+class _BatchEncoder(OutputEncoder):
     """The writer opens with the first batch, since a save that has only begun has no schema yet."""
 
     def __init__(self, dataset: Dataset) -> None:

@@ -8,7 +8,7 @@ from snapshot import Dataset, SchemaError
 KIND = b"snapshot:kind"  # the mark on a schema or field that says how its values read back
 
 
-class Encoder(ABC):
+class OutputEncoder(ABC):
     @abstractmethod
     def encode(self, items: list[Any]) -> bytes:
         """The next bytes of the output, for some rows or Arrow batches."""

@@ -5,15 +5,15 @@ import sys
 from snapshot import Dataset, Mixture
 
 from .arrow_encoders import ArrowEncoder, ParquetEncoder
-from .encoder import Encoder
-from .output import Output
+from .encoder import OutputEncoder
+from .output import Destination
 from .pump import Pump
-from .selection import Selection, batches_of
+from .selection import RowOptions, batches_of
 from .text_encoders import CsvEncoder, JsonLinesEncoder
 from .view import View
 
 
-def export(view: View, selection: Selection, output: Output, raw_csv: bool) -> None:
+def export(view: View, selection: RowOptions, output: Destination, raw_csv: bool) -> None:
     with output.opened() as write:
         dataset, source = view.open()
         if selection.locate:
@@ -60,7 +60,7 @@ def _has_ended(dataset: Dataset) -> bool:
     return True
 
 
-def _encoder(dataset: Dataset, output: Output, raw_csv: bool) -> Encoder:
+def _encoder(dataset: Dataset, output: Destination, raw_csv: bool) -> OutputEncoder:
     if output.format == "jsonl":
         return JsonLinesEncoder()
     if output.format == "csv":

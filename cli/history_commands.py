@@ -144,7 +144,7 @@ def upsert(path: str, sources: tuple[str, ...], on: str, input_options: dict[str
 @storage_option
 def diff(path: str, in_json: bool, show: str | None, **options: Any) -> None:
     """Compare the version or tag OLD of the snapshot at PATH with NEW, by default the newest."""
-    from .output import Output
+    from .output import Destination
     from .pump import Pump
     from .text_encoders import JsonLinesEncoder
 
@@ -154,7 +154,7 @@ def diff(path: str, in_json: bool, show: str | None, **options: Any) -> None:
         counts = {kind: len(getattr(found, kind)) for kind in _KINDS}
         click.echo(json.dumps(counts) if in_json else ", ".join(f"{count:,} {kind}" for kind, count in counts.items()))
         return
-    output, encoder = Output(None, "jsonl"), JsonLinesEncoder()
+    output, encoder = Destination(None, "jsonl"), JsonLinesEncoder()
     with output.opened() as write:
 
         def send(rows: list[object]) -> int:

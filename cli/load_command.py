@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from .options import at_most_one, flag, json_or_text, pairs, storage_option, timeout_option, version_or_tag
-from .output import FORMATS, Output
+from .output import FORMATS, Destination
 
 _COUNT = click.IntRange(min=0)
 _OF_THE_SNAPSHOT = ("wait", "timeout", "partial", "cache", "cache_bytes")
@@ -127,7 +127,7 @@ def _filler(context: click.Context, parameter: click.Parameter, text: str | None
 def load(format_: str | None, output: str | None, raw_csv: bool, **options: Any) -> None:
     """Write the rows of the snapshot at each PATH to standard output, or to a file."""
     _check_combination(options)
-    target = Output(output, format_, options["storage_options"])
+    target = Destination(output, format_, options["storage_options"])
     is_endless = options["weights"] and options["limit"] is None and not options["locate"]
     if is_endless and (target.is_atomic or target.format == "parquet"):
         raise click.UsageError("A mixture has no end, and a file needs one. Give --limit.")
@@ -140,7 +140,7 @@ def load(format_: str | None, output: str | None, raw_csv: bool, **options: Any)
         )
 
     from .export import export  # Arrow is slow to import
-    from .selection import Selection
+    from .selection import RowOptions
     from .view import View
 
     opening = {name: options.pop(name) for name in _OF_THE_SNAPSHOT}
@@ -149,7 +149,7 @@ def load(format_: str | None, output: str | None, raw_csv: bool, **options: Any)
     for kind in ("live", "exact"):
         if options.pop(f"shuffle_{kind}"):
             options["shuffle"] = kind
-    export(view, Selection(**options), target, raw_csv)
+    export(view, RowOptions(**options), target, raw_csv)
 
 
 def _check_combination(options: dict[str, Any]) -> None:

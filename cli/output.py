@@ -28,7 +28,7 @@ _CONTROL = re.compile(rb"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]|\xc2[\x80-\x9f]|\r(?!\
 _RANGE = re.compile(r"\{\d+\.\.\d+\}")
 
 
-class Output:
+class Destination:
     def __init__(self, name: str | None, format_: str | None, storage_options: dict[str, Any] | None = None) -> None:
         self._name, self._storage_options = None if name in ("-", "/dev/stdout") else name, storage_options
         if name is not None and (not name or name.endswith(os.sep) or os.path.isdir(name) or _RANGE.search(name)):

@@ -17,7 +17,7 @@ _SLICE_BYTES, _MOST_SLICE_ROWS = 16 << 20, 1 << 18
 
 
 @dataclass(frozen=True)
-class Selection:
+class RowOptions:
     limit: int | None
     skip: int
     shuffle: Any

@@ -8,7 +8,7 @@ from snapshot import Dataset
 from snapshot._format.json_values import as_builtins
 from snapshot._integrations.json_lines import JsonLines
 
-from .encoder import KIND, Encoder, changed_midway, no_columns
+from .encoder import KIND, OutputEncoder, changed_midway, no_columns
 from .messages import counted, say
 
 # A spreadsheet runs a cell that starts like this, unless all of it is a number.
@@ -16,11 +16,11 @@ _FORMULA = re.compile(r"(?![+-](\d++\.?\d*+|\.\d+)([eE][+-]?\d+)?\Z)([\t\r]|\s*[
 _NUMBERS = frozenset({int, float})
 
 
-class JsonLinesEncoder(JsonLines, Encoder):
+class JsonLinesEncoder(JsonLines, OutputEncoder):
     pass
 
 
-class CsvEncoder(Encoder):
+class CsvEncoder(OutputEncoder):
     """It quotes for itself: the `csv` module looks at each character in turn, which takes several times as long."""
 
     def __init__(self, dataset: Dataset, guard_formulas: bool) -> None:

@@ -15,7 +15,7 @@ A = TypeVar("A")
 B = TypeVar("B")
 
 
-class _Collector:
+class _GarbageWatch:
     """Knows which thread is collecting garbage, if one is."""
 
     thread: int | None = None
@@ -24,7 +24,7 @@ class _Collector:
         self.thread = ident() if phase == "start" else None
 
 
-_COLLECTOR = _Collector()
+_COLLECTOR = _GarbageWatch()
 gc.callbacks.append(_COLLECTOR)
 
 

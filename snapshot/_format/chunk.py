@@ -35,7 +35,7 @@ _TOTALS = msgspec.json.Decoder(list[tuple[_Count, _Count]])
 _EDGES = msgspec.json.Decoder(list[int])
 
 
-class Group(msgspec.Struct, frozen=True, array_like=True):
+class ColumnGroup(msgspec.Struct, frozen=True, array_like=True):
     """Neighbouring columns that share a frame in each block."""
 
     stop: _Count  # the number of the column after its last
@@ -52,7 +52,7 @@ class Tail(msgspec.Struct, frozen=True, omit_defaults=True):
     """What lies between the end of the Arrow stream and the index."""
 
     end: Frame | None = None  # the end-of-stream mark
-    groups: list[Group] = []
+    groups: list[ColumnGroup] = []
     columns: dict[str, Frame] = {}  # a copy of each small column, as one batch
     lengths: dict[str, Lengths] = {}
     ranges: dict[str, msgspec.Raw] = {}  # of a column that rises: its first value, then the last of each block
@@ -69,7 +69,7 @@ class Read(NamedTuple):
     decode: Callable[[list[pa.Buffer]], list[pa.RecordBatch]]
 
 
-class Selection(NamedTuple):
+class ColumnSelection(NamedTuple):
     """Those of some columns that a chunk has."""
 
     numbers: list[int]  # ascending
@@ -134,7 +134,7 @@ class ChunkIndex:
         self._table, self._tail_start, self._tail_stop = table, int(ends[-1]), offset
         self._tail: Tail | None = None
         self._totals: dict[str, np.ndarray[Any, Any]] = {}
-        self._selections: dict[Columns, Selection] = {}
+        self._selections: dict[Columns, ColumnSelection] = {}
         self._group_messages: dict[tuple[int, int], Messages] = {}
 
     @property
@@ -159,29 +159,29 @@ class ChunkIndex:
             raise Damaged("the index of its tail does not agree with its blocks")
         return tail
 
-    def select(self, columns: Columns) -> Selection:
+    def select(self, columns: Columns) -> ColumnSelection:
         found = self._selections.get(columns)
         if found is None:
             found = self._select(columns)
             self._selections = {**(self._selections if len(self._selections) < 8 else {}), columns: found}
         return found
 
-    def _select(self, columns: Columns) -> Selection:
+    def _select(self, columns: Columns) -> ColumnSelection:
         schema = self.schema
         if columns is None or kinds.kind_of(schema) == kinds.VALUE:
-            return Selection([], schema, None, 1, None)
+            return ColumnSelection([], schema, None, 1, None)
         numbers, tail = sorted(set(given.numbers_of(schema, columns))), self.tail
         picked = pa.schema(map(schema.field, numbers), metadata=schema.metadata)
         copies = [tail.columns.get(name) for name in picked.names]
         tail_size = sum(copy.raw_size for copy in copies if copy) if all(copies) else None
         if not numbers:
-            return Selection(numbers, picked, [], 0, 0)
+            return ColumnSelection(numbers, picked, [], 0, 0)
         stops = [group.stop for group in tail.groups]
         groups = sorted({bisect.bisect_right(stops, number) for number in numbers}) if stops else []
         share = sum(tail.groups[group].raw_size for group in groups) / max(int(self.blocks["raw_size"].sum()), 1)
         if groups and share <= _WORTH_PICKING and all(tail.groups[group].directory for group in groups):
-            return Selection(numbers, picked, groups, share, tail_size)
-        return Selection(numbers, picked, None, 1, tail_size)
+            return ColumnSelection(numbers, picked, groups, share, tail_size)
+        return ColumnSelection(numbers, picked, None, 1, tail_size)
 
     def read_schema(self) -> Read:
         """The frame that other tools go by. It gives no rows, and raises unless it says what the index does."""
@@ -195,12 +195,12 @@ class ChunkIndex:
         offset, size, raw_size, _, checksum = self._table[0].item()
         return Read([Frame(offset, size, raw_size, checksum)], decode)
 
-    def select_group(self, group: int) -> Selection:
+    def select_group(self, group: int) -> ColumnSelection:
         """All its columns, however little that saves."""
         numbers = list(range(self.tail.groups[group - 1].stop if group else 0, self.tail.groups[group].stop))
-        return Selection(numbers, pa.schema(map(self.schema.field, numbers)), [group], 1, None)
+        return ColumnSelection(numbers, pa.schema(map(self.schema.field, numbers)), [group], 1, None)
 
-    def read_blocks(self, first: int, stop: int, selection: Selection) -> Read:
+    def read_blocks(self, first: int, stop: int, selection: ColumnSelection) -> Read:
         """The blocks [first, stop), whole."""
         # Other tools need the schema's frame, so damage there counts too.
         table = self._table[first + bool(first) : stop + 1].tolist()
@@ -213,7 +213,7 @@ class ChunkIndex:
 
         return Read(frames, decode)
 
-    def read_tail(self, selection: Selection) -> Read:
+    def read_tail(self, selection: ColumnSelection) -> Read:
         """All the rows, as one batch."""
 
         def decode(raws: list[pa.Buffer]) -> list[pa.RecordBatch]:
@@ -223,11 +223,11 @@ class ChunkIndex:
 
         return Read([self.tail.columns[name] for name in selection.schema.names], decode)
 
-    def directories(self, selection: Selection) -> list[Frame]:
+    def directories(self, selection: ColumnSelection) -> list[Frame]:
         """What `read_groups` needs first."""
         return [frame for group in selection.groups or () if (frame := self.tail.groups[group].directory)]
 
-    def read_groups(self, first: int, stop: int, selection: Selection, directories: Sequence[pa.Buffer]) -> Read:
+    def read_groups(self, first: int, stop: int, selection: ColumnSelection, directories: Sequence[pa.Buffer]) -> Read:
         """The blocks [first, stop), with only the selected columns."""
         assert selection.groups is not None
         readers, entries = [], []

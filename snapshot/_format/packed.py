@@ -12,31 +12,31 @@ import numpy as np
 _VERSION, _HEADER = 2, 5  # the last version that never writes references
 
 
-class Packed(bytes):
+class PackedList(bytes):
     __slots__ = ()
     tag: ClassVar[bytes]
     layout: ClassVar[np.dtype[Any]]
     width: ClassVar[int]
 
 
-class _Ints(Packed):
+class _Ints(PackedList):
     __slots__ = ()
     tag, layout, width = b"i", np.dtype([("tag", "u1"), ("value", "<i4")]), 5
 
 
-class _Floats(Packed):
+class _Floats(PackedList):
     __slots__ = ()
     tag, layout, width = b"g", np.dtype([("tag", "u1"), ("value", "<f8")]), 9
 
 
-_PACKED_AS: dict[type, tuple[type[Packed], bytes, slice]] = {
+_PACKED_AS: dict[type, tuple[type[PackedList], bytes, slice]] = {
     int: (_Ints, _Ints.tag, slice(_HEADER, None, _Ints.width)),
     float: (_Floats, _Floats.tag, slice(_HEADER, None, _Floats.width)),
 }
 PACKED = frozenset({_Ints, _Floats})
 
 
-def pack(values: list[Any]) -> Packed | None:
+def pack(values: list[Any]) -> PackedList | None:
     """None unless the list holds only floats, or only ints of 32 bits."""
     if not values or (first := type(values[0])) not in _PACKED_AS or type(values[-1]) is not first:
         return None
@@ -48,7 +48,7 @@ def pack(values: list[Any]) -> Packed | None:
     return kind(data) if data[tags] == tag * len(values) else None
 
 
-def values_of(packed: Packed) -> np.ndarray[Any, Any]:
+def values_of(packed: PackedList) -> np.ndarray[Any, Any]:
     values = np.frombuffer(packed, packed.layout, offset=_HEADER)["value"]
     return values.astype(f"{values.dtype.kind}8")
 
@@ -57,7 +57,7 @@ def joined(lists: list[Any]) -> tuple[np.ndarray[Any, Any], np.ndarray[Any, Any]
     """The values end to end and the length of each list, if all are empty or packed alike."""
     filled = list(filter(None, lists))
     kinds = set(map(type, filled))
-    if len(kinds) != 1 or not issubclass(kind := kinds.pop(), Packed):
+    if len(kinds) != 1 or not issubclass(kind := kinds.pop(), PackedList):
         return None
     values = np.frombuffer(b"".join([packed[_HEADER:] for packed in filled]), kind.layout)["value"]
     sizes = np.fromiter(map(len, lists), np.int64, len(lists))

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from snapshot._format import kinds
-from snapshot._format.chunk import GROUP_FRAME, MAX_BLOCK_BYTES, Group, Lengths, Tail
+from snapshot._format.chunk import GROUP_FRAME, MAX_BLOCK_BYTES, ColumnGroup, Lengths, Tail
 from snapshot._format.codecs import Buffer
 from snapshot._format.frames import Frame
 from snapshot._format.messages import END_OF_STREAM, Messages, compacted
@@ -100,7 +100,7 @@ class TailWriter:
             return Tail()
         end, starts = store(END_OF_STREAM), np.cumsum([0, *block_rows[:-1]])
         groups = [
-            Group(stop, sum(frame.raw_size for frame, _ in entries), store_directory(entries, store))
+            ColumnGroup(stop, sum(frame.raw_size for frame, _ in entries), store_directory(entries, store))
             for stop, entries in zip(self._stops, self._directories, strict=True)
         ]
         columns = {name: store(data) for name, data in self._copied_columns()}

@@ -19,7 +19,7 @@ from snapshot._read.plan.contiguous import Contiguous
 from snapshot._read.plan.orders import DatasetOrder, EpochOrder, full_shuffle, shuffled_order
 from snapshot._read.plan.partition import Partition
 from snapshot._read.plan.randomness import Numbers, key_of
-from snapshot._read.plan.spans import Picks, Span, Wait
+from snapshot._read.plan.spans import Picks, RankSpan, Wait
 from snapshot._read.plan.state import SourceState, State
 from snapshot._read.plan.stored import LiveShuffle
 from snapshot._read.plan.weighting import WeightedShuffle
@@ -54,7 +54,7 @@ class DatasetFeed(Feed):
         self._advise(order, place.position)
         yield from self.read(self._plan(DatasetOrder(self.rows, order, bool(self.options.weights)), place, partition))
 
-    def read(self, plan: Iterator[Span | Wait]) -> Execution:
+    def read(self, plan: Iterator[RankSpan | Wait]) -> Execution:
         return read_dataset(self._to_read()[0], plan, is_in_order=not (self.options.shuffle or self.options.length))
 
     def _order(self, place: Place, partition: Partition) -> EpochOrder:

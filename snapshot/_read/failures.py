@@ -12,11 +12,11 @@ import pyarrow as pa
 from snapshot._notices import show_warning
 from snapshot._read.feed import Feed, Place
 from snapshot._read.fetch.executor import Batches
-from snapshot._read.fetch.formats import Failure, Faulty
+from snapshot._read.fetch.formats import Faulty, MapFailure
 from snapshot._read.fetch.mapping import Runs
 from snapshot._read.fetch.row_function import UnusableResultError
 from snapshot._read.locating import located_row, row_in_words
-from snapshot._read.plan.spans import Span
+from snapshot._read.plan.spans import RankSpan
 
 _SKIPPED = pa.schema([("source", pa.string()), ("row_id", pa.int64()), ("error", pa.string())])
 _MOST_WARNINGS = 10
@@ -50,7 +50,7 @@ class Failures:
         with contextlib.closing(runs):
             yield from map(settle, runs)
 
-    def _count(self, failure: Failure, feed: Feed) -> None:
+    def _count(self, failure: MapFailure, feed: Feed) -> None:
         lines, most = located_row(feed.named_sources(), failure.source, failure.row), feed.options.max_errors
         key, row, error = repr(lines.to_pydict()), row_in_words(lines), failure.error
         if isinstance(error, UnusableResultError):
@@ -71,7 +71,7 @@ class Failures:
             show_warning(f"left out {row}, as map raised {text:.200}{last}")
 
 
-def _standing_in(failures: list[Failure], feed: Feed, epoch: int) -> list[Any]:
+def _standing_in(failures: list[MapFailure], feed: Feed, epoch: int) -> list[Any]:
     """For a batch that has no row left: one of other rows, unless it may be missing."""
     formatter, gaps = feed.options.formatter, feed.gaps()
     if not formatter.refills:
@@ -81,7 +81,7 @@ def _standing_in(failures: list[Failure], feed: Feed, epoch: int) -> list[Any]:
     for picks in gaps.candidates(sources, rows):
         if gaps.cannot_stand_in(picks).any():
             picks = gaps.stand_ins(picks)
-        (read,) = feed.read(iter([Span(picks, np.array([len(rows)]), range(1), 0)]))
+        (read,) = feed.read(iter([RankSpan(picks, np.array([len(rows)]), range(1), 0)]))
         assert isinstance(read, Batches)
         (item,) = formatter.items(read.table, read.row_type, read.private, picks, read.edges, epoch)
         if items := item.items if type(item) is Faulty else [item]:

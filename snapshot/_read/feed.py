@@ -21,7 +21,7 @@ from snapshot._read.plan.leaving_out import Gaps, leave_out
 from snapshot._read.plan.orders import EpochOrder, OrderSettings, decided, needs_every_row
 from snapshot._read.plan.partition import Partition
 from snapshot._read.plan.randomness import Numbers, key_of
-from snapshot._read.plan.spans import Picks, Span, Wait
+from snapshot._read.plan.spans import Picks, RankSpan, Wait
 from snapshot._read.plan.state import ByLength, Scope, Skip, SourceState, State
 from snapshot._read.plan.weighting import Weights
 from snapshot._read.rows.gapped import Gapped
@@ -74,7 +74,7 @@ class Feed(ABC):
         """The rest of an epoch: the stages of its plan put together, and handed to the executor."""
 
     @abstractmethod
-    def read(self, plan: Iterator[Span | Wait]) -> Execution:
+    def read(self, plan: Iterator[RankSpan | Wait]) -> Execution:
         """Any plan's rows."""
 
     @abstractmethod
@@ -89,7 +89,7 @@ class Feed(ABC):
     def _turn_to(self, state: State) -> None:
         """Check that a state is of these sources, and take its versions."""
 
-    def _plan(self, order: EpochOrder, place: Place, partition: Partition) -> Iterator[Span | Wait]:
+    def _plan(self, order: EpochOrder, place: Place, partition: Partition) -> Iterator[RankSpan | Wait]:
         gaps = self.gaps()
         if self.options.length is None:
             plan = deal(order, partition, place.skipped)

@@ -12,7 +12,7 @@ from snapshot._read.feed import Feed, Place, is_growing, rows_at_versions, versi
 from snapshot._read.fetch.buffer import Buffer
 from snapshot._read.fetch.executor import Execution, execute
 from snapshot._read.fetch.memory import WORTH_GIVING_BACK
-from snapshot._read.fetch.picking import Reading
+from snapshot._read.fetch.picking import ReadContext
 from snapshot._read.fetch.readable import is_remote
 from snapshot._read.fetch.stocks import StockReader, with_names
 from snapshot._read.mixture_spec import MixSpec
@@ -22,7 +22,7 @@ from snapshot._read.plan.mixing import Mixing, MixtureOrder, blend_of, window_ro
 from snapshot._read.plan.orders import EpochOrder
 from snapshot._read.plan.partition import Partition
 from snapshot._read.plan.randomness import key_of
-from snapshot._read.plan.spans import Span, Wait, stocked_for
+from snapshot._read.plan.spans import RankSpan, Wait, stocked_for
 from snapshot._read.plan.stages import SCALE, names_in, window_bytes
 from snapshot._read.plan.state import Skip, SourceState, State
 from snapshot._read.rows.rows import Rows
@@ -80,10 +80,10 @@ class MixtureFeed(Feed):
         is_large = window_room(self.options.shuffle_bytes, self.options.partition.world_size) > WORTH_GIVING_BACK
         return StockReader(self._to_read(), self.spec.row_type, is_large)
 
-    def read(self, plan: Iterator[Span | Wait], is_final: bool = False) -> Execution:
+    def read(self, plan: Iterator[RankSpan | Wait], is_final: bool = False) -> Execution:
         spec, stocks = self.spec, self._stock_reader()
 
-        def load(span: Span, reading: Reading) -> Iterator[Buffer]:
+        def load(span: RankSpan, reading: ReadContext) -> Iterator[Buffer]:
             span = span._replace(stocked=span.stocked or stocked_for(span.picks))
             if spec.source_column is None:
                 yield stocks.load(span, reading)
@@ -114,7 +114,7 @@ class MixtureFeed(Feed):
             if advice := advice_on_a_mixture(self.options, windows):
                 notice(advice)
 
-    def _watched(self, plan: Iterator[Span | Wait], growing: list[str]) -> Iterator[Span | Wait]:
+    def _watched(self, plan: Iterator[RankSpan | Wait], growing: list[str]) -> Iterator[RankSpan | Wait]:
         """Each source is checked as its save ends, since a mixture may have no end to do it at."""
         sources, unchecked, unsaid = self.spec.sources, set(growing), set(growing if self._needs_every_row(0) else ())
         for span in plan:

@@ -7,7 +7,7 @@ from typing import Protocol, TypeVar
 
 from snapshot._storage import faults
 from snapshot._storage.clock import Clock
-from snapshot._storage.threads import Call
+from snapshot._storage.threads import ThreadCall
 from snapshot._storage.timer import Timer, Trouble
 from snapshot.errors import SnapshotError, StorageError
 
@@ -50,7 +50,7 @@ class Requests:
         while True:
             began = clock.now()
             try:
-                result = timer.wait_for(Call(attempt)) if on_a_thread else attempt()
+                result = timer.wait_for(ThreadCall(attempt)) if on_a_thread else attempt()
             except SnapshotError:
                 raise
             except Exception as error:
@@ -70,7 +70,7 @@ class Requests:
 
 def once(what: str, call: Callable[[], T], timeout: float) -> T:
     """A single attempt, whose errors are left as they are."""
-    return Timer(Trouble(Clock()), what, timeout, 0).wait_for(Call(call))
+    return Timer(Trouble(Clock()), what, timeout, 0).wait_for(ThreadCall(call))
 
 
 def _reason(service: Service, error: Exception) -> str:

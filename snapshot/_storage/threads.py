@@ -9,11 +9,11 @@ from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
-_idle: list["SimpleQueue[Call[Any]]"] = []
+_idle: list["SimpleQueue[ThreadCall[Any]]"] = []
 os.register_at_fork(after_in_child=_idle.clear)
 
 
-class Call(Generic[T]):
+class ThreadCall(Generic[T]):
     """A function that runs on another thread, so that its caller can take signals, or stop waiting."""
 
     _value: T
@@ -29,7 +29,7 @@ class Call(Generic[T]):
             self._start_thread()
 
     def _start_thread(self) -> None:
-        inbox: SimpleQueue[Call[Any]] = SimpleQueue()
+        inbox: SimpleQueue[ThreadCall[Any]] = SimpleQueue()
         inbox.put(self)
         try:
             threading.Thread(target=_serve, args=(inbox,), name="snapshot-store", daemon=True).start()
@@ -58,6 +58,6 @@ class Call(Generic[T]):
             del error  # its traceback holds this frame, and the cycle would keep a chunk in memory
 
 
-def _serve(inbox: "SimpleQueue[Call[Any]]") -> None:
+def _serve(inbox: "SimpleQueue[ThreadCall[Any]]") -> None:
     while True:
         inbox.get().run(then=lambda: _idle.append(inbox))  # before its caller wakes, and makes the next call

@@ -7,7 +7,7 @@ from typing import TypeVar
 from snapshot._notices import notice
 from snapshot._storage import limits
 from snapshot._storage.clock import Clock
-from snapshot._storage.threads import Call
+from snapshot._storage.threads import ThreadCall
 from snapshot.errors import StorageError, WaitTimeoutError
 
 T = TypeVar("T")
@@ -67,7 +67,7 @@ class Timer:
             left = 0 if trouble.has_just_timed_out() else max(self._timeout, _SHORTEST_TIMEOUT) - waited
             self._allowed = max(left, _SHORTEST_WAIT)
 
-    def wait_for(self, call: Call[T]) -> T:
+    def wait_for(self, call: ThreadCall[T]) -> T:
         began = time.monotonic()
         while not call.wait(_LOOK_EVERY):
             self._count(_LOOK_EVERY)

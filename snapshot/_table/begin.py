@@ -8,7 +8,7 @@ from snapshot._format.classes import CLASSES, inherited
 from snapshot._notices import notice
 from snapshot._storage.store import Store
 from snapshot._table import identity
-from snapshot._table.caching import is_whole, judge
+from snapshot._table.caching import is_from_its_input_alone, judge
 from snapshot._table.catalog import Catalog
 from snapshot._table.log import create_record
 from snapshot._table.manifest import Manifest
@@ -104,7 +104,7 @@ class _SaveOpener:
 
     def _retry(self, head: Head, retry: Retry) -> Entry | None:
         request, changes = self._request, Changes(self._store, head.save, self._request)
-        whole = is_whole(head) and not changes.names
+        whole = is_from_its_input_alone(head) and not changes.names
         if head.state == "finished" and head.save.id == retry.of:
             return self._change_plan(head, Plan(request.parts, retry.spans), whole)
         if head.save.retries != retry.of:
@@ -172,7 +172,11 @@ class _SaveOpener:
                 f"{self._store.url} is finished, and force=True (--force) leaves its rows as they are, though "
                 f"{changes.in_words(with_digests=False)}. To save them again, use mode='cache' (--cache-mode)."
             )
-        return self._change_plan(head, plan, is_whole(head) and bool(changes.added_parts())) if plan.spans else None
+        return (
+            self._change_plan(head, plan, is_from_its_input_alone(head) and bool(changes.added_parts()))
+            if plan.spans
+            else None
+        )
 
     def _refusal(self, changes: Changes) -> SourceChangedError:
         return SourceChangedError(

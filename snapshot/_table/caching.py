@@ -12,7 +12,7 @@ class Verdict(NamedTuple):
     reason: str = ""
 
 
-def is_whole(head: Head) -> bool:
+def is_from_its_input_alone(head: Head) -> bool:
     """Whether its version is known to come from its save's input and `map` alone."""
     return head.save.whole and head.save.scheme == SCHEME
 
@@ -29,7 +29,7 @@ def judge(store: Store, head: Head, request: Request) -> Verdict:
     added = changes.added_parts()
     if changes.names and not added:
         return Verdict("rebuild", changes.in_words(with_digests=False))
-    if not is_whole(head):
+    if not is_from_its_input_alone(head):
         return Verdict("rebuild", "it also holds rows from another input or map")
     if could_not_extend(head):
         return Verdict("rebuild", "the rows of the new files do not fit the saved ones")

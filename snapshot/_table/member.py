@@ -59,9 +59,9 @@ class SaveMember:
             if not self.config.spans or progress.frontier == progress.splits:
                 self._publisher.publish()
                 return None
-            look = self._takeovers.look
+            find = self._takeovers.find
             try:
-                return look(idle=False) or self.assigner.claim(progress.frontier) or look(idle=True)
+                return find(idle=False) or self.assigner.claim(progress.frontier) or find(idle=True)
             except CorruptError:
                 self.manifest.refresh()
                 if not self.is_open:  # it ended meanwhile, and its logs were cleaned away

@@ -20,7 +20,7 @@ _PARTS_NAMED = 5
 
 
 @dataclass(frozen=True)
-class Description:
+class InputDescription:
     parts: list[InputPart]
     fingerprint: dict[str, str]
 
@@ -53,7 +53,7 @@ class Request:
     listing: str | None = None
     retry: Retry | None = None
     # The same job, with stamps of the kind that a stored save's parts have.
-    described_like: Callable[[list[InputPart]], Description] | None = None
+    described_like: Callable[[list[InputPart]], InputDescription] | None = None
     stale: Stale | None = None
     split_by: dict[str, int] = field(default_factory=dict)  # see `Head`
 
@@ -63,7 +63,7 @@ class Changes:
 
     def __init__(self, store: Store, save: Save, request: Request) -> None:
         self._save, self._request = save, request
-        self.now = Description(request.parts, request.fingerprint)
+        self.now = InputDescription(request.parts, request.fingerprint)
         self._earlier_parts: list[InputPart] = []
         self._is_pushed = "pushed" in (save.order, request.order)
         self.is_of_an_older_scheme = not self._is_pushed and save.scheme != SCHEME

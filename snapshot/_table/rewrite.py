@@ -14,7 +14,7 @@ from snapshot._table.catalog import Catalog, outcome
 from snapshot._table.manifest import Manifest
 from snapshot._table.records import Entry, Head, Origin
 from snapshot._table.row_ids import Runs
-from snapshot._table.staging import Group, Staged, open_staging, staged_groups
+from snapshot._table.staging import ChunkGroup, Staged, open_staging, staged_groups
 from snapshot._table.swap import swap_entry
 from snapshot.errors import NotFinishedError, SnapshotError
 
@@ -27,14 +27,14 @@ class Change(ABC):
     looks = 1  # how often it plans, if appends keep coming; later ones are carried along as they are
 
     @abstractmethod
-    def groups(self, catalog: Catalog, head: Head) -> list[Group] | None:
+    def groups(self, catalog: Catalog, head: Head) -> list[ChunkGroup] | None:
         """What to write anew, in order. None if no new version is needed."""
 
     @abstractmethod
     def origin(self) -> Origin:
         """This and the rest are as of the last `groups`."""
 
-    def sources(self) -> Mapping[Group, Runs]:
+    def sources(self) -> Mapping[ChunkGroup, Runs]:
         """For each group that does not keep its rows as they are, which rows it has.
 
         They are numbers in the version that was planned for, or `swap.NEW`. A row keeps its id, and `changed` is 1 if
@@ -54,7 +54,7 @@ class Change(ABC):
 
 
 # Works on a staging until it is no longer open. It is given the version's head, and the groups that are its units.
-Stage = Callable[[Manifest, Head, list[Group]], None]
+Stage = Callable[[Manifest, Head, list[ChunkGroup]], None]
 
 
 def rewrite(catalog: Catalog, change: Change, stage: Stage) -> tuple[Head, Head]:
@@ -83,7 +83,7 @@ def rewrite(catalog: Catalog, change: Change, stage: Stage) -> tuple[Head, Head]
                 raise
 
 
-def _staged(manifest: Manifest, head: Head, groups: list[Group], stage: Stage) -> Staged:
+def _staged(manifest: Manifest, head: Head, groups: list[ChunkGroup], stage: Stage) -> Staged:
     wanted = [group for group in groups if group.rows]
     done = staged_groups(manifest, head.first_chunk) if wanted else {}
     if any(group not in done for group in wanted):

@@ -21,7 +21,7 @@ from snapshot._table.splits import plan_name, read_plan
 END = 2**48  # as a group's start and stop: after the last chunk, however many are appended meanwhile
 
 
-class Group(NamedTuple):
+class ChunkGroup(NamedTuple):
     """A version's chunks [start, stop), which are written anew. It is one unit of the save, and ends a chunk.
 
     One without chunks inserts its rows there.
@@ -36,12 +36,12 @@ class Group(NamedTuple):
         return InputPart(f"{self.start}:{self.stop}", 1, f"{self.rows}@{self.stamp}")
 
     @staticmethod
-    def of(part: InputPart) -> "Group":
+    def of(part: InputPart) -> "ChunkGroup":
         (start, stop), (rows, stamp) = part.name.split(":"), part.stamp.split("@")
-        return Group(int(start), int(stop), int(rows), stamp)
+        return ChunkGroup(int(start), int(stop), int(rows), stamp)
 
 
-Staged = dict[Group, list[Chunk]]
+Staged = dict[ChunkGroup, list[Chunk]]
 
 
 def stagings(manifest: Manifest, base: int) -> Iterator[Manifest]:
@@ -58,7 +58,7 @@ def staged_groups(manifest: Manifest, base: int) -> Staged:
         if staging.head.save.fingerprint:
             continue
         plan = read_plan(manifest.store, staging.head.save.id)
-        groups = (Group.of(part) for span in plan.spans for part in plan.parts[span.start.unit : span.stop])
+        groups = (ChunkGroup.of(part) for span in plan.spans for part in plan.parts[span.start.unit : span.stop])
         group, chunks, rows = next(groups), [], 0
         for chunk in Catalog(staging).records_of(staging.head):
             chunks.append(chunk)
@@ -69,7 +69,7 @@ def staged_groups(manifest: Manifest, base: int) -> Staged:
     return found
 
 
-def open_staging(manifest: Manifest, base: int, groups: list[Group], done: Staged) -> Manifest:
+def open_staging(manifest: Manifest, base: int, groups: list[ChunkGroup], done: Staged) -> Manifest:
     """Begin, join or reopen the save of these groups. A new one leaves out those that are `done`."""
     name = xxh3_64_hexdigest(repr(list(map(tuple, groups))).encode())
     left = ranges.merged([(unit, unit + 1) for unit, group in enumerate(groups) if group not in done])

@@ -13,7 +13,7 @@ from snapshot._table.catalog import Catalog
 from snapshot._table.id_files import write_ids
 from snapshot._table.records import Checkpoint, Chunk, Entry, Head, Origin, Splice
 from snapshot._table.row_ids import Runs, runs_of
-from snapshot._table.staging import Group, Staged
+from snapshot._table.staging import ChunkGroup, Staged
 
 NEW = -(2**62)  # among a group's sources, a row that was not there before
 
@@ -24,7 +24,7 @@ def swap_entry(
     catalog: Catalog,
     head: Head,
     staged: Staged,
-    sources: Mapping[Group, Runs],
+    sources: Mapping[ChunkGroup, Runs],
     origin: Origin,
     row_type: RowType | None,
     metadata: dict[str, Any],
@@ -84,7 +84,7 @@ def _all_chunks(old: list[Chunk], staged: Staged) -> list[Chunk]:
 
 
 def _all_sources(
-    head: Head, chunk_rows: np.ndarray[Any, Any], staged: Staged, sources: Mapping[Group, Runs]
+    head: Head, chunk_rows: np.ndarray[Any, Any], staged: Staged, sources: Mapping[ChunkGroup, Runs]
 ) -> tuple[Runs, int]:
     """The arguments of `RowIds.edited`."""
     starts, pieces, done = np.append(0, np.cumsum(chunk_rows, dtype=np.int64)), [], 0

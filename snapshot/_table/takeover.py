@@ -38,7 +38,7 @@ class TakeoverMonitor:
         self._next_sample = 0.0
         self._restraint = 0.1 + 0.9 * self._clock.random()  # so that a crowd does not step in all at once
 
-    def look(self, idle: bool) -> ClaimedSplit | None:
+    def find(self, idle: bool) -> ClaimedSplit | None:
         """Take over a split if one needs it. A busy worker looks only at a stuck frontier, and at its suspects."""
         progress, now = self._manifest.head.progress, self._clock.now()
         frontier = progress.frontier, progress.partly.get(progress.frontier, 0)

@@ -9,7 +9,7 @@ from snapshot._table.leftovers import leftovers
 from snapshot._table.records import Head
 from snapshot._table.row_ids import runs_of
 from snapshot._table.splits import SplitLogs
-from snapshot._table.staging import END, Group
+from snapshot._table.staging import END, ChunkGroup
 from snapshot.errors import CorruptError
 from tests.simulation.scenarios import crowd, play
 from tests.simulation.upgrade import Upgrade
@@ -105,7 +105,7 @@ def test_it_catches_a_swap_that_overlooks_an_append(monkeypatch):
 
     def publish_as_planned(catalog, head, staged, change):
         old = planned[catalog.manifest]
-        late = Group(old.chunks - old.first_chunk, END, 0)
+        late = ChunkGroup(old.chunks - old.first_chunk, END, 0)
         sources = {**change.sources(), late: runs_of(0, 0)}
         monkeypatch.setattr(change, "sources", lambda: sources)
         return publish(catalog, head, staged | {late: []}, change)

@@ -19,7 +19,7 @@ from snapshot._table.records import Failure, Origin, Output, Position
 from snapshot._table.rewrite import Change, rewrite
 from snapshot._table.row_ids import numbers_in, runs_of
 from snapshot._table.splits import read_plan
-from snapshot._table.staging import END, Group
+from snapshot._table.staging import END, ChunkGroup
 from snapshot._table.swap import NEW
 from snapshot._table.version import Version, open_version
 from snapshot._write.rewrite.compact import Compaction
@@ -57,7 +57,7 @@ class Deletion(Change):
         version, self._searched = Version(catalog, head, False, math.inf), head.rows
         chunks = self._process.store.each(lambda n: read_chunk(self._process, version, n), range(len(version.chunks)))
         self._sources = {
-            Group(number, number + 1, len(kept), str(kept)): runs_of(start + np.flatnonzero(np.isin(rows, kept)))
+            ChunkGroup(number, number + 1, len(kept), str(kept)): runs_of(start + np.flatnonzero(np.isin(rows, kept)))
             for number, (rows, start) in enumerate(zip(chunks, version.starts, strict=False))
             if (kept := self.kept(rows)) != rows
         }
@@ -85,11 +85,11 @@ class Upsert(Change):
         version, self._searched = Version(catalog, head, False, math.inf), head.rows
         chunks = self._process.store.each(lambda n: read_chunk(self._process, version, n), range(len(version.chunks)))
         self._sources = {
-            Group(n, n + 1, len(rows), str(new)): runs_of(start + np.arange(len(rows)), 1, np.not_equal(rows, new))
+            ChunkGroup(n, n + 1, len(rows), str(new)): runs_of(start + np.arange(len(rows)), 1, np.not_equal(rows, new))
             for n, (rows, start) in enumerate(zip(chunks, version.starts, strict=False))
             if (new := self.kept(rows)) != rows
         }
-        self._sources[Group(END, END, len(self._added), str(self._added))] = runs_of(NEW, len(self._added))
+        self._sources[ChunkGroup(END, END, len(self._added), str(self._added))] = runs_of(NEW, len(self._added))
         return list(self._sources)
 
     def sources(self):

@@ -63,7 +63,7 @@ _FORMATS: dict[str, tuple[str, Callable[[Survey], _ShardFormat]]] = {
 }
 
 
-class _Shard(NamedTuple):
+class _OpenShard(NamedTuple):
     name: str
     start: int
     stop: int
@@ -107,7 +107,7 @@ def export(
     return [store.show(shard.name) for shard in shards]
 
 
-def _shards(dataset: Dataset, survey: Survey, size: int, suffix: str) -> list[_Shard]:
+def _shards(dataset: Dataset, survey: Survey, size: int, suffix: str) -> list[_OpenShard]:
     """They are cut by the sizes of the chunks, so that a run of large rows gets more of them."""
     rows, count = rows_of(dataset), max(min(math.ceil(survey.bytes / size), survey.rows), 1)
     cuts = np.linspace(0, survey.rows, count + 1)
@@ -118,12 +118,12 @@ def _shards(dataset: Dataset, survey: Survey, size: int, suffix: str) -> list[_S
     edges = np.unique(cuts.round().astype(np.int64)).tolist() if survey.rows else [0, 0]
     digits = max(len(str(len(edges) - 1)), 5)
     return [
-        _Shard(f"{number:0{digits}}-of-{len(edges) - 1:0{digits}}.{suffix}", start, stop)
+        _OpenShard(f"{number:0{digits}}-of-{len(edges) - 1:0{digits}}.{suffix}", start, stop)
         for number, (start, stop) in enumerate(itertools.pairwise(edges))
     ]
 
 
-def _write(job: _Export, shard: _Shard) -> int:
+def _write(job: _Export, shard: _OpenShard) -> int:
     job.folder.check_is_ours()
     with whole_file(f"{job.folder.url}/{shard.name}", job.folder.options) as file:
         job.format.write(file, batches_of(job.dataset[shard.start : shard.stop]), shard.start)
@@ -131,11 +131,11 @@ def _write(job: _Export, shard: _Shard) -> int:
     return shard.stop - shard.start
 
 
-def _on_workers(engine: Engine, workers: int | None, job: _Export, shards: list[_Shard]) -> Generator[int]:
+def _on_workers(engine: Engine, workers: int | None, job: _Export, shards: list[_OpenShard]) -> Generator[int]:
     """A shard whose worker dies is written again."""
     engine.share(job, b"" if engine.shares_memory else dump(job))
-    waiting, deaths = collections.deque(shards), collections.defaultdict[_Shard, list[str]](list)
-    running: dict[Future[Any], _Shard] = {}
+    waiting, deaths = collections.deque(shards), collections.defaultdict[_OpenShard, list[str]](list)
+    running: dict[Future[Any], _OpenShard] = {}
     try:
         while waiting or running:
             while waiting and len(running) < (workers or len(shards)):

@@ -17,7 +17,7 @@ LARGEST_BLOCK = 32 << 20  # of a larger one, only the small columns are read
 _MOST_BLOCKS, _FEW_BLOCKS, _VERSIONS_PROBED = 512, 32, 8
 
 
-class Sample(NamedTuple):
+class SampledRows(NamedTuple):
     columns: list[str]
     numbers: Numbers | None  # of its rows; None for all
 
@@ -29,14 +29,14 @@ class SmallColumns(NamedTuple):
     chunk_bytes: float  # that they take in one chunk
 
 
-def plan_samples(dataset: Dataset, layout: Layout, budget: int, at_any_size: bool = False) -> list[Sample]:
+def plan_samples(dataset: Dataset, layout: Layout, budget: int, at_any_size: bool = False) -> list[SampledRows]:
     """Every column is in one sample. `budget` is in bytes, decompressed."""
     rows, names = rows_of(dataset), dataset.column_names
     if not layout.rows or not names:
-        return [Sample(names, None)]
+        return [SampledRows(names, None)]
     blocks = _blocks_within(layout, budget, _block_cost(rows, layout), math.inf if at_any_size else LARGEST_BLOCK)
     if blocks is None:
-        return [Sample(names, None)]
+        return [SampledRows(names, None)]
     small = small_columns(dataset)
     others = [name for name in names if name not in small.names]
     if small.names and len(layout.sizes) <= min(budget / small.chunk_bytes, _MOST_BLOCKS):
@@ -44,12 +44,12 @@ def plan_samples(dataset: Dataset, layout: Layout, budget: int, at_any_size: boo
     elif small.names and len(blocks) < _FEW_BLOCKS:
         of_small = _spread_blocks(layout, min(int(budget / small.chunk_bytes) + 1, _MOST_BLOCKS // 4))
     else:
-        return [Sample(names, _rows_in(rows, blocks))]
-    samples = [Sample(small.names, None if of_small is None else _rows_in(rows, of_small))]
-    return [*samples, Sample(others, _rows_in(rows, blocks))] if others else samples
+        return [SampledRows(names, _rows_in(rows, blocks))]
+    samples = [SampledRows(small.names, None if of_small is None else _rows_in(rows, of_small))]
+    return [*samples, SampledRows(others, _rows_in(rows, blocks))] if others else samples
 
 
-def read_sample(dataset: Dataset, sample: Sample, count: int) -> Iterator[pa.RecordBatch]:
+def read_sample(dataset: Dataset, sample: SampledRows, count: int) -> Iterator[pa.RecordBatch]:
     """`count` is the rows that the dataset has now: a running save is not waited for."""
     if count and sample.columns and (sample.numbers is None or len(sample.numbers)):
         picked = dataset[:count] if sample.numbers is None else dataset.take(sample.numbers)

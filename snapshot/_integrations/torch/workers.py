@@ -13,7 +13,7 @@ from torch.utils import data
 
 from snapshot._integrations.torch.serialized import BatchSerializer, SerializedBatch
 from snapshot._read.fetch.executor import Execution
-from snapshot._read.fetch.formats import Failure, Faulty, Formatter
+from snapshot._read.fetch.formats import Faulty, Formatter, MapFailure
 from snapshot._read.fetch.mapping import Runs, formatted
 from snapshot._read.options import LoaderOptions
 from snapshot._read.plan.randomness import key_of
@@ -104,7 +104,7 @@ class _Work(data.Dataset[Any]):
 def _with_errors(item: Any, convert: Callable[[Any], Any]) -> Any:
     if type(item) is not Faulty:
         return item
-    return Faulty(item.items, [Failure(source, row, convert(error)) for source, row, error in item.failures])
+    return Faulty(item.items, [MapFailure(source, row, convert(error)) for source, row, error in item.failures])
 
 
 def _to_send(error: Exception) -> tuple[Any, str]:

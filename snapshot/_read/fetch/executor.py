@@ -14,17 +14,17 @@ from snapshot._prefetch import ahead, thread_pool
 from snapshot._read.fetch.blocks import THREADS_ON_DISK
 from snapshot._read.fetch.buffer import Buffer
 from snapshot._read.fetch.memory import WORTH_GIVING_BACK, give_back_memory
-from snapshot._read.fetch.picking import Reading
+from snapshot._read.fetch.picking import ReadContext
 from snapshot._read.fetch.readable import Readable
 from snapshot._read.plan.randomness import Numbers
-from snapshot._read.plan.spans import Picks, Span, Wait, as_array
+from snapshot._read.plan.spans import Picks, RankSpan, Wait, as_array
 from snapshot._storage.clock import RANGES_AT_ONCE
 from snapshot.errors import SaveFailedError
 
 _SMALL_COPY = 16 << 20
 
 # The buffers that hold a span's picks, one after another. They are asked for on the reading thread.
-Load = Callable[[Span, Reading], Iterator[Buffer]]
+Load = Callable[[RankSpan, ReadContext], Iterator[Buffer]]
 
 
 class Batches(NamedTuple):
@@ -43,19 +43,19 @@ Execution = Generator[Batches | Wait]
 
 
 class _Loaded(NamedTuple):
-    span: Span
+    span: RankSpan
     start: int  # the first of its picks that the buffer holds
     buffer: Buffer | None
     is_sealed: bool = False
 
 
 def execute(
-    plan: Iterator[Span | Wait], sources: Sequence[Readable], load: Load, is_final: bool, is_in_order: bool
+    plan: Iterator[RankSpan | Wait], sources: Sequence[Readable], load: Load, is_final: bool, is_in_order: bool
 ) -> Execution:
-    """While one window's rows are drawn, a thread plans and reads the next. For the two flags, see `Reading`."""
+    """While one window's rows are drawn, a thread plans and reads the next. For the two flags, see `ReadContext`."""
     cutter = _Cutter()
     with thread_pool(THREADS_ON_DISK) as disk, thread_pool(RANGES_AT_ONCE) as remote, thread_pool(1) as thread:
-        reading = Reading(is_final, disk_threads=disk, is_in_order=is_in_order, remote_threads=remote)
+        reading = ReadContext(is_final, disk_threads=disk, is_in_order=is_in_order, remote_threads=remote)
         reads = _reads(plan, load, reading)
         spent: list[Buffer] = []  # the last window, for the reading thread to free
 
@@ -86,7 +86,7 @@ def execute(
             reading.cancel.set()
 
 
-def _reads(plan: Iterator[Span | Wait], load: Load, reading: Reading) -> Iterator[_Loaded | Wait]:
+def _reads(plan: Iterator[RankSpan | Wait], load: Load, reading: ReadContext) -> Iterator[_Loaded | Wait]:
     for span in plan:
         if isinstance(span, Wait):
             yield span
@@ -147,7 +147,7 @@ class _Cutter:
                 yield self._take(span, slice(given, ended), done)
                 given = ended
 
-    def _take(self, span: Span, batches: slice, done: int) -> Batches:
+    def _take(self, span: RankSpan, batches: slice, done: int) -> Batches:
         """The rows that it holds end before the span's pick number `done`."""
         assert self._kind is not None
         (row_type, private), tables, picks = self._kind, self._tables, Picks.joined(self._picks)

@@ -30,7 +30,7 @@ _POOLED_BYTES = 16 << 10  # of one row
 _MAY_HOLD_ARRAYS = frozenset({np.ndarray, dict, list, tuple})
 
 
-class Failure(NamedTuple):
+class MapFailure(NamedTuple):
     source: int
     row: int
     error: Any
@@ -40,7 +40,7 @@ class Faulty(NamedTuple):
     """In the place of a batch in which `map` failed."""
 
     items: list[Any]  # the batch of its other rows, if it has any
-    failures: list[Failure]
+    failures: list[MapFailure]
 
 
 @dataclass(frozen=True)
@@ -118,7 +118,7 @@ class Formatter:
             return self._item(rows, picks.is_repeat)
         has_failed = np.array([type(row) is FailedRow for row in rows])
         failed, kept = np.flatnonzero(has_failed), np.flatnonzero(~has_failed)
-        failures = [Failure(int(picks.sources[n]), int(picks.rows[n]), rows[n].error) for n in failed]
+        failures = [MapFailure(int(picks.sources[n]), int(picks.rows[n]), rows[n].error) for n in failed]
         if not len(kept):
             return Faulty([], failures)
         places = np.arange(len(rows))

@@ -8,16 +8,16 @@ import pyarrow as pa
 
 from snapshot._format.messages import BLOCK_BYTES
 from snapshot._read.fetch.buffer import Buffer
-from snapshot._read.fetch.picking import Reading
+from snapshot._read.fetch.picking import ReadContext
 from snapshot._read.fetch.readable import Readable, is_remote
 from snapshot._read.plan.randomness import Numbers
-from snapshot._read.plan.spans import Span
+from snapshot._read.plan.spans import RankSpan
 
 _LEAST_BYTES_REMOTE, _LEAST_BYTES_ON_DISK = 16 << 20, 128 << 20  # a smaller window comes about as soon
 _FEWEST_ROWS, _GROWTH = 16, 4
 
 
-def load_by_need(rows: Readable, span: Span, reading: Reading) -> Iterator[Buffer]:
+def load_by_need(rows: Readable, span: RankSpan, reading: ReadContext) -> Iterator[Buffer]:
     """A few batches, then more, then the rest. The blocks of each read are kept for those that follow."""
     numbers, layout, done = span.picks.rows, rows.layout(), 0
     size = int(layout.sizes.sum()) * len(numbers) // layout.rows
@@ -32,7 +32,7 @@ def load_by_need(rows: Readable, span: Span, reading: Reading) -> Iterator[Buffe
     yield _Rest(loaded.pop(), done) if done else loaded.pop()  # or this frame would keep it while the next is read
 
 
-def _leads(span: Span, blocks: int) -> Iterator[int]:
+def _leads(span: RankSpan, blocks: int) -> Iterator[int]:
     """Where they end. Each row may lie in another block, and each read costs a round trip."""
     wanted, most = _FEWEST_ROWS, min(blocks, len(span.picks.rows)) // 2
     while (batch := bisect.bisect_left(span.ends, wanted)) < len(span.ends) and span.ends[batch] <= most:

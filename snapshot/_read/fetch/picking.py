@@ -30,7 +30,7 @@ class Cancelled(Exception):
 
 
 @dataclasses.dataclass(frozen=True)
-class Reading:
+class ReadContext:
     """What the reads of one loop share."""
 
     is_final: bool  # whether the end was known when it began; if not, rows have the schema as of their chunk
@@ -44,7 +44,7 @@ class Reading:
     has_gaps: bool = False  # rows are left out, so hardly a block of a window is wanted whole
 
 
-INDEXING = Reading(is_final=True, decoded=FOR_INDEXING)
+INDEXING = ReadContext(is_final=True, decoded=FOR_INDEXING)
 
 
 class _BlockRows(NamedTuple):
@@ -68,7 +68,9 @@ class Unopened(NamedTuple):
 _Request = list[_BlockRows]  # neighbours in one chunk
 
 
-def pick(reader: BlockReader, wanted: Numbers, columns: Columns, reading: Reading) -> list[pa.RecordBatch | Unopened]:
+def pick(
+    reader: BlockReader, wanted: Numbers, columns: Columns, reading: ReadContext
+) -> list[pa.RecordBatch | Unopened]:
     """One ascending row or more, which `opened` gives as a batch for each block, in its chunk's own schema."""
     is_indexing = reading is INDEXING
     parts: dict[int, pa.RecordBatch | Unopened] = {}
@@ -163,7 +165,7 @@ def _fetch(reader: BlockReader, columns: Columns, run: _Request) -> Fetched:
 
 
 def _fetched(
-    reader: BlockReader, blocks: list[_BlockRows], columns: Columns, reading: Reading
+    reader: BlockReader, blocks: list[_BlockRows], columns: Columns, reading: ReadContext
 ) -> Generator[list[tuple[_Request, Fetched]]]:
     def fetch(task: list[_Request]) -> list[tuple[_Request, Fetched]]:
         return [(run, _fetch(reader, columns, run)) for run in task]

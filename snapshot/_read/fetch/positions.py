@@ -9,7 +9,7 @@ from snapshot._format.batches import join
 from snapshot._format.conform import conform_batch
 from snapshot._format.rowtype import RowType
 from snapshot._read.fetch.buffer import Buffer
-from snapshot._read.fetch.picking import Reading
+from snapshot._read.fetch.picking import ReadContext
 from snapshot._read.fetch.readable import Readable
 from snapshot._read.fetch.reading import wait_for_every_row
 from snapshot._read.plan.orders import DatasetOrder, OrderSettings, needs_every_row, shuffled_order
@@ -47,7 +47,7 @@ class PositionReader:
     def __init__(self, rows: Readable, shuffle: Shuffle, seed: int, epoch: int) -> None:
         self._rows, self._shuffle, self._seed, self._epoch = rows, shuffle, seed, epoch
         self._order: DatasetOrder | None = None
-        self._reading: Reading | None = None
+        self._reading: ReadContext | None = None
         self._loaded: _HeldWindow | None = None
 
     def read(self, start: int, stop: int) -> tuple[pa.RecordBatch, RowType] | None:
@@ -86,7 +86,7 @@ class PositionReader:
             wait_for_every_row(rows, shuffle)
         settings = OrderSettings(shuffle, self._seed, self._epoch, _WINDOW_BYTES, lanes=1)
         order: Order = shuffled_order(rows, settings, split=False) if shuffle else StoredOrder(_WINDOW_BYTES)
-        self._reading = Reading(rows.extent()[1])
+        self._reading = ReadContext(rows.extent()[1])
         return DatasetOrder(rows, order)
 
     def _load(self, position: int) -> _HeldWindow | None:
@@ -97,7 +97,7 @@ class PositionReader:
             return None
         (start, numbers), buffer = window, None
         if (is_there := numbers >= 0).any():
-            buffer = self._rows.load(numbers[is_there], None, self._reading or Reading(self._rows.extent()[1]))
+            buffer = self._rows.load(numbers[is_there], None, self._reading or ReadContext(self._rows.extent()[1]))
             buffer.seal()
         self._loaded = _HeldWindow(start, is_there, running_total(is_there), buffer)
         return self._loaded

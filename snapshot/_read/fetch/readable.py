@@ -6,7 +6,7 @@ from typing import Protocol
 from snapshot._format.rowtype import RowType
 from snapshot._read.fetch.blocks import Columns
 from snapshot._read.fetch.buffer import Buffer
-from snapshot._read.fetch.picking import Reading
+from snapshot._read.fetch.picking import ReadContext
 from snapshot._read.plan.orders import Shaped
 from snapshot._read.plan.randomness import Numbers
 from snapshot._table.version import Version
@@ -15,7 +15,7 @@ from snapshot._table.version import Version
 class Readable(Shaped, Protocol):
     """See `Rows`, whose views scan their parents through the executor."""
 
-    def load(self, numbers: Numbers, columns: Columns, reading: Reading) -> Buffer: ...
+    def load(self, numbers: Numbers, columns: Columns, reading: ReadContext) -> Buffer: ...
 
     def row_type(self, as_of: int | None = None) -> RowType: ...
 

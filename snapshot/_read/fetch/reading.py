@@ -16,13 +16,13 @@ from snapshot._notices import notice
 from snapshot._read.fetch.buffer import Buffer
 from snapshot._read.fetch.executor import Batches, Execution, execute
 from snapshot._read.fetch.leading import load_by_need
-from snapshot._read.fetch.picking import INDEXING, Reading
+from snapshot._read.fetch.picking import INDEXING, ReadContext
 from snapshot._read.fetch.readable import Readable, is_remote
 from snapshot._read.plan.dealing import deal
 from snapshot._read.plan.orders import DatasetOrder
 from snapshot._read.plan.partition import Partition
 from snapshot._read.plan.randomness import Numbers
-from snapshot._read.plan.spans import Span, Wait
+from snapshot._read.plan.spans import RankSpan, Wait
 from snapshot._read.plan.state import Shuffle
 from snapshot._read.plan.stored import StoredOrder
 from snapshot.errors import CorruptError
@@ -47,10 +47,10 @@ def read_rows(rows: Readable, numbers: Numbers) -> pa.RecordBatch:
     return rows.load(numbers, None, INDEXING).draw(np.arange(len(numbers)))
 
 
-def read_dataset(rows: Readable, plan: Iterator[Span | Wait], is_in_order: bool) -> Execution:
+def read_dataset(rows: Readable, plan: Iterator[RankSpan | Wait], is_in_order: bool) -> Execution:
     spans = itertools.count()
 
-    def load(span: Span, reading: Reading) -> Iterator[Buffer]:
+    def load(span: RankSpan, reading: ReadContext) -> Iterator[Buffer]:
         if not next(spans) and not is_in_order and reading.is_final:
             yield from load_by_need(rows, span, reading)
             return
@@ -64,7 +64,7 @@ def read_dataset(rows: Readable, plan: Iterator[Span | Wait], is_in_order: bool)
     rows.check()
 
 
-def _up_to_any_damage(rows: Readable, numbers: Numbers, reading: Reading) -> Iterator[Buffer]:
+def _up_to_any_damage(rows: Readable, numbers: Numbers, reading: ReadContext) -> Iterator[Buffer]:
     """In stored order, the rows before a damaged block still come first."""
     try:
         loaded = [rows.load(numbers, None, reading)]

@@ -18,10 +18,10 @@ from snapshot._read.fetch.blocks import THREADS_ON_DISK
 from snapshot._read.fetch.buffer import Buffer, merged
 from snapshot._read.fetch.combined import Combined
 from snapshot._read.fetch.memory import give_back_memory
-from snapshot._read.fetch.picking import Reading
+from snapshot._read.fetch.picking import ReadContext
 from snapshot._read.fetch.readable import Readable, is_remote
 from snapshot._read.plan.randomness import Numbers
-from snapshot._read.plan.spans import Span, Stock
+from snapshot._read.plan.spans import RankSpan, Stock
 
 _SOURCES_AT_ONCE = 8  # from a store
 
@@ -35,7 +35,7 @@ class StockReader:
         self._held: dict[Stock, Buffer] = {}
         self._final_type: RowType | None = None
 
-    def load(self, span: Span, reading: Reading) -> Buffer:
+    def load(self, span: RankSpan, reading: ReadContext) -> Buffer:
         assert span.stocked is not None
         self._hold(span.stocked.stocks, reading)
         buffers: list[Buffer] = []
@@ -45,7 +45,7 @@ class StockReader:
             buffers.append(self._held[stock].subset(places) or _copied(self._held[stock], places))
         return merged(buffers, owners, inner, self._final_type or self._type_so_far())
 
-    def _hold(self, stocks: list[Stock], reading: Reading) -> None:
+    def _hold(self, stocks: list[Stock], reading: ReadContext) -> None:
         count, self._held = len(self._held), {stock: self._held[stock] for stock in stocks if stock in self._held}
         if self._has_large_windows and len(self._held) < count:
             give_back_memory()

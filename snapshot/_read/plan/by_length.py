@@ -12,7 +12,7 @@ from snapshot._read.plan.orders import EpochOrder, Shaped, decided
 from snapshot._read.plan.partition import Partition
 from snapshot._read.plan.randomness import Numbers, key_of, running_total, runs
 from snapshot._read.plan.sorting import grouped
-from snapshot._read.plan.spans import Picks, Span, Wait
+from snapshot._read.plan.spans import Picks, RankSpan, Wait
 
 # A block at either end of a window is read for two. So the order beneath has many windows to one of these.
 INNER_WINDOWS = 16
@@ -141,7 +141,7 @@ def share_of(batches: int, partition: Partition) -> int:
 
 def deal_batches(
     order: LengthOrder, partition: Partition, skipped: int, refuse: Callable[[Picks], None]
-) -> Iterator[Span | Wait]:
+) -> Iterator[RankSpan | Wait]:
     """Each step is the next batch for each rank. `refuse` gets the rows that are over the budget."""
     held, edges, is_last = Picks.of(np.empty(0, np.int64)), np.array([partition.start]), False
     ranks, size, row_bytes = partition.world_size, order.settings.limit.rows, 1
@@ -170,7 +170,7 @@ def deal_batches(
             held, edges = held.cut(edges[steps * ranks] - edges[0], None), edges[steps * ranks :]
 
 
-def _own_batches(held: Picks, edges: Numbers, steps: int, partition: Partition, is_last: bool) -> Span:
+def _own_batches(held: Picks, edges: Numbers, steps: int, partition: Partition, is_last: bool) -> RankSpan:
     ranks, count, fills = partition.world_size, len(edges) - 1, partition.remainder in ("pad", "mask")
     firsts = np.arange(steps) * ranks
     own, positions = firsts + partition.rank, edges[np.minimum(firsts + ranks, count)]
@@ -185,12 +185,14 @@ def _own_batches(held: Picks, edges: Numbers, steps: int, partition: Partition, 
         places = np.append(places, np.resize(places[-sizes[-1] :], partition.batch - sizes[-1]))
         sizes[-1] = partition.batch
     picks = held.take(places)._replace(is_repeat=np.arange(len(places)) >= real)
-    return Span(picks, np.cumsum(sizes), positions, _NO_LIMIT)
+    return RankSpan(picks, np.cumsum(sizes), positions, _NO_LIMIT)
 
 
-def _in_parts(span: Span, parts: int) -> Iterator[Span]:
+def _in_parts(span: RankSpan, parts: int) -> Iterator[RankSpan]:
     """Of whole batches."""
     edges, step = np.append(0, span.ends), max(-(-len(span.ends) // max(parts, 1)), 1)
     for first in range(0, len(span.ends), step):
         own = edges[first : first + step + 1]
-        yield Span(span.picks.cut(own[0], own[-1]), own[1:] - own[0], span.positions[first : first + step], span.limit)
+        yield RankSpan(
+            span.picks.cut(own[0], own[-1]), own[1:] - own[0], span.positions[first : first + step], span.limit
+        )

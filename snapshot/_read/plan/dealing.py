@@ -6,12 +6,14 @@ import numpy as np
 
 from snapshot._read.plan.orders import EpochOrder
 from snapshot._read.plan.partition import Partition
-from snapshot._read.plan.spans import Picks, Span, Wait
+from snapshot._read.plan.spans import Picks, RankSpan, Wait
 
 _NO_LIMIT = 2**63 - 1
 
 
-def deal(order: EpochOrder, partition: Partition, skipped: int = 0, end: int | None = None) -> Iterator[Span | Wait]:
+def deal(
+    order: EpochOrder, partition: Partition, skipped: int = 0, end: int | None = None
+) -> Iterator[RankSpan | Wait]:
     """From `partition.start` to the position `end`, without the rank's first `skipped` rows."""
     (known, is_complete), position, is_eager = order.extent(), partition.start, partition.takes_rows_as_they_come
     dealt = 0  # to this rank, with those that it skips
@@ -41,16 +43,16 @@ def deal(order: EpochOrder, partition: Partition, skipped: int = 0, end: int | N
         yield last
 
 
-def _span(partition: Partition, picks: Picks, dealt: int, known: int) -> Span:
+def _span(partition: Partition, picks: Picks, dealt: int, known: int) -> RankSpan:
     """`dealt` rows came before these."""
     steps, rest = divmod(dealt, partition.batch)
     ends, period = range(partition.batch - rest, len(picks.rows) + 1, partition.batch), partition.period
     after = partition.start + (steps + 1) * period
     limit = known if partition.stride == 1 else _NO_LIMIT  # a worker's position is that of its next turn
-    return Span(picks, ends, range(after, after + len(ends) * period, period), limit)
+    return RankSpan(picks, ends, range(after, after + len(ends) * period, period), limit)
 
 
-def _short_batch(partition: Partition, dealt: int, known: int) -> Span | None:
+def _short_batch(partition: Partition, dealt: int, known: int) -> RankSpan | None:
     if not dealt % partition.batch or partition.remainder == "drop":
         return None
     after = partition.start + -(-dealt // partition.batch) * partition.period

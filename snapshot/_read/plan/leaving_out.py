@@ -7,7 +7,7 @@ import numpy as np
 
 from snapshot._read.plan.randomness import Numbers, hashes, running_total
 from snapshot._read.plan.sorting import grouped
-from snapshot._read.plan.spans import Picks, Span, Stocked, Wait, as_array, stocked_for
+from snapshot._read.plan.spans import Picks, RankSpan, Stocked, Wait, as_array, stocked_for
 from snapshot.errors import FailedPreconditionError
 
 _TRIES = 48
@@ -79,7 +79,9 @@ class Gaps(NamedTuple):
         raise FailedPreconditionError("Every row is excluded or deleted, so none is left to fill a batch with.")
 
 
-def leave_out(plan: Iterator[Span | Wait], gaps: Gaps, refills: bool, has_a_budget: bool) -> Iterator[Span | Wait]:
+def leave_out(
+    plan: Iterator[RankSpan | Wait], gaps: Gaps, refills: bool, has_a_budget: bool
+) -> Iterator[RankSpan | Wait]:
     """With `refills`, other rows of its batch take a row's place. Otherwise the batch is shorter, or does not come."""
     for span in _in_whole_batches(plan):
         if isinstance(span, Wait) or not (is_out := gaps.in_picks(span.picks)).any():
@@ -91,7 +93,7 @@ def leave_out(plan: Iterator[Span | Wait], gaps: Gaps, refills: bool, has_a_budg
         del span
 
 
-def _in_whole_batches(plan: Iterator[Span | Wait]) -> Iterator[Span | Wait]:
+def _in_whole_batches(plan: Iterator[RankSpan | Wait]) -> Iterator[RankSpan | Wait]:
     """So that what fills a batch does not depend on where a window ends."""
     held: Picks | None = None
     for span in plan:
@@ -108,13 +110,13 @@ def _in_whole_batches(plan: Iterator[Span | Wait]) -> Iterator[Span | Wait]:
         del span
 
 
-def _without(span: Span, is_out: Numbers) -> Span:
+def _without(span: RankSpan, is_out: Numbers) -> RankSpan:
     ends = running_total(~is_out)[as_array(span.ends)]
     comes = np.diff(ends, prepend=0) > 0
     return _taking(span, np.flatnonzero(~is_out))._replace(ends=ends[comes], positions=as_array(span.positions)[comes])
 
 
-def _refilled(span: Span, is_out: Numbers, gaps: Gaps, has_a_budget: bool) -> Span:
+def _refilled(span: RankSpan, is_out: Numbers, gaps: Gaps, has_a_budget: bool) -> RankSpan:
     edges, out, kept = np.append(0, as_array(span.ends)), np.flatnonzero(is_out), np.flatnonzero(~is_out)
     out_before = np.searchsorted(out, edges)
     kept_before, batches = edges - out_before, np.repeat(np.arange(len(edges) - 1), np.diff(out_before))
@@ -131,7 +133,7 @@ def _refilled(span: Span, is_out: Numbers, gaps: Gaps, has_a_budget: bool) -> Sp
     return span
 
 
-def _with_stand_ins(span: Span, places: Numbers, gaps: Gaps) -> Span:
+def _with_stand_ins(span: RankSpan, places: Numbers, gaps: Gaps) -> RankSpan:
     others, picks = gaps.stand_ins(span.picks.take(places)), Picks(*map(np.array, span.picks))
     picks.sources[places], picks.rows[places] = others.sources, others.rows
     if span.stocked is None:
@@ -144,7 +146,7 @@ def _with_stand_ins(span: Span, places: Numbers, gaps: Gaps) -> Span:
     return span._replace(picks=picks, stocked=Stocked(span.stocked.stocks + extra.stocks, parts))
 
 
-def _taking(span: Span, places: Numbers) -> Span:
+def _taking(span: RankSpan, places: Numbers) -> RankSpan:
     """Its ends stay as they are."""
     picks, stocked = span.picks.take(places), span.stocked
     if stocked is None:

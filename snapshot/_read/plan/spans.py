@@ -56,7 +56,7 @@ def stocked_for(picks: Picks) -> Stocked:
     return Stocked([stock for stock, _, _ in parts], parts)
 
 
-class Span(NamedTuple):
+class RankSpan(NamedTuple):
     """One rank's rows of one window. Those after its last batch's end begin a batch that a later span ends."""
 
     picks: Picks
@@ -71,7 +71,7 @@ class Wait(NamedTuple):
 
     source: int
     rows: int
-    if_it_fails: Span | None = None  # ends the batch that is under way
+    if_it_fails: RankSpan | None = None  # ends the batch that is under way
 
 
 def as_array(numbers: range | Numbers) -> Numbers:

@@ -16,7 +16,7 @@ _MOST_READS_OF_A_BLOCK = 8
 _CHEAP_BYTES = 64 << 20  # a small dataset may be read more often than that, up to this much
 
 
-class _Group(NamedTuple):
+class _PieceGroup(NamedTuple):
     pieces: Numbers
     before: Numbers  # the running total of their rows
     cuts: Numbers  # the positions where its windows start, and where the last stops
@@ -43,7 +43,7 @@ class WholeShuffle:
         self._chunk_edges = np.arange(count + 1) * chunks // count
         self._row_edges = running_total(np.diff(layout.starts)[self._chunks])[self._chunk_edges]
         self._cut_edges = np.append(self._on_steps(self._row_edges[:-1]), layout.rows)
-        self._groups: dict[int, _Group] = {}
+        self._groups: dict[int, _PieceGroup] = {}
 
     def _chunks_in_a_group(self) -> int:
         return min(max(self._bytes >> 18, 16), _CHUNKS_IN_A_GROUP) if self._is_coarse else _CHUNKS_IN_A_GROUP
@@ -68,13 +68,13 @@ class WholeShuffle:
         steps: Numbers = np.minimum(positions, max(self._layout.rows - self._lanes, 0)) // self._lanes
         return steps * self._lanes
 
-    def _group(self, number: int) -> _Group:
+    def _group(self, number: int) -> _PieceGroup:
         if number not in self._groups:
             self._groups = {n: group for n, group in self._groups.items() if abs(n - number) == 1}
             self._groups[number] = self._plan(number)
         return self._groups[number]
 
-    def _plan(self, number: int) -> _Group:
+    def _plan(self, number: int) -> _PieceGroup:
         blocks = self._layout.blocks_of(np.sort(self._chunks[slice(*self._chunk_edges[number : number + 2])]))
         weights = weigh(blocks["size"], blocks["rows"], 1, self._bytes)
         rows, weight = int(blocks["rows"].sum()), int(weights.sum())
@@ -92,7 +92,7 @@ class WholeShuffle:
         weight_before = running_total(share(weights[order // parts], pieces["count"], pieces["rows"]))
         marks = share(weight_before[-1], np.arange(1, windows), np.asarray(windows))
         inner = self._on_steps(self._row_edges[number] + row_at_weight(before, weight_before, marks))
-        return _Group(pieces, before, np.unique(np.append(inner, self._cut_edges[number : number + 2])))
+        return _PieceGroup(pieces, before, np.unique(np.append(inner, self._cut_edges[number : number + 2])))
 
     def _parts_of_a_block(self, weights: Numbers, windows: int, bands: int = 1) -> int:
         """A batch is only as varied as its window has pieces, but each part of a block is another read of it."""

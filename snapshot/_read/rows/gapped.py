@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from snapshot._read.fetch.blocks import Columns
 from snapshot._read.fetch.buffer import Buffer
-from snapshot._read.fetch.picking import Reading
+from snapshot._read.fetch.picking import ReadContext
 from snapshot._read.plan.randomness import Numbers
 from snapshot._read.rows.rows import Rows
 
@@ -22,5 +22,5 @@ class Gapped(Rows):
     def describe(self, first: int | None = None) -> str:
         return self.parents[0].describe(first)
 
-    def load(self, numbers: Numbers, columns: Columns, reading: Reading) -> Buffer:
+    def load(self, numbers: Numbers, columns: Columns, reading: ReadContext) -> Buffer:
         return self.parents[0].load(numbers, columns, dataclasses.replace(reading, has_gaps=True))

@@ -11,7 +11,7 @@ import numpy as np
 from snapshot._format.rowtype import RowType
 from snapshot._read.fetch.blocks import Columns
 from snapshot._read.fetch.buffer import Buffer
-from snapshot._read.fetch.picking import Reading
+from snapshot._read.fetch.picking import ReadContext
 from snapshot._read.fetch.projection import project
 from snapshot._read.plan.layout import Layout
 from snapshot._read.plan.randomness import Numbers
@@ -55,7 +55,7 @@ class Rows(ABC):
         """
 
     @abstractmethod
-    def load(self, numbers: Numbers, columns: Columns, reading: Reading) -> Buffer:
+    def load(self, numbers: Numbers, columns: Columns, reading: ReadContext) -> Buffer:
         """Read one known row or more, in any order and with any repeats."""
 
     def settings(self) -> list[Any]:
@@ -177,6 +177,6 @@ def poll_versions(rows: Rows) -> None:
         version.poll()
 
 
-def loaded_type(rows: Rows, numbers: Numbers, columns: Columns, reading: Reading) -> RowType:
+def loaded_type(rows: Rows, numbers: Numbers, columns: Columns, reading: ReadContext) -> RowType:
     """The type of a buffer of these rows. Ask after loading the parents', so that it is no older than theirs."""
     return project(rows.row_type(None if reading.is_final else int(numbers.max())), columns)

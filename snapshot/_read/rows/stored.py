@@ -11,7 +11,7 @@ from snapshot._read.fetch.block_buffer import BlockBuffer
 from snapshot._read.fetch.blocks import BlockReader, Columns
 from snapshot._read.fetch.buffer import Buffer, grouped
 from snapshot._read.fetch.ordered_buffer import OrderedBuffer
-from snapshot._read.fetch.picking import INDEXING, Reading, opened, pick, with_gaps_closed
+from snapshot._read.fetch.picking import INDEXING, ReadContext, opened, pick, with_gaps_closed
 from snapshot._read.fetch.projection import without_others
 from snapshot._read.fetch.resident import Resident
 from snapshot._read.plan.layout import Layout, whole_blocks
@@ -37,7 +37,7 @@ class Stored(Rows):
     def settings(self) -> list[Any]:
         return [self.version.id, self.version.head.save.lineage]
 
-    def load(self, numbers: Numbers, columns: Columns, reading: Reading) -> Buffer:
+    def load(self, numbers: Numbers, columns: Columns, reading: ReadContext) -> Buffer:
         if reading is INDEXING:
             return self._resident.load(numbers, columns, functools.partial(self._blocks, reading=reading))
         if reading.is_in_order and is_ascending(numbers):
@@ -45,7 +45,7 @@ class Stored(Rows):
             return OrderedBuffer(parts, columns, len(numbers), loaded_type(self, numbers[-1:], columns, reading))
         return self._blocks(numbers, columns, reading)
 
-    def _blocks(self, numbers: Numbers, columns: Columns, reading: Reading) -> BlockBuffer:
+    def _blocks(self, numbers: Numbers, columns: Columns, reading: ReadContext) -> BlockBuffer:
         wanted, order = (numbers, None) if is_ascending(numbers) else distinct(numbers)
         if reading.has_gaps and order is not None:
             closed = with_gaps_closed(self.reader, wanted, columns)

@@ -19,7 +19,7 @@ class LeavesOut(NamedTuple):
     is_deleted: IdTest | None  # of that, and of its partners' in `zip` or `with_columns`
 
 
-class Trace(NamedTuple):
+class TracedRows(NamedTuple):
     """Some rows of one version."""
 
     version: Version
@@ -28,14 +28,14 @@ class Trace(NamedTuple):
     pieces: Numbers | None = None  # if packed, three rows: where in its packed row each begins, its start and its stop
 
 
-def traced(rows: Rows, numbers: Numbers, opens_packs: bool = True, partners: bool = False) -> Iterator[Trace]:
+def traced(rows: Rows, numbers: Numbers, opens_packs: bool = True, partners: bool = False) -> Iterator[TracedRows]:
     """It reads lengths at most. Without `opens_packs` it reads nothing, and passes packed rows over."""
     todo: list[tuple[Rows, Numbers, Numbers, Numbers | None]] = [(rows, np.arange(len(numbers)), numbers, None)]
     while todo and len(numbers):
         rows, places, numbers, pieces = todo.pop()
         if not rows.parents:
             (version,) = rows.versions()
-            yield Trace(version, places, version.row_ids.ids_of(numbers), pieces)
+            yield TracedRows(version, places, version.row_ids.ids_of(numbers), pieces)
         elif not isinstance(rows, Packed):
             for inner, some, own in rows.beneath(numbers):
                 todo.append((inner, places[some], own, None if pieces is None else pieces[:, some]))

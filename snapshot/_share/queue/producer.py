@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Protocol, Self
 
-from snapshot._share.queue.writer import Place, QueueWriter
+from snapshot._share.queue.writer import ProducerPlace, QueueWriter
 from snapshot.errors import InvalidArgumentError
 
 
@@ -19,7 +19,7 @@ class Producer:
     """One of a queue's `producers`, whichever threads call it. It may be pickled, to go on in another process."""
 
     def __init__(self, queue: _Queue, name: str, first_pass: int) -> None:
-        self._queue, self._place, self._first_pass = queue, Place(name, first_pass), first_pass
+        self._queue, self._place, self._first_pass = queue, ProducerPlace(name, first_pass), first_pass
         self._writer: QueueWriter | None = None
         self._closed = False
 
@@ -58,6 +58,6 @@ class Producer:
             raise InvalidArgumentError("This producer's block has ended. Get another from queue.producer().")
         writer = self._queue._own_writer()  # noqa: SLF001
         if self._writer not in (None, writer):  # after a fork
-            self._place = Place(self._place.name, self._place.earliest)
+            self._place = ProducerPlace(self._place.name, self._place.earliest)
         self._writer = writer
         return writer

@@ -21,7 +21,7 @@ from snapshot._share.queue.loops import Loops
 from snapshot._share.queue.producer import Producer
 from snapshot._share.queue.runs import first_pass
 from snapshot._share.queue.state import QueueConfig, QueueState
-from snapshot._share.queue.writer import Place, QueueWriter, closed_error
+from snapshot._share.queue.writer import ProducerPlace, QueueWriter, closed_error
 from snapshot._storage.store import Store, open_store
 from snapshot._table.begin import begin
 from snapshot._table.manifest import Manifest
@@ -37,7 +37,7 @@ class _Local(threading.local):
     consumer: Consumer | None = None
 
     def __init__(self) -> None:
-        self.place = Place(f"thread {threading.current_thread().name!r}")
+        self.place = ProducerPlace(f"thread {threading.current_thread().name!r}")
 
 
 class Queue:

@@ -41,7 +41,7 @@ class _Stream:
 
 
 @dataclass(eq=False)
-class Place:
+class ProducerPlace:
     """How far one producer has got."""
 
     name: str
@@ -57,8 +57,10 @@ class QueueWriter:
         self._config, self._store, self._is_closed = config, config.store, is_closed
         self._state, self._timers_state = QueueState(config), QueueState(config)
         self._consumers = ConsumerMonitor(self._state)
-        self._places: weakref.WeakSet[Place] = weakref.WeakSet()
-        self._at_work: dict[Place, int] = {}  # with the pass that each has rows in; one that has gone is still awaited
+        self._places: weakref.WeakSet[ProducerPlace] = weakref.WeakSet()
+        self._at_work: dict[
+            ProducerPlace, int
+        ] = {}  # with the pass that each has rows in; one that has gone is still awaited
         self._roster: list[tuple[str, int]] = []
         self._streams = {0: self._open_stream(0)}  # replaced, never changed, so that it can be read without the lock
         self._name = self._streams[0].session.name
@@ -77,7 +79,7 @@ class QueueWriter:
         session = Session(Manifest.reopen(patient, config.snapshot), config.save, _OPTIONS)
         return _Stream(session, earliest, math.inf if config.capacity == math.inf else 0)
 
-    def put(self, place: Place, row: Any, timeout: float | None) -> None:
+    def put(self, place: ProducerPlace, row: Any, timeout: float | None) -> None:
         timeout = None if timeout is None else timeout_seconds(timeout)
         earliest = place.stream
         if earliest is None or place.unsettled:
@@ -88,7 +90,7 @@ class QueueWriter:
         stream.credit -= 1  # threads may race on it, which "about `capacity`" allows
         stream.session.add_rows((row,))
 
-    def _begin_putting(self, place: Place) -> int:
+    def _begin_putting(self, place: ProducerPlace) -> int:
         with self._lock:
             if place.unsettled and (end := place.unsettled.recorded()):
                 self._ended(place, end)
@@ -206,7 +208,7 @@ class QueueWriter:
             for stream in self._streams.values():
                 stream.session.flush()
 
-    def end(self, place: Place) -> None:
+    def end(self, place: ProducerPlace) -> None:
         with self._flushing:
             self.flush()
             self._close_spent_streams()
@@ -215,12 +217,12 @@ class QueueWriter:
                 place.unsettled = place.unsettled or EndCall(self._state.manifest, self._config.save, passes)
                 self._ended(place, place.unsettled.record(self._name, place.earliest))
 
-    def _ended(self, place: Place, end: PassEnd) -> None:
+    def _ended(self, place: ProducerPlace, end: PassEnd) -> None:
         place.earliest, place.stream, place.unsettled = end.earliest + 1, None, None
         self._places.add(place)
         self._at_work.pop(place, None)
 
-    def leave(self, place: Place) -> None:
+    def leave(self, place: ProducerPlace) -> None:
         if not self._is_closed():  # closing has flushed
             self.flush()
         with self._lock:

@@ -77,7 +77,7 @@ class ParallelMap:
 
     def __call__(self, calls: Iterator[Call], emit: Callable[[Call, Outcome], None], check: Callable[[], None]) -> None:
         if not (self._transform.is_concurrent and self._engine.can_reserve):
-            return _Run(self._engine, self._workers, self._elastic, self._transform, emit, check).read(calls)
+            return _MapRun(self._engine, self._workers, self._elastic, self._transform, emit, check).read(calls)
         pool = RemotePool(self._engine, self._workers, self._elastic, self._transform)
 
         def check_both() -> None:
@@ -91,7 +91,7 @@ class ParallelMap:
         return None
 
 
-class _Run:
+class _MapRun:
     def __init__(
         self,
         engine: Engine,

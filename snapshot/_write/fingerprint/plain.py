@@ -19,7 +19,7 @@ _TIMES = (datetime.datetime, datetime.date, datetime.time, datetime.timedelta, d
 _PICKLED_BY_VALUE = frozenset({*_TIMES, decimal.Decimal, uuid.UUID, bytearray, complex})
 
 
-class _Pickler(pickle.Pickler):
+class _PlainPickler(pickle.Pickler):
     def __init__(self, write: Callable[[bytes], None], of_others: Callable[[Any], Any]) -> None:
         super().__init__(types.SimpleNamespace(write=write), _WITHOUT_SETS)
         self.fast = True  # no references, so equal values are written as identical ones are
@@ -42,7 +42,7 @@ def plain_digest(items: list[Any], of_others: Callable[[Any], Any]) -> str | Non
     """None if they hold a set or a cycle. `of_others` gives a plain value for each object."""
     state = xxh3_64()
     try:
-        _Pickler(state.update, of_others).dump(items)
+        _PlainPickler(state.update, of_others).dump(items)
     except (ValueError, RecursionError):
         return None
     return state.hexdigest()

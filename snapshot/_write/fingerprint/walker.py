@@ -42,7 +42,7 @@ Parts = Iterator[tuple[str, Any]]
 Known = dict[tuple[int, Any], tuple[Any, Any]]  # by id and use; the object is kept so that no other gets its id
 
 
-class Place(NamedTuple):
+class Site(NamedTuple):
     """Where a value was found."""
 
     name: str
@@ -70,7 +70,7 @@ class Walker:
         self.texts: set[str] = set()  # that may name files
 
     def whole(self, value: Any, name: str) -> str:
-        return self._named(lambda: iter([("", self.digest(value, Place(name)))]), value, name).popitem()[1]
+        return self._named(lambda: iter([("", self.digest(value, Site(name)))]), value, name).popitem()[1]
 
     def parts(self, function: Any, name: str) -> dict[str, str]:
         """A named digest for each thing that decides what a callable does."""
@@ -102,7 +102,7 @@ class Walker:
         self.unseen[_words(value, name)] = None
         return "unseen", type(value).__name__
 
-    def digest(self, value: Any, place: Place) -> Any:
+    def digest(self, value: Any, place: Site) -> Any:
         """A value that marshal takes."""
         if type(value) in _SCALARS:
             if type(value) is str:
@@ -145,7 +145,7 @@ class Walker:
             self.libraries.add(top)
         return not is_installed
 
-    def _content(self, value: Any, place: Place) -> Any:
+    def _content(self, value: Any, place: Site) -> Any:
         if type(value) in (list, tuple, set, frozenset, dict, types.MappingProxyType):
             return self._container(value, place)
         if isinstance(value, types.CodeType):
@@ -161,7 +161,7 @@ class Walker:
             return "path", self._of_path(os.fsdecode(value))
         return self._object(value, place)
 
-    def _container(self, value: Any, place: Place) -> Any:
+    def _container(self, value: Any, place: Site) -> Any:
         inner = place._replace(is_looked_up=False)
         if isinstance(value, list | tuple):
             return isinstance(value, list), self._items(value if type(value) is list else list(value), inner)
@@ -175,7 +175,7 @@ class Walker:
             return "set", self._items(keys, inner)
         return "dict", self._items(keys, inner), self._items([value[key] for key in keys], inner)
 
-    def _items(self, items: list[Any], place: Place) -> list[Any]:
+    def _items(self, items: list[Any], place: Site) -> list[Any]:
         if len(items) < _AT_ONCE:
             return [self.digest(item, place) for item in items]
         if type(items[0]) is str and os.path.isfile(items[0]):
@@ -184,7 +184,7 @@ class Walker:
         runs = (items[start : start + _AT_ONCE] for start in range(0, len(items), _AT_ONCE))
         return [plain_digest(run, walk) or hash_of(*map(walk, run)) for run in runs]
 
-    def _module(self, module: types.ModuleType, place: Place) -> Any:
+    def _module(self, module: types.ModuleType, place: Site) -> Any:
         """By the values that the code may read: its source does not tell what it loaded, or what was set since."""
         if not self._is_own(module):
             return module.__name__
@@ -200,7 +200,7 @@ class Walker:
         members = dict(attributes.members_of(kind))
         if self._code_uses(".__subclasses__"):
             members["__subclasses__"] = type.__subclasses__(kind)
-        bases = [self.digest(base, Place(kind.__name__)) for base in kind.__bases__]
+        bases = [self.digest(base, Site(kind.__name__)) for base in kind.__bases__]
         return (
             kind.__name__,
             bases,
@@ -212,9 +212,9 @@ class Walker:
         def is_read(note: str) -> bool:
             return self._code_uses(f".{note}", *_NOTES[note], *(f".{reader}" for reader in _NOTES[note]))
 
-        return [self.digest(getattr(thing, note, None), Place(note)) for note in _NOTES if is_read(note)]
+        return [self.digest(getattr(thing, note, None), Site(note)) for note in _NOTES if is_read(note)]
 
-    def _object(self, value: Any, place: Place) -> Any:
+    def _object(self, value: Any, place: Site) -> Any:
         is_own, inner = self._is_own(type(value)), place._replace(is_looked_up=False)
         if is_a_generator(value) and not place.in_library:
             self._give_up(value, place.name)
@@ -223,7 +223,7 @@ class Walker:
         if (settings := self._known_content(value, settings_of)) is not None:
             # A vocabulary has another order in each process.
             is_a_tokenizer = hasattr(type(value), "get_vocab")
-            places = {name: Place(f"{place.name}.{name}", is_a_tokenizer) for name in sorted(settings)}
+            places = {name: Site(f"{place.name}.{name}", is_a_tokenizer) for name in sorted(settings)}
             return self.digest(type(value), inner), [
                 (name, self.digest(settings[name], places[name])) for name in places
             ]
@@ -231,7 +231,7 @@ class Walker:
             factory = self.digest(getattr(value, "default_factory", None), inner)
             return self._container(value, place), factory, self._whole(value, place.name)
         if _wraps(value) and not is_own:
-            return type(value).__name__, self.digest(value.__wrapped__, Place(place.name))
+            return type(value).__name__, self.digest(value.__wrapped__, Site(place.name))
         is_open = is_own or type(value).__name__ in ("SimpleNamespace", "Namespace")
         if is_open and all(map(_is_python, type(value).__mro__[:-1])):
             return self._whole(value, place.name)
@@ -253,7 +253,7 @@ class Walker:
             for name in sorted(values):
                 is_looked_up = isinstance(values[name], dict) and self._code_uses(f".{name}")
                 is_looked_up = is_looked_up and not self._code_uses(f"passes on .{name}", *_REFLECTION)
-                yield name, self.digest(values[name], Place(f"{owner}.{name}", is_looked_up))
+                yield name, self.digest(values[name], Site(f"{owner}.{name}", is_looked_up))
 
         yield "code", list(digests(found.members))
         yield from ((f"attribute {name!r}", part) for name, part in digests(found.values))
@@ -264,7 +264,7 @@ class Walker:
             yield f"arguments{_layers(function)}", self._arguments(function.func, function.args, function.keywords)
         elif isinstance(function, types.MethodType):
             method = function.__func__
-            yield "method", self.digest(method, Place(name))
+            yield "method", self.digest(method, Site(name))
             is_found = inspect.getattr_static(function.__self__, getattr(method, "__name__", ""), None) is method
             yield from self._object_parts(function.__self__, [method.__name__] if is_found else None, name)
         elif isinstance(function, types.FunctionType):
@@ -272,19 +272,19 @@ class Walker:
         elif isinstance(function, type):
             yield "code", self._class(function)
         elif inner := attributes.functions_in(function):
-            yield "code", self.digest([type(function), inner], Place(name))
+            yield "code", self.digest([type(function), inner], Site(name))
         elif isinstance(function, functools.partialmethod):
-            yield "code", self.digest([function.func, function.args, function.keywords], Place(name))
+            yield "code", self.digest([function.func, function.args, function.keywords], Site(name))
         elif isinstance(function, functools.singledispatchmethod):
-            yield "code", self.digest(dict(function.dispatcher.registry), Place(name))
+            yield "code", self.digest(dict(function.dispatcher.registry), Site(name))
         elif _is_routine(function):
             self._is_own_module(getattr(function, "__module__", None) or "")
             names = ["__wrapped__"] if _wraps(function) else ["__module__", "__qualname__"]
-            yield "code", self.digest([getattr(function, each, None) for each in names], Place(name))
+            yield "code", self.digest([getattr(function, each, None) for each in names], Site(name))
             if not isinstance(owner := getattr(function, "__self__", None), types.ModuleType | None):  # `table.get`
-                yield "object", self.digest(owner, Place(name))
+                yield "object", self.digest(owner, Site(name))
             if type(function) is _CACHED_FUNCTION and self._is_own_module(function.__module__ or ""):
-                yield "results", self.digest(_results_in(function), Place(f"the results of {name}"))
+                yield "results", self.digest(_results_in(function), Site(f"the results of {name}"))
         else:
             yield from self._object_parts(function, ["__call__"], name)
 
@@ -292,7 +292,7 @@ class Walker:
         if found := used and self._reachable(value, used):
             yield from self._attributes(found, name)
             return
-        yield "object", self.digest(value, Place(name))
+        yield "object", self.digest(value, Site(name))
         if _words(value, name) in self.unseen:  # its settings can still be told apart
             public = {key: item for key, item in getattr(value, "__dict__", {}).items() if not key.startswith("_")}
             yield from self._attributes(Attributes(public), name)
@@ -315,16 +315,16 @@ class Walker:
         if not is_own:
             yield "code", (function.__globals__.get("__name__"), code.co_qualname)
             if _wraps(function) and not self._is_own(inspect.unwrap(function)):
-                yield "wrapped", self.digest(function.__wrapped__, Place(code.co_name))  # type: ignore[attr-defined]
+                yield "wrapped", self.digest(function.__wrapped__, Site(code.co_name))  # type: ignore[attr-defined]
                 return
         else:
-            yield "code", (self.digest(code, Place(code.co_name)), self._notes(function))
+            yield "code", (self.digest(code, Site(code.co_name)), self._notes(function))
             last = reversed(code.co_varnames[: code.co_argcount])
             defaults = dict(zip(last, reversed(function.__defaults__ or ()), strict=False))
             if defaults := defaults | (function.__kwdefaults__ or {}):
                 yield "defaults", self._arguments(function, (), defaults)
             if noted := {name: value for name, value in vars(function).items() if not name.startswith("__")}:
-                yield "attributes", self.digest(noted, Place(code.co_name))
+                yield "attributes", self.digest(noted, Site(code.co_name))
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             try:
                 value = cell.cell_contents
@@ -348,7 +348,7 @@ class Walker:
     def _variable(self, value: Any, name: str, usage: bytecode.Usage, uses: dict[str, bytecode.Use]) -> Any:
         """Settings such as `args` also hold the rank and the number of workers, so only what is read counts."""
         use = uses.get(name, bytecode.Use(whole=True))
-        place = Place(name, name in uses and name not in usage.passed_on)
+        place = Site(name, name in uses and name not in usage.passed_on)
         if issubclass(type(value), types.ModuleType):
             return self.digest(value, place), self._settings_of_library(value, use.chains)
         if use.whole or type(value) in _SCALARS:
@@ -371,9 +371,9 @@ class Walker:
                 if is_a_generator(getattr(value, "__self__", None)):
                     self.unseen[f"the numbers from {name}()"] = None
                 elif value is sys.argv:
-                    found.append(self.digest(sys.argv[1:], Place(name)))
+                    found.append(self.digest(sys.argv[1:], Site(name)))
                 elif module is not sys and type(value) in (*_SCALARS, list, tuple, set, frozenset, dict):
-                    found.append(self.digest(value, Place(name)))
+                    found.append(self.digest(value, Site(name)))
         return found
 
     def _reachable(self, value: Any, names: Iterable[str]) -> Attributes | None:
@@ -394,7 +394,7 @@ class Walker:
                 continue
             found[name] = None
             if name in sys.modules:
-                found[name] = self.digest(sys.modules[name], Place(name))
+                found[name] = self.digest(sys.modules[name], Site(name))
             elif source := self._sources(name):
                 found[name] = hash_of(source[0])
                 names += source[1]

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 
 from snapshot._table.observations import Kind
 from snapshot._write.fingerprint.modules import is_installed
-from snapshot._write.observing.patching import Function, Patch, Patches
+from snapshot._write.observing.patching import Function, Patches, Wrapper
 
 EVERY_VARIABLE = "="  # no variable has this name
 # They read code, which is in the fingerprint.
@@ -163,11 +163,11 @@ def _hearing_of_looks(look: Function) -> Function:
 
 # Python has no audit event for these.
 _patches = Patches(
-    Patch(threading.Thread, "start", _hearing_of_threads),
-    Patch(type(os.environ), "__getitem__", _hearing_of_a_variable),
-    Patch(type(os.environ), "__iter__", _hearing_of_all_variables),
-    Patch(os, "stat", _hearing_of_looks),
-    Patch(os, "access", _hearing_of_looks),
+    Wrapper(threading.Thread, "start", _hearing_of_threads),
+    Wrapper(type(os.environ), "__getitem__", _hearing_of_a_variable),
+    Wrapper(type(os.environ), "__iter__", _hearing_of_all_variables),
+    Wrapper(os, "stat", _hearing_of_looks),
+    Wrapper(os, "access", _hearing_of_looks),
 )
 _add_audit_hook = functools.cache(lambda: sys.addaudithook(_hear))  # Python cannot remove it
 

@@ -11,16 +11,16 @@ Function = Callable[..., Any]
 _CAPABILITIES = (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks, os.supports_effective_ids)
 
 
-class Patch(NamedTuple):
+class Wrapper(NamedTuple):
     owner: Any
     name: str
     wrap: Callable[[Function], Function]
 
 
 class Patches:
-    def __init__(self, *patches: Patch) -> None:
+    def __init__(self, *patches: Wrapper) -> None:
         self._patches, self._users = patches, 0
-        self._applied: list[tuple[Patch, Function, Function]] = []  # with the original and the wrapper
+        self._applied: list[tuple[Wrapper, Function, Function]] = []  # with the original and the wrapper
         self._wrapper_of = functools.cache(_wrapper)
         self._renew_lock()
         os.register_at_fork(after_in_child=self._renew_lock)
@@ -45,7 +45,7 @@ class Patches:
                     setattr(patch.owner, patch.name, original)
 
 
-def _wrapper(patch: Patch, original: Function) -> Function:
+def _wrapper(patch: Wrapper, original: Function) -> Function:
     wrapper = functools.wraps(original)(patch.wrap(original))
     if patch.owner is os:
         wrapper.__module__ = "os"  # where pickle will find it

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from snapshot._format import kinds
-from snapshot._format.chunk import ChunkIndex, Group, Tail, last_frame
+from snapshot._format.chunk import ChunkIndex, ColumnGroup, Tail, last_frame
 from snapshot._format.codecs import Buffer
 from snapshot._format.columns import copy_batch
 from snapshot._format.frames import Frame, checksum_of
@@ -155,7 +155,7 @@ class CarriedChunk:
             return Tail()
         end = output.add(END_OF_STREAM)
         groups = [
-            Group(group.stop, size, store_directory(directories[number], output.add) if group.directory else None)
+            ColumnGroup(group.stop, size, store_directory(directories[number], output.add) if group.directory else None)
             for number, (group, size) in enumerate(zip(old.groups, self._group_sizes.tolist(), strict=True))
         ]
         columns = {name: output.add(copy) for name in old.columns if (copy := self._copy_of(name))}

@@ -9,7 +9,7 @@ from snapshot._format.narrowing import written_schema
 from snapshot._table.catalog import Catalog
 from snapshot._table.records import Chunk, Head, Origin
 from snapshot._table.rewrite import Change
-from snapshot._table.staging import Group
+from snapshot._table.staging import ChunkGroup
 from snapshot._write.rewrite.running import reader_of, run_change
 from snapshot._write.rewrite.source import GroupSource
 from snapshot._write.upkeep.opening import open_to_change
@@ -39,13 +39,13 @@ class Compaction(Change):
     def __init__(self, chunk_bytes: int) -> None:
         self._full = chunk_bytes
 
-    def groups(self, catalog: Catalog, head: Head) -> list[Group] | None:
+    def groups(self, catalog: Catalog, head: Head) -> list[ChunkGroup] | None:
         chunks, groups = zip(catalog.chunks_of(head)["rows"].tolist(), self._sizes(catalog, head), strict=True), []
         start = rows = size = 0
         for chunk, (own_rows, own_size) in enumerate([*chunks, (0, self._full)]):
             is_small = 2 * own_size < self._full
             if size >= self._full or not is_small:
-                groups += [Group(start, chunk, rows)] * (chunk - start > 1)
+                groups += [ChunkGroup(start, chunk, rows)] * (chunk - start > 1)
                 start, rows, size = chunk + (not is_small), 0, 0
             if is_small:
                 rows, size = rows + own_rows, size + own_size

@@ -20,7 +20,7 @@ from snapshot._table.catalog import Catalog
 from snapshot._table.records import Head, Origin
 from snapshot._table.rewrite import Change
 from snapshot._table.row_ids import Runs, runs_of
-from snapshot._table.staging import Group
+from snapshot._table.staging import ChunkGroup
 from snapshot._table.version import open_version
 from snapshot._write.rewrite.running import reader_of, run_change
 from snapshot._write.rewrite.search import Found, Search, find_rows, with_lost_entries
@@ -83,10 +83,10 @@ class _Deletion(Change):
         self._searched: Head | None = None
         self._found = Found()
         self._origin = Origin("delete")
-        self._sources: dict[Group, Runs] = {}
+        self._sources: dict[ChunkGroup, Runs] = {}
         self.removals = Found()
 
-    def groups(self, catalog: Catalog, head: Head) -> list[Group] | None:
+    def groups(self, catalog: Catalog, head: Head) -> list[ChunkGroup] | None:
         reader, searched = reader_of(catalog, head), self._searched
         matching = Filtered(Stored(reader), self._condition)
         matching.check()
@@ -105,11 +105,11 @@ class _Deletion(Change):
             # Work is reused by what it leaves out, never by the condition, which may have changed its mind.
             stamp = xxh3_128_hexdigest(removal.rows + repr(sorted(removal.entries)).encode())
             kept = runs_of(reader.version.starts[chunk] + np.flatnonzero(~mask))
-            self._sources[Group(chunk, chunk + 1, len(mask) - count, stamp)] = kept
+            self._sources[ChunkGroup(chunk, chunk + 1, len(mask) - count, stamp)] = kept
         self._origin = Origin("delete", deleted=deleted, first_deleted=first_deleted)
         return list(self._sources) if self._sources or _has_recorded_errors(catalog, head) else None
 
-    def sources(self) -> dict[Group, Runs]:
+    def sources(self) -> dict[ChunkGroup, Runs]:
         return self._sources
 
     def origin(self) -> Origin:

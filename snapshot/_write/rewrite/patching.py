@@ -17,7 +17,7 @@ from snapshot._read.fetch.reading import read_rows
 from snapshot._read.plan.randomness import Numbers
 from snapshot._read.plan.sorting import grouped
 from snapshot._read.rows.rows import Rows
-from snapshot._table.staging import END, Group
+from snapshot._table.staging import END, ChunkGroup
 from snapshot._write.rewrite.carrying import CarriedChunk
 from snapshot._write.rewrite.dictionaries import Entries, without_entries
 from snapshot._write.rewrite.incoming import Masks
@@ -91,9 +91,9 @@ class PatchedSource(GroupSource):
     def __init__(
         self,
         reader: BlockReader,
-        groups: list[Group],
+        groups: list[ChunkGroup],
         values: GivenValues,
-        patches: Mapping[Group, Patch],
+        patches: Mapping[ChunkGroup, Patch],
         lost: Entries,
     ) -> None:
         """`lost` are the entries of dictionaries that no row has any more."""
@@ -104,11 +104,11 @@ class PatchedSource(GroupSource):
     def row_type(self) -> RowType:
         return self._values.row_type
 
-    def pieces(self, group: Group) -> Iterator[Piece]:
+    def pieces(self, group: ChunkGroup) -> Iterator[Piece]:
         whole = None if group.start == END else self._carried(group.start, self._patches[group])
         yield from [whole] if whole else self.batches(group)
 
-    def batches(self, group: Group) -> Iterator[pa.RecordBatch]:
+    def batches(self, group: ChunkGroup) -> Iterator[pa.RecordBatch]:
         values, patch = self._values, self._patches[group]
         if group.start == END:
             batches = (batch for _, batch in values.read(patch.numbers, values.row_type.schema))

@@ -30,7 +30,7 @@ from snapshot._table.replan import everything
 from snapshot._table.rewrite import Change
 from snapshot._table.row_ids import Runs, runs_of
 from snapshot._table.splits import plan_name
-from snapshot._table.staging import Group
+from snapshot._table.staging import ChunkGroup
 from snapshot._table.traces import write_trace
 from snapshot._write.rewrite.arranging import arrange
 from snapshot._write.rewrite.dictionaries import Entries, entries_of, without_entries
@@ -109,7 +109,7 @@ class Splicing(Change):
         found = with_lost_entries(self._refresh.plan.stored.reader, found)
         return {chunk: removal.entries for chunk, removal in found.items() if removal.entries}
 
-    def _between_kept_chunks(self) -> Iterator[tuple[Group, Table]]:
+    def _between_kept_chunks(self) -> Iterator[tuple[ChunkGroup, Table]]:
         starts = self._version.starts
         rows = cut(self._rows, np.unique(starts))
         chunks = np.searchsorted(starts, rows["key"], "right") - 1
@@ -121,7 +121,7 @@ class Splicing(Change):
             start, stop = int(numbers[gap]) + 1, int(numbers[gap + 1])
             for nth, part in enumerate(self._in_full_chunks(rows[places[gap] + 1 : places[gap + 1]])):
                 stamp = xxh3_128_hexdigest(repr([self._remapped.name, self._type.to_json()]).encode() + part.tobytes())
-                yield Group(stop if nth else start, stop, int(part["count"].sum()), stamp), part
+                yield ChunkGroup(stop if nth else start, stop, int(part["count"].sum()), stamp), part
 
     def _in_full_chunks(self, rows: Table) -> list[Table]:
         version, total = self._version, int(rows["count"].sum())
@@ -134,13 +134,13 @@ class Splicing(Change):
         pieces = sliced(rows, run, offsets, counts)
         return [pieces[places] for _, places, _ in grouped((starts[run] + offsets) // step)]
 
-    def groups(self, catalog: Catalog, head: Head) -> list[Group] | None:
+    def groups(self, catalog: Catalog, head: Head) -> list[ChunkGroup] | None:
         return list(self.pieces) if head.save.lineage == self._version.head.save.lineage else None
 
-    def sources(self) -> dict[Group, Runs]:
+    def sources(self) -> dict[ChunkGroup, Runs]:
         return {group: runs_of(rows["place"], rows["count"], rows["changed"]) for group, rows in self.pieces.items()}
 
-    def source(self, reader: BlockReader, groups: list[Group]) -> "_SplicedSource":
+    def source(self, reader: BlockReader, groups: list[ChunkGroup]) -> "_SplicedSource":
         stored, made = self._refresh.plan.stored, self._remapped.rows
         lost = frozenset(entry for entries in self._lost.values() for entry in entries)
         rows = Concat([stored, made]) if made else stored
@@ -184,9 +184,9 @@ class _SplicedSource(GroupSource):
     def __init__(
         self,
         reader: BlockReader,
-        groups: list[Group],
+        groups: list[ChunkGroup],
         rows: Rows,
-        runs_of_group: dict[Group, Table],
+        runs_of_group: dict[ChunkGroup, Table],
         row_type: RowType,
         lost: Entries,
     ) -> None:
@@ -197,7 +197,7 @@ class _SplicedSource(GroupSource):
     def row_type(self) -> RowType:
         return self._type
 
-    def batches(self, group: Group) -> Iterator[pa.RecordBatch]:
+    def batches(self, group: ChunkGroup) -> Iterator[pa.RecordBatch]:
         numbers = runs(self._runs[group]["key"], self._runs[group]["count"])
         with contextlib.closing(read_in_order(Picked(self._rows, numbers))) as batches:
             for batch in batches:

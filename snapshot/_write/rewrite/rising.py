@@ -21,7 +21,7 @@ from snapshot._write.rewrite.source import BLOCKS_IN_A_READ, fetch_blocks
 Keys = np.ndarray[Any, Any]
 
 
-class _Part(NamedTuple):
+class _BlockRun(NamedTuple):
     """Neighbouring blocks of a chunk."""
 
     chunk: int
@@ -49,7 +49,7 @@ def find_rising(reader: BlockReader, key: str, wanted: Keys) -> Numbers | None:
 
 
 def _keys(
-    reader: BlockReader, key: str, parts: list[_Part]
+    reader: BlockReader, key: str, parts: list[_BlockRun]
 ) -> Iterator[tuple[pa.Array | None, int, tuple[int, int] | None]]:
     """In order: the keys if they were read, how many they are, and their first and last if they rise."""
     with contextlib.closing(fetch_blocks(reader, (p[:3] for p in parts if not p.ends), (key,))) as blocks:
@@ -62,8 +62,8 @@ def _keys(
                 yield column, len(block), rising_ends(column)
 
 
-def _parts(reader: BlockReader, key: str, wanted: Keys) -> list[_Part]:
-    def of_chunk(chunk: int) -> list[_Part]:
+def _parts(reader: BlockReader, key: str, wanted: Keys) -> list[_BlockRun]:
+    def of_chunk(chunk: int) -> list[_BlockRun]:
         count = counts[chunk]
         with ChunkFile(reader.version, chunk, None).blamed():
             edges = reader.index(chunk).ranges(key) if count > 1 else None
@@ -72,15 +72,15 @@ def _parts(reader: BlockReader, key: str, wanted: Keys) -> list[_Part]:
         bounds = np.array(edges, wanted.dtype)
         before = np.append(np.searchsorted(wanted, bounds[0]), np.searchsorted(wanted, bounds[1:], "right"))
         is_wanted, starts = np.diff(before) > 0, running_total(reader.index(chunk).blocks["rows"].astype(np.int64))
-        parts: list[_Part] = []
+        parts: list[_BlockRun] = []
         for first, stop in itertools.pairwise([0, *(np.flatnonzero(np.diff(is_wanted)) + 1).tolist(), count]):
             rows, ends = int(starts[stop] - starts[first]), (edges[first] + bool(first), edges[stop])
-            parts += _reads(chunk, first, stop) if is_wanted[first] else [_Part(chunk, first, stop, rows, ends)]
+            parts += _reads(chunk, first, stop) if is_wanted[first] else [_BlockRun(chunk, first, stop, rows, ends)]
         return parts
 
     counts, limits = reader.version.chunks["blocks"].tolist(), np.iinfo(wanted.dtype)
     return list(itertools.chain.from_iterable(reader.version.store.each(of_chunk, range(len(counts)))))
 
 
-def _reads(chunk: int, first: int, stop: int) -> list[_Part]:
-    return [_Part(chunk, at, min(at + BLOCKS_IN_A_READ, stop)) for at in range(first, stop, BLOCKS_IN_A_READ)]
+def _reads(chunk: int, first: int, stop: int) -> list[_BlockRun]:
+    return [_BlockRun(chunk, at, min(at + BLOCKS_IN_A_READ, stop)) for at in range(first, stop, BLOCKS_IN_A_READ)]

@@ -13,7 +13,7 @@ from snapshot._table.manifest import Manifest
 from snapshot._table.records import Head
 from snapshot._table.rewrite import Change, rewrite
 from snapshot._table.splits import read_plan
-from snapshot._table.staging import Group
+from snapshot._table.staging import ChunkGroup
 from snapshot._table.version import Version
 from snapshot._table.waiting import wait_while_open
 from snapshot._write.engines.runner import SaveRunner
@@ -24,7 +24,7 @@ from snapshot._write.workers.options import SaveOptions
 from snapshot._write.workers.signals import stopping_on_signals
 from snapshot._write.workers.worker import Assignment, Work
 
-SourceOf = Callable[[BlockReader, list[Group]], GroupSource]
+SourceOf = Callable[[BlockReader, list[ChunkGroup]], GroupSource]
 
 
 def reader_of(catalog: Catalog, head: Head) -> BlockReader:
@@ -36,7 +36,7 @@ def run_change(
 ) -> tuple[Head, Head]:
     """As `rewrite`. `source_of` gives the rows of some groups, as of the change's last plan."""
 
-    def stage(staging: Manifest, head: Head, groups: list[Group]) -> None:
+    def stage(staging: Manifest, head: Head, groups: list[ChunkGroup]) -> None:
         store, save, reader = staging.store, staging.head.save, reader_of(catalog, head)
         source = source_of(reader, groups)
         fitted = dataclasses.replace(_fitted(options, reader.version, groups), exact=source.row_type.exact)
@@ -50,7 +50,7 @@ def run_change(
         return rewrite(catalog, change, stage)
 
 
-def _fitted(options: SaveOptions, version: Version, groups: list[Group]) -> SaveOptions:
+def _fitted(options: SaveOptions, version: Version, groups: list[ChunkGroup]) -> SaveOptions:
     """The codec that most of those bytes have, and room for a group to grow as its rows are widened."""
     tables = [version.chunks[group.start : group.stop] for group in groups]
     sizes = collections.Counter[str]()

@@ -15,7 +15,7 @@ from snapshot._format.rowtype import RowType
 from snapshot._prefetch import ahead
 from snapshot._read.fetch.blocks import BlockReader, Columns
 from snapshot._table.records import InputPart
-from snapshot._table.staging import Group
+from snapshot._table.staging import ChunkGroup
 from snapshot._write.rewrite.dictionaries import Entries, without_entries
 from snapshot._write.sources.source import At, Piece, Source
 from snapshot._write.workers.chunk_writer import MOST_BYTES_HELD
@@ -63,7 +63,7 @@ class GroupSource(Source):
 
     units_are_chunks = True
 
-    def __init__(self, reader: BlockReader, groups: list[Group]) -> None:
+    def __init__(self, reader: BlockReader, groups: list[ChunkGroup]) -> None:
         self._reader, self._groups = reader, groups
         self.units = len(groups)
 
@@ -84,10 +84,10 @@ class GroupSource(Source):
             yield At(unit)
             yield from self.pieces(group)
 
-    def pieces(self, group: Group) -> Iterator[Piece]:
+    def pieces(self, group: ChunkGroup) -> Iterator[Piece]:
         return self.batches(group)
 
-    def batches(self, group: Group) -> Iterator[pa.RecordBatch]:
+    def batches(self, group: ChunkGroup) -> Iterator[pa.RecordBatch]:
         blocks = (block for _, block in stored_blocks(self._reader, range(group.start, group.stop)))
         return _widened(blocks, self.row_type)
 
@@ -95,11 +95,11 @@ class GroupSource(Source):
 class ThinnedSource(GroupSource):
     """Each group is one chunk, less what it loses."""
 
-    def __init__(self, reader: BlockReader, groups: list[Group], removals: Mapping[int, Removal]) -> None:
+    def __init__(self, reader: BlockReader, groups: list[ChunkGroup], removals: Mapping[int, Removal]) -> None:
         super().__init__(reader, groups)
         self._removals = removals
 
-    def batches(self, group: Group) -> Iterator[pa.RecordBatch]:
+    def batches(self, group: ChunkGroup) -> Iterator[pa.RecordBatch]:
         removal = self._removals[group.start]
         removed, done = removal.mask(int(self._reader.version.chunks[group.start]["rows"])), 0
         for batch in super().batches(group):

@@ -28,7 +28,7 @@ from snapshot._table.catalog import Catalog
 from snapshot._table.records import Head, Origin
 from snapshot._table.rewrite import Change
 from snapshot._table.row_ids import ABSENT, Runs, runs_of
-from snapshot._table.staging import END, Group
+from snapshot._table.staging import END, ChunkGroup
 from snapshot._table.swap import NEW
 from snapshot._write.rewrite.dictionaries import Entries, entries_of
 from snapshot._write.rewrite.incoming import Incoming, incoming
@@ -89,13 +89,13 @@ class _Upsert(Change):
 
     def __init__(self, given: Incoming, on: list[str], origin: Origin, chunk_bytes: int) -> None:
         self._given, self._on, self._origin, self._chunk_bytes = given, on, origin, chunk_bytes
-        self._patches: dict[Group, Patch] = {}
-        self._sources: dict[Group, Runs] = {}
+        self._patches: dict[ChunkGroup, Patch] = {}
+        self._sources: dict[ChunkGroup, Runs] = {}
         self._classes: Classes = {}
         self._lost: Entries = frozenset()
         self.matched = self.added = 0
 
-    def groups(self, catalog: Catalog, head: Head) -> list[Group] | None:
+    def groups(self, catalog: Catalog, head: Head) -> list[ChunkGroup] | None:
         stored, given = Stored(reader_of(catalog, head)), self._given
         if not given.rows.length():
             return None
@@ -198,16 +198,16 @@ class _Upsert(Change):
             with pa.ipc.new_stream(sink := pa.BufferOutputStream(), batch.schema) as writer:
                 writer.write_batch(batch)
             hasher.update(sink.getvalue())
-        group = Group(start, stop, int(sources["count"].sum()), hasher.hexdigest())
+        group = ChunkGroup(start, stop, int(sources["count"].sum()), hasher.hexdigest())
         self._patches[group], self._sources[group] = patch, sources
 
-    def source(self, reader: BlockReader, groups: list[Group]) -> PatchedSource:
+    def source(self, reader: BlockReader, groups: list[ChunkGroup]) -> PatchedSource:
         return PatchedSource(reader, groups, self._values, self._patches, self._lost)
 
     def origin(self) -> Origin:
         return replace(self._origin, updated=sum(len(patch.places) for patch in self._patches.values()))
 
-    def sources(self) -> dict[Group, Runs]:
+    def sources(self) -> dict[ChunkGroup, Runs]:
         return self._sources
 
     def row_type(self, stored: RowType) -> RowType | None:

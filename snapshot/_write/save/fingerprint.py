@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from snapshot._table.records import InputPart
-from snapshot._table.request import COUNTED_IN_ITEMS, METADATA, THE_INPUT, Description
+from snapshot._table.request import COUNTED_IN_ITEMS, METADATA, THE_INPUT, InputDescription
 from snapshot._write.fingerprint.comparison import Comparison
 from snapshot._write.fingerprint.dependencies import dependencies_digest
 from snapshot._write.fingerprint.modules import is_installed
@@ -38,7 +38,7 @@ class Fingerprint:
         if depends_on is not None:
             self.of_the_rest["depends_on"] = dependencies_digest(depends_on, url)
 
-    def describe(self, source: Source) -> Description:
+    def describe(self, source: Source) -> InputDescription:
         parts = list(source.parts())
         self.has_code |= source.runs_code
         if (held := source.held()) is not None:
@@ -49,15 +49,15 @@ class Fingerprint:
             self.comparison.unseen["an iterator or a pipe, without reading it"] = None
         return self._with_parts(source, parts)
 
-    def _with_parts(self, source: Source, parts: list[InputPart]) -> Description:
+    def _with_parts(self, source: Source, parts: list[InputPart]) -> InputDescription:
         size = f"{source.units:,}{COUNTED_IN_ITEMS}" if source.units_are_items else f"{len(parts):,} parts"
         fingerprint = {THE_INPUT: f"{size} with digest {digest(parts)}"}
         fingerprint |= {f"{THE_INPUT} option {name!r}": digest(value) for name, value in source.settings().items()}
         if interpretation := source.interpretation():
             fingerprint[f"{THE_INPUT}'s types, classes or folders"] = digest(interpretation)
-        return Description(parts, fingerprint | self.of_the_rest)
+        return InputDescription(parts, fingerprint | self.of_the_rest)
 
-    def describe_like(self, source: Source, now: Description, earlier: list[InputPart]) -> Description:
+    def describe_like(self, source: Source, now: InputDescription, earlier: list[InputPart]) -> InputDescription:
         parts = source.parts_like(now.parts, earlier)
         return now if parts is now.parts else self._with_parts(source, parts)
 

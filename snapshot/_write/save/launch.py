@@ -16,7 +16,7 @@ from snapshot._read.rows.views.by_value import splits_by_column
 from snapshot._read.rows.views.lineage import ItemFinder
 from snapshot._storage.store import Store, open_store
 from snapshot._table.begin import begin
-from snapshot._table.caching import is_whole, judge
+from snapshot._table.caching import is_from_its_input_alone, judge
 from snapshot._table.manifest import Manifest
 from snapshot._table.records import Head
 from snapshot._table.request import THE_INPUT, Changes, Request, Stale
@@ -43,7 +43,7 @@ from snapshot.errors import CorruptError, InvalidArgumentError
 
 
 @dataclass
-class Launch:
+class PreparedSave:
     work: Work
     runner: SaveRunner
     manifest: Manifest
@@ -94,7 +94,7 @@ def launch(
     storage_options: StorageOptions = None,
     detached: bool = False,
     stale: Stale | None = None,
-) -> Launch | Refresh | UpToDate:
+) -> PreparedSave | Refresh | UpToDate:
     """`stale` is for a cache whose refresh has found that it must be saved again."""
     _check(options, function, detached)
     store, mode = open_store(path, storage_options), options.mode
@@ -158,14 +158,14 @@ def launch(
         manifest, head = begin(store, request)
         if head.state != "finished":
             on_failure.pop_all()
-    return Launch(work, runner, manifest, head, warnings, fingerprint.comparison)
+    return PreparedSave(work, runner, manifest, head, warnings, fingerprint.comparison)
 
 
 def _planned_refresh(manifest: Manifest, request: Request, finder: ItemFinder) -> RefreshPlan | None:
     """If nothing but the input's rows has changed, now or since the save whose samples a hit would go by."""
     head = manifest.head
     changed = Changes(manifest.store, head.save, request).names
-    if head.traces_at is None or not is_whole(head) or changed not in ([], [THE_INPUT]):
+    if head.traces_at is None or not is_from_its_input_alone(head) or changed not in ([], [THE_INPUT]):
         return None
     if not changed and manifest.log.require(head.traces_at).type != "finish":
         return None
@@ -249,7 +249,9 @@ def _is_unchanged(head: Head, listing: str | None, fingerprint: Fingerprint, opt
     save = head.save
     rest = {name: part for name, part in save.fingerprint.items() if not is_of_the_input(name)}
     same_files = listing is not None and save.listing == listing
-    return same_files and is_whole(head) and (save.order, rest) == (options.order, fingerprint.of_the_rest)
+    return (
+        same_files and is_from_its_input_alone(head) and (save.order, rest) == (options.order, fingerprint.of_the_rest)
+    )
 
 
 def _is_a_retry(head: Head, request: Request, options: SaveOptions, manifest: Manifest) -> bool:

@@ -10,7 +10,7 @@ from snapshot._table.records import Position, Span
 from snapshot._table.request import Stale
 from snapshot._write.rewrite.refresh import Rebuild, run_refresh
 from snapshot._write.save.job import Job
-from snapshot._write.save.launch import Launch, Refresh, UpToDate, launch
+from snapshot._write.save.launch import PreparedSave, Refresh, UpToDate, launch
 from snapshot._write.save.progress import progress_bar
 from snapshot._write.save.warnings import WarningPrinter
 from snapshot._write.upkeep.status import Status, status_of
@@ -94,7 +94,7 @@ def save(
         return _run(start())
 
 
-def _launched(*arguments: Any, **options: Any) -> Launch | UpToDate:
+def _launched(*arguments: Any, **options: Any) -> PreparedSave | UpToDate:
     """As `launch`, with any refresh run to its end."""
     stale = None
     while isinstance(started := launch(*arguments, **options, stale=stale), Refresh):
@@ -106,7 +106,7 @@ def _launched(*arguments: Any, **options: Any) -> Launch | UpToDate:
     return started
 
 
-def _run(started: Launch | UpToDate) -> Status:
+def _run(started: PreparedSave | UpToDate) -> Status:
     if isinstance(started, UpToDate):
         return status_of(started.manifest, started.head)
     try:
@@ -117,7 +117,7 @@ def _run(started: Launch | UpToDate) -> Status:
             started.note_use()
 
 
-def _work_on(started: Launch) -> Status:
+def _work_on(started: PreparedSave) -> Status:
     options = started.work.options
     manifest, head = started.manifest, started.head
     progress = progress_bar(manifest.store, manifest.id, head.state == "open" and options.progress)
@@ -132,7 +132,7 @@ def _work_on(started: Launch) -> Status:
     return Job(manifest.store, manifest.id, head.save, False, printer).wait()
 
 
-def _push(started: Launch) -> None:
+def _push(started: PreparedSave) -> None:
     """Add the rows to a version that stays open. A failure is this producer's alone."""
     work = started.work
     session = Session(started.manifest, started.head.save, work.options, work.source)
@@ -171,6 +171,6 @@ def distributed_save(
         detached=True,
     )
     printer = WarningPrinter(started.manifest, started.head, started.warnings)
-    if isinstance(started, Launch) and started.head.state == "open":
+    if isinstance(started, PreparedSave) and started.head.state == "open":
         started.runner.detach(started.assignment())
     return Job(started.manifest.store, started.manifest.id, started.head.save, options.progress, printer)

@@ -20,7 +20,7 @@ from snapshot._write.fingerprint.stamps import digest
 from snapshot._write.sources.formats.reader import Places, Reader
 from snapshot._write.sources.input_file import InputFile, Root, naming_read_faults, printable
 from snapshot._write.sources.item_size import item_bytes
-from snapshot._write.sources.listing import Entry
+from snapshot._write.sources.listing import ListedFile
 from snapshot._write.sources.path_columns import PathColumns
 from snapshot._write.sources.source import At, Piece, Source
 from snapshot._write.sources.spans import Spans, with_unique_names
@@ -46,7 +46,7 @@ class FileSource(Source):
 
     def __init__(
         self,
-        entries: Sequence[Entry],
+        entries: Sequence[ListedFile],
         readers: Sequence[Reader],
         settings: dict[str, Any],
         columns: PathColumns | None = None,
@@ -167,7 +167,7 @@ class FileSource(Source):
             stamps = [own + addresses[root] for own, root in zip(stamps, self._root_of.tolist(), strict=True)]
         if any(reader.reads_other_files for reader in self.readers):
 
-            def stamp(entry: Entry) -> str:
+            def stamp(entry: ListedFile) -> str:
                 return _content_hash(entry.file()) if by_content else f"{entry.size}@{entry.version:x}"
 
             stamps = [own + self._reader(at).stamp_of_others(self._file(at), stamp) for at, own in enumerate(stamps)]

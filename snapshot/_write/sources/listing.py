@@ -35,7 +35,7 @@ _FINE_TICK, _COARSE_TICK = 0.01, 2.0  # seconds between the dates that a disk ca
 _FIXED_START = re.compile(r"(?:[^*?\[/]*/)*")
 
 
-class Entry(NamedTuple):
+class ListedFile(NamedTuple):
     """A file. `version` is a 64-bit number that changes when the file is written."""
 
     root: Root
@@ -58,7 +58,7 @@ class SnapshotFolder:
     marker: str
 
 
-Match = Entry | SnapshotFolder
+Match = ListedFile | SnapshotFolder
 
 
 class Lister(ABC):
@@ -66,7 +66,7 @@ class Lister(ABC):
 
     def __init__(self, shown: str) -> None:
         self.shown = shown
-        self.left_out: dict[str, Entry] = {}  # the files that only a leading "_" kept from matching
+        self.left_out: dict[str, ListedFile] = {}  # the files that only a leading "_" kept from matching
 
     @abstractmethod
     def find(self) -> Iterator[Match]:
@@ -81,7 +81,7 @@ class Lister(ABC):
         """The path or URL that opens a match."""
 
     @abstractmethod
-    def entry(self, root: Root, name: str) -> Entry | None:
+    def entry(self, root: Root, name: str) -> ListedFile | None:
         """A file that goes with a match, such as its index, whether or not the pattern matches it."""
 
     @abstractmethod
@@ -121,7 +121,7 @@ def listing_stamp(listings: Iterable[list[Match]]) -> str | None:
     """Changes whenever any of the files does. None where that cannot be promised."""
     state, newest = xxhash.xxh3_64(), 0
     for matches in listings:
-        entries = [match for match in matches if isinstance(match, Entry)]
+        entries = [match for match in matches if isinstance(match, ListedFile)]
         root = matches[0].root
         if len(entries) < len(matches) or (root.remote and root.remote.in_process):
             return None
@@ -254,7 +254,7 @@ class LocalLister(Lister):
     def address(self, root: Root, name: str) -> str:
         return root.path + name
 
-    def entry(self, root: Root, name: str) -> Entry | None:
+    def entry(self, root: Root, name: str) -> ListedFile | None:
         path = root.path + name
         return _local_entry(root, name, os.stat(path)) if os.path.isfile(path) else None
 
@@ -276,5 +276,5 @@ def _local_root(folder: str) -> Root:
     return Root(os.path.join(path, ""), os.path.join(folder, ""), host=platform.node())
 
 
-def _local_entry(root: Root, name: str, found: os.stat_result) -> Entry:
-    return Entry(root, name, found.st_size, local_version(found), found.st_ctime_ns)
+def _local_entry(root: Root, name: str, found: os.stat_result) -> ListedFile:
+    return ListedFile(root, name, found.st_size, local_version(found), found.st_ctime_ns)

@@ -10,9 +10,9 @@ from braceexpand import braceexpand
 from snapshot._arguments import StorageOptions
 from snapshot._storage.urls import scheme_of, without_credentials
 from snapshot._write.sources.files import Files
-from snapshot._write.sources.layouts.selection import Selection
+from snapshot._write.sources.layouts.selection import FileSelection
 from snapshot._write.sources.layouts.underscores import add_underscored
-from snapshot._write.sources.listing import Entry, Lister, LocalLister, fixed_start
+from snapshot._write.sources.listing import ListedFile, Lister, LocalLister, fixed_start
 from snapshot._write.sources.remote_file import Remote
 from snapshot._write.sources.remote_listing import RemoteLister
 from snapshot.errors import InputError, StorageError
@@ -36,7 +36,7 @@ def _listers(files: Files, destination: str, storage_options: StorageOptions) ->
     return lister_of
 
 
-def find_table(files: Files, destination: str, storage_options: StorageOptions) -> Entry | None:
+def find_table(files: Files, destination: str, storage_options: StorageOptions) -> ListedFile | None:
     """The file that the option `metadata` names: a path of its own, or else one from the folder of a pattern."""
     if not (name := files.options.metadata):
         return None
@@ -44,7 +44,7 @@ def find_table(files: Files, destination: str, storage_options: StorageOptions) 
     folders = dict.fromkeys(fixed_start(f"{pattern.rstrip('/')}/") for pattern in files.patterns)
     for path in [name, *(folder + name for folder in folders if not scheme_of(name) and not os.path.isabs(name))]:
         matches = lister_of(path).matches()
-        if len(matches) == 1 and isinstance(matches[0], Entry):
+        if len(matches) == 1 and isinstance(matches[0], ListedFile):
             return matches[0]
     raise InputError(
         f"metadata (--metadata-file) must be one file, and there is no {without_credentials(name)}, here or in the "
@@ -52,7 +52,7 @@ def find_table(files: Files, destination: str, storage_options: StorageOptions) 
     )
 
 
-def list_patterns(files: Files, destination: str, storage_options: StorageOptions) -> list[Selection]:
+def list_patterns(files: Files, destination: str, storage_options: StorageOptions) -> list[FileSelection]:
     """Braces are expanded, unless a file has them in its name."""
     lister_of, selections = _listers(files, destination, storage_options), []
     for pattern in files.patterns:
@@ -79,7 +79,7 @@ def _expanded(pattern: str) -> Iterator[str]:
         return iter([pattern])
 
 
-def _selection(pattern: str, lister_of: Callable[[str], Lister], files: Files) -> Selection:
+def _selection(pattern: str, lister_of: Callable[[str], Lister], files: Files) -> FileSelection:
     lister = lister_of(pattern)
     matches = lister.matches()
     if not matches and files.format in (None, "megatron") and not any(mark in pattern for mark in "*?[{"):
@@ -88,7 +88,7 @@ def _selection(pattern: str, lister_of: Callable[[str], Lister], files: Files) -
         if matches := index.matches():
             lister = index
     last_step = lister.shown.partition("::")[0].rpartition("/")[2]
-    is_one_file = len(matches) == 1 and isinstance(matches[0], Entry) and matches[0].name == last_step
-    selection = Selection(lister, matches, is_one_file)
+    is_one_file = len(matches) == 1 and isinstance(matches[0], ListedFile) and matches[0].name == last_step
+    selection = FileSelection(lister, matches, is_one_file)
     add_underscored(selection, files.options)
     return selection

@@ -23,11 +23,11 @@ from snapshot._write.sources.input_options import InputOptions, spelled
 from snapshot._write.sources.layouts.card import with_card_options
 from snapshot._write.sources.layouts.choosing import ChosenFiles, choose_files
 from snapshot._write.sources.layouts.labels import find_labels, unlisted_folders
-from snapshot._write.sources.layouts.selection import Selection, shown
+from snapshot._write.sources.layouts.selection import FileSelection, shown
 from snapshot._write.sources.layouts.splits import ALL
 from snapshot._write.sources.listing import (
     SNAPSHOT_MARKER,
-    Entry,
+    ListedFile,
     SnapshotFolder,
     folder_of,
     listing_stamp,
@@ -41,7 +41,7 @@ from snapshot.errors import InputError, InvalidArgumentError
 
 _WITH_CARD_OPTIONS = {"csv": ("csv", "tsv"), "json": ("json",)}
 _ALIKE = {"json": "jsonl", "tsv": "csv"}
-_Input = tuple[Entry, str] | SnapshotFolder  # a file comes with its format
+_Input = tuple[ListedFile, str] | SnapshotFolder  # a file comes with its format
 
 
 def plan_files(files: Files, destination: str, storage_options: StorageOptions) -> Source:
@@ -85,7 +85,7 @@ def _plan(files: Files, chosen: ChosenFiles) -> Source:
     inputs = [found for selection in selections for found in _inputs_of(selection, files.format)]
     if files.options.sort == "random":
         inputs = _shuffled(inputs, files.options.seed)
-    entries_of: dict[str, list[Entry]] = {}
+    entries_of: dict[str, list[ListedFile]] = {}
     for found in inputs:
         if isinstance(found, tuple):
             entries_of.setdefault(found[1], []).append(found[0])
@@ -104,7 +104,7 @@ def _plan(files: Files, chosen: ChosenFiles) -> Source:
             settings |= readers[format].metadata() if options.split else {}  # other splits' files bear on the classes
         else:
             reader_class = formats.reader_class(format)
-            readers[format] = reader_class(options, map(Entry.file, entries)).with_indexes(indexes)
+            readers[format] = reader_class(options, map(ListedFile.file, entries)).with_indexes(indexes)
 
     roots = dict.fromkeys(selection.matches[0].root for selection in selections)
     columns = PathColumns(options, shared_folder(root.path for root in roots), roots)
@@ -113,8 +113,8 @@ def _plan(files: Files, chosen: ChosenFiles) -> Source:
     return _joined(inputs, readers, _bearing_on_rows(settings), columns)
 
 
-def _options(files: Files, selections: Sequence[Selection]) -> InputOptions:
-    def format_of(entry: Entry) -> str | None:
+def _options(files: Files, selections: Sequence[FileSelection]) -> InputOptions:
+    def format_of(entry: ListedFile) -> str | None:
         return files.format or formats.format_by_name(entry.name)
 
     options = files.options
@@ -149,7 +149,7 @@ def _shuffled(inputs: list[_Input], seed: int) -> list[_Input]:
     return [inputs[index] for index in sorted(range(len(inputs)), key=keys.__getitem__)]
 
 
-def _inputs_of(selection: Selection, format: str | None) -> Sequence[_Input]:
+def _inputs_of(selection: FileSelection, format: str | None) -> Sequence[_Input]:
     """One pattern's files with their formats, or its snapshots. A mix is most often a stray file, so it is refused."""
     inputs: list[_Input] = []
     examples: dict[str, str] = {}
@@ -172,7 +172,7 @@ def _inputs_of(selection: Selection, format: str | None) -> Sequence[_Input]:
     return inputs
 
 
-def _whole_file_reader(options: InputOptions, entries: list[Entry], chosen: ChosenFiles) -> Reader:
+def _whole_file_reader(options: InputOptions, entries: list[ListedFile], chosen: ChosenFiles) -> Reader:
     # Paths start at the folder that all the patterns share, so that a glob and a shell's expansion of it agree.
     roots = {folder_of(entry.root.path + entry.name): entry.root for entry in (*chosen.of_other_splits, *entries)}
     starts = {root.path for root in roots.values()}

@@ -12,7 +12,7 @@ from snapshot._write.sources.input_file import Root
 from snapshot._write.sources.listing import (
     MARKERS,
     TABLE_MARKERS,
-    Entry,
+    ListedFile,
     Lister,
     Match,
     SnapshotFolder,
@@ -129,7 +129,7 @@ class RemoteLister(Lister):
         url, path = self._remote.url, (root.path + name).rstrip("/")
         return url if path == self._path else str(self._fs.unstrip_protocol(path))
 
-    def entry(self, root: Root, name: str) -> Entry | None:
+    def entry(self, root: Root, name: str) -> ListedFile | None:
         info = self._info(root.path + name)
         return _entry(root, root.path + name, info) if info and info["type"] == "file" else None
 
@@ -151,5 +151,5 @@ class RemoteLister(Lister):
         return self._in_destination(folder) or (self._destination or "").startswith(folder)
 
 
-def _entry(root: Root, path: str, info: dict[str, Any]) -> Entry:
-    return Entry(root, path.removeprefix(root.path), int(info["size"] or 0), version_of(info))
+def _entry(root: Root, path: str, info: dict[str, Any]) -> ListedFile:
+    return ListedFile(root, path.removeprefix(root.path), int(info["size"] or 0), version_of(info))

@@ -36,7 +36,7 @@ Commit = Callable[[Output, Position, bool], object]  # the flag says that it is 
 State = Literal["open", "broken", "closed"]
 
 
-class Origin(Protocol):
+class RowSource(Protocol):
     """What the chunk writer needs to know of where its rows come from."""
 
     units_are_items: bool
@@ -58,7 +58,7 @@ class ChunkWriter:
     way. Otherwise it is broken, for good: `fault` says why, and what was committed is a prefix of the rows.
     """
 
-    def __init__(self, stream: Stream, origin: Origin, start: Position, commit: Commit) -> None:
+    def __init__(self, stream: Stream, origin: RowSource, start: Position, commit: Commit) -> None:
         self._stream, self._origin, self._commit = stream, origin, commit
         self._positions = RowPositions(start, origin.units_are_items)
         self._rules = stream.options.rules(origin.lenient).after(stream.row_type)

@@ -17,7 +17,7 @@ from snapshot._write.workers.chunk_writer import ChunkWriter, Stopped
 from snapshot._write.workers.in_flight import InFlight
 from snapshot._write.workers.mapping import Transform
 from snapshot._write.workers.outcomes import INTERRUPTIONS, Outcome, Raised, Row
-from snapshot._write.workers.sampling import Sampler, items_in
+from snapshot._write.workers.sampling import CallSampler, items_in
 from snapshot._write.workers.tracer import Tracer
 
 T = TypeVar("T")
@@ -70,7 +70,7 @@ class SpanCopier:
     map_runner: MapRunner | None = None
     careful: bool = False
     return_check: "ReturnCheck | None" = None
-    sampler: Sampler | None = None
+    sampler: CallSampler | None = None
     tracer: Tracer | None = None
 
     def run(self, span: Span) -> Failure | None:

@@ -21,7 +21,7 @@ _SPARSE = 0.95
 _WIDE_BLOCK_BYTES, _MOST_BLOCK_BYTES = 4 << 20, 16 << 20
 
 
-class Blocks(NamedTuple):
+class CutBlocks(NamedTuple):
     """Rows that are cut into blocks, and not yet compressed."""
 
     divided: list[tuple[Divided, int]]  # each with its number of rows
@@ -45,7 +45,7 @@ class ChunkEncoder:
     @staticmethod
     def begin(
         first: list[pa.RecordBatch], size: int, compression: str, narrower: Narrower
-    ) -> tuple["ChunkEncoder", Blocks]:
+    ) -> tuple["ChunkEncoder", CutBlocks]:
         """The first batches settle the chunk's types, frames and codec."""
         encoder = ChunkEncoder(narrower)
         return encoder, encoder._cut_first(first, size, compression)
@@ -55,7 +55,7 @@ class ChunkEncoder:
         self._blocks: list[tuple[int, ...]] = []  # rows of the index
         self._size = 0
 
-    def _cut_first(self, first: list[pa.RecordBatch], written: int, compression: str) -> Blocks:
+    def _cut_first(self, first: list[pa.RecordBatch], written: int, compression: str) -> CutBlocks:
         self._narrowing = self._narrower.choose(first, written)
         self._messages, first = Messages(self._narrowing.schema), list(map(self._narrowing.apply, first))
         sizes = [sum(map(column_size, pieces)) for pieces in zip(*(b.columns for b in first), strict=True)]
@@ -70,10 +70,10 @@ class ChunkEncoder:
         """Whether its integers fit the chunk's types. Only such a batch may be cut."""
         return self._narrower.fits(self._narrowing, batch)
 
-    def cut(self, batches: list[pa.RecordBatch], written: int) -> Blocks:
+    def cut(self, batches: list[pa.RecordBatch], written: int) -> CutBlocks:
         return self._cut_narrow(list(map(self._narrowing.apply, batches)), written)
 
-    def _cut_narrow(self, batches: list[pa.RecordBatch], written_size: int) -> Blocks:
+    def _cut_narrow(self, batches: list[pa.RecordBatch], written_size: int) -> CutBlocks:
         messages, tail, divided = self._messages, self._tail, []
         for batch in batches:
             size = size_of(batch)
@@ -83,9 +83,9 @@ class ChunkEncoder:
                 pieces = tail.divide(block, data, messages.body_start(data))
                 divided.append((pieces, block.num_rows))
                 written_size += len(data)
-        return Blocks(divided, written_size)
+        return CutBlocks(divided, written_size)
 
-    def compress(self, blocks: Blocks) -> list[Compressed]:
+    def compress(self, blocks: CutBlocks) -> list[Compressed]:
         frames = iter(self._codec.compress([piece for divided, _ in blocks.divided for piece in divided.pieces]))
         compressed = []
         for (pieces, headers), rows in blocks.divided:

@@ -13,7 +13,7 @@ from snapshot._write.workers.calls import NOTHING, Call
 from snapshot._write.workers.mapping import Check, Transform, own_copy
 from snapshot._write.workers.outcomes import HeldOutcome, Outcome, Raised
 from snapshot._write.workers.signals import undisturbed
-from snapshot._write.workers.threads import ThreadPool
+from snapshot._write.workers.threads import MapThreads
 
 MOST_BYTES_WAITING = 128 << 20  # of outcomes that are behind a slow call
 _BYTES_OF_A_CALL = 2048
@@ -57,7 +57,7 @@ def pool_for(transform: Transform) -> Pool:
     if isinstance(function, Raised):
         return _Unbuilt(function)
     if not transform.is_async:
-        return ThreadPool(transform, function)
+        return MapThreads(transform, function)
     from snapshot._write.workers.tasks import TaskPool
 
     return TaskPool(transform, function)

@@ -48,7 +48,7 @@ def items_in(call: Call) -> int:
     return sum(length for _, length in call.runs) or 1
 
 
-class Sampler:
+class CallSampler:
     """For one split. It is false once the split has no more of the places."""
 
     def __init__(self, save: str, source: Source, span: Span, keep: Callable[[Sample], None]) -> None:

@@ -16,7 +16,7 @@ from snapshot._table.pushing import push
 from snapshot._table.records import Failure, Output, Position, Save
 from snapshot._table.streams import new_stream
 from snapshot._write.workers.background import beating, flushing
-from snapshot._write.workers.chunk_writer import ChunkWriter, Origin, Stopped
+from snapshot._write.workers.chunk_writer import ChunkWriter, RowSource, Stopped
 from snapshot._write.workers.exiting import before_exit
 from snapshot._write.workers.options import SaveOptions
 from snapshot._write.workers.stream import Stream
@@ -35,7 +35,7 @@ _open_sessions: "weakref.WeakSet[Session]" = weakref.WeakSet()
 
 
 class Session:
-    def __init__(self, manifest: Manifest, save: Save, options: SaveOptions, origin: Origin | None = None) -> None:
+    def __init__(self, manifest: Manifest, save: Save, options: SaveOptions, origin: RowSource | None = None) -> None:
         store = manifest.store
         self.manifest, self.save, self._options = manifest, save, options
         self._stream = Stream(store, new_stream(store, save), options)

@@ -12,7 +12,7 @@ from snapshot._write.workers.mapping import Transform
 from snapshot._write.workers.outcomes import HeldOutcome
 
 
-class ThreadPool:
+class MapThreads:
     """Its threads are daemons: Python would wait at exit for those of a `ThreadPoolExecutor`, even after Ctrl-C."""
 
     def __init__(self, transform: Transform, function: Callable[..., Any]) -> None:

@@ -27,7 +27,7 @@ from snapshot._write.workers.mapping import Transform
 from snapshot._write.workers.options import SaveOptions
 from snapshot._write.workers.outcomes import Raised
 from snapshot._write.workers.overlap import OverlappingSplits
-from snapshot._write.workers.sampling import Sampler
+from snapshot._write.workers.sampling import CallSampler
 from snapshot._write.workers.signals import stopping_on_signals, undisturbed
 from snapshot._write.workers.stream import Stream
 from snapshot._write.workers.tracer import Tracer, tracer_for
@@ -123,7 +123,7 @@ class _Worker:
         self._heartbeat = Heartbeat(pulses, name, options.lease, assignment.parent)
         self._gauge, self._worked = WorkGauge(source), dict[int, int]()
         self._return_check: ReturnCheck | None = None
-        self._samplers: dict[int, Sampler] = {}  # by split
+        self._samplers: dict[int, CallSampler] = {}  # by split
         self._samples: list[Sample] = []
         self._has_recorded = False
         self._unended: dict[int, ClaimedSplit] = {}
@@ -197,7 +197,7 @@ class _Worker:
         copier.careful, copier.return_check = needs_care(claimed.record), self._return_check
         save = self._assignment.save
         if work.observer and not save.retries and STAGED not in self._assignment.snapshot:
-            sampler = Sampler(save.id, work.source, claimed.record.span, self._samples.append)
+            sampler = CallSampler(save.id, work.source, claimed.record.span, self._samples.append)
             copier.sampler = self._samplers.setdefault(claimed.split, sampler)
         self._gauge.begin(claimed, chunk_writer)
         return copier

@@ -9,7 +9,7 @@ import pyarrow as pa
 from snapshot._format import kinds
 from snapshot._read.fetch.blocks import Columns
 from snapshot._read.fetch.buffer import Buffer
-from snapshot._read.fetch.picking import Reading
+from snapshot._read.fetch.picking import ReadContext
 from snapshot._read.plan.randomness import Numbers, running_total, runs
 from snapshot._read.rows.packing.buffer import Shape
 from snapshot._read.rows.packing.plan import Pieces
@@ -19,7 +19,7 @@ IsBlank = Callable[[Rows, Numbers], Numbers]  # a mask of some documents
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class BlankingReading(Reading):
+class BlankingContext(ReadContext):
     is_blank: IsBlank
 
 
@@ -35,8 +35,8 @@ class Blanking(Rows):
     def describe(self, first: int | None = None) -> str:
         return self.parents[0].describe(first)
 
-    def load(self, numbers: Numbers, columns: Columns, reading: Reading) -> Buffer:
-        return self.parents[0].load(numbers, columns, BlankingReading(**vars(reading), is_blank=self._is_blank))
+    def load(self, numbers: Numbers, columns: Columns, reading: ReadContext) -> Buffer:
+        return self.parents[0].load(numbers, columns, BlankingContext(**vars(reading), is_blank=self._is_blank))
 
 
 class Blanked(Buffer):

@@ -13,7 +13,7 @@ from snapshot._format import kinds
 from snapshot._format.conform import conform
 from snapshot._format.tokens import ATTENTION_MASK, IGNORED, LOSS_MASKS
 from snapshot._notices import notice
-from snapshot._read.fetch.picking import Reading
+from snapshot._read.fetch.picking import ReadContext
 from snapshot._read.fetch.projection import column_of
 from snapshot._read.fetch.reading import read_in_order
 from snapshot._read.plan.randomness import Numbers, running_total
@@ -36,7 +36,7 @@ class Documents(NamedTuple):
     lengths: Numbers  # without any eos
 
 
-def load_documents(rows: Rows, numbers: Numbers, columns: list[PackedColumn], reading: Reading) -> Documents:
+def load_documents(rows: Rows, numbers: Numbers, columns: list[PackedColumn], reading: ReadContext) -> Documents:
     buffer = rows.load(numbers, tuple(column.stored for column in columns), reading)
     blocks, lengths, done = [], [], 0
     for batch in buffer.as_stored():
@@ -102,7 +102,7 @@ def count_unlabelled(rows: Rows, numbers: Numbers, columns: list[PackedColumn], 
         return 0
     step = max(_TOKENS_AT_ONCE // length, 1)
     for start in range(0, len(numbers), step):
-        documents = load_documents(rows, numbers[start : start + step], columns, Reading(is_final=False))
+        documents = load_documents(rows, numbers[start : start + step], columns, ReadContext(is_final=False))
         for block, offset in zip(documents.block, documents.offset, strict=True):
             kept = zip(
                 columns, (values[offset + 1 : offset + length] for values in documents.blocks[block]), strict=True

@@ -12,17 +12,17 @@ from snapshot._read.fetch.blocks import Columns
 from snapshot._read.fetch.buffer import Buffer
 from snapshot._read.fetch.combined import with_only
 from snapshot._read.fetch.memory import WORTH_GIVING_BACK, give_back_memory
-from snapshot._read.fetch.picking import Reading
+from snapshot._read.fetch.picking import ReadContext
 from snapshot._read.fetch.projection import column_names
 from snapshot._read.plan.layout import PIECE, Layout
 from snapshot._read.plan.randomness import Numbers, key_of, running_total, runs
 from snapshot._read.plan.sorting import distinct
 from snapshot._read.rows.kept import kept_work
 from snapshot._read.rows.packing.answers import check_answers_have_prompts
-from snapshot._read.rows.packing.blanked import Blanked, BlankingReading
+from snapshot._read.rows.packing.blanked import Blanked, BlankingContext
 from snapshot._read.rows.packing.buffer import PackedBuffer, Shape
 from snapshot._read.rows.packing.documents import Documents, LengthScanner, load_documents, stored_totals
-from snapshot._read.rows.packing.plan import PackStats, Plan
+from snapshot._read.rows.packing.plan import PackPlan, PackStats
 from snapshot._read.rows.packing.spec import PackedColumn, PackSpec
 from snapshot._read.rows.packing.split_plan import BlockTotals, plan_split
 from snapshot._read.rows.packing.whole_plan import Grouping, group_tokens, plan_whole
@@ -34,7 +34,7 @@ class Packed(Rows):
     def __init__(self, documents: Rows, spec: PackSpec, scanned: Any = None) -> None:
         self.parents, self._spec, self._scanned = [documents], spec, scanned
         self._scanner = LengthScanner(documents)
-        self._plan: Plan | None = None
+        self._plan: PackPlan | None = None
         self._shape: Shape | None = None
         self._is_shape_final = self._has_said_truncated = self._has_said_it_waits = False
         self._look_at_the_columns()
@@ -71,7 +71,7 @@ class Packed(Rows):
             self._is_shape_final = has_ended
         return self._shape
 
-    def plan(self) -> Plan | None:
+    def plan(self) -> PackPlan | None:
         """For all the documents that are known. None if none of them has tokens."""
         (documents,), plan = self.parents, self._plan
         extent = documents.extent()
@@ -88,9 +88,9 @@ class Packed(Rows):
                 notice(why)
         return plan
 
-    def _planned(self, count: int, columns: list[PackedColumn], scanned: Any) -> Plan:
+    def _planned(self, count: int, columns: list[PackedColumn], scanned: Any) -> PackPlan:
         (documents,), is_whole = self.parents, self._spec.mode != "split"
-        planner: Callable[..., Plan] = plan_whole if is_whole else plan_split
+        planner: Callable[..., PackPlan] = plan_whole if is_whole else plan_split
         plan_from = functools.partial(planner, documents, self._spec, columns, self._scanner)
         if scanned is None and (is_whole or stored_totals(documents, columns) is None):
             type_: Any = Grouping if is_whole else BlockTotals
@@ -115,7 +115,7 @@ class Packed(Rows):
             known = ", ".join(column_names(self.parents[0].row_type())) or "none"
             notice(f"pack waits for lists of numbers in {wanted} of {self.name()}, whose columns so far are: {known}")
 
-    def _say_if_truncated(self, plan: Plan) -> None:
+    def _say_if_truncated(self, plan: PackPlan) -> None:
         if plan.stats.truncated and not self._has_said_truncated:
             self._has_said_truncated = True
             unlabelled = f", which left {plan.stats.unlabelled:,} with no label" if plan.stats.unlabelled else ""
@@ -171,7 +171,7 @@ class Packed(Rows):
         behind = plan.documents_behind(first) if plan and first else first
         return f"pack {spec.length} {cut:016x} of {self.parents[0].describe(behind)}"
 
-    def load(self, numbers: Numbers, columns: Columns, reading: Reading) -> Buffer:
+    def load(self, numbers: Numbers, columns: Columns, reading: ReadContext) -> Buffer:
         plan, shape = self.plan(), self._shape
         assert plan is not None and shape is not None
         wanted, order = distinct(numbers)
@@ -187,7 +187,7 @@ class Packed(Rows):
         if self._spec.guards_answers:
             check_answers_have_prompts(documents, loaded[0], pieces, shape.columns)
         buffer: Buffer = PackedBuffer.of(shape, documents, pieces, order)
-        if isinstance(reading, BlankingReading):
+        if isinstance(reading, BlankingContext):
             is_blank = reading.is_blank(self.parents[0], loaded[0][pieces.documents])
             buffer = Blanked(buffer, shape, pieces, is_blank, order) if is_blank.any() else buffer
         return with_only(buffer, columns)
@@ -202,7 +202,7 @@ class Packed(Rows):
             loaded.append(some)
             lengths = None if shape.columns[0].is_wrapped else parent.lengths(shape.columns[0].stored, some)
             if lengths is None:
-                return load_documents(parent, some, shape.columns[:1], Reading(is_final=False))
+                return load_documents(parent, some, shape.columns[:1], ReadContext(is_final=False))
             return Documents([], some[:0], some[:0], lengths)
 
         _, pieces = plan.pieces(wanted, measure)

@@ -38,7 +38,7 @@ class Pieces(NamedTuple):
         return offsets
 
 
-class Plan(ABC):
+class PackPlan(ABC):
     """It never changes, so threads need no lock. As documents come, a planner makes another."""
 
     planned: int  # how many documents it has seen

@@ -7,7 +7,7 @@ import numpy as np
 from snapshot._read.plan.layout import Layout, share, whole_blocks
 from snapshot._read.plan.randomness import Numbers, running_total, runs
 from snapshot._read.rows.packing.documents import Documents, LengthScanner, stored_totals
-from snapshot._read.rows.packing.plan import PackStats, Pieces, Plan
+from snapshot._read.rows.packing.plan import PackPlan, PackStats, Pieces
 from snapshot._read.rows.packing.spec import PackedColumn, PackSpec
 from snapshot._read.rows.rows import ListTotals, Rows
 from snapshot.errors import CorruptError
@@ -24,7 +24,7 @@ class BlockTotals(list[Numbers]):
         return cls(np.frombuffer(each, "<i8").reshape(-1, 2) for each in buffers)
 
 
-class SplitPlan(Plan):
+class SplitPlan(PackPlan):
     """A row belongs to the chunk in which it ends, so a later document never changes an earlier chunk."""
 
     def __init__(self, spec: PackSpec, source: Layout, totals: ListTotals, scanned: list[Numbers]) -> None:

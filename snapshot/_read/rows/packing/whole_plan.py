@@ -11,7 +11,7 @@ from snapshot._read.plan.layout import Layout, share, whole_blocks
 from snapshot._read.plan.randomness import Numbers, running_total, runs
 from snapshot._read.rows.packing.best_fit import fit
 from snapshot._read.rows.packing.documents import Documents, LengthScanner, count_unlabelled
-from snapshot._read.rows.packing.plan import PackStats, Pieces, Plan
+from snapshot._read.rows.packing.plan import PackPlan, PackStats, Pieces
 from snapshot._read.rows.packing.spec import PackedColumn, PackSpec
 from snapshot._read.rows.rows import Rows
 from snapshot.errors import InvalidArgumentError
@@ -41,7 +41,7 @@ class Grouping(NamedTuple):
         return cls(documents, list(map(_Group._make, groups.reshape(-1, 2).tolist())), rest, PackStats(*stats))
 
 
-class WholePlan(Plan):
+class WholePlan(PackPlan):
     """It keeps two numbers for a group, and fits a group again when its rows are read."""
 
     def __init__(self, spec: PackSpec, source: Layout, scanned: Grouping) -> None:

@@ -11,7 +11,7 @@ from snapshot._format.conform import conform_batch
 from snapshot._read.fetch.blocks import Columns
 from snapshot._read.fetch.buffer import Buffer
 from snapshot._read.fetch.combined import Combined
-from snapshot._read.fetch.picking import Reading
+from snapshot._read.fetch.picking import ReadContext
 from snapshot._read.fetch.projection import column_names
 from snapshot._read.plan.randomness import Numbers
 from snapshot._read.rows.rows import Rows
@@ -64,7 +64,7 @@ class Relabelled(OfColumns):
     def metadata(self) -> dict[str, Any]:
         return with_classes(self.parents[0].metadata(), self._classes)
 
-    def load(self, numbers: Numbers, columns: Columns, reading: Reading) -> Buffer:
+    def load(self, numbers: Numbers, columns: Columns, reading: ReadContext) -> Buffer:
         buffer = self.parents[0].load(numbers, columns, reading)
 
         def relabelled(batch: pa.RecordBatch) -> pa.RecordBatch:

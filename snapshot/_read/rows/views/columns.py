@@ -14,7 +14,7 @@ from snapshot._format.rowtype import NULL, RowType
 from snapshot._read.fetch.blocks import Columns
 from snapshot._read.fetch.buffer import Buffer
 from snapshot._read.fetch.combined import Combined, with_only
-from snapshot._read.fetch.picking import Reading
+from snapshot._read.fetch.picking import ReadContext
 from snapshot._read.fetch.projection import column_names, column_of, project
 from snapshot._read.plan.randomness import Numbers
 from snapshot._read.rows.rows import ListTotals, Rows
@@ -92,7 +92,7 @@ class Projected(OfColumns):
     def row_type(self, as_of: int | None = None) -> RowType:
         return project(self.parents[0].row_type(as_of), self.names)
 
-    def load(self, numbers: Numbers, columns: Columns, reading: Reading) -> Buffer:
+    def load(self, numbers: Numbers, columns: Columns, reading: ReadContext) -> Buffer:
         if columns is not None and set(columns) <= set(self.names):
             return self.parents[0].load(numbers, columns, reading)
         return with_only(self.parents[0].load(numbers, self.names, reading), columns)
@@ -116,7 +116,7 @@ class Values(OfColumns):
         field = root.type.field(0).with_nullable(True)
         return RowType(kinds.schema_of(field, ((), NULL) in facts), frozenset(facts))
 
-    def load(self, numbers: Numbers, columns: Columns, reading: Reading) -> Buffer:
+    def load(self, numbers: Numbers, columns: Columns, reading: ReadContext) -> Buffer:
         buffer = self.parents[0].load(numbers, self.names, reading)
         row_type = self._of(buffer.row_type)
 
@@ -175,7 +175,7 @@ class Renamed(OfColumns):
         facts = {((rename(path[0], path[0]), *path[1:]) if path else (), fact) for path, fact in row_type.facts}
         return RowType(kinds.schema_of(root.with_type(pa.struct(fields)), row_type.has_nulls(())), frozenset(facts))
 
-    def load(self, numbers: Numbers, columns: Columns, reading: Reading) -> Buffer:
+    def load(self, numbers: Numbers, columns: Columns, reading: ReadContext) -> Buffer:
         olds = None
         if columns is not None:
             known = column_names(self.parents[0].row_type())

@@ -12,7 +12,7 @@ from snapshot._format.classes import with_classes
 from snapshot._format.rowtype import Conflict, RowType
 from snapshot._read.fetch.blocks import Columns
 from snapshot._read.fetch.buffer import Buffer, Chained, grouped, merged
-from snapshot._read.fetch.picking import Reading
+from snapshot._read.fetch.picking import ReadContext
 from snapshot._read.plan.layout import PIECE, Layout
 from snapshot._read.plan.randomness import Numbers, running_total
 from snapshot._read.plan.sorting import is_ascending
@@ -199,7 +199,7 @@ class Concat(Rows):
             found[places] += part.from_stored_order(own) - own
         return found
 
-    def load(self, numbers: Numbers, columns: Columns, reading: Reading) -> Buffer:
+    def load(self, numbers: Numbers, columns: Columns, reading: ReadContext) -> Buffer:
         buffers, owners, inner = list[Buffer](), np.empty_like(numbers), np.empty_like(numbers)
         for part, places, own in self.beneath(numbers):
             owners[places], inner[places] = len(buffers), np.arange(len(places))

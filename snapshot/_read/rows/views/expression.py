@@ -22,7 +22,7 @@ def evaluate(terms: list[Term], shown: str, batches: list[pa.RecordBatch], is_fi
     """A bool for each row. Unless their type `is_final`, a field that they lack is None."""
     errors = []
     for stand_in in _STAND_INS:
-        columns = _Columns(batches, stand_in, is_final)
+        columns = _Operands(batches, stand_in, is_final)
         try:
             return _as_mask(shown, _run(terms, columns), sum(map(len, batches)))
         except pa.ArrowException as error:
@@ -33,7 +33,7 @@ def evaluate(terms: list[Term], shown: str, batches: list[pa.RecordBatch], is_fi
     raise InvalidArgumentError(f"The condition {shown} fails on these rows: {problem}") from errors[0]
 
 
-def _run(terms: list[Term], columns: "_Columns") -> Any:
+def _run(terms: list[Term], columns: "_Operands") -> Any:
     from snapshot._read.rows.views import operations  # Arrow's functions are slow to import
 
     stack: list[Any] = []
@@ -63,7 +63,7 @@ def _as_mask(shown: str, result: Any, rows: int) -> Numbers:
     return kinds.as_numpy(joined) & kinds.as_numpy(joined.is_valid()) if joined.null_count else kinds.as_numpy(joined)
 
 
-class _Columns:
+class _Operands:
     """The fields of some rows, as values that Arrow can compare."""
 
     def __init__(self, batches: list[pa.RecordBatch], stand_in: pa.DataType, is_final: bool) -> None:

@@ -12,7 +12,7 @@ from snapshot._format.encode import encode_rows
 from snapshot._format.rowtype import NULL, RowType
 from snapshot._read.fetch.blocks import Columns
 from snapshot._read.fetch.buffer import Buffer, Interleaved
-from snapshot._read.fetch.picking import Reading
+from snapshot._read.fetch.picking import ReadContext
 from snapshot._read.fetch.projection import project
 from snapshot._read.plan.randomness import Numbers
 from snapshot._read.rows.rows import Rows
@@ -49,7 +49,7 @@ class OrNone(Rows):
         facts = row_type.facts | {((name,), NULL) for name in schema.names}
         return RowType(pa.schema([field.with_nullable(True) for field in schema], schema.metadata), facts)
 
-    def load(self, numbers: Numbers, columns: Columns, reading: Reading) -> Buffer:
+    def load(self, numbers: Numbers, columns: Columns, reading: ReadContext) -> Buffer:
         row_type, lacks = project(self.row_type(), columns), self.numbers[numbers] == ABSENT
         nones = _Nones(row_type, len(numbers), self._as_columns)
         if lacks.all():

@@ -12,7 +12,7 @@ from snapshot._format.rowtype import RowType
 from snapshot._read.fetch.blocks import Columns
 from snapshot._read.fetch.buffer import Buffer, grouped
 from snapshot._read.fetch.combined import Combined, with_only
-from snapshot._read.fetch.picking import Reading
+from snapshot._read.fetch.picking import ReadContext
 from snapshot._read.plan.randomness import Numbers
 from snapshot._read.rows.rows import ListTotals, Rows
 from snapshot._read.rows.views.picked import Picked
@@ -127,7 +127,7 @@ class WithRowIds(Rows):
             )
         return RowType(row_type.schema.append(pa.field(self._name, pa.int64())), row_type.facts)
 
-    def load(self, numbers: Numbers, columns: Columns, reading: Reading) -> Buffer:
+    def load(self, numbers: Numbers, columns: Columns, reading: ReadContext) -> Buffer:
         (parent,) = self.parents
         if columns is not None and self._name not in columns:
             return parent.load(numbers, columns, reading)

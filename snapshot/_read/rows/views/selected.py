@@ -9,7 +9,7 @@ import numpy as np
 from snapshot._format.rowtype import RowType
 from snapshot._read.fetch.blocks import Columns
 from snapshot._read.fetch.buffer import Buffer
-from snapshot._read.fetch.picking import Reading
+from snapshot._read.fetch.picking import ReadContext
 from snapshot._read.plan.layout import Layout, share, whole_blocks
 from snapshot._read.plan.randomness import Numbers
 from snapshot._read.rows.rows import Extent, Rows
@@ -38,7 +38,7 @@ class Selected(Rows):
         selection, is_complete = self.selection()
         return Extent(len(selection), is_complete)
 
-    def load(self, numbers: Numbers, columns: Columns, reading: Reading) -> Buffer:
+    def load(self, numbers: Numbers, columns: Columns, reading: ReadContext) -> Buffer:
         return self.base.load(self.selection()[0].pick(numbers), columns, reading)
 
     def beneath(self, numbers: Numbers) -> list[tuple[Rows, Numbers, Numbers]]:

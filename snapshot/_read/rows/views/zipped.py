@@ -14,7 +14,7 @@ from snapshot._format.rowtype import RowType
 from snapshot._read.fetch.blocks import Columns
 from snapshot._read.fetch.buffer import Buffer
 from snapshot._read.fetch.combined import Combined, with_only
-from snapshot._read.fetch.picking import Reading
+from snapshot._read.fetch.picking import ReadContext
 from snapshot._read.fetch.projection import column_names
 from snapshot._read.plan.layout import Layout, share, whole_blocks
 from snapshot._read.plan.randomness import Numbers
@@ -136,7 +136,7 @@ class Zipped(_SideBySide):
         facts = {((str(number), *path), fact) for number, side in enumerate(types) for path, fact in side.facts}
         return RowType(pa.schema(fields, metadata={kinds.KIND: kinds.TUPLE}), frozenset(facts))
 
-    def load(self, numbers: Numbers, columns: Columns, reading: Reading) -> Buffer:
+    def load(self, numbers: Numbers, columns: Columns, reading: ReadContext) -> Buffer:
         buffers = [side.load(numbers, None, reading) for side in self.sides()]
         row_type = self._joined_type([buffer.row_type for buffer in buffers])
 
@@ -173,7 +173,7 @@ class WithColumns(_SideBySide):
         )
         return RowType(pa.schema(list(fields.values()), metadata=marks or None), facts)
 
-    def load(self, numbers: Numbers, columns: Columns, reading: Reading) -> Buffer:
+    def load(self, numbers: Numbers, columns: Columns, reading: ReadContext) -> Buffer:
         first, other = sides = self.sides()
         wanted: dict[Rows, Columns] = dict.fromkeys(sides)
         if columns is not None or self._rule.on:

@@ -7,7 +7,7 @@ from snapshot._write.sources import decompression
 from snapshot._write.sources.formats.reader import Reader
 from snapshot._write.sources.formats.signatures import format_by_content, why_not_read
 from snapshot._write.sources.input_options import OPTIONS_OF_FORMAT, spelled
-from snapshot._write.sources.listing import Entry
+from snapshot._write.sources.listing import ListedFile
 from snapshot.errors import InputError
 
 _READERS = {
@@ -73,7 +73,7 @@ def format_by_name(name: str) -> str | None:
     return (_FORMAT_OF_SUFFIX.get(suffix) or _FORMAT_OF_SUFFIX.get(_SHARD_NUMBER.sub("", suffix))) if stem else None
 
 
-def format_of(entry: Entry) -> str:
+def format_of(entry: ListedFile) -> str:
     """The file is opened only if its name does not tell."""
     if format := format_by_name(entry.name):
         return format

@@ -93,18 +93,18 @@ class Groups:
     def _is_shared(self, index: int) -> bool:
         return self._spans.length(index) <= _LARGEST_SHARED_GROUP
 
-    def shares(self, start: int, stop: int) -> Iterator["Share"]:
+    def shares(self, start: int, stop: int) -> Iterator["GroupShare"]:
         if not start and stop >= self._whole:  # a compressed file may have more groups than bytes
-            yield from (Share(index) for index in range(self._count))
+            yield from (GroupShare(index) for index in range(self._count))
             return
         for index, low, high in self._spans.overlaps(start, stop):
             if self._is_shared(index):
-                yield Share(index, low, high, self._spans.length(index))
+                yield GroupShare(index, low, high, self._spans.length(index))
             elif not low:
-                yield Share(index)
+                yield GroupShare(index)
 
 
-class Share:
+class GroupShare:
     """The part of a group's rows that [low, high) is of `whole`."""
 
     def __init__(self, group: int, low: int = 0, high: int = 1, whole: int = 1) -> None:

@@ -57,7 +57,7 @@ def _loses_digits(text: str) -> bool:
 
 def colliding(names: Iterable[str], blocks: Iterable[Mapping[str, pa.Array]]) -> set[str]:
     """Those of the float columns in which two texts are one number."""
-    searches = {name: _Search() for name in names}
+    searches = {name: _SpellingSearch() for name in names}
     for block in blocks:
         unsettled = {name: search for name, search in searches.items() if not search.found}
         if not unsettled or sum(search.size for search in searches.values()) > _MOST_BYTES_COMPARED:
@@ -67,7 +67,7 @@ def colliding(names: Iterable[str], blocks: Iterable[Mapping[str, pa.Array]]) ->
     return {name for name, search in searches.items() if search.compare()}
 
 
-class _Search:
+class _SpellingSearch:
     """Looks among a column's distinct texts for two that are one number. Nobody means 2 and 2.0 to differ."""
 
     def __init__(self) -> None:

@@ -36,7 +36,7 @@ class _Columns(msgspec.Struct):
 
 
 @dataclass(frozen=True)
-class _Header:
+class _ShardHeader:
     offsets: np.ndarray[Any, Any]
     columns: _Columns
 
@@ -140,15 +140,15 @@ def _opened(file: InputFile, ahead: int) -> Iterator[io.BufferedReader]:
         yield io.BufferedReader(io.BytesIO(data))
 
 
-def _header(file: InputFile) -> _Header:
-    def read() -> _Header:
+def _header(file: InputFile) -> _ShardHeader:
+    def read() -> _ShardHeader:
         with _opened(file, 1 << 16) as content:
             return _read_header(file, content)
 
     return file.remember("header", read)
 
 
-def _read_header(file: InputFile, content: io.BufferedReader) -> _Header:
+def _read_header(file: InputFile, content: io.BufferedReader) -> _ShardHeader:
     count = int.from_bytes(content.read(4), "little")
     table_end = 4 * (count + 2)
     table = b"" if _is_plain(file) and table_end > file.size else read_up_to(content, table_end - 4)
@@ -168,7 +168,7 @@ def _read_header(file: InputFile, content: io.BufferedReader) -> _Header:
         raise _damaged(file, f"it has version {columns.version}, not 2")
     if lengths != {len(columns.column_sizes)} or any(size and size < 0 for size in columns.column_sizes):
         raise _damaged(file, "its columns' names, encodings and sizes do not agree")
-    return _Header(offsets, columns)
+    return _ShardHeader(offsets, columns)
 
 
 def _check_hash(file: InputFile, hashes: Mapping[str, str]) -> None:

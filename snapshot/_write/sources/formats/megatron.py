@@ -17,7 +17,7 @@ import numpy as np
 from snapshot._write.sources.formats.reader import PIECE_BYTES, Reader, Stamp, spread_evenly
 from snapshot._write.sources.formats.signatures import MEGATRON_INDEX
 from snapshot._write.sources.input_file import InputFile, read_up_to
-from snapshot._write.sources.listing import Entry
+from snapshot._write.sources.listing import ListedFile
 from snapshot._write.sources.source import Items, Piece
 from snapshot.errors import InputError
 
@@ -80,7 +80,7 @@ class MegatronReader(Reader):
 
     usual_item_bytes = 4 << 10
     reads_other_files = True
-    _indexes: Mapping[str, Entry] = {}
+    _indexes: Mapping[str, ListedFile] = {}
 
     def with_indexes(self, indexes: Mapping[str, Any]) -> Self:
         self._indexes = indexes
@@ -115,7 +115,7 @@ class MegatronReader(Reader):
     def stamp_of_others(self, file: InputFile, stamp: Stamp) -> str:
         return stamp(self._entry(file))
 
-    def _entry(self, file: InputFile) -> Entry:
+    def _entry(self, file: InputFile) -> ListedFile:
         if file.identity not in self._indexes:
             raise InputError(f"{file.shown} is not a .bin with an .idx of the same stem, as Megatron's datasets are.")
         if not file.root.seekable:

@@ -7,9 +7,9 @@ from snapshot._write.sources.formats.members import KEY, decoded
 from snapshot._write.sources.formats.reader import Stamp
 from snapshot._write.sources.formats.whole_files import WholeFileReader, content_of
 from snapshot._write.sources.input_file import InputFile, naming_read_faults
-from snapshot._write.sources.listing import Entry
+from snapshot._write.sources.listing import ListedFile
 
-Pair = dict[str, Entry]  # by suffix. The first stands for the row among the input's files.
+Pair = dict[str, ListedFile]  # by suffix. The first stands for the row among the input's files.
 
 
 class PairedReader(WholeFileReader):

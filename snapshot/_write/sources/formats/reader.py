@@ -8,12 +8,12 @@ import pyarrow as pa
 
 from snapshot._write.sources.input_file import InputFile
 from snapshot._write.sources.input_options import InputOptions
-from snapshot._write.sources.listing import Entry
+from snapshot._write.sources.listing import ListedFile
 from snapshot._write.sources.source import BadItem, Items, Piece
 
 PIECE_BYTES = 2 << 20
 _MOST_VALUES_IN_A_PIECE = 4096
-Stamp = Callable[[Entry], str]
+Stamp = Callable[[ListedFile], str]
 
 
 class Places(NamedTuple):

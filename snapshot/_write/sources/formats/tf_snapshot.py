@@ -8,7 +8,7 @@ from typing import Any
 from snapshot._write.sources.formats import tf_protos, tf_tensors
 from snapshot._write.sources.formats.tf_records import RecordReader, count_records
 from snapshot._write.sources.input_options import InputOptions
-from snapshot._write.sources.listing import Entry, SnapshotFolder
+from snapshot._write.sources.listing import ListedFile, SnapshotFolder
 from snapshot.errors import InputError
 
 _CHUNK = re.compile(r"chunks/chunk_(\d+)_(\d+)_-?\d+")
@@ -39,10 +39,10 @@ class SnapshotReader(RecordReader):
         return _build(self._spec, iter(records))
 
 
-def plan_snapshot(folder: SnapshotFolder) -> tuple[list[Entry], SnapshotReader]:
+def plan_snapshot(folder: SnapshotFolder) -> tuple[list[ListedFile], SnapshotReader]:
     """The data files in TensorFlow's own order, and their reader."""
     found = folder.lister.walk(folder.root, folder.name)
-    files = {entry.name.removeprefix(folder.name): entry for entry in found if isinstance(entry, Entry)}
+    files = {entry.name.removeprefix(folder.name): entry for entry in found if isinstance(entry, ListedFile)}
     unreadable = (tf_protos.protobuf("message").DecodeError, tf_protos.protobuf("text_format").ParseError, UnicodeError)
     try:
         metadata = _content(files, folder.marker)
@@ -62,7 +62,7 @@ class _Refused(Exception):
     pass
 
 
-def _check_count(entries: list[Entry], rows: int, records_per_row: int) -> None:
+def _check_count(entries: list[ListedFile], rows: int, records_per_row: int) -> None:
     """Shard numbers may have gaps, so only a count shows that a shard is missing."""
     try:
         found = sum(count_records(entry.file()) for entry in entries) // records_per_row
@@ -72,14 +72,14 @@ def _check_count(entries: list[Entry], rows: int, records_per_row: int) -> None:
         raise _Refused(f"lacks files: it has {found:,} of its {rows:,} rows. Copy the whole folder")
 
 
-def _content(files: dict[str, Entry], name: str) -> bytes:
+def _content(files: dict[str, ListedFile], name: str) -> bytes:
     if name not in files:
         raise _Refused(f"lacks its file {name}. Copy the whole folder")
     with files[name].file().open_stored() as stored:
         return stored.read()
 
 
-def _distributed(metadata: bytes, files: dict[str, Entry]) -> tuple[bytes, list[Entry], int]:
+def _distributed(metadata: bytes, files: dict[str, ListedFile]) -> tuple[bytes, list[ListedFile], int]:
     if "ERROR" in files:
         error = " ".join(_content(files, "ERROR").decode(errors="replace").split())
         raise _Refused(f"failed, so it lacks rows. Write it again. TensorFlow recorded: {error}")
@@ -97,7 +97,7 @@ def _distributed(metadata: bytes, files: dict[str, Entry]) -> tuple[bytes, list[
     return parsed.element_spec, [files[name] for _, _, name in chunks], -1
 
 
-def _saved(metadata: bytes, files: dict[str, Entry]) -> tuple[bytes, list[Entry], int]:
+def _saved(metadata: bytes, files: dict[str, ListedFile]) -> tuple[bytes, list[ListedFile], int]:
     """The spec, the data files, and the number of rows, which is negative if TensorFlow did not record it."""
     parsed = tf_protos.message("SavedMetadata").FromString(metadata)
     if not parsed.finalized:

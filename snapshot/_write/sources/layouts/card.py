@@ -12,8 +12,8 @@ from fsspec.utils import glob_translate
 
 from snapshot._write.sources.input_file import Root
 from snapshot._write.sources.input_options import OPTIONS_OF_FORMAT, InputOptions
-from snapshot._write.sources.layouts.selection import Selection, shown
-from snapshot._write.sources.listing import Entry, Lister, Match, folder_of
+from snapshot._write.sources.layouts.selection import FileSelection, shown
+from snapshot._write.sources.listing import ListedFile, Lister, Match, folder_of
 from snapshot.errors import InputError, InvalidArgumentError, StorageError
 
 CARD = "README.md"
@@ -69,7 +69,7 @@ class _Card(msgspec.Struct):
     configs: list[_Config | str] | None = None  # old cards list only names
 
 
-def follow_card(selection: Selection, card: Entry) -> None:
+def follow_card(selection: FileSelection, card: ListedFile) -> None:
     """Keep the files of the card's default configuration, in the splits that it gives them."""
     found = [(config, splits) for config in _configs(card) if (splits := _files_of(config, selection.matches))]
     defaults = [(config, splits) for config, splits in found if config.default or config.config_name == "default"]
@@ -86,7 +86,7 @@ def follow_card(selection: Selection, card: Entry) -> None:
         selection.splits = None if "" in splits else splits
 
 
-def with_card_options(options: InputOptions, tables: Sequence[tuple[Lister, Entry]], format: str) -> InputOptions:
+def with_card_options(options: InputOptions, tables: Sequence[tuple[Lister, ListedFile]], format: str) -> InputOptions:
     """Those that a card gives files of one format, where the caller has not. They hold for files below it too."""
     by_root = {entry.root: (lister, entry) for lister, entry in tables}
     found = [(*_options_from_card(lister, entry, format), entry) for lister, entry in by_root.values()]
@@ -102,7 +102,7 @@ def with_card_options(options: InputOptions, tables: Sequence[tuple[Lister, Entr
         raise InputError(f"Cannot use the options at the top of {card}: {error}") from None
 
 
-def _options_from_card(lister: Lister, entry: Entry, format: str) -> tuple[str | None, dict[str, Any]]:
+def _options_from_card(lister: Lister, entry: ListedFile, format: str) -> tuple[str | None, dict[str, Any]]:
     root = entry.root
     for _ in range(0 if root.remote and root.remote.is_http else _FOLDERS_SEARCHED):
         # A card that cannot be read is reported where it decides the files.
@@ -121,7 +121,7 @@ def _above(root: Root) -> Root:
     return dataclasses.replace(root, path=folder_of(root.path[:-1]), shown=f"{root.shown}../")
 
 
-def _configs(card: Entry) -> list[_Config]:
+def _configs(card: ListedFile) -> list[_Config]:
     import yaml
 
     with card.file().open() as content:

@@ -12,21 +12,21 @@ from snapshot._write.sources.layouts.lakehouse import check_not_in_a_table
 from snapshot._write.sources.layouts.media_metadata import MediaMetadata, own_columns
 from snapshot._write.sources.layouts.pairs import pair_files
 from snapshot._write.sources.layouts.recognise import recognise_layout, without_companions
-from snapshot._write.sources.layouts.selection import Selection
+from snapshot._write.sources.layouts.selection import FileSelection
 from snapshot._write.sources.layouts.underscores import check_none_is_data
-from snapshot._write.sources.listing import Entry
+from snapshot._write.sources.listing import ListedFile
 from snapshot.errors import InputError
 
 
 @dataclass
 class ChosenFiles:
-    selections: list[Selection]
-    of_other_splits: list[Entry]
-    tables: list[Entry]  # of metadata
+    selections: list[FileSelection]
+    of_other_splits: list[ListedFile]
+    tables: list[ListedFile]  # of metadata
     metadata: MediaMetadata | None
 
 
-def choose_files(selections: list[Selection], files: Files, table: Entry | None) -> ChosenFiles:
+def choose_files(selections: list[FileSelection], files: Files, table: ListedFile | None) -> ChosenFiles:
     """`table` is the one that the option `metadata` names."""
     options = files.options
     if files.format != "bytes":
@@ -58,17 +58,17 @@ def choose_files(selections: list[Selection], files: Files, table: Entry | None)
     return ChosenFiles(selections, others, tables, metadata)
 
 
-def _with_files(selections: Sequence[Selection], otherwise: str) -> list[Selection]:
+def _with_files(selections: Sequence[FileSelection], otherwise: str) -> list[FileSelection]:
     if not (kept := [selection for selection in selections if selection.matches]):
         raise InputError(otherwise)
     return kept
 
 
-def _beside_table(selections: list[Selection], table: Entry, takes_any: bool) -> list[Selection]:
+def _beside_table(selections: list[FileSelection], table: ListedFile, takes_any: bool) -> list[FileSelection]:
     """The files that a table may name. The tables of other splits often lie among them."""
     folder, _, name = table.file().path.rpartition("/")
 
-    def is_a_table(entry: Entry) -> bool:
+    def is_a_table(entry: ListedFile) -> bool:
         its_folder, _, its_name = (entry.root.path + entry.name).rpartition("/")
         return its_name == name or (its_folder == folder and format_by_name(its_name) == format_by_name(name))
 
@@ -83,9 +83,9 @@ def _beside_table(selections: list[Selection], table: Entry, takes_any: bool) ->
     )
 
 
-def _narrow_to_split(selections: list[Selection], split: str) -> list[Entry]:
+def _narrow_to_split(selections: list[FileSelection], split: str) -> list[ListedFile]:
     """Gives the files of the other splits."""
-    others: list[Entry] = []
+    others: list[ListedFile] = []
     for selection, matches in zip(selections, splits.choose_split(selections, split), strict=True):
         names = {match.name for match in matches}
         others += [entry for entry in selection.entries() if entry.name not in names]
@@ -94,7 +94,7 @@ def _narrow_to_split(selections: list[Selection], split: str) -> list[Entry]:
 
 
 def _metadata(
-    selections: list[Selection], tables: list[Entry], others: list[Entry], options: InputOptions
+    selections: list[FileSelection], tables: list[ListedFile], others: list[ListedFile], options: InputOptions
 ) -> MediaMetadata:
     """A table that was asked for picks the files. One that was found among them has to describe them all."""
     entries = [entry for s in selections if options.metadata or s.metadata_files for entry in s.entries()]

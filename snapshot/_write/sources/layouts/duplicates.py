@@ -4,14 +4,14 @@ import re
 from collections.abc import Sequence
 
 from snapshot._write.sources import decompression
-from snapshot._write.sources.layouts.selection import Selection, shown
-from snapshot._write.sources.listing import Entry, refuse_table
+from snapshot._write.sources.layouts.selection import FileSelection, shown
+from snapshot._write.sources.listing import ListedFile, refuse_table
 from snapshot.errors import InputError
 
 _HUDI_FILE = re.compile(r"(.+)_\d+-\d+-\d+_\d{14,17}\.parquet")  # its group, who wrote it, and when
 
 
-def check_no_duplicates(selections: Sequence[Selection]) -> None:
+def check_no_duplicates(selections: Sequence[FileSelection]) -> None:
     _check_no_twins(selections)
     groups: dict[str, str] = {}
     for selection in selections:
@@ -21,12 +21,12 @@ def check_no_duplicates(selections: Sequence[Selection]) -> None:
                 raise refuse_table(".hoodie", f"The folder of {shown(entry)}")
 
 
-def _check_no_twins(selections: Sequence[Selection]) -> None:
+def _check_no_twins(selections: Sequence[FileSelection]) -> None:
     """`gzip -k` and `zstd` leave both forms. Files that were each asked for count as twins only if they begin alike."""
     endings = tuple(f".{suffix}" for suffix in decompression.SUFFIXES)
     if not any(match.name.endswith(endings) for selection in selections for match in selection.matches):
         return
-    seen: dict[str, tuple[Selection, Entry]] = {}
+    seen: dict[str, tuple[FileSelection, ListedFile]] = {}
     for selection in selections:
         for entry in selection.entries():
             expanded = entry.name.rpartition(".")[0] if entry.name.endswith(endings) else entry.name

@@ -4,8 +4,8 @@ import msgspec
 
 from snapshot._write.sources.formats import format_by_name
 from snapshot._write.sources.layouts.card import CARD
-from snapshot._write.sources.layouts.selection import Selection, read_index, refuse_missing
-from snapshot._write.sources.listing import Entry, Match, folder_of
+from snapshot._write.sources.layouts.selection import FileSelection, read_index, refuse_missing
+from snapshot._write.sources.listing import ListedFile, Match, folder_of
 
 _DOCUMENTS = [
     f"{stem}{suffix}" for stem in ("README", "readme", "LICENSE", "LICENCE", "NOTICE") for suffix in ("", ".md", ".txt")
@@ -24,7 +24,7 @@ class _DatasetDict(msgspec.Struct):
     splits: list[str]
 
 
-def read_saved_to_disk(selection: Selection) -> None:
+def read_saved_to_disk(selection: FileSelection) -> None:
     """`state.json` lists a dataset's files. Other Arrow files beside it are the caches of maps."""
     if not (states := selection.named("state.json")):
         return
@@ -52,7 +52,7 @@ def read_saved_to_disk(selection: Selection) -> None:
     selection.is_ordered = True
 
 
-def leave_out_documents(selection: Selection, format: str | None) -> Entry | None:
+def leave_out_documents(selection: FileSelection, format: str | None) -> ListedFile | None:
     """Gives the card, if there is one. A document that could be data stays, unless a README.md says what this is."""
     documents = selection.named(*_DOCUMENTS)
     data = next((match for match in selection.matches if match not in documents), None)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from snapshot._write.sources.input_file import printable
 from snapshot._write.sources.input_options import InputOptions, spelled
 from snapshot._write.sources.layouts.numbering import naturally
-from snapshot._write.sources.layouts.selection import Selection
+from snapshot._write.sources.layouts.selection import FileSelection
 from snapshot._write.sources.layouts.splits import ALL, split_in, without_split
 from snapshot._write.sources.listing import Lister, folder_of, shared_folder
 from snapshot.errors import InputError, StorageError
@@ -121,7 +121,7 @@ def _surroundings(folders: Mapping[str, Lister]) -> list[_Surroundings]:
         ) from None
 
 
-def unlisted_folders(selections: Sequence[Selection]) -> list[list[str]]:
+def unlisted_folders(selections: Sequence[FileSelection]) -> list[list[str]]:
     """All that bears on the classes and is in no listing. It is much quicker than finding the classes."""
     top = shared_folder({selection.matches[0].root.path for selection in selections})
     folders: dict[str, Lister] = {}

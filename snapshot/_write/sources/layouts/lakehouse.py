@@ -4,7 +4,7 @@ import contextlib
 import re
 from collections.abc import Sequence
 
-from snapshot._write.sources.layouts.selection import Selection
+from snapshot._write.sources.layouts.selection import FileSelection
 from snapshot._write.sources.listing import TABLE_MARKERS, Lister, folder_of, refuse_table
 from snapshot.errors import StorageError
 
@@ -12,7 +12,7 @@ _PARTITIONS = re.compile(r"(?<=/)(?:[^/=]+=[^/]*/)+$")
 _RANDOM_PREFIX = re.compile(r"(?<=/)[A-Za-z0-9]{2}/$")  # which Delta Lake may use in their place
 
 
-def check_not_in_a_table(selections: Sequence[Selection]) -> None:
+def check_not_in_a_table(selections: Sequence[FileSelection]) -> None:
     """One file that is named is read, wherever it is."""
     if len(selections) == 1 and selections[0].is_one_file:
         return

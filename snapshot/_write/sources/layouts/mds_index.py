@@ -7,8 +7,8 @@ import msgspec
 
 from snapshot._notices import warn
 from snapshot._write.sources.formats.mds_shards import ShardFile, refuse_encoding
-from snapshot._write.sources.layouts.selection import Selection, files_like, read_index, refuse_missing, shown
-from snapshot._write.sources.listing import Entry, Match, folder_of
+from snapshot._write.sources.layouts.selection import FileSelection, files_like, read_index, refuse_missing, shown
+from snapshot._write.sources.listing import ListedFile, Match, folder_of
 from snapshot.errors import InputError
 
 _SHARD = re.compile(r"(.*\.mds)(\.(?:zstd|gz|bz2|br|snappy))?")
@@ -22,13 +22,13 @@ class _Shard(msgspec.Struct):
     column_encodings: list[str] = []
 
 
-class _Index(msgspec.Struct):
+class _ShardIndex(msgspec.Struct):
     shards: list[_Shard]
 
 
-def read_mds_indexes(selection: Selection, format: str | None) -> None:
+def read_mds_indexes(selection: FileSelection, format: str | None) -> None:
     """A cache holds a shard both compressed and expanded, and a merged index repeats those below it."""
-    shards = [entry for entry in selection.matches if ".mds" in entry.name and isinstance(entry, Entry)]
+    shards = [entry for entry in selection.matches if ".mds" in entry.name and isinstance(entry, ListedFile)]
     shards = [entry for entry in shards if _SHARD.fullmatch(entry.name)]
     if not shards and format != "mds":
         return
@@ -36,7 +36,7 @@ def read_mds_indexes(selection: Selection, format: str | None) -> None:
     by_name = {entry.name: entry for entry in shards}
     listed: dict[str, Match] = {}
     for index in indexes:
-        for shard in read_index(index, _Index, "the index of MDS shards").shards:
+        for shard in read_index(index, _ShardIndex, "the index of MDS shards").shards:
             if shard.format != "mds":
                 raise InputError(f"{shown(index)} lists shards in the format {shard.format!r}. Only MDS is read.")
             for column, encoding in zip(shard.column_names, shard.column_encodings, strict=False):
@@ -45,7 +45,7 @@ def read_mds_indexes(selection: Selection, format: str | None) -> None:
             if (name := _name(index, shard.raw_data)) not in listed:
                 entry, described = _find(selection, by_name, index, shard)
                 listed[name], selection.indexes[entry], selection.formats[entry.name] = entry, described, "mds"
-    others: dict[str, Entry] = {}
+    others: dict[str, ListedFile] = {}
     for entry in shards:
         if (name := _SHARD.sub(r"\1", entry.name)) not in listed:
             others.setdefault(name, entry)
@@ -61,14 +61,16 @@ def read_mds_indexes(selection: Selection, format: str | None) -> None:
     selection.is_ordered = bool(indexes)
 
 
-def _name(index: Entry, file: ShardFile) -> str:
+def _name(index: ListedFile, file: ShardFile) -> str:
     name = posixpath.normpath(file.basename)
     if name.startswith(("/", "../")) or "\0" in name:
         raise InputError(f"{shown(index)} lists {file.basename!r}, which is outside its folder. Give the shards.")
     return folder_of(index.name) + name
 
 
-def _find(selection: Selection, known: dict[str, Entry], index: Entry, shard: _Shard) -> tuple[Entry, ShardFile]:
+def _find(
+    selection: FileSelection, known: dict[str, ListedFile], index: ListedFile, shard: _Shard
+) -> tuple[ListedFile, ShardFile]:
     forms = {_name(index, file): file for file in (shard.raw_data, shard.zip_data) if file}
     entry = next((known[name] for name in forms if name in known), None)
     entry = entry or next(filter(None, (selection.lister.entry(index.root, name) for name in forms)), None)

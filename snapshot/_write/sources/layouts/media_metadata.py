@@ -16,8 +16,8 @@ from snapshot._write.sources import formats
 from snapshot._write.sources.formats.members import KEY
 from snapshot._write.sources.input_file import InputFile
 from snapshot._write.sources.input_options import InputOptions, spelled
-from snapshot._write.sources.layouts.selection import Selection, files_like
-from snapshot._write.sources.listing import Entry, folder_of
+from snapshot._write.sources.layouts.selection import FileSelection, files_like
+from snapshot._write.sources.listing import ListedFile, folder_of
 from snapshot._write.sources.source import BadItem, Items
 from snapshot.errors import InputError
 
@@ -27,7 +27,7 @@ _FILE_NAME_AS_TYPED = re.compile(r"\s*file[ _-]?name\s*", re.IGNORECASE)
 Row = dict[str, Any]
 
 
-def has_media(selection: Selection) -> bool:
+def has_media(selection: FileSelection) -> bool:
     """Without images or sounds beside it, a `metadata.csv` is data like any other."""
     return any(formats.format_by_name(match.name) == "bytes" for match in selection.matches)
 
@@ -37,14 +37,14 @@ class MediaMetadata:
 
     def __init__(
         self,
-        tables: Sequence[Entry],
+        tables: Sequence[ListedFile],
         options: InputOptions,
-        wanted: Sequence[Entry],
-        unwanted: Sequence[Entry],
+        wanted: Sequence[ListedFile],
+        unwanted: Sequence[ListedFile],
         own_columns: Collection[str],
     ) -> None:
         """`wanted` are the files to read, and `unwanted` those of other splits."""
-        files = {_key(file, file.path): file for file in map(Entry.file, (*unwanted, *wanted))}
+        files = {_key(file, file.path): file for file in map(ListedFile.file, (*unwanted, *wanted))}
         finder = _Finder(files.keys())
         described: dict[str, list[Row]] = {}
         missing: list[str] = []
@@ -62,13 +62,13 @@ class MediaMetadata:
                 f"The input lacks files that its metadata names: {files_like(len(missing), missing[0])}. Copy what is "
                 f"missing, mend the name, or leave such rows out with {spelled('allow_missing', True)}."
             )
-        identities = (file.identity for file in map(Entry.file, wanted))
+        identities = (file.identity for file in map(ListedFile.file, wanted))
         self._rows = {identity: pickle.dumps(described[identity]) for identity in identities if identity in described}
 
-    def describes(self, entry: Entry) -> bool:
+    def describes(self, entry: ListedFile) -> bool:
         return entry.file().identity in self._rows
 
-    def check_describes(self, entries: Sequence[Entry]) -> None:
+    def check_describes(self, entries: Sequence[ListedFile]) -> None:
         if others := [entry for entry in entries if not self.describes(entry)]:
             raise InputError(
                 f"The metadata has no row for {files_like(len(others), others[0].file().shown)}. To read only the "
@@ -89,7 +89,7 @@ def own_columns(options: InputOptions, suffixes: Collection[str]) -> set[str]:
     return ({KEY, *suffixes} if options.pair else {"path", "bytes"}) | ({"label"} if options.has_labels else set())
 
 
-def _is_beside(table: InputFile, unwanted: Sequence[Entry], wanted: Sequence[Entry]) -> bool:
+def _is_beside(table: InputFile, unwanted: Sequence[ListedFile], wanted: Sequence[ListedFile]) -> bool:
     """Whether the table is in the folder of a split that is not read."""
 
     def find() -> bool:
@@ -142,7 +142,7 @@ def _key(file: InputFile, path: str) -> str:
     return unicodedata.normalize("NFC", key.encode(errors="surrogateescape").decode(errors="surrogateescape"))
 
 
-def _tables(tables: Sequence[Entry], options: InputOptions) -> Iterator[tuple[InputFile, list[Row]]]:
+def _tables(tables: Sequence[ListedFile], options: InputOptions) -> Iterator[tuple[InputFile, list[Row]]]:
     by_format: dict[str, list[InputFile]] = {}
     for entry in tables:
         by_format.setdefault(formats.format_of(entry), []).append(entry.file())

@@ -1,15 +1,15 @@
 """Megatron's datasets, each a `.bin` of tokens with an `.idx` of the same stem."""
 
 from snapshot._write.sources.formats.signatures import MEGATRON_INDEX
-from snapshot._write.sources.layouts.selection import Selection, shown
-from snapshot._write.sources.listing import Entry
+from snapshot._write.sources.layouts.selection import FileSelection, shown
+from snapshot._write.sources.listing import ListedFile
 from snapshot.errors import InputError, StorageError
 
 
-def pair_with_indexes(selection: Selection, format: str | None) -> None:
+def pair_with_indexes(selection: FileSelection, format: str | None) -> None:
     """Either file stands for the pair. Other programs use these suffixes too, so the index's first bytes decide."""
     halves = {entry.name: entry for entry in selection.entries() if entry.name.endswith((".bin", ".idx"))}
-    pairs: dict[str, Entry] = {}
+    pairs: dict[str, ListedFile] = {}
     for stem, root in {name[:-4]: entry.root for name, entry in halves.items()}.items():
         try:
             index = halves.get(f"{stem}.idx") or selection.lister.entry(root, f"{stem}.idx")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from snapshot._write.sources.input_options import spelled
-from snapshot._write.sources.layouts.selection import Selection, shown
+from snapshot._write.sources.layouts.selection import FileSelection, shown
 from snapshot._write.sources.listing import Lister, Match, folder_of
 from snapshot.errors import InputError
 
@@ -22,7 +22,7 @@ def _by_length(number: re.Match[str]) -> str:
     return f"0{chr(len(number[1]))}{number[1]}"
 
 
-def sort_naturally(selections: Sequence[Selection]) -> list[Selection]:
+def sort_naturally(selections: Sequence[FileSelection]) -> list[FileSelection]:
     """Patterns keep their order, unless they differ only in numbers and come as a shell sorts those of one glob."""
     ordered = []
     for _, group in itertools.groupby(selections, lambda selection: _NUMBER.sub("0", selection.lister.shown)):
@@ -39,7 +39,7 @@ def sort_naturally(selections: Sequence[Selection]) -> list[Selection]:
     return ordered
 
 
-def check_shards(selections: Iterable[Selection]) -> None:
+def check_shards(selections: Iterable[FileSelection]) -> None:
     """Shards count from 0 or from 1. One that is in the folder, but that no pattern picks, is not missing."""
     sets: dict[tuple[str, int], tuple[Lister, Match, set[int]]] = {}
     for selection in selections:

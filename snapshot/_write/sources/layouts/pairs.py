@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 from snapshot._write.sources.formats import medium_of
 from snapshot._write.sources.formats.paired import Pair
 from snapshot._write.sources.input_options import spelled
-from snapshot._write.sources.layouts.selection import Selection, shown
-from snapshot._write.sources.listing import Entry
+from snapshot._write.sources.layouts.selection import FileSelection, shown
+from snapshot._write.sources.listing import ListedFile
 from snapshot.errors import InputError
 
 
-def pair_files(selections: Sequence[Selection], allow_missing: bool) -> None:
+def pair_files(selections: Sequence[FileSelection], allow_missing: bool) -> None:
     """One file of each row stays in its selection, and stands for the others."""
     entries = list(dict.fromkeys(entry for selection in selections for entry in selection.entries()))
     pairs = _by_stem(entries, lambda entry: entry.root.path + entry.name)
@@ -28,7 +28,7 @@ def pair_files(selections: Sequence[Selection], allow_missing: bool) -> None:
         selection.formats |= {lead.name: "bytes" for lead in leads}
 
 
-def _by_stem(entries: list[Entry], path_of: Callable[[Entry], str]) -> list[Pair]:
+def _by_stem(entries: list[ListedFile], path_of: Callable[[ListedFile], str]) -> list[Pair]:
     """A stem ends at the last dot, or further up where that leaves a file alone, as for `7.seg.png` beside `7.jpg`."""
     paths = {entry: unicodedata.normalize("NFC", path_of(entry)) for entry in entries}
     counts = collections.Counter(map(_stem, paths.values()))

@@ -8,11 +8,11 @@ from snapshot._write.sources.layouts.card import follow_card
 from snapshot._write.sources.layouts.mds_index import read_mds_indexes
 from snapshot._write.sources.layouts.media_metadata import METADATA_NAMES, has_media
 from snapshot._write.sources.layouts.megatron_pairs import pair_with_indexes
-from snapshot._write.sources.layouts.selection import Selection, shown
+from snapshot._write.sources.layouts.selection import FileSelection, shown
 from snapshot.errors import InputError
 
 
-def recognise_layout(selection: Selection, format: str | None, split: str | None) -> None:
+def recognise_layout(selection: FileSelection, format: str | None, split: str | None) -> None:
     # Any file can be read as bytes or as text, a README too, so these formats take a folder as it is.
     if format in ("bytes", "text") and not split:
         return
@@ -36,7 +36,7 @@ def recognise_layout(selection: Selection, format: str | None, split: str | None
         selection.splits = {split: [m for m in files if m.name in names] for split, files in selection.splits.items()}
 
 
-def without_companions(selections: Sequence[Selection]) -> list[Selection]:
+def without_companions(selections: Sequence[FileSelection]) -> list[FileSelection]:
     """A shell turns `folder/*` into a pattern for each file, and so tears an index from the files that it lists."""
     if len(selections) == 1:
         return list(selections)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from snapshot._notices import warn
 from snapshot._write.sources.input_options import spelled
-from snapshot._write.sources.layouts.selection import Selection, files_like, shown
+from snapshot._write.sources.layouts.selection import FileSelection, files_like, shown
 from snapshot._write.sources.listing import Match, folder_of, shared_folder
 from snapshot.errors import InputError
 
@@ -38,7 +38,7 @@ def without_split(name: str) -> tuple[str, ...]:
     return tuple(_word_pattern(None).split(name.lower(), 1)[::2])
 
 
-def check_not_joined(selection: Selection) -> None:
+def check_not_joined(selection: FileSelection) -> None:
     splits = {} if selection.is_one_file else selection.splits or _by_names(selection, None)
     if len(splits) < 2:
         return
@@ -49,7 +49,7 @@ def check_not_joined(selection: Selection) -> None:
     )
 
 
-def choose_split(selections: Sequence[Selection], wanted: str) -> list[list[Match]]:
+def choose_split(selections: Sequence[FileSelection], wanted: str) -> list[list[Match]]:
     """Each selection's files of that split."""
     top = shared_folder({selection.matches[0].root.path for selection in selections})
     found = [_splits_of(selection, top, wanted) for selection in selections]
@@ -71,7 +71,7 @@ def _usual(split: str) -> str:
     return _SPLIT_OF_WORD.get(split.lower(), split)
 
 
-def _splits_of(selection: Selection, top: str, wanted: str) -> Splits:
+def _splits_of(selection: FileSelection, top: str, wanted: str) -> Splits:
     """Where the names say nothing, the pattern's own folder may: a shell turns `*/*` into such patterns."""
     folder = selection.matches[0].root.path
     own = folder.removeprefix(folder_of(top.rstrip("/")))
@@ -81,7 +81,7 @@ def _splits_of(selection: Selection, top: str, wanted: str) -> Splits:
     return selection.splits or _by_names(selection, wanted) or above or _by_names(selection, None)
 
 
-def _by_names(selection: Selection, wanted: str | None) -> Splits:
+def _by_names(selection: FileSelection, wanted: str | None) -> Splits:
     matches = selection.matches
     names = "/".join([match.name for match in matches]).lower()
     if not any(word in names for word in [*_SPLIT_OF_WORD, "-of-", (wanted or "train").lower()]):
@@ -115,7 +115,7 @@ def _by_word(matches: list[Match], split_of: Callable[[str], str | None]) -> Spl
     return splits
 
 
-def _warn_of_strays(selections: Sequence[Selection], found: Sequence[Splits]) -> None:
+def _warn_of_strays(selections: Sequence[FileSelection], found: Sequence[Splits]) -> None:
     strays = []
     for selection, splits in zip(selections, found, strict=True):
         placed = {match.name for matches in splits.values() for match in matches}

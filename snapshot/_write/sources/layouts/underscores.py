@@ -2,12 +2,12 @@
 
 from snapshot._write.sources.formats import format_by_name
 from snapshot._write.sources.input_options import InputOptions, spelled
-from snapshot._write.sources.layouts.selection import Selection, files_like, shown
-from snapshot._write.sources.listing import Entry, Match, folder_of
+from snapshot._write.sources.layouts.selection import FileSelection, files_like, shown
+from snapshot._write.sources.listing import ListedFile, Match, folder_of
 from snapshot.errors import InputError
 
 
-def add_underscored(selection: Selection, options: InputOptions) -> None:
+def add_underscored(selection: FileSelection, options: InputOptions) -> None:
     """Images and sounds are never bookkeeping, though a folder that holds some may have been set aside."""
     hidden = selection.lister.left_out
     if not hidden or options.underscored == "skip":
@@ -18,7 +18,7 @@ def add_underscored(selection: Selection, options: InputOptions) -> None:
     if options.metadata or options.pair:
         kinds.add("bytes")
 
-    def is_data(entry: Entry) -> bool:
+    def is_data(entry: ListedFile) -> bool:
         is_set_aside = "/_" in f"/{folder_of(entry.name)}"
         is_sure = not is_set_aside and (options.pair or _kind(entry) == "bytes")
         return _kind(entry) in kinds and (is_sure or options.underscored == "read")
@@ -27,7 +27,7 @@ def add_underscored(selection: Selection, options: InputOptions) -> None:
     selection.matches = sorted([*selection.matches, *added], key=lambda match: match.name)
 
 
-def check_none_is_data(selection: Selection) -> None:
+def check_none_is_data(selection: FileSelection) -> None:
     """Files of another kind than the data, such as `_SUCCESS`, are no loss."""
     hidden = selection.lister.left_out.values()
     kinds = set(map(_kind, selection.matches)) if hidden and not selection.is_ordered else set()

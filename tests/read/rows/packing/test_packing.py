@@ -10,7 +10,7 @@ import pytest
 
 import snapshot
 from snapshot._read.dataset import rows_of
-from snapshot._read.fetch.picking import Reading
+from snapshot._read.fetch.picking import ReadContext
 from snapshot._read.rows.packing import whole_plan
 from snapshot._read.rows.packing.documents import LengthScanner
 from tests.support.formats import with_format
@@ -254,7 +254,7 @@ def test_a_few_rows_of_a_long_document_do_not_hold_all_of_it(path, mode):
     rows = list(packed.take(picks))
     expected = [[1, 2, 3, 4] + [0] * 60, [*range(1, 65)], [*range(191_937, 192_001)], [*range(1, 65)]]
     assert [row["ids"].tolist() for row in rows] == [(-row["labels"]).tolist() for row in rows] == expected
-    held = rows_of(packed).load(np.array(picks), None, Reading(True)).blocks
+    held = rows_of(packed).load(np.array(picks), None, ReadContext(True)).blocks
     assert [[(len(tokens), len(tokens.base)) for tokens in block] for block in held] == [[(196, 196 * 4)] * 2]
 
 
