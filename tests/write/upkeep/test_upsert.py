@@ -156,6 +156,14 @@ def test_bad_input_is_named_and_changes_nothing(path, given, on, words):
     assert {file for file in path.rglob("*") if file.is_file()} == before
 
 
+def test_float_keys_match_by_value_and_nan_is_no_key(path):
+    snapshot.save([{"x": 0.0, "text": "a"}, {"x": 1.5, "text": "b"}], path)
+    done = snapshot.upsert(path, [{"x": -0.0, "text": "new"}], "x")
+    assert (done.updated, done.added, list(snapshot.load(path)["text"])) == (1, 0, ["new", "b"])
+    with pytest.raises(snapshot.InvalidArgumentError, match="Row 0 of the given rows has no value"):
+        snapshot.upsert(path, [{"x": float("nan"), "text": "c"}], "x")
+
+
 def test_a_key_that_is_appended_meanwhile_is_updated(path, before_the_swap):
     write_rows(path, 0, 10)
     before_the_swap.append(lambda: (write_rows(path, 10, 12), snapshot.prune(path, older_than=0)))

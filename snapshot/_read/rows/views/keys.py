@@ -51,6 +51,7 @@ def checked_keys(rows: Rows, name: str, schema: pa.Schema, may_repeat: bool = Fa
     with contextlib.closing(read_in_order(Projected(rows, schema.names))) as batches:
         conformed = [conform_batch(batch, schema).columns for batch in batches]
     keys = [pa.chunked_array(list(map(plain_keys, pieces))) for pieces in zip(*conformed, strict=True)]
+    keys = [_by_value(column) if pa.types.is_floating(column.type) else column for column in keys]
     for key, column in zip(schema.names, keys, strict=True):
         if column.null_count:
             row = int(kinds.as_numpy(column.is_null().combine_chunks()).argmax())
@@ -64,6 +65,12 @@ def checked_keys(rows: Rows, name: str, schema: pa.Schema, may_repeat: bool = Fa
                 "name more columns in `on` (--on)."
             )
     return keys
+
+
+def _by_value(floats: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Arrow matches floats by their bits. But -0.0 is 0.0, and NaN is how frames say that a value is missing."""
+    floats, zero = floats.cast(pa.float64()), kinds.numbers(np.zeros(1))[0]
+    return pc.if_else(pc.is_nan(floats), pa.nulls(1, pa.float64())[0], pc.add(floats, zero))
 
 
 def plain_keys(column: pa.Array) -> pa.Array:
