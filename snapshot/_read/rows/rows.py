@@ -150,7 +150,7 @@ class Rows(ABC):
             try:
                 version.wait_for(seen[version] + 1, stop)
             except WaitTimeoutError as error:
-                raise WaitTimeoutError(f"{error} {self.holds_back()}".rstrip()) from None
+                raise type(error)(f"{error} {self.holds_back()}".rstrip()) from None
 
     def holds_back(self) -> str:
         """Why rows that are published have not come yet, if there is a reason to give."""

@@ -43,6 +43,7 @@ class Job:
     save_every: int = 4
     global_batch: int = 16
     options: dict = dataclasses.field(default_factory=dict)  # for the framework
+    loader_options: dict = dataclasses.field(default_factory=dict)  # for the Trainer
 
     def data(self):
         ds = snapshot.load(self.path, wait=self.source == "live", timeout=120)

@@ -50,7 +50,8 @@ def _arguments_of(job):
 
 
 def train(job):
-    trainer = Ours(Model(), _arguments_of(job), train_dataset=job.data(), loader_options={"map": augment})
+    options = {"map": augment} | job.loader_options
+    trainer = Ours(Model(), _arguments_of(job), train_dataset=job.data(), loader_options=options)
     _run(trainer, job)
     return trainer.callback_handler.train_dataloader.counts() if job.source == "mixture" else None
 

@@ -25,7 +25,8 @@ def own_batches(job, epochs=2):
 
 
 def assert_is_undisturbed(train, job):
-    calm = dataclasses.replace(job, folder=job.folder / "calm")
+    # The save has ended by now, so left to itself the Trainer would take the full shuffle.
+    calm = dataclasses.replace(job, folder=job.folder / "calm", loader_options={"shuffle": job.shuffle})
     calm.folder.mkdir()
     launch(1, train, calm)
     trace, batches = job.trace(), own_batches(job)

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 
+import dask
 import psutil
 from distributed import Client, LocalCluster
 
@@ -49,6 +50,8 @@ def supervises_here(path):
 
 if __name__ == "__main__":
     folder = pathlib.Path(sys.argv[1])
+    # Or LocalCluster closes a worker for good, if 15 s after one death it finds it restarting from the next.
+    dask.config.set({"distributed.deploy.lost-worker-timeout": "10 minutes"})
     with LocalCluster(n_workers=2, **SETTINGS) as cluster, Client(cluster):
         check_a_slow_item_holds_up_no_other(folder, "dask")
         check_an_interruption_cancels(folder, "dask")

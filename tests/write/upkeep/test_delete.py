@@ -180,9 +180,10 @@ def test_a_loader_resumes_in_its_own_version_until_that_is_pruned(path):
     batches.close()
     snapshot.delete(path, pc.field("i") < 10)
     snapshot.compact(path)
-    resumed = snapshot.load(path).loader(shuffle=True)
-    resumed.load_state_dict(state)
-    assert [row["i"] for row in resumed] == order[5:]
+    for version, expected in [(1, order[5:]), (None, [i for i in order[5:] if i >= 10])]:
+        resumed = snapshot.load(path, version=version).loader(shuffle=True, remainder="keep")
+        resumed.load_state_dict(state)
+        assert [row["i"] for row in resumed] == expected
     snapshot.tag(path, "clean", 2)
     snapshot.prune(path, older_than=0)
     with pytest.raises(snapshot.StateMismatchError, match=r"Version 1 .* was pruned.*'clean' \(version 2\)"):
