@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from snapshot._format.messages import has_dictionaries
 from snapshot._format.unsharing import take_entries
@@ -29,6 +28,7 @@ def entries_of(batch: pa.RecordBatch, used: bool) -> Entries:
 
 def without_entries(batch: pa.RecordBatch, entries: Entries) -> pa.RecordBatch:
     """No row may have them. The others keep their order."""
+    import pyarrow.compute as pc  # slow, and every save imports this module
 
     def trim(path: Path, column: pa.DictionaryArray) -> pa.Array:
         values = column.dictionary.to_pylist()

@@ -12,7 +12,6 @@ from snapshot._read.plan.randomness import Numbers, runs
 from snapshot._read.rows.rows import Extent, Rows
 from snapshot._read.rows.views.ancestry import BY_KEY, kin_of
 from snapshot._read.rows.views.columns import checked_names
-from snapshot._read.rows.views.keys import checked_keys, key_schema, places_in
 from snapshot._read.rows.views.lineage import own_versions
 from snapshot._read.rows.views.or_none import OrNone
 from snapshot._read.rows.views.picked import Picked
@@ -111,6 +110,8 @@ def _partners(a: Rows, b: Rows, counts: tuple[int, int], rule: PairingRule) -> _
 
 
 def _by_key(a: Rows, b: Rows, counts: tuple[int, int], on: Sequence[str]) -> _Partners:
+    from snapshot._read.rows.views.keys import checked_keys, key_schema, places_in  # it is slow to import
+
     names = [a.name(), b.name()] if a.name() != b.name() else ["the first dataset", "the other dataset"]
     sides = {name: rows for name, rows, count in zip(names, (a, b), counts, strict=True) if count}
     schema, found, stale = key_schema(sides, on) if sides else None, np.full(counts[0], ABSENT), table_of(0)
