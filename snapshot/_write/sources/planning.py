@@ -94,7 +94,7 @@ def _plan(files: Files, chosen: ChosenFiles) -> Source:
     files.options.check_used_by({*entries_of, *map(formats.format_of, chosen.tables)})
     _check_media_options(files.options, chosen, "webdataset" in entries_of)
 
-    options = _options(files, selections, set(entries_of))
+    options = _options(files, selections)
     settings = dataclasses.replace(files, options=options).settings()
     indexes = {entry.file().identity: index for s in selections for entry, index in s.indexes.items()}
     readers: dict[str, Reader] = {}
@@ -113,16 +113,15 @@ def _plan(files: Files, chosen: ChosenFiles) -> Source:
     return _joined(inputs, readers, _bearing_on_rows(settings), columns)
 
 
-def _options(files: Files, selections: Sequence[FileSelection], present: set[str]) -> InputOptions:
-    def format_of(entry: ListedFile) -> str | None:
-        return files.format or formats.format_by_name(entry.name)
-
-    options = files.options
+def _options(files: Files, selections: Sequence[FileSelection]) -> InputOptions:
+    """With those of the Hub's card for the first table of each selection."""
+    options, firsts = files.options, [dict[str | None, ListedFile]() for _ in selections]
+    for selection, first in zip(selections, firsts, strict=True):
+        for entry in selection.entries():
+            first.setdefault(files.format or formats.format_by_name(entry.name), entry)
     for format, alike in _WITH_CARD_OPTIONS.items():
-        if present.isdisjoint(alike):
-            continue
-        firsts = ((s.lister, next((e for e in s.entries() if format_of(e) in alike), None)) for s in selections)
-        if tables := [(lister, entry) for lister, entry in firsts if entry]:
+        found = (next((entry for own, entry in first.items() if own in alike), None) for first in firsts)
+        if tables := [(selection.lister, entry) for selection, entry in zip(selections, found, strict=True) if entry]:
             options = with_card_options(options, tables, format)
     return options
 
