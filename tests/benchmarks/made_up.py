@@ -17,9 +17,9 @@ _REAL_TOKENS = 40_000_000
 
 
 @syncing_only_at_the_end()
-def repeat_chunks(workload, path, chunks=0, rows=0):
+def repeat_chunks(workload, path, chunks=0, rows=0, mode="create"):
     """Until it has at least so many of each. Returns the number of records."""
-    snapshot.save(workload.rows(), path, finish=False, progress=False)
+    snapshot.save(workload.rows(), path, mode=mode, finish=False, progress=False)
     manifest = Manifest.open(open_store(path))
     real = [chunk for number in range(manifest.log.length) for chunk in manifest.log.require(number).chunks]
     largest = max(chunk.rows for chunk in real)

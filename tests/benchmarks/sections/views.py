@@ -66,14 +66,16 @@ def billion_rows(run, folder):
     in_fresh_process(make_up, path, run.scaled(MADE_UP_ROWS), run.scale)
     for view, shuffle in FIRST_BATCHES:
         yield median_of(in_fresh_process, time_first_batch, path, view, shuffle, run.scale), ""
-    in_fresh_process(delete_a_row, path)
+    in_fresh_process(make_up_after_a_delete, path := folder / "thinned", run.scaled(MADE_UP_ROWS), run.scale)
     yield median_of(in_fresh_process, time_first_batch, path, "split", True, run.scale), ""
 
 
-def delete_a_row(path):
-    """Of a column that only one chunk has, as finding it in the others would take long."""
-    snapshot.save([snapshot.load(path)[0] | {"gone": gone} for gone in (True, None)], path, mode="append")
-    require(snapshot.delete(path, "gone", progress=False).rows == 1, "the delete took other rows")
+def make_up_after_a_delete(path, rows, scale):
+    """The delete comes first, as searching a billion rows would take minutes. Every later id is one past its number."""
+    workload = make_workload("tokens", scale)
+    snapshot.save([workload.row(0), workload.row(1)], path)
+    require(snapshot.delete(path, "id = 0", progress=False).rows == 1, "the delete took other rows")
+    repeat_chunks(workload, path, rows=rows, mode="append")
 
 
 def make_up(path, rows, scale):
