@@ -70,12 +70,12 @@ class Buffer(ABC):
         return max(min(size * self.rows // (self.size + 1), _most_rows(self.row_type.schema), _DRAW_ROWS), 1)
 
 
-class Interleaved(Buffer):
-    """Row `i` is row `places[i]` of buffer `owners[i]`."""
+class Composite(Buffer):
+    """One that draws from other buffers, and holds no rows itself."""
 
-    def __init__(self, buffers: Sequence[Buffer], owners: Numbers, places: Numbers, row_type: RowType) -> None:
-        super().__init__(row_type, len(owners), sum(buffer.size for buffer in buffers))
-        self._buffers, self._owners, self._places = buffers, owners, places
+    def __init__(self, buffers: Sequence[Buffer], row_type: RowType, rows: int) -> None:
+        super().__init__(row_type, rows, sum(buffer.size for buffer in buffers))
+        self._buffers = buffers
         self.is_one_of_many = any(buffer.is_one_of_many for buffer in buffers)
 
     def bytes_to_seal(self) -> int:
@@ -84,6 +84,14 @@ class Interleaved(Buffer):
     def seal(self) -> None:
         for buffer in self._buffers:
             buffer.seal()
+
+
+class Interleaved(Composite):
+    """Row `i` is row `places[i]` of buffer `owners[i]`."""
+
+    def __init__(self, buffers: Sequence[Buffer], owners: Numbers, places: Numbers, row_type: RowType) -> None:
+        super().__init__(buffers, row_type, len(owners))
+        self._owners, self._places = owners, places
 
     def draw(self, places: Numbers) -> pa.RecordBatch:
         drawn, order = [], np.empty(len(places), np.int64)
@@ -93,21 +101,13 @@ class Interleaved(Buffer):
         return drawn[0] if len(drawn) == 1 else take(join(drawn), order)
 
 
-class Chained(Buffer):
+class Chained(Composite):
     """The rows of several buffers, one after another."""
 
     def __init__(self, buffers: Sequence[Buffer], row_type: RowType) -> None:
-        super().__init__(row_type, sum(buffer.rows for buffer in buffers), sum(buffer.size for buffer in buffers))
-        self._buffers, self._before = buffers, np.cumsum([0, *(buffer.rows for buffer in buffers)])
+        super().__init__(buffers, row_type, sum(buffer.rows for buffer in buffers))
+        self._before = np.cumsum([0, *(buffer.rows for buffer in buffers)])
         self.is_in_order = all(buffer.is_in_order for buffer in buffers)
-        self.is_one_of_many = any(buffer.is_one_of_many for buffer in buffers)
-
-    def bytes_to_seal(self) -> int:
-        return sum(buffer.bytes_to_seal() for buffer in self._buffers)
-
-    def seal(self) -> None:
-        for buffer in self._buffers:
-            buffer.seal()
 
     def draw(self, places: Numbers) -> pa.RecordBatch:
         owners = np.searchsorted(self._before, places, "right") - 1

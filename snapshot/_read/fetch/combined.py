@@ -7,26 +7,18 @@ import pyarrow as pa
 from snapshot._format.conform import conform_batch
 from snapshot._format.rowtype import RowType, same_schema
 from snapshot._read.fetch.blocks import Columns
-from snapshot._read.fetch.buffer import Buffer
+from snapshot._read.fetch.buffer import Buffer, Composite
 from snapshot._read.fetch.projection import project
 from snapshot._read.plan.randomness import Numbers
 
 
-class Combined(Buffer):
+class Combined(Composite):
     """`combine` takes a batch of each buffer, as `draw` gives them, and gives one of `row_type`."""
 
     def __init__(self, buffers: Sequence[Buffer], row_type: RowType, combine: Callable[..., pa.RecordBatch]) -> None:
-        super().__init__(row_type, buffers[0].rows, sum(buffer.size for buffer in buffers))
-        self._buffers, self._combine = buffers, combine
+        super().__init__(buffers, row_type, buffers[0].rows)
+        self._combine = combine
         self.is_in_order = all(buffer.is_in_order for buffer in buffers)
-        self.is_one_of_many = any(buffer.is_one_of_many for buffer in buffers)
-
-    def bytes_to_seal(self) -> int:
-        return sum(buffer.bytes_to_seal() for buffer in self._buffers)
-
-    def seal(self) -> None:
-        for buffer in self._buffers:
-            buffer.seal()
 
     def draw(self, places: Numbers) -> pa.RecordBatch:
         return self._combine(*(buffer.draw(places) for buffer in self._buffers))
