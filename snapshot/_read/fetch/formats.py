@@ -78,7 +78,7 @@ class Formatter:
         picks = picks or Picks.of(np.arange(count))
         if self.map or self.collate:
             rows = self.map.apply(self.to_map(batch), epoch, picks.numbers) if self.map else self.rows(batch)
-            return [self.item(rows[start:stop], picks.cut(start, stop)) for start, stop in itertools.pairwise(cuts)]
+            return [self.item(rows[start:stop], picks, start) for start, stop in itertools.pairwise(cuts)]
         items = self._finished(self._unmapped(batch, row_type, private, cuts))
         if not self.masks:
             return items
@@ -112,10 +112,11 @@ class Formatter:
             half = len(batch) // 2
             return self.to_map(batch[:half]) + self.to_map(batch[half:]) if half else [FailedRow(error)]
 
-    def item(self, rows: list[Any], picks: Picks) -> Any:
-        """One batch or row, from what `map` returned."""
+    def item(self, rows: list[Any], picks: Picks, first: int = 0) -> Any:
+        """One batch or row, from what `map` returned for the picks from `first` on."""
         if FailedRow not in map(type, rows):
-            return self._item(rows, picks.is_repeat)
+            return self._item(rows, picks.is_repeat[first : first + len(rows)])
+        picks = picks.cut(first, first + len(rows))
         has_failed = np.array([type(row) is FailedRow for row in rows])
         failed, kept = np.flatnonzero(has_failed), np.flatnonzero(~has_failed)
         failures = [MapFailure(int(picks.sources[n]), int(picks.rows[n]), rows[n].error) for n in failed]

@@ -20,7 +20,8 @@ class _MapTask(NamedTuple):
     rows: list[Any]
     numbers: Numbers
     position: int | None  # after their batch, if they end it
-    picks: Picks  # of their whole batch
+    picks: Picks
+    first: int  # of those, the one that begins their batch
 
 
 def formatted(execution: Execution, formatter: Formatter, epoch: int, threads: int) -> Runs:
@@ -46,11 +47,11 @@ def _mapped(execution: Execution, formatter: Formatter, epoch: int, threads: int
                 continue
             rows, numbers = formatter.to_map(each.table), each.picks.numbers
             for (first, after), position in zip(itertools.pairwise(each.edges), each.positions, strict=True):
-                size, picks = -((first - after) // (threads or 1)), each.picks.cut(first, after)
+                size = -((first - after) // (threads or 1))
                 for start in range(first, after, size):
                     stop = min(start + size, after)
                     some, rows[start:stop] = rows[start:stop], [None] * (stop - start)  # `map` may grow a row in place
-                    yield _MapTask(some, numbers[start:stop], position if stop == after else None, picks)
+                    yield _MapTask(some, numbers[start:stop], position if stop == after else None, each.picks, first)
 
     def run(task: _MapTask) -> _MapTask:
         return _MapTask(function.apply(task.rows, epoch, task.numbers), *task[1:])
@@ -61,8 +62,8 @@ def _mapped(execution: Execution, formatter: Formatter, epoch: int, threads: int
         results = (run(task) for task in tasks() if task)
     held: list[Any] = []
     with contextlib.closing(results):
-        for rows, _, position, picks in results:
+        for rows, _, position, picks, first in results:
             held += rows
             if position is not None:
-                item, held = formatter.item(held, picks), []
+                item, held = formatter.item(held, picks, first), []
                 yield iter([(position, item)])
