@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from snapshot._read.plan.randomness import Numbers
-from snapshot._read.rows.rows import Rows
-from snapshot._read.rows.tracing import LeavesOut, traced, versions_with_ids
+from snapshot._read.rows.rows import Rows, own_versions
+from snapshot._read.rows.tracing import LeavesOut, traced
 from snapshot._table.row_ids import ABSENT, Numbering
 from snapshot._table.version import Version
 from snapshot.errors import InvalidArgumentError
@@ -57,7 +57,7 @@ def checked_exclude(exclude: object) -> tuple[Excluded, ...]:
 
 def _excluded(source: str | None, given: Any) -> list[Excluded]:
     if isinstance(rows := getattr(given, "_rows", None), Rows):
-        found = {version.numbering: [np.empty(0, np.int64)] for version in versions_with_ids(rows)}
+        found = {version.numbering: [np.empty(0, np.int64)] for version in own_versions(rows)}
         for start in range(0, count := rows.wait_for().rows, _TRACED_AT_ONCE):
             for trace in traced(rows, np.arange(start, min(start + _TRACED_AT_ONCE, count))):
                 found[trace.version.numbering].append(trace.ids)
@@ -78,7 +78,7 @@ def check_exclude(exclude: Iterable[Excluded], sources: Sources) -> None:
             known = "This is no mixture: give the ids alone." if None in sources else f"They are: {list(sources)}."
             raise InvalidArgumentError(f"exclude names {name!r}, which is no source. {known}")
         meant = sources.values() if name is None else [sources[name]]
-        numberings = {version.numbering for rows in meant for version in versions_with_ids(rows)}
+        numberings = {version.numbering for rows in meant for version in own_versions(rows)}
         if numbering is None and len(numberings) > 1:
             by_name = "{source: row ids}, or " if len(meant) > 1 else ""
             raise InvalidArgumentError(

@@ -25,9 +25,9 @@ from snapshot._read.plan.spans import Picks, RankSpan, Wait
 from snapshot._read.plan.state import ByLength, Scope, Skip, SourceState, State
 from snapshot._read.plan.weighting import Weights
 from snapshot._read.rows.gapped import Gapped
-from snapshot._read.rows.packing.blanked import Blanking
 from snapshot._read.rows.rows import Rows
-from snapshot._read.rows.tracing import LeavesOut, is_left_out, packs_in
+from snapshot._read.rows.stored import at_versions
+from snapshot._read.rows.tracing import LeavesOut, is_left_out
 from snapshot._table.version import Version, open_version
 from snapshot.errors import InvalidArgumentError, NotFinishedError, NotFoundError, StateMismatchError
 
@@ -162,10 +162,8 @@ class Feed(ABC):
         return Gaps(tests, count, is_drawn)
 
     def _to_read(self) -> list[Rows]:
-        def to_read(rows: Rows, out: LeavesOut) -> Rows:
-            return Blanking(rows, functools.partial(is_left_out, leaves_out=out)) if packs_in(rows) else Gapped(rows)
-
-        return [to_read(rows, out) if out else rows for rows, out in self._leaving_out()]
+        pairs = self._leaving_out()
+        return [Gapped(rows, functools.partial(is_left_out, leaves_out=out)) if out else rows for rows, out in pairs]
 
     def picks_between(self, place: Place, partition: Partition, start: int, stop: int) -> Picks:
         """Fewer if the epoch ends. It waits for a running save."""
@@ -344,6 +342,6 @@ def versions_numbered(rows: Rows, numbers: list[int]) -> list[Version]:
 
 def rows_at_versions(rows: Rows, versions: list[Version]) -> Rows:
     try:
-        return rows.at(iter(versions))
+        return at_versions(rows, iter(versions))
     except (InvalidArgumentError, IndexError) as error:
         raise StateMismatchError(f"The view of {rows.name()} does not fit this state's versions. {error}") from error

@@ -22,6 +22,7 @@ from snapshot._read.plan.randomness import Numbers
 from snapshot._read.plan.sorting import distinct, grouped
 from snapshot._read.plan.spans import Picks
 from snapshot._read.plan.weighting import Weights
+from snapshot._read.rows.lists import stored_lengths
 from snapshot._read.rows.rows import Rows
 from snapshot._read.rows.views.columns import Projected, check_columns
 from snapshot._read.rows.views.picked import Picked
@@ -105,7 +106,7 @@ def _lengths(rows: Rows, column: str, wanted: Numbers) -> Numbers:
     if tensor and tensor.shape:
         return np.full(len(wanted), tensor.shape[0])
     is_a_list = kinds.is_list(field.type) and is_number(field.type.value_type)
-    if is_a_list and (stored := rows.lengths(column, wanted)) is not None:
+    if is_a_list and (stored := stored_lengths(rows, column, wanted)) is not None:
         return stored // 2 if tensor and tensor.dtype.kind == "c" else stored
     columns = _column(Picked(rows, wanted), column)
     if not tensor or not pa.types.is_struct(field.type):

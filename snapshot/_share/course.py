@@ -20,10 +20,9 @@ from snapshot._read.fetch.positions import PositionReader
 from snapshot._read.plan.randomness import Numbers
 from snapshot._read.plan.sorting import grouped
 from snapshot._read.plan.state import Shuffle
-from snapshot._read.rows.rows import Rows
+from snapshot._read.rows.rows import Rows, views_in
 from snapshot._read.rows.split import has_other_parts_than_released
 from snapshot._read.rows.stored import ALL_ROWS
-from snapshot._read.rows.views.classes import views_in
 from snapshot._read.rows.views.filtered import Filtered
 from snapshot._read.rows.views.lineage import Joined
 from snapshot._read.rows.views.row_ids import identities

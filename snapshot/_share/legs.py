@@ -4,11 +4,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from snapshot._read.rows.packing.packed import Packed
 from snapshot._read.rows.rows import Rows
 from snapshot._read.rows.split import upgrade_step
 from snapshot._read.rows.stored import ALL_ROWS
-from snapshot._read.rows.views.classes import views_in
+from snapshot._read.rows.views.row_ids import has_ids
 from snapshot._share.course import Course, lineages_of
 from snapshot._storage.store import Store
 from snapshot._table.group import (
@@ -42,7 +41,7 @@ def joined_course(rows: Rows, store: Store, name: str, epoch: int, settings: dic
             if not log.append(first):
                 continue
             course.legs = legs = [first]
-            if first.lineages == own and first.count is not None and not _is_packed(rows):
+            if first.lineages == own and first.count is not None and has_ids(rows):
                 course.store_ids()
         _check_view(course, legs[0])
         if found := [number for number, leg in enumerate(legs) if leg.lineages == own]:
@@ -133,7 +132,7 @@ def _add_leg(course: Course) -> Leg:
             f"The readers at {where} have gone on to version {', '.join(map(str, last.versions))}, and never had this "
             f"one. Load {course.rows.name()} again, or use another name."
         )
-    if _is_packed(course.rows):
+    if not has_ids(course.rows):
         raise StateMismatchError(
             f"The readers at {where} use version {', '.join(map(str, last.versions))}, and packed rows have no ids by "
             "which to go on in another. Load that version, or use another name."
@@ -158,10 +157,6 @@ def _check_view(course: Course, leg: Leg) -> None:
             return
         if (described := view.describe() if view.poll().is_complete else made_by) != leg.rows:
             raise _mismatch(course, {"rows": leg.rows}, {"rows": described}, upgrade_step(view))
-
-
-def _is_packed(rows: Rows) -> bool:
-    return any(isinstance(view, Packed) for view in views_in(rows))
 
 
 def _mismatch(course: Course, theirs: dict[str, Any], ours: dict[str, Any], more: str = "") -> StateMismatchError:

@@ -200,7 +200,7 @@ class _Positions:
         if self._needs_the_end:
             wait_for_every_row(rows, self._shuffle)
         # Asked first, so that every row before it is counted.
-        self._failure = None if rows.poll().is_complete else rows.waits_for().stopped_short()
+        self._failure = None if rows.poll().is_complete else rows.waits_for().version.stopped_short()
         count, is_complete = rows.extent()
         if count != self._seen:
             self._seen = count
@@ -231,7 +231,7 @@ class _Positions:
 
     def pause(self, member: GroupMember, ended: bool) -> bool:
         if not ended:  # rows may also come from a rewind, or from a reader that leaves or dies
-            view = self._rows.waits_for()
+            view = self._rows.waits_for().version
             if self._waiter.is_time_to_check() and not member.look_for_the_gone() and not view.poll(thorough=True):
                 view.check_on(self._waiter)
             return self._waiter.pause(view.waited_for())

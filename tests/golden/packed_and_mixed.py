@@ -15,9 +15,9 @@ from snapshot._read.plan.randomness import hashes
 from snapshot._read.plan.stages import checked_stages, window_bytes
 from snapshot._read.plan.stored import LiveShuffle
 from snapshot._read.plan.whole import WholeShuffle
+from snapshot._read.rows.lists import ListTotals
 from snapshot._read.rows.packing.best_fit import fit
 from snapshot._read.rows.packing.split_plan import SplitPlan
-from snapshot._read.rows.rows import ListTotals
 from tests.golden.format_1_saves import FOLDER
 from tests.support.layouts import layout_of, rows_of, uneven_chunks
 

@@ -13,6 +13,7 @@ from snapshot._integrations.look.text import as_text
 from snapshot._read.dataset import Dataset, rows_of
 from snapshot._read.fetch.projection import column_of, fields_of
 from snapshot._read.plan.layout import Layout
+from snapshot._read.rows.lists import list_totals
 from snapshot._read.rows.rows import Rows
 from snapshot._read.rows.stored import Stored
 from snapshot._table import retention
@@ -77,5 +78,5 @@ def _columns(dataset: Dataset, layout: Layout, budget: int) -> dict[str, ColumnF
 
 
 def _stored_total(rows: Rows, layout: Layout, column: str) -> int | None:
-    totals = rows.list_totals(column)
+    totals = list_totals(rows, column)
     return None if totals is None else int(totals.of_chunks[: len(layout.sizes), 0].sum())

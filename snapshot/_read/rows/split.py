@@ -7,13 +7,12 @@ from typing import Any
 
 from snapshot._read.plan.portions import WHOLE, other_side, ratio_of
 from snapshot._read.plan.randomness import key_of
-from snapshot._read.rows.packing.packed import Packed
-from snapshot._read.rows.rows import Rows
+from snapshot._read.rows.rows import Rows, views_in
 from snapshot._read.rows.views.by_id import IdPart
 from snapshot._read.rows.views.by_value import ByValue, column_split_by, times_split_by
-from snapshot._read.rows.views.classes import views_in
 from snapshot._read.rows.views.filtered import Filtered
 from snapshot._read.rows.views.periodic import Ratio
+from snapshot._read.rows.views.row_ids import has_ids
 from snapshot._read.rows.views.shares import Share, check_shares
 from snapshot.errors import InvalidArgumentError
 
@@ -24,7 +23,7 @@ def split(rows: Rows, shares: Any, seed: int, by: str | None) -> dict[str, Rows]
     An empty part is refused only when it is used, so that a run on another part can go on.
     """
     check_shares(shares)
-    if any(isinstance(view, Packed) for view in views_in(rows)):
+    if not has_ids(rows):
         raise InvalidArgumentError(
             "Packed rows cannot be split, as one document may lie in several of them. Call split before pack, as in "
             'ds.split(shares)["train"].pack(length).'

@@ -1,7 +1,7 @@
 """The rows of one version of a snapshot."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from snapshot._format.rowtype import RowType
 from snapshot._read.fetch.block_buffer import BlockBuffer
 from snapshot._read.fetch.blocks import BlockReader, Columns
-from snapshot._read.fetch.buffer import Buffer, grouped
+from snapshot._read.fetch.buffer import Buffer
 from snapshot._read.fetch.ordered_buffer import OrderedBuffer
 from snapshot._read.fetch.picking import INDEXING, ReadContext, opened, pick, with_gaps_closed
 from snapshot._read.fetch.projection import without_others
@@ -17,7 +17,7 @@ from snapshot._read.fetch.resident import Resident
 from snapshot._read.plan.layout import Layout, whole_blocks
 from snapshot._read.plan.randomness import Numbers
 from snapshot._read.plan.sorting import distinct, is_ascending
-from snapshot._read.rows.rows import Extent, ListTotals, Rows, loaded_type
+from snapshot._read.rows.rows import Awaited, Extent, Rows, loaded_type
 from snapshot._table.version import Version
 
 ALL_ROWS = ":"
@@ -28,14 +28,11 @@ class Stored(Rows):
         self.reader, self.version = reader, reader.version
         self._resident = Resident(reader)
 
-    def over(self, parents: Sequence[Rows]) -> Rows:
-        return self
-
     def describe(self, first: int | None = None) -> str:
         return ALL_ROWS
 
-    def settings(self) -> list[Any]:
-        return [self.version.id, self.version.head.save.lineage]
+    def recipe(self) -> list[Any]:
+        return ["Stored", [self.version.id, self.version.head.save.lineage]]
 
     def load(self, numbers: Numbers, columns: Columns, reading: ReadContext) -> Buffer:
         if reading is INDEXING:
@@ -71,42 +68,8 @@ class Stored(Rows):
 
         return Layout(np.append(starts[chunks], starts[-1]), sizes, blocks, is_complete, blocks_of)
 
-    def to_stored(self, numbers: Numbers) -> tuple[Numbers, Numbers]:
-        return np.zeros_like(numbers), numbers
-
     def from_stored(self, source: int, numbers: Numbers) -> Numbers:
         return np.full_like(numbers, -1) if source else numbers  # a later one is another side's, in a zip
-
-    def list_totals(self, column: str) -> ListTotals | None:
-        totals = self.reader.chunk_totals(column)
-        if totals is None:
-            return None
-        chunks = np.flatnonzero(np.diff(self.version.starts[: len(totals) + 1]))
-
-        def of_blocks(some: Numbers) -> Numbers:
-            """The manifest says enough of a chunk that has only one."""
-            wanted = chunks[some]
-            counts = self.version.chunks["blocks"][wanted].astype(np.int64)
-            of_each, several = np.repeat(totals[wanted], counts, 0), counts != 1
-            found = self.version.store.each(lambda c: self.reader.block_totals(c, column), wanted[several].tolist())
-            of_each[np.repeat(several, counts)] = np.concatenate([totals[:0], *(x for x in found if x is not None)])
-            return of_each
-
-        return ListTotals(totals if len(chunks) == len(totals) else totals[chunks], of_blocks)
-
-    def lengths(self, column: str, numbers: Numbers) -> Numbers | None:
-        if self.version.head.format == 1:
-            return None
-        starts, lengths = self.version.starts, np.empty(len(numbers), np.int64)
-
-        def fill(group: tuple[int, Numbers, int]) -> None:
-            chunk, places, _ = group
-            found = self.reader.lengths(chunk, column, numbers[places] - starts[chunk])
-            assert found is not None
-            lengths[places] = found
-
-        self.version.store.each(fill, list(grouped(np.searchsorted(starts, numbers, "right") - 1)))
-        return lengths
 
     def row_type(self, as_of: int | None = None) -> RowType:
         if as_of is None:
@@ -119,9 +82,14 @@ class Stored(Rows):
     def versions(self) -> list[Version]:
         return [self.version]
 
-    def at(self, versions: Iterator[Version]) -> Rows:
-        version = next(versions)
-        return self if version is self.version else Stored(BlockReader(version, self.reader.cache))
+    def waits_for(self) -> Awaited:
+        return Awaited(self.version)
 
-    def waits_for(self) -> Version:
-        return self.version
+
+def at_versions(rows: Rows, versions: Iterator[Version]) -> Rows:
+    """The same view of other versions, one in the place of each of its own."""
+    if isinstance(rows, Stored):
+        version = next(versions)
+        return rows if version is rows.version else Stored(BlockReader(version, rows.reader.cache))
+    parents = [at_versions(parent, versions) for parent in rows.parents]
+    return rows if all(new is old for new, old in zip(parents, rows.parents, strict=True)) else rows.over(parents)

@@ -7,7 +7,7 @@ import numpy as np
 
 from snapshot._read.plan.randomness import Numbers
 from snapshot._read.rows.packing.packed import Packed
-from snapshot._read.rows.rows import Rows
+from snapshot._read.rows.rows import Rows, views_in
 from snapshot._read.rows.views.lineage import Joined
 from snapshot._table.version import Version
 
@@ -37,7 +37,7 @@ def traced(rows: Rows, numbers: Numbers, opens_packs: bool = True, partners: boo
             (version,) = rows.versions()
             yield TracedRows(version, places, version.row_ids.ids_of(numbers), pieces)
         elif not isinstance(rows, Packed):
-            for inner, some, own in rows.beneath(numbers):
+            for inner, own, some, _ in rows.beneath(numbers):
                 todo.append((inner, places[some], own, None if pieces is None else pieces[:, some]))
             if partners and isinstance(rows, Joined):
                 todo += [(side, places, numbers, pieces) for side in rows.sides()[1:]]
@@ -46,20 +46,8 @@ def traced(rows: Rows, numbers: Numbers, opens_packs: bool = True, partners: boo
             todo.append((rows.parents[0], places[owners], documents, pieces))
 
 
-def _all_beneath(rows: Rows) -> Iterator[Rows]:
-    """A view, and all that its rows are traced through."""
-    todo = [rows]
-    while todo:
-        yield (rows := todo.pop())
-        todo += rows.parents if rows.joins_rows else rows.parents[:1]
-
-
-def versions_with_ids(rows: Rows) -> list[Version]:
-    return [version for each in _all_beneath(rows) if not each.parents for version in each.versions()]
-
-
 def packs_in(rows: Rows) -> list[Packed]:
-    return [each for each in _all_beneath(rows) if isinstance(each, Packed)]
+    return [each for each in views_in(rows, partners=False) if isinstance(each, Packed)]
 
 
 def is_left_out(rows: Rows, numbers: Numbers, leaves_out: LeavesOut) -> Numbers:

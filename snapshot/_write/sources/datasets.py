@@ -9,7 +9,8 @@ import pyarrow as pa
 from snapshot._format import kinds
 from snapshot._read.dataset import Dataset, rows_of
 from snapshot._read.fetch.reading import read_in_order
-from snapshot._read.rows.views.lineage import ItemFinder, has_ids
+from snapshot._read.rows.views.lineage import ItemFinder
+from snapshot._read.rows.views.row_ids import has_ids
 from snapshot._write.fingerprint.stamps import digest
 from snapshot._write.sources.python import Indexed
 from snapshot._write.sources.source import Piece

@@ -1,13 +1,12 @@
 """Packed rows in which some documents have become padding. Every other token stays where it is."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
 
 from snapshot._format import kinds
-from snapshot._read.fetch.blocks import Columns
 from snapshot._read.fetch.buffer import Buffer
 from snapshot._read.fetch.picking import ReadContext
 from snapshot._read.plan.randomness import Numbers, running_total, runs
@@ -21,22 +20,6 @@ IsBlank = Callable[[Rows, Numbers], Numbers]  # a mask of some documents
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class BlankingContext(ReadContext):
     is_blank: IsBlank
-
-
-class Blanking(Rows):
-    """Only its own reads are blanked. A filter of packed rows still sees every token, so no row moves."""
-
-    def __init__(self, parent: Rows, is_blank: IsBlank) -> None:
-        self.parents, self._is_blank = [parent], is_blank
-
-    def over(self, parents: Sequence[Rows]) -> Rows:
-        return Blanking(parents[0], self._is_blank)
-
-    def describe(self, first: int | None = None) -> str:
-        return self.parents[0].describe(first)
-
-    def load(self, numbers: Numbers, columns: Columns, reading: ReadContext) -> Buffer:
-        return self.parents[0].load(numbers, columns, BlankingContext(**vars(reading), is_blank=self._is_blank))
 
 
 class Blanked(Buffer):

@@ -17,8 +17,9 @@ from snapshot._read.fetch.picking import ReadContext
 from snapshot._read.fetch.projection import column_of
 from snapshot._read.fetch.reading import read_in_order
 from snapshot._read.plan.randomness import Numbers, running_total
+from snapshot._read.rows.lists import ListTotals, list_totals, stored_lengths
 from snapshot._read.rows.packing.spec import PackedColumn
-from snapshot._read.rows.rows import ListTotals, Rows
+from snapshot._read.rows.rows import Rows
 from snapshot._read.rows.views.columns import Projected
 from snapshot.errors import InvalidArgumentError
 
@@ -68,7 +69,8 @@ class LengthScanner:
     def _runs(self, start: int, stop: int, columns: list[PackedColumn]) -> Iterator[Numbers]:
         while start < stop:
             numbers = np.arange(start, min(start + _LENGTHS_AT_ONCE, stop))
-            stored = [each for column in columns if (each := self._rows.lengths(column.stored, numbers)) is not None]
+            found = (stored_lengths(self._rows, column.stored, numbers) for column in columns)
+            stored = [lengths for lengths in found if lengths is not None]
             if len(stored) < len(columns) or any(column.is_wrapped for column in columns):
                 yield from self._by_reading(start, stop, columns)
                 return
@@ -91,7 +93,7 @@ class LengthScanner:
 
 
 def stored_totals(rows: Rows, columns: list[PackedColumn]) -> list[ListTotals] | None:
-    found = [totals for column in columns if not column.is_wrapped and (totals := rows.list_totals(column.stored))]
+    found = [totals for column in columns if not column.is_wrapped and (totals := list_totals(rows, column.stored))]
     return found if len(found) == len(columns) else None
 
 

@@ -18,6 +18,7 @@ from snapshot._read.plan.layout import PIECE, Layout
 from snapshot._read.plan.randomness import Numbers, key_of, running_total, runs
 from snapshot._read.plan.sorting import distinct
 from snapshot._read.rows.kept import kept_work
+from snapshot._read.rows.lists import stored_lengths
 from snapshot._read.rows.packing.answers import check_answers_have_prompts
 from snapshot._read.rows.packing.blanked import Blanked, BlankingContext
 from snapshot._read.rows.packing.buffer import PackedBuffer, Shape
@@ -26,14 +27,17 @@ from snapshot._read.rows.packing.plan import PackPlan, PackStats
 from snapshot._read.rows.packing.spec import PackedColumn, PackSpec
 from snapshot._read.rows.packing.split_plan import BlockTotals, plan_split
 from snapshot._read.rows.packing.whole_plan import Grouping, group_tokens, plan_whole
-from snapshot._read.rows.rows import Extent, Rows
+from snapshot._read.rows.rows import Awaited, Beneath, Extent, Rows
+from snapshot._read.rows.views.row_ids import HAS_NO_ID
 from snapshot.errors import InvalidArgumentError, SchemaError
 
 
 class Packed(Rows):
+    keeps_ids = False
+
     def __init__(self, documents: Rows, spec: PackSpec, scanned: Any = None) -> None:
         self.parents, self._spec, self._scanned = [documents], spec, scanned
-        self._scanner = LengthScanner(documents)
+        self.settings, self._scanner = spec.settings(), LengthScanner(documents)
         self._plan: PackPlan | None = None
         self._shape: Shape | None = None
         self._is_shape_final = self._has_said_truncated = self._has_said_it_waits = False
@@ -46,14 +50,11 @@ class Packed(Rows):
     def over(self, parents: Sequence[Rows]) -> Rows:
         return Packed(parents[0], self._spec)
 
-    def to_stored(self, numbers: Numbers) -> tuple[Numbers, Numbers]:
-        raise self._has_no_ids()
+    def beneath(self, numbers: Numbers) -> list[Beneath]:
+        raise InvalidArgumentError(HAS_NO_ID)
 
     def from_stored(self, source: int, numbers: Numbers) -> Numbers:
-        raise self._has_no_ids()
-
-    def _has_no_ids(self) -> InvalidArgumentError:
-        return InvalidArgumentError("A packed row holds pieces of several rows, so it has no id. Use ids before pack.")
+        raise InvalidArgumentError(HAS_NO_ID)
 
     def _look_at_the_columns(self) -> Shape | None:
         """None until the documents have shown their types."""
@@ -83,7 +84,7 @@ class Packed(Rows):
             if self._plan is None or (plan.planned, plan.is_complete) > (self._plan.planned, self._plan.is_complete):
                 self._plan = plan  # unless another thread has come further
             self._say_if_truncated(plan)
-            if not plan.rows and not self._has_said_it_waits and (why := self.holds_back()):
+            if not plan.rows and not self._has_said_it_waits and (why := self._holds_back()):
                 self._has_said_it_waits = True
                 notice(why)
         return plan
@@ -94,14 +95,18 @@ class Packed(Rows):
         plan_from = functools.partial(planner, documents, self._spec, columns, self._scanner)
         if scanned is None and (is_whole or stored_totals(documents, columns) is None):
             type_: Any = Grouping if is_whole else BlockTotals
-            settings = ["pack", self.settings(), self._spec.overflow]
+            settings = ["pack", self.settings, self._spec.overflow]
             scanned = kept_work(documents, count, settings, lambda: plan_from(None).scanned, type_)
         return plan_from(scanned)
 
-    def holds_back(self) -> str:
+    def waits_for(self) -> Awaited:
+        version, why = super().waits_for()
+        return Awaited(version, self._holds_back() or why)
+
+    def _holds_back(self) -> str:
         plan = self._plan
         if self._spec.mode == "split" or plan is None or plan.is_complete or not len(waiting := plan.scanned.rest):
-            return super().holds_back()
+            return ""
         return (
             f'pack(mode="whole") fits documents in groups of {group_tokens(self._spec):,} tokens, and the next has '
             f'{int(waiting.sum()):,} so far. Its rows come once it is full or the save ends, unlike mode="split".'
@@ -159,9 +164,6 @@ class Packed(Rows):
         columns = self._shape.columns if self._shape else []
         return self._spec.mode == "split" and stored_totals(documents, columns) is not None
 
-    def settings(self) -> list[Any]:
-        return self._spec.settings()
-
     def describe(self, first: int | None = None) -> str:
         spec, plan = self._spec, None if first == 0 else self.plan()
         # Further columns may come and go, as they do for any loader.
@@ -200,7 +202,7 @@ class Packed(Rows):
 
         def measure(some: Numbers) -> Documents:
             loaded.append(some)
-            lengths = None if shape.columns[0].is_wrapped else parent.lengths(shape.columns[0].stored, some)
+            lengths = None if shape.columns[0].is_wrapped else stored_lengths(parent, shape.columns[0].stored, some)
             if lengths is None:
                 return load_documents(parent, some, shape.columns[:1], ReadContext(is_final=False))
             return Documents([], some[:0], some[:0], lengths)

@@ -6,10 +6,11 @@ import numpy as np
 
 from snapshot._read.plan.layout import Layout, share, whole_blocks
 from snapshot._read.plan.randomness import Numbers, running_total, runs
+from snapshot._read.rows.lists import ListTotals
 from snapshot._read.rows.packing.documents import Documents, LengthScanner, stored_totals
 from snapshot._read.rows.packing.plan import PackPlan, PackStats, Pieces
 from snapshot._read.rows.packing.spec import PackedColumn, PackSpec
-from snapshot._read.rows.rows import ListTotals, Rows
+from snapshot._read.rows.rows import Rows
 from snapshot.errors import CorruptError
 
 

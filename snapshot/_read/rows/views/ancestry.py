@@ -7,8 +7,9 @@ from urllib.parse import urlsplit
 
 import numpy as np
 
-from snapshot._read.rows.rows import Rows
-from snapshot._read.rows.views.lineage import ItemFinder, as_ancestor, has_ids, own_versions
+from snapshot._read.rows.rows import Rows, own_versions
+from snapshot._read.rows.views.lineage import ItemFinder, as_ancestor
+from snapshot._read.rows.views.row_ids import has_ids
 from snapshot._storage.remote import RemoteBackend
 from snapshot._storage.store import Store, open_store
 from snapshot._storage.urls import scheme_of
@@ -49,7 +50,7 @@ class _Family:
     """A dataset's snapshots, and all that they come from."""
 
     def __init__(self, rows: Rows) -> None:
-        self.versions = sorted(dict.fromkeys(own_versions(rows)), key=lambda version: version.head.version)
+        self.versions = sorted(own_versions(rows), key=lambda version: version.head.version)
         self.own = {version.numbering: version for version in self.versions}
         self.parents = [each for v in self.versions for each in read_sources(v.catalog.manifest, v.head)]
         self.earlier = {numbering for parent in self.parents for numbering in _line_of(parent)}

@@ -11,9 +11,8 @@ import numpy as np
 
 from snapshot._read.plan.portions import WHOLE
 from snapshot._read.plan.randomness import Numbers, key_of, running_total
-from snapshot._read.plan.sorting import grouped
 from snapshot._read.rows.kept import kept_work
-from snapshot._read.rows.rows import Rows
+from snapshot._read.rows.rows import Rows, to_stored
 from snapshot._read.rows.views.bitmap import Bitmap
 from snapshot._read.rows.views.concat import Concat
 from snapshot._read.rows.views.lineage import Joined
@@ -65,19 +64,16 @@ class _InRuns:
 
 class IdPart(Selected):
     def __init__(self, base: Rows, share: Share, key: int, earlier: list[Ratio], own: Ratio) -> None:
-        self.parents, self.base, self._share, self._settings = [base], base, share, (key, earlier, own)
+        self.parents, self.base, self._share, self.settings = [base], base, share, (key, earlier, own)
         self.rule = Periodic(key, earlier, own)
         self._last: _InRuns | Bitmap | None = None
         self._rows_as_numbered = 0
 
     def over(self, parents: Sequence[Rows]) -> Rows:
-        return IdPart(parents[0], self._share, *self._settings)
-
-    def settings(self) -> list[Any]:
-        return list(self._settings)
+        return IdPart(parents[0], self._share, *self.settings)
 
     def recipe(self) -> list[Any]:
-        return ["_Part", self.settings(), self.base.recipe()]  # as stored groups name it
+        return ["_Part", list(self.settings), self.base.recipe()]  # as stored groups name it
 
     def selection(self) -> tuple[Selection, bool]:
         (count, is_complete), last = self.base.extent(), self._last
@@ -97,13 +93,12 @@ class IdPart(Selected):
 
         if isinstance(self._last, Bitmap):
             return extended(self._last)
-        return kept_work(self.base, count, ["split", self.settings()], lambda: extended(Bitmap()), Bitmap)
+        return kept_work(self.base, count, ["split", self.settings], lambda: extended(Bitmap()), Bitmap)
 
     def _holds(self, start: int, stop: int) -> Numbers:
-        sources, stored = self.base.to_stored(np.arange(start, stop))
-        found, versions, earlier = np.empty(stop - start, bool), self.versions(), _splits_of(self.base)
-        for source, places, _ in grouped(sources):
-            own = versions[source].row_ids.ids_of(stored[places])
+        found, earlier = np.empty(stop - start, bool), _splits_of(self.base)
+        for stored, numbers, places, source in to_stored(self.base, np.arange(start, stop)):
+            own = stored.versions()[0].row_ids.ids_of(numbers)
             for rule in earlier[source]:
                 own = rule.count_before(own)
             found[places] = self.rule.holds(own)
@@ -113,7 +108,7 @@ class IdPart(Selected):
         """Whether the base's first rows would be dealt alike by their numbers, as earlier releases dealt them."""
         selection = self.selection()[0]
         rows = self.base.extent().rows if rows is None else rows
-        if rows <= self._rows_as_numbered or self._settings[1:] == ([], (WHOLE, 0)):
+        if rows <= self._rows_as_numbered or self.settings[1:] == ([], (WHOLE, 0)):
             return True
         start, size = self._rows_as_numbered, _FIRST_LOOK
         if (runs := _key_runs(self.base, rows)) is not None:
@@ -132,7 +127,7 @@ class IdPart(Selected):
         selection = self.selection()[0]
         of_base = first and int(selection.pick(np.array([first - 1]))[0]) + 1
         count, how = len(selection) if first is None else first, "" if self.is_as_numbered(of_base) else " by id"
-        return f"{count} of split{how} {key_of(repr(self._settings)):016x} of {self.base.describe(of_base)}"
+        return f"{count} of split{how} {key_of(repr(self.settings)):016x} of {self.base.describe(of_base)}"
 
 
 def _splits_of(rows: Rows) -> list[list[Periodic]]:

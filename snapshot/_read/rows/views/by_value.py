@@ -14,8 +14,7 @@ from snapshot._format import kinds
 from snapshot._format.decode import decode_column
 from snapshot._read.fetch.projection import column_names, column_of
 from snapshot._read.plan.randomness import Numbers, hashes
-from snapshot._read.rows.rows import Rows
-from snapshot._read.rows.views.classes import views_in
+from snapshot._read.rows.rows import Rows, views_in
 from snapshot._read.rows.views.columns import OfColumns
 from snapshot._read.rows.views.condition import Condition
 from snapshot._read.rows.views.filtered import Filtered

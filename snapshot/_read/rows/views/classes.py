@@ -1,6 +1,6 @@
 """Datasets whose labels are matched by the names of their classes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -14,7 +14,7 @@ from snapshot._read.fetch.combined import Combined
 from snapshot._read.fetch.picking import ReadContext
 from snapshot._read.fetch.projection import column_names
 from snapshot._read.plan.randomness import Numbers
-from snapshot._read.rows.rows import Rows
+from snapshot._read.rows.rows import Rows, views_in
 from snapshot._read.rows.views.columns import OfColumns, Projected
 from snapshot.errors import SchemaError
 
@@ -36,7 +36,7 @@ class Relabelled(OfColumns):
         own = classes_in(parent.metadata())
         self._classes = merged([classes, own])
         self._renumbering = Renumbering(own, self._classes)
-        super().__init__(parent, ())
+        super().__init__(parent, (), self._classes.items())
 
     def _check_own(self) -> None:
         """Labels that cannot be found would keep their numbers, and so change their meaning."""
@@ -55,12 +55,6 @@ class Relabelled(OfColumns):
     def over(self, parents: Sequence[Rows]) -> Rows:
         return Relabelled(parents[0], self._classes)
 
-    def stored_name(self, column: str) -> str | None:
-        return column
-
-    def settings(self) -> list[Any]:
-        return list(self._classes.items())
-
     def metadata(self) -> dict[str, Any]:
         return with_classes(self.parents[0].metadata(), self._classes)
 
@@ -71,12 +65,6 @@ class Relabelled(OfColumns):
             return self._renumbering.batch(conform_batch(batch, buffer.row_type.schema))
 
         return Combined([buffer], buffer.row_type, relabelled)
-
-
-def views_in(rows: Rows) -> Iterator[Rows]:
-    yield rows
-    for parent in rows.parents:
-        yield from views_in(parent)
 
 
 def _has(rows: Rows, column: str) -> bool:

@@ -1,6 +1,5 @@
 """Views of some columns: picked, renamed, or one as bare values."""
 
-from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -17,7 +16,7 @@ from snapshot._read.fetch.combined import Combined, with_only
 from snapshot._read.fetch.picking import ReadContext
 from snapshot._read.fetch.projection import column_names, column_of, project
 from snapshot._read.plan.randomness import Numbers
-from snapshot._read.rows.rows import ListTotals, Rows
+from snapshot._read.rows.rows import Rows
 from snapshot.errors import InvalidArgumentError
 
 
@@ -49,8 +48,9 @@ def check_columns(rows: Rows, names: Iterable[str]) -> None:
 class OfColumns(Rows):
     """It has the rows of its parent, so a state does not name it."""
 
-    def __init__(self, parent: Rows, names: Iterable[str]) -> None:
+    def __init__(self, parent: Rows, names: Iterable[str], settings: Iterable[Any] | None = None) -> None:
         self.parents, self.names = [parent], tuple(names)
+        self.settings = self.names if settings is None else list(settings)
         self._check_own()
 
     def _check_own(self) -> None:
@@ -60,26 +60,12 @@ class OfColumns(Rows):
         super().check()
         self._check_own()
 
-    def describe(self, first: int | None = None) -> str:
-        return self.parents[0].describe(first)
-
     def from_stored_order(self, numbers: Numbers) -> Numbers:
         return self.parents[0].from_stored_order(numbers)
 
-    def settings(self) -> list[Any]:
-        return list(self.names)
-
-    @abstractmethod
     def stored_name(self, column: str) -> str | None:
         """What its parent calls one of its columns."""
-
-    def lengths(self, column: str, numbers: Numbers) -> Numbers | None:
-        name = self.stored_name(column)
-        return None if name is None else self.parents[0].lengths(name, numbers)
-
-    def list_totals(self, column: str) -> ListTotals | None:
-        name = self.stored_name(column)
-        return None if name is None else self.parents[0].list_totals(name)
+        return column
 
 
 class Projected(OfColumns):
@@ -132,7 +118,7 @@ class Renamed(OfColumns):
         if not isinstance(mapping, Mapping) or not all(isinstance(n, str) for pair in mapping.items() for n in pair):
             raise InvalidArgumentError(f"rename_columns takes a dict of old names and new ones, not {mapping!r}.")
         self._mapping = dict(mapping)
-        super().__init__(parent, mapping)
+        super().__init__(parent, mapping, mapping.items())
 
     def _check_own(self) -> None:
         super()._check_own()
@@ -144,9 +130,6 @@ class Renamed(OfColumns):
     def stored_name(self, column: str) -> str | None:
         olds = {new: old for old, new in self._mapping.items()}
         return olds.get(column, None if column in self._mapping else column)
-
-    def settings(self) -> list[Any]:
-        return list(self._mapping.items())
 
     def metadata(self) -> dict[str, Any]:
         """Classes follow their column to its new name."""

@@ -16,7 +16,7 @@ from snapshot._read.fetch.picking import ReadContext
 from snapshot._read.plan.layout import PIECE, Layout
 from snapshot._read.plan.randomness import Numbers, running_total
 from snapshot._read.plan.sorting import is_ascending
-from snapshot._read.rows.rows import DEEPEST_RECIPE, Extent, ListTotals, Rows, loaded_type
+from snapshot._read.rows.rows import DEEPEST_RECIPE, Beneath, Extent, Rows, loaded_type
 from snapshot._read.rows.views.classes import all_classes, with_same_classes
 from snapshot.errors import SchemaError
 
@@ -57,7 +57,7 @@ class Concat(Rows):
         self.nesting = _flattened(self)
         return self.nesting[0]
 
-    def _known(self) -> tuple[Numbers, bool]:
+    def starts(self) -> tuple[Numbers, bool]:
         """The first row of each part that has begun, and then the number of rows."""
         if self._starts is None:
             counts = []
@@ -70,7 +70,7 @@ class Concat(Rows):
         return self._starts, True
 
     def extent(self) -> Extent:
-        starts, is_complete = self._known()
+        starts, is_complete = self.starts()
         return Extent(int(starts[-1]), is_complete)
 
     def length(self) -> int:
@@ -82,7 +82,7 @@ class Concat(Rows):
         return self.final_length
 
     def describe(self, first: int | None = None) -> str:
-        starts = self._known()[0]
+        starts = self.starts()[0]
         starts = (starts if first is None else starts.clip(0, first)).tolist()
         counts = dict(enumerate(np.diff(starts).tolist()))
         shown = [part for part, count in counts.items() if count or first is None]
@@ -111,7 +111,7 @@ class Concat(Rows):
         have_ended, have_rows = zip(*map(_progress, parts), strict=True)
         current, row = -1, None
         if as_of is not None:
-            starts = self._known()[0]
+            starts = self.starts()[0]
             current = int(np.searchsorted(starts, as_of, "right")) - 1
             row = as_of - int(starts[current])
         types = {
@@ -138,7 +138,7 @@ class Concat(Rows):
 
         def blocks_of(chunks: Numbers) -> Numbers:
             found = [np.empty(0, PIECE)]
-            for part, _, own in _among(chunks_before, chunks):
+            for part, _, own in among(chunks_before, chunks):
                 found.append(layouts[part].blocks_of(own))
                 found[-1]["first"] += rows_before[part]
             return np.concatenate(found)
@@ -149,26 +149,12 @@ class Concat(Rows):
         edges, spans = np.concatenate([*starts, rows_before[-1:]]), layouts[0].rows_span_blocks
         return Layout(edges, sizes, block_counts, layouts[-1].complete, blocks_of, spans)
 
-    def lengths(self, column: str, numbers: Numbers) -> Numbers | None:
-        found = np.empty_like(numbers)
-        for part, places, own in self.beneath(numbers):
-            if (lengths := part.lengths(column, own)) is None:
-                return None
-            found[places] = lengths
-        return found
-
-    def beneath(self, numbers: Numbers) -> list[tuple[Rows, Numbers, Numbers]]:
-        return [(self.parents[part], places, own) for part, places, own in _among(self._known()[0], numbers)]
-
-    def to_stored(self, numbers: Numbers) -> tuple[Numbers, Numbers]:
-        sources, stored = np.empty_like(numbers), np.empty_like(numbers)
-        for part, places, own in _among(self._known()[0], numbers):
-            sources[places], stored[places] = self.parents[part].to_stored(own)
-            sources[places] += self._first_sources[part]
-        return sources, stored
+    def beneath(self, numbers: Numbers) -> list[Beneath]:
+        found, sources = among(self.starts()[0], numbers), self._first_sources
+        return [Beneath(self.parents[part], own, places, int(sources[part])) for part, places, own in found]
 
     def from_stored(self, source: int, numbers: Numbers) -> Numbers:
-        starts, part = self._known()[0], int(np.searchsorted(self._first_sources, source, "right")) - 1
+        starts, part = self.starts()[0], int(np.searchsorted(self._first_sources, source, "right")) - 1
         if part >= len(starts) - 1:
             return np.full_like(numbers, -1)
         found = self.parents[part].from_stored(source - int(self._first_sources[part]), numbers)
@@ -179,36 +165,24 @@ class Concat(Rows):
         """The place in `versions` of each part's first."""
         return running_total(np.array([len(part.versions()) for part in self.parents]))
 
-    def list_totals(self, column: str) -> ListTotals | None:
-        begun = self.parents[: len(self._known()[0]) - 1]
-        each = [totals for part in begun if (totals := part.list_totals(column)) is not None]
-        if len(each) < len(begun):
-            return None
-        before = running_total(np.array([len(totals.of_chunks) for totals in each]))
-
-        def of_blocks(chunks: Numbers) -> Numbers:
-            return np.concatenate([each[part].of_blocks(own) for part, _, own in _among(before, chunks)])
-
-        return ListTotals(np.concatenate([totals.of_chunks for totals in each]), of_blocks)
-
     def from_stored_order(self, numbers: Numbers) -> Numbers:
         if self.is_in_stored_order():
             return numbers
         found = numbers.copy()
-        for part, places, own in self.beneath(numbers):
+        for part, own, places, _ in self.beneath(numbers):
             found[places] += part.from_stored_order(own) - own
         return found
 
     def load(self, numbers: Numbers, columns: Columns, reading: ReadContext) -> Buffer:
         buffers, owners, inner = list[Buffer](), np.empty_like(numbers), np.empty_like(numbers)
-        for part, places, own in self.beneath(numbers):
-            owners[places], inner[places] = len(buffers), np.arange(len(places))
+        for part, own, places, _ in self.beneath(numbers):
+            owners[places], inner[places] = len(buffers), np.arange(len(own))
             buffers.append(part.load(own, columns, reading))
         row_type = loaded_type(self, numbers, columns, reading)
         return Chained(buffers, row_type) if is_ascending(numbers) else merged(buffers, owners, inner, row_type)
 
 
-def _among(starts: Numbers, numbers: Numbers) -> Iterator[tuple[int, Numbers, Numbers]]:
+def among(starts: Numbers, numbers: Numbers) -> Iterator[tuple[int, Numbers, Numbers]]:
     """Each part that has some of these numbers, which of them, and how it numbers them."""
     for part, places, _ in grouped(np.searchsorted(starts, numbers, "right") - 1):
         yield part, places, numbers[places] - starts[part]

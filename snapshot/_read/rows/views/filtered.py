@@ -42,7 +42,7 @@ class Filtered(Selected):
                 if self._kept.rows or not self.condition.is_repeatable:
                     self._look_up_to(count)
                 else:
-                    settings = ["filter", self.settings(), self.condition.columns]
+                    settings = ["filter", [self.condition.settings()], self.condition.columns]
                     self._kept = kept_work(self.base, count, settings, lambda: self._look_up_to(count), Bitmap)
         if is_complete:
             self.condition.check_count(len(self._kept), count)
@@ -78,5 +78,5 @@ class Filtered(Selected):
         looked_at = None if first is None else int(kept.pick(np.array([first - 1]))[0]) + 1
         return f"filter {kept.digest(looked_at or kept.rows)} of {self.base.describe(looked_at)}"
 
-    def settings(self) -> list[Any]:
-        return [self.condition.settings()]
+    def recipe(self) -> list[Any]:
+        return ["Filtered", [self.condition.settings()], self.base.recipe()]

@@ -2,7 +2,7 @@
 
 import functools
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -11,13 +11,13 @@ from snapshot._read.rows.rows import Rows
 from snapshot._read.rows.stored import Stored
 from snapshot._read.rows.views.columns import OfColumns
 from snapshot._read.rows.views.concat import Concat
+from snapshot._read.rows.views.or_none import OrNone
 from snapshot._read.rows.views.row_ids import identities
 from snapshot._read.rows.views.selected import Selected
 from snapshot._table.derivation import ID_BITS, Derivation, joined, merged, starts_of, table_of
 from snapshot._table.records import Ancestor
 from snapshot._table.traces import read_sources
 from snapshot._table.version import Version
-from snapshot.errors import InvalidArgumentError
 
 _ROWS_AT_ONCE = 1 << 18
 
@@ -28,23 +28,6 @@ class Joined(Rows):
     @abstractmethod
     def sides(self) -> Sequence[Rows]:
         """Its parents, with the rows that go together at the same numbers."""
-
-
-def has_ids(rows: Rows) -> bool:
-    """Packed rows have none."""
-    try:
-        rows.to_stored(np.empty(0, np.int64))
-    except InvalidArgumentError:
-        return False
-    return all(map(has_ids, rows.parents))
-
-
-def own_versions(rows: Rows) -> Iterator[Version]:
-    """Those whose ids its rows have."""
-    if isinstance(rows, Stored):
-        yield rows.version
-    for parent in rows.parents if rows.joins_rows else rows.parents[:1]:
-        yield from own_versions(parent)
 
 
 def as_ancestor(version: Version) -> Ancestor:
@@ -102,13 +85,13 @@ def _stamps(rows: Rows, numbers: Numbers) -> Numbers:
         return np.zeros_like(numbers)
     if isinstance(rows, Selected | Concat):
         stamps = np.empty_like(numbers)
-        for inner, places, own in rows.beneath(numbers):
+        for inner, own, places, _ in rows.beneath(numbers):
             stamps[places] = _stamps(inner, own)
         return stamps
     first, *others = rows.sides() if isinstance(rows, Joined) else rows.parents
-    stamps = _mixed(_stamps(first, numbers), key_of(type(rows).__name__, repr(rows.settings())))
+    stamps = _mixed(_stamps(first, numbers), key_of(type(rows).__name__, repr(list(rows.settings))))
     for side in others:
-        sources, ids, changed = identities(side, numbers)
+        sources, ids, changed = identities(side.parents[0] if isinstance(side, OrNone) else side, numbers)
         numberings = np.array([key_of(*version.numbering) >> 1 for version in side.versions()])
         # The distance between the ids stays the same along a run, as the id itself would not.
         for column in (numberings[sources], ids - identities(first, numbers).ids, changed, _stamps(side, numbers)):

@@ -1,7 +1,5 @@
 """The partners of some rows, with None for each that has none."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import pyarrow as pa
 
@@ -15,7 +13,7 @@ from snapshot._read.fetch.buffer import Buffer, Interleaved
 from snapshot._read.fetch.picking import ReadContext
 from snapshot._read.fetch.projection import project
 from snapshot._read.plan.randomness import Numbers
-from snapshot._read.rows.rows import Rows
+from snapshot._read.rows.rows import Beneath, Rows
 from snapshot._read.rows.views.picked import Picked
 from snapshot._table.row_ids import ABSENT
 
@@ -30,16 +28,13 @@ class OrNone(Rows):
         nearest = (np.searchsorted(found, np.arange(len(numbers)), "right") - 1).clip(0)
         self.parents = [Picked(source, numbers[found[nearest]]) if len(found) else first]
 
-    def over(self, parents: Sequence[Rows]) -> Rows:
-        raise NotImplementedError  # the view that pairs makes it anew
-
     def describe(self, first: int | None = None) -> str:
         lacking = Picked(self, np.flatnonzero(self.numbers[:first] == ABSENT))
         return f"{self.parents[0].describe(first)} but for {lacking.selection()[0].digest()}"
 
-    def beneath(self, numbers: Numbers) -> list[tuple[Rows, Numbers, Numbers]]:
+    def beneath(self, numbers: Numbers) -> list[Beneath]:
         found = np.flatnonzero(self.numbers[numbers] != ABSENT)
-        return [(self._source, found, self.numbers[numbers[found]])] if len(found) else []
+        return [Beneath(self._source, self.numbers[numbers[found]], found)] if len(found) else []
 
     def row_type(self, as_of: int | None = None) -> RowType:
         row_type = self._source.row_type()

@@ -9,10 +9,9 @@ import numpy as np
 from snapshot._format import kinds
 from snapshot._migrations.pairing import check_pair_by_number
 from snapshot._read.plan.randomness import Numbers, runs
-from snapshot._read.rows.rows import Extent, Rows
+from snapshot._read.rows.rows import Extent, Rows, own_versions
 from snapshot._read.rows.views.ancestry import BY_KEY, kin_of
 from snapshot._read.rows.views.columns import checked_names
-from snapshot._read.rows.views.lineage import own_versions
 from snapshot._read.rows.views.or_none import OrNone
 from snapshot._read.rows.views.picked import Picked
 from snapshot._table.derivation import Table, joined, table_of
@@ -95,8 +94,7 @@ def _partners(a: Rows, b: Rows, counts: tuple[int, int], rule: PairingRule) -> _
     if rule.on:
         return _by_key(a, b, counts, rule.on)
     if (kin := kin_of(a, b, counts)) is None:
-        ours, theirs = (list(dict.fromkeys(own_versions(rows))) for rows in (a, b))
-        check_pair_by_number(ours, theirs, BY_KEY)
+        check_pair_by_number(own_versions(a), own_versions(b), BY_KEY)
         return None
     pairs = kin.current[np.argsort(kin.current["key"], kind="stable")]
     if len(twice := np.flatnonzero(np.diff(pairs["key"]) < pairs["count"][:-1])):

@@ -68,6 +68,7 @@ class Picked(Selected):
             key.indices(0)  # raises as a list would, for a step of 0 or a float
             key = slice(*(None if end is None else operator.index(end) for end in (key.start, key.stop, key.step)))
         self.parents, self._key = [source], key
+        self.settings = [key.start, key.stop, key.step] if isinstance(key, slice) else [key]
         self.base = source.base if isinstance(source, Picked) else source
         is_run = isinstance(key, slice) and key.step in (None, 1)
         self.is_run: bool = is_run and (not isinstance(source, Picked) or source.is_run)
@@ -140,10 +141,6 @@ class Picked(Selected):
         else:
             own = f"{len(numbers)} taken, {selection.digest()}"
         return own if base == ALL_ROWS else f"{own} of {base}"
-
-    def settings(self) -> list[Any]:
-        key = self._key
-        return [key.start, key.stop, key.step] if isinstance(key, slice) else [key]
 
 
 def as_numbers(indices: Any, rows: Rows | None = None) -> Numbers:

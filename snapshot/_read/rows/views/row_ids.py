@@ -1,7 +1,7 @@
 """Row ids, through any view: as a column, and as a way to take rows."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -10,15 +10,17 @@ from snapshot._format import kinds
 from snapshot._format.batches import from_columns
 from snapshot._format.rowtype import RowType
 from snapshot._read.fetch.blocks import Columns
-from snapshot._read.fetch.buffer import Buffer, grouped
+from snapshot._read.fetch.buffer import Buffer
 from snapshot._read.fetch.combined import Combined, with_only
 from snapshot._read.fetch.picking import ReadContext
 from snapshot._read.plan.randomness import Numbers
-from snapshot._read.rows.rows import ListTotals, Rows
+from snapshot._read.rows.rows import Rows, to_stored, views_in
+from snapshot._read.rows.views.columns import OfColumns
 from snapshot._read.rows.views.picked import Picked
 from snapshot._table.row_ids import ABSENT, Numbering
 from snapshot.errors import InvalidArgumentError, NotFoundError
 
+HAS_NO_ID = "A packed row holds pieces of several rows, so it has no id. Use ids before pack."
 _IDS_NAMED = 5
 
 
@@ -28,12 +30,16 @@ class Identities(NamedTuple):
     changed: Numbers  # the version that last changed it, or 0
 
 
+def has_ids(rows: Rows) -> bool:
+    return all(view.keeps_ids for view in views_in(rows))
+
+
 def identities(rows: Rows, numbers: Numbers) -> Identities:
-    sources, stored = rows.to_stored(numbers)
-    versions, found = rows.versions(), Identities(sources, np.empty_like(stored), np.empty_like(stored))
-    for source, places, _ in grouped(sources):
-        row_ids = versions[source].row_ids
-        found.ids[places], found.changed[places] = row_ids.ids_of(stored[places]), row_ids.changed_in(stored[places])
+    found = Identities(*(np.empty_like(numbers) for _ in Identities._fields))
+    for stored, own, places, source in to_stored(rows, numbers):
+        row_ids = stored.versions()[0].row_ids
+        found.sources[places] = source
+        found.ids[places], found.changed[places] = row_ids.ids_of(own), row_ids.changed_in(own)
     return found
 
 
@@ -52,14 +58,11 @@ class PickedById(Picked):
     """In another version it has the same rows, whatever their numbers are there."""
 
     def __init__(self, source: Rows, ids: Numbers) -> None:
-        self._ids = ids
         super().__init__(source, _waiting_for_ids(source, ids))
+        self.settings = [ids]
 
     def over(self, parents: Sequence[Rows]) -> Rows:
-        return PickedById(parents[0], self._ids)
-
-    def settings(self) -> list[Any]:
-        return [self._ids]
+        return PickedById(parents[0], *self.settings)
 
 
 def _waiting_for_ids(rows: Rows, ids: Numbers) -> Numbers:
@@ -85,33 +88,18 @@ def _waiting_for_ids(rows: Rows, ids: Numbers) -> Numbers:
         count, is_complete = rows.wait_for(count + 1)
 
 
-class WithRowIds(Rows):
-    """It has the rows of its parent, so a state does not name it."""
-
+class WithRowIds(OfColumns):
     def __init__(self, parent: Rows, name: str) -> None:
         if not isinstance(name, str):
             raise InvalidArgumentError(f"with_row_ids takes the name of the new column, not {name!r}.")
-        self.parents, self._name = [parent], name
-        parent.to_stored(np.empty(0, np.int64))  # packed rows refuse
+        if not all(view.keeps_ids for view in views_in(parent, partners=False)):
+            raise InvalidArgumentError(HAS_NO_ID)
+        super().__init__(parent, (), [name])
+        self._name = name
         self.row_type()
-
-    def describe(self, first: int | None = None) -> str:
-        return self.parents[0].describe(first)
-
-    def from_stored_order(self, numbers: Numbers) -> Numbers:
-        return self.parents[0].from_stored_order(numbers)
 
     def over(self, parents: Sequence[Rows]) -> Rows:
         return WithRowIds(parents[0], self._name)
-
-    def settings(self) -> list[Any]:
-        return [self._name]
-
-    def lengths(self, column: str, numbers: Numbers) -> Numbers | None:
-        return self.parents[0].lengths(column, numbers)
-
-    def list_totals(self, column: str) -> ListTotals | None:
-        return self.parents[0].list_totals(column)
 
     def row_type(self, as_of: int | None = None) -> RowType:
         return self._of(self.parents[0].row_type(as_of))

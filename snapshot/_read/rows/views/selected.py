@@ -12,7 +12,7 @@ from snapshot._read.fetch.buffer import Buffer
 from snapshot._read.fetch.picking import ReadContext
 from snapshot._read.plan.layout import Layout, share, whole_blocks
 from snapshot._read.plan.randomness import Numbers
-from snapshot._read.rows.rows import Extent, Rows
+from snapshot._read.rows.rows import Beneath, Extent, Rows
 
 
 class Selection(Protocol):
@@ -34,6 +34,9 @@ class Selected(Rows):
     def selection(self) -> tuple[Selection, bool]:
         """Among all the base's rows that are known, and whether it is complete."""
 
+    @abstractmethod
+    def describe(self, first: int | None = None) -> str: ...
+
     def extent(self) -> Extent:
         selection, is_complete = self.selection()
         return Extent(len(selection), is_complete)
@@ -41,11 +44,8 @@ class Selected(Rows):
     def load(self, numbers: Numbers, columns: Columns, reading: ReadContext) -> Buffer:
         return self.base.load(self.selection()[0].pick(numbers), columns, reading)
 
-    def beneath(self, numbers: Numbers) -> list[tuple[Rows, Numbers, Numbers]]:
-        return [(self.base, np.arange(len(numbers)), self.selection()[0].pick(numbers))]
-
-    def to_stored(self, numbers: Numbers) -> tuple[Numbers, Numbers]:
-        return self.base.to_stored(self.selection()[0].pick(numbers) if len(numbers) else numbers)
+    def beneath(self, numbers: Numbers) -> list[Beneath]:
+        return [Beneath(self.base, self.selection()[0].pick(numbers))]
 
     def from_stored(self, source: int, numbers: Numbers) -> Numbers:
         in_base, selection = self.base.from_stored(source, numbers), self.selection()[0]
@@ -54,9 +54,6 @@ class Selected(Rows):
         before, through = (selection.count_before(in_base[places] + end) for end in (0, 1))
         found[places[before < through]] = self.from_stored_order(before[before < through])
         return found
-
-    def lengths(self, column: str, numbers: Numbers) -> Numbers | None:
-        return self.base.lengths(column, self.selection()[0].pick(numbers))
 
     def row_type(self, as_of: int | None = None) -> RowType:
         if as_of is None or not self.is_in_stored_order():

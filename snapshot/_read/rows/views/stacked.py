@@ -27,9 +27,6 @@ class _Level(Selected):
         self.parents, self.base, self.below, self.condition = [base], base, below, condition
         self.own, self.in_base = Filtered(below or base, condition), Bitmap()
 
-    def over(self, parents: Sequence[Rows]) -> Rows:
-        raise NotImplementedError
-
     def describe(self, first: int | None = None) -> str:
         """Only to name the work that the next filter keeps."""
         kept = self.selection()[0]
@@ -102,7 +99,7 @@ class StackedFilters(Selected):
         return "".join(texts) + self.base.describe(first)
 
     def recipe(self) -> list[Any]:
-        settings, recipe = [level.own.settings() for level in self._stack()], self.base.recipe()
+        settings, recipe = [[level.own.condition.settings()] for level in self._stack()], self.base.recipe()
         for own in settings[:DEEPEST_RECIPE]:
             recipe = [Filtered.__name__, own, recipe]
         return recipe + settings[DEEPEST_RECIPE:]

@@ -4,7 +4,6 @@ import contextlib
 import math
 import threading
 from collections.abc import Generator, Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -32,13 +31,11 @@ class Unique(Selected):
 
     def __init__(self, base: Rows, columns: Sequence[str]) -> None:
         self.parents, self.base, self._keys = [base], base, Projected(base, columns)
+        self.settings = self._keys.names
         self._kept: Bitmap | None = None
 
     def over(self, parents: Sequence[Rows]) -> Rows:
         return Unique(parents[0], self._keys.names)
-
-    def settings(self) -> list[Any]:
-        return list(self._keys.names)
 
     def selection(self) -> tuple[Bitmap, bool]:
         if self._kept is None:

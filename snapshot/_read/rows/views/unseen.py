@@ -6,11 +6,9 @@ from typing import Any
 import numpy as np
 
 from snapshot._read.plan.randomness import Numbers
-from snapshot._read.plan.sorting import grouped
 from snapshot._read.rows.kept import kept_work
-from snapshot._read.rows.rows import Rows
+from snapshot._read.rows.rows import Rows, to_stored
 from snapshot._read.rows.views.bitmap import Bitmap
-from snapshot._read.rows.views.row_ids import identities
 from snapshot._read.rows.views.selected import Selected
 
 _ROWS_AT_ONCE = 1 << 20
@@ -40,9 +38,9 @@ class Unseen(Selected):
     def _up_to(self, count: int) -> Bitmap:
         kept = self._kept
         while kept.rows < count:
-            sources, ids, _ = identities(self.base, np.arange(kept.rows, min(kept.rows + _ROWS_AT_ONCE, count)))
-            is_new = np.empty(len(ids), bool)
-            for source, places, _ in grouped(sources):
-                is_new[places] = ~self._was_seen(source, ids[places])
+            numbers = np.arange(kept.rows, min(kept.rows + _ROWS_AT_ONCE, count))
+            is_new = np.empty(len(numbers), bool)
+            for stored, own, places, source in to_stored(self.base, numbers):
+                is_new[places] = ~self._was_seen(source, stored.versions()[0].row_ids.ids_of(own))
             kept = kept.extended(is_new)
         return kept

@@ -18,11 +18,10 @@ from snapshot._read.fetch.picking import ReadContext
 from snapshot._read.fetch.projection import column_names
 from snapshot._read.plan.layout import Layout, share, whole_blocks
 from snapshot._read.plan.randomness import Numbers
-from snapshot._read.rows.rows import Extent, Rows
+from snapshot._read.rows.rows import Awaited, Beneath, Extent, Rows
 from snapshot._read.rows.views.concat import shared_metadata
 from snapshot._read.rows.views.lineage import Joined
 from snapshot._read.rows.views.pairing import Alignment, PairingRule, align
-from snapshot._table.version import Version
 from snapshot.errors import InvalidArgumentError
 
 
@@ -31,6 +30,7 @@ class _SideBySide(Joined):
 
     def __init__(self, parents: Sequence[Rows], rule: PairingRule) -> None:
         self.parents, self._rule = list(parents), rule
+        self.settings = [] if rule == PairingRule() else [list(rule.on), rule.missing]
         self._aligned: tuple[list[Extent], Alignment] | None = None
         self._joined_type([parent.row_type() for parent in parents])
         self.extent()
@@ -56,17 +56,11 @@ class _SideBySide(Joined):
             sides = self.parents
         return f"{self.call}({', '.join(side.describe(first) for side in sides)})"
 
-    def settings(self) -> list[Any]:
-        return [] if self._rule == PairingRule() else [list(self._rule.on), self._rule.missing]
-
     def is_in_stored_order(self) -> bool:
         return all(side.is_in_stored_order() for side in self.sides())
 
-    def beneath(self, numbers: Numbers) -> list[tuple[Rows, Numbers, Numbers]]:
-        return [(self.sides()[0], np.arange(len(numbers)), numbers)]
-
-    def to_stored(self, numbers: Numbers) -> tuple[Numbers, Numbers]:
-        return self.sides()[0].to_stored(numbers)
+    def beneath(self, numbers: Numbers) -> list[Beneath]:
+        return [Beneath(self.sides()[0], numbers)]
 
     def from_stored(self, source: int, numbers: Numbers) -> Numbers:
         found = self.sides()[0].from_stored(source, numbers)
@@ -94,7 +88,7 @@ class _SideBySide(Joined):
             )
         return Extent(min(extent.rows for extent in extents), all(extent.is_complete for extent in extents))
 
-    def waits_for(self) -> Version:
+    def waits_for(self) -> Awaited:
         extents = [side.extent() for side in self.parents]
         return self.parents[min(range(len(extents)), key=lambda n: extents[n][::-1])].waits_for()
 
