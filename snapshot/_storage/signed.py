@@ -22,6 +22,7 @@ from botocore.utils import get_environ_proxies  # type: ignore[import-untyped]
 # botocore renews credentials ten minutes before they end, and S3 allows for a clock that is fifteen minutes off.
 _KEPT_SECONDS, _VALID_SECONDS = 300, 1200
 _KEPT_URLS = 4096
+_LARGEST_SHARED = 512 << 10
 _PAUSE_SECONDS = 30.0
 _IDLE_SECONDS = 10.0  # S3 closes a connection after twenty
 
@@ -73,7 +74,7 @@ class SignedRanges:
         connection.request("GET", target, headers={"Range": f"bytes={start}-{stop - 1}"})
         with connection.getresponse() as reply:
             if reply.status == 206 and reply.getheader("Content-Range", "").startswith(f"bytes {start}-{stop - 1}/"):
-                data = pa.allocate_buffer(stop - start)  # Arrow's pool has huge pages
+                data = _room_for(stop - start)
                 return data if reply.readinto(memoryview(data).cast("B")) == len(data) and not reply.read(1) else None
             if reply.status not in (206, 404, 416, 429) and reply.status < 500:
                 self._pause()
@@ -83,6 +84,11 @@ class SignedRanges:
         """The credentials may have ended, or the bucket may want headers, as for requester pays or a customer's key."""
         self._url.cache_clear()
         self._paused_until = time.monotonic() + _PAUSE_SECONDS
+
+
+def _room_for(size: int) -> pa.Buffer:
+    """Arrow's pool has huge pages, but cuts smaller buffers from megabytes that it keeps for each thread."""
+    return pa.allocate_buffer(size, pa.system_memory_pool() if size <= _LARGEST_SHARED else None)
 
 
 def _version_4(signature_version: object, **_: object) -> str | None:

@@ -38,16 +38,15 @@ class BlockBuffer(Buffer):
     def seal(self) -> None:
         if self.is_in_order or not self.parts:
             return
-        self._give_back_memory()
+        is_large = self.is_one_of_many and self.bytes_to_seal() > WORTH_GIVING_BACK
+        if is_large:
+            give_back_memory()
         if isinstance(grouped := self._grouped(), _Alike):
             grouped.seal(self.order)
             self.order = None
         else:
             grouped.seal()
-        self._give_back_memory()
-
-    def _give_back_memory(self) -> None:
-        if self.is_one_of_many and self.size > WORTH_GIVING_BACK:
+        if is_large:
             give_back_memory()
 
     def draw(self, places: Numbers) -> pa.RecordBatch:

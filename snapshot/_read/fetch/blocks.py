@@ -14,6 +14,7 @@ from snapshot._format.frames import Damaged, Frame
 from snapshot._format.narrowing import written_schema
 from snapshot._format.rowtype import same_schema
 from snapshot._migrations.format_1 import index_in_format_2
+from snapshot._prefetch import ThreadPool
 from snapshot._read.fetch.cache import BlockCache
 from snapshot._read.fetch.decoded import INDEX_BYTES, INDEXES, TAILS, forget_reader
 from snapshot._read.fetch.frames import ChunkFile
@@ -112,7 +113,9 @@ class BlockReader:
             self._directories(chunk, columns)  # once, before several threads want them
         return -1, selection.share
 
-    def fetch(self, chunk: int, first: int, stop: int, columns: Columns = None) -> Fetched:
+    def fetch(
+        self, chunk: int, first: int, stop: int, columns: Columns = None, decompressors: ThreadPool | None = None
+    ) -> Fetched:
         """Read and decompress the blocks [first, stop) of a chunk, as `ChunkFile.fetch` does.
 
         They have at least those of `columns` that the chunk has, and maybe narrow integers: see `conform_batch`.
@@ -125,7 +128,7 @@ class BlockReader:
         index = self.index(chunk, file)
         with file.blamed():
             read, gap = self._read(chunk, index, first, stop, columns)
-        check = file.fetch(read.frames, gap)
+        check = file.fetch(read.frames, gap, decompressors)
 
         def check_and_open() -> list[pa.RecordBatch]:
             with file.blamed():

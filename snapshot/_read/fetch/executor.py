@@ -1,8 +1,10 @@
 """The executor: it reads a plan's spans, a window ahead, and cuts them where the plan says. It knows no order."""
 
 import bisect
+import functools
 import itertools
 from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import Future
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -10,7 +12,7 @@ import pyarrow as pa
 from snapshot._format.batches import join
 from snapshot._format.conform import conform_batch
 from snapshot._format.rowtype import RowType
-from snapshot._prefetch import ahead, thread_pool
+from snapshot._prefetch import ThreadPool, ahead, thread_pool
 from snapshot._read.fetch.blocks import THREADS_ON_DISK
 from snapshot._read.fetch.buffer import Buffer
 from snapshot._read.fetch.memory import WORTH_GIVING_BACK, give_back_memory
@@ -24,7 +26,8 @@ from snapshot.errors import SaveFailedError
 _SMALL_COPY = 16 << 20
 
 # The buffers that hold a span's picks, one after another. They are asked for on the reading thread.
-Load = Callable[[RankSpan, ReadContext], Iterator[Buffer]]
+# The last may be a function that reads it, if the next span can be read meanwhile.
+Load = Callable[[RankSpan, ReadContext], Iterator[Buffer | Callable[[], Buffer]]]
 
 
 class Batches(NamedTuple):
@@ -52,14 +55,19 @@ class _Loaded(NamedTuple):
 def execute(
     plan: Iterator[RankSpan | Wait], sources: Sequence[Readable], load: Load, is_final: bool, is_in_order: bool
 ) -> Execution:
-    """While one window's rows are drawn, a thread plans and reads the next. For the two flags, see `ReadContext`."""
-    cutter = _Cutter()
-    with thread_pool(THREADS_ON_DISK) as disk, thread_pool(RANGES_AT_ONCE) as remote, thread_pool(1) as thread:
+    """It holds two windows: one in use and one being read, or two being read. For the flags, see `ReadContext`."""
+    cutter, is_last_sealed = _Cutter(), False
+    with (
+        thread_pool(THREADS_ON_DISK) as disk,
+        thread_pool(RANGES_AT_ONCE) as remote,
+        thread_pool(2) as windows,
+        thread_pool(1) as thread,
+    ):
         reading = ReadContext(is_final, disk_threads=disk, is_in_order=is_in_order, remote_threads=remote)
-        reads = _reads(plan, load, reading)
+        reads = _reads(plan, load, reading, windows)
         spent: list[Buffer] = []  # the last window, for the reading thread to free
 
-        def read_next(spent: list[Buffer]) -> _Loaded | Wait | None:
+        def read_next(spent: list[Buffer]) -> _Loaded | Future[_Loaded] | Wait | None:
             is_large = any(
                 each.is_one_of_many and not each.is_in_order and each.size > WORTH_GIVING_BACK for each in spent
             )
@@ -76,17 +84,22 @@ def execute(
                     yield from _waiting(read, sources[read.source], cutter)
                     coming = thread.start(read_next, [])
                     continue
+                # A loop that waits for a window has no use for the last, so its room goes to the one after.
+                following = thread.start(read_next, spent) if isinstance(read, Future) and is_last_sealed else None
+                read = read.result() if isinstance(read, Future) else read
                 if read.buffer and not read.is_sealed:  # it takes the last window's place, so two are held at most
                     spent.clear()
                     read.buffer.seal()
-                coming = thread.start(read_next, spent)
+                coming, is_last_sealed = following or thread.start(read_next, spent), read.is_sealed
                 yield from cutter.add(read)
                 spent = [read.buffer] if read.buffer else []
         finally:
             reading.cancel.set()
 
 
-def _reads(plan: Iterator[RankSpan | Wait], load: Load, reading: ReadContext) -> Iterator[_Loaded | Wait]:
+def _reads(
+    plan: Iterator[RankSpan | Wait], load: Load, reading: ReadContext, windows: ThreadPool
+) -> Iterator[_Loaded | Future[_Loaded] | Wait]:
     for span in plan:
         if isinstance(span, Wait):
             yield span
@@ -94,19 +107,24 @@ def _reads(plan: Iterator[RankSpan | Wait], load: Load, reading: ReadContext) ->
             yield _Loaded(span, 0, None)
         else:
             start, buffers = 0, load(span, reading)
-            while held := list(itertools.islice(buffers, 1)):
-                start, first = start + held[0].rows, start
-                is_sealed = _seal_if_cheap(held[0])
-                # Popped, or it would outlive the next read.
-                yield _Loaded(span._replace(stocked=None), first, held.pop(), is_sealed)
+            while held := list(itertools.islice(buffers, 1)):  # and popped, or it would outlive the next read
+                loaded = functools.partial(_loaded, span._replace(stocked=None), start)
+                if isinstance(held[0], Buffer):
+                    start += held[0].rows
+                    yield loaded(held.pop())
+                else:
+                    yield windows.start(loaded, held.pop())
+                del loaded
         del span
 
 
-def _seal_if_cheap(buffer: Buffer) -> bool:
-    """On the reading thread, so that the loop does not stand still at a window's edge. The last is still held."""
-    if is_cheap := buffer.size <= _SMALL_COPY or buffer.bytes_to_seal() <= max(buffer.size // 8, _SMALL_COPY):
+def _loaded(span: RankSpan, start: int, read: Buffer | Callable[[], Buffer]) -> _Loaded:
+    """It is sealed here, or the loop would stand still at a window's edge. But the last window is still held."""
+    buffer = read if isinstance(read, Buffer) else read()
+    small = _SMALL_COPY * buffer.rows // len(span.picks.rows)  # so that a part of a window says how the whole will be
+    if is_cheap := buffer.size <= small or buffer.bytes_to_seal() <= max(buffer.size // 8, small):
         buffer.seal()
-    return is_cheap
+    return _Loaded(span, start, buffer, is_cheap)
 
 
 def _waiting(wait: Wait, source: Readable, cutter: "_Cutter") -> Execution:

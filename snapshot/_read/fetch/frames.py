@@ -1,13 +1,15 @@
 """Checked reads of one chunk's frames, through the cache."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
 
-from snapshot._format.codecs import codec_of
+from snapshot._format.codecs import NONE, codec_of
 from snapshot._format.frames import Damaged, Frame, check_frame, decompress_all, open_frame
+from snapshot._prefetch import ThreadPool
 from snapshot._read.fetch.cache import BlockCache
 from snapshot._table.records import CHUNK_FILE, corrupt
 from snapshot._table.version import Version
@@ -39,7 +41,9 @@ class ChunkFile:
     def read(self, frames: Sequence[Frame], gap: int = 0) -> list[pa.Buffer]:
         return self.fetch(frames, gap)()
 
-    def fetch(self, frames: Sequence[Frame], gap: int = 0) -> Callable[[], list[pa.Buffer]]:
+    def fetch(
+        self, frames: Sequence[Frame], gap: int = 0, decompressors: ThreadPool | None = None
+    ) -> Callable[[], list[pa.Buffer]]:
         """Read and decompress ascending frames. Uncached ones that are at most `gap` bytes apart share a request.
 
         This is the part for a thread: a few long calls that give up the GIL. Checking takes many short ones, and
@@ -52,7 +56,7 @@ class ChunkFile:
                 if not runs or not 0 <= frame.offset - runs[-1][-1].stop <= gap:
                     runs.append([])
                 runs[-1].append(frame)
-        fetched = [each for run in runs for each in self._fetch_run(run)]
+        fetched = [each for run in runs for each in self._fetch_run(run, decompressors)]
 
         def check() -> list[pa.Buffer]:
             with self.blamed():
@@ -71,9 +75,11 @@ class ChunkFile:
                 check_frame(frame, each)
         return run
 
-    def _fetch_run(self, frames: list[Frame]) -> Iterator[tuple[Frame, pa.Buffer, Any]]:
+    def _fetch_run(self, frames: list[Frame], threads: ThreadPool | None) -> Iterator[tuple[Frame, pa.Buffer, Any]]:
         run, stored = self._read_run(frames)
-        return zip(frames, stored, decompress_all(self.codec, frames, stored, run), strict=True)
+        decompress = functools.partial(decompress_all, self.codec, frames, stored)
+        raws = threads.start(decompress, run).result() if threads and self.codec is not NONE else decompress(run)
+        return zip(frames, stored, raws, strict=True)
 
     def _read_run(self, frames: list[Frame]) -> tuple[pa.Buffer, list[pa.Buffer]]:
         start, stop = frames[0].offset, frames[-1].stop

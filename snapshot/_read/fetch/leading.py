@@ -1,8 +1,9 @@
 """A loop's first shuffled window, read in the order of need, so that the first batches wait only for their blocks."""
 
 import bisect
+import contextlib
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import pyarrow as pa
 
@@ -13,23 +14,27 @@ from snapshot._read.fetch.readable import Readable, is_remote
 from snapshot._read.plan.randomness import Numbers
 from snapshot._read.plan.spans import RankSpan
 
-_LEAST_BYTES_REMOTE, _LEAST_BYTES_ON_DISK = 16 << 20, 128 << 20  # a smaller window comes about as soon
+_LEAST_BYTES_REMOTE, _LEAST_BYTES_ON_DISK = 48 << 20, 128 << 20  # a smaller window comes about as soon
 _FEWEST_ROWS, _GROWTH = 16, 4
 
 
-def load_by_need(rows: Readable, span: RankSpan, reading: ReadContext) -> Iterator[Buffer]:
+def load_by_need(rows: Readable, span: RankSpan, reading: ReadContext) -> Iterator[Buffer | Callable[[], Buffer]]:
     """A few batches, then more, then the rest. The blocks of each read are kept for those that follow."""
     numbers, layout, done = span.picks.rows, rows.layout(), 0
     size = int(layout.sizes.sum()) * len(numbers) // layout.rows
-    if size < (_LEAST_BYTES_REMOTE if is_remote(rows) else _LEAST_BYTES_ON_DISK):
-        loaded = [rows.load(numbers, None, reading)]
-    else:
-        with reading.decoded.enlarged(size):
-            for stop in _leads(span, size // BLOCK_BYTES):
-                yield rows.load(numbers[done:stop], None, dataclasses.replace(reading, keeps_every_block=True))
-                done = stop
-            loaded = [rows.load(numbers, None, reading)]  # whole blocks need no copy
-    yield _Rest(loaded.pop(), done) if done else loaded.pop()  # or this frame would keep it while the next is read
+    room = contextlib.ExitStack()
+    if size >= (_LEAST_BYTES_REMOTE if is_remote(rows) else _LEAST_BYTES_ON_DISK):
+        room.enter_context(reading.decoded.enlarged(size))
+        for stop in _leads(span, size // BLOCK_BYTES):
+            yield rows.load(numbers[done:stop], None, dataclasses.replace(reading, keeps_every_block=True))
+            done = stop
+
+    def rest() -> Buffer:
+        with room:
+            whole = rows.load(numbers, None, reading)  # whole blocks need no copy
+        return _Rest(whole, done) if done else whole
+
+    yield rest if is_remote(rows) else rest()
 
 
 def _leads(span: RankSpan, blocks: int) -> Iterator[int]:

@@ -160,22 +160,25 @@ def _started(reader: BlockReader, blocks: list[_BlockRows], columns: Columns, po
     return {run[0].place: start(run) for task in _coalesced(blocks, is_remote=False) for run in task}
 
 
-def _fetch(reader: BlockReader, columns: Columns, run: _Request) -> Fetched:
-    return reader.fetch(run[0].chunk, run[0].block, run[-1].block + 1, columns)
+def _fetch(reader: BlockReader, columns: Columns, run: _Request, decompressors: ThreadPool | None = None) -> Fetched:
+    return reader.fetch(run[0].chunk, run[0].block, run[-1].block + 1, columns, decompressors)
 
 
 def _fetched(
     reader: BlockReader, blocks: list[_BlockRows], columns: Columns, reading: ReadContext
 ) -> Generator[list[tuple[_Request, Fetched]]]:
     def fetch(task: list[_Request]) -> list[tuple[_Request, Fetched]]:
-        return [(run, _fetch(reader, columns, run)) for run in task]
+        return [(run, _fetch(reader, columns, run, decompressors)) for run in task]
 
     threads: int | ThreadPool
+    decompressors = None
     if reader.version.store.remote:
         size = sum(needed.size for needed in blocks)
         tasks = _coalesced(blocks, True)
         depth = min(max(_BYTES_UNDER_WAY * len(tasks) // (size + 1), reader.threads), 2 * RANGES_AT_ONCE)
         threads = reading.remote_threads or min(depth, RANGES_AT_ONCE)
+        # Arrow's pool keeps megabytes for each thread that uses it, so the many that wait on requests must not.
+        decompressors = reading.disk_threads if len(tasks) > 1 else None
     else:
         tasks, threads, depth = _coalesced(blocks, False), reading.disk_threads or reader.threads, reader.threads + 2
     return ahead(fetch, tasks, threads, depth) if len(tasks) > 1 else (fetch(task) for task in tasks)

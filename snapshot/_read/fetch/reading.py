@@ -2,9 +2,10 @@
 
 import bisect
 import contextlib
+import functools
 import itertools
 import math
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -48,28 +49,32 @@ def read_rows(rows: Readable, numbers: Numbers) -> pa.RecordBatch:
 
 
 def read_dataset(rows: Readable, plan: Iterator[RankSpan | Wait], is_in_order: bool) -> Execution:
-    spans = itertools.count()
+    spans, has_latency = itertools.count(), is_remote(rows)
 
-    def load(span: RankSpan, reading: ReadContext) -> Iterator[Buffer]:
-        if not next(spans) and not is_in_order and reading.is_final:
-            yield from load_by_need(rows, span, reading)
-            return
+    def in_order(span: RankSpan, reading: ReadContext) -> Iterator[Buffer]:
         numbers = span.picks.rows
         while len(numbers):
-            count = _of_one_type(rows, numbers) if is_in_order and not reading.is_final else len(numbers)
+            count = len(numbers) if reading.is_final else _of_one_type(rows, numbers)
             yield from _up_to_any_damage(rows, numbers[:count], reading)
             numbers = numbers[count:]
 
-    yield from execute(plan, [rows], load, rows.extent()[1], is_in_order)
+    def shuffled(span: RankSpan, reading: ReadContext) -> Iterator[Buffer | Callable[[], Buffer]]:
+        if not next(spans) and reading.is_final:
+            yield from load_by_need(rows, span, reading)
+        else:
+            read = functools.partial(rows.load, span.picks.rows, None, reading)
+            yield read if has_latency and reading.is_final else read()
+
+    yield from execute(plan, [rows], in_order if is_in_order else shuffled, rows.extent()[1], is_in_order)
     rows.check()
 
 
 def _up_to_any_damage(rows: Readable, numbers: Numbers, reading: ReadContext) -> Iterator[Buffer]:
-    """In stored order, the rows before a damaged block still come first."""
+    """The rows before a damaged block still come first."""
     try:
         loaded = [rows.load(numbers, None, reading)]
     except CorruptError:
-        if not reading.is_in_order or len(numbers) < 2:
+        if len(numbers) < 2:
             raise
         yield from _up_to_any_damage(rows, numbers[: len(numbers) // 2], reading)
         yield from _up_to_any_damage(rows, numbers[len(numbers) // 2 :], reading)
