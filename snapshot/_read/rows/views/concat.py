@@ -41,7 +41,8 @@ class Concat(Rows):
     def __init__(self, parts: Sequence[Rows], nests: Sequence[range] = ()) -> None:
         parts = with_same_classes(parts)
         self.nesting = parts, nests  # each nest is the parts that an inner concat had
-        self._starts: Numbers | None = None  # kept once they are final, and so is the summary
+        self._starts: Numbers | None = None  # kept once they are final, and so are the layout and the summary
+        self._layout: Layout | None = None
         self.summary: _Summary | None = None
         self.final_length: int | None = None
         self._widened(parts, None)
@@ -128,6 +129,12 @@ class Concat(Rows):
         return copy.deepcopy(self.summary.metadata) if self.summary else joined_metadata(self.parents)
 
     def layout(self) -> Layout:
+        """A save asks for each of its splits."""
+        layout = self._layout or self._joined_layout()
+        self._layout = layout if layout.complete else None
+        return layout
+
+    def _joined_layout(self) -> Layout:
         layouts = []
         for part in self.parents:
             layouts.append(part.layout())
