@@ -15,7 +15,7 @@ from xxhash import xxh3_64_hexdigest
 
 from snapshot._arguments import whole_number
 from snapshot._format.capture import is_instance
-from snapshot._integrations.callers import LIGHTNING, caller, calling_function, required
+from snapshot._integrations.callers import ACCELERATE, LIGHTNING, call_in, is_in_a_for_loop, required
 from snapshot._table.version import Version
 from snapshot.errors import FailedPreconditionError, InvalidArgumentError
 
@@ -29,6 +29,8 @@ _loaders_made = collections.Counter[str]()  # by this process, of each kind
 class Launch:
     """A loader's `rank` and `world_size`, as they were when it was made."""
 
+    is_in_a_for_loop = staticmethod(is_in_a_for_loop)
+
     def __init__(self, rank: Any, world_size: int | None) -> None:
         self.rank, self.world_size = _resolve_rank(rank, world_size)
         self.is_auto = isinstance(rank, str) and world_size is None  # then a process group or a framework decides
@@ -39,10 +41,7 @@ class Launch:
 
     def check(self) -> None:
         if self._is_left_out and (ranks := _running_ranks()) and ranks[1] > 1:
-            raise InvalidArgumentError(
-                f"This loader was made before its process became one of {ranks[1]} ranks, and each would read the same "
-                'rows. Pass rank="auto" to split the rows among them, or rank=0, world_size=1 to read them all here.'
-            )
+            raise _same_rows(f"This loader was made before its process became one of {ranks[1]} ranks")
 
     def agreement(self, *kind: object) -> "VersionAgreement":
         """Each rank's first loader of a kind belongs with the others' first, and so on."""
@@ -53,14 +52,14 @@ class Launch:
     @staticmethod
     def check_loop(loader: object) -> None:
         """Lightning tells a plain iterable nothing of its epochs, and does not always restore its state."""
-        loaders = caller("CombinedLoader", *LIGHTNING)
-        if any(each is loader for each in getattr(loaders, "flattened", ())) and caller("Trainer", *LIGHTNING).training:
+        loaders = getattr(call_in(LIGHTNING, "CombinedLoader").owner, "flattened", ())
+        if any(each is loader for each in loaders) and call_in(LIGHTNING, "Trainer").owner.training:
             raise InvalidArgumentError(f"Lightning would repeat or lose rows of this loader. Give it {_USE_OURS}.")
 
     @staticmethod
     def check_state() -> None:
         """For a loader inside an iterable of the user's own. Without a length, Lightning fetches a batch ahead."""
-        trainer = caller("CombinedLoader", *LIGHTNING) is not None and caller("Trainer", *LIGHTNING)
+        trainer = call_in(LIGHTNING, "CombinedLoader").function and call_in(LIGHTNING, "Trainer").owner
         if trainer and getattr(required(trainer, "fit_loop._data_fetcher", "lightning"), "batches", None):
             raise InvalidArgumentError(
                 "Lightning has fetched a batch that it has not trained on, which a resume from this state would lose. "
@@ -70,7 +69,7 @@ class Launch:
     @staticmethod
     def class_of(loader: object) -> type:
         """A plain loader's `__class__`. All that `accelerator.prepare` asks of one is whether it is a DataLoader."""
-        if calling_function("accelerate") == "Accelerator._prepare_one":
+        if call_in(ACCELERATE).function == "Accelerator._prepare_one":
             raise InvalidArgumentError(
                 f"accelerator.prepare would ignore this loader, and save_state would leave it out. Prepare {_USE_OURS}."
             )
@@ -132,10 +131,7 @@ def _resolve_rank(rank: Any, world_size: int | None) -> tuple[int, int]:
     if rank is None and world_size is None:
         launch = _launch()
         if launch.world_size > 1:
-            raise InvalidArgumentError(
-                f"This process is one of {launch.world_size} ranks ({launch.told_by}), and each would read the same "
-                'rows. Pass rank="auto" to split the rows among them, or rank=0, world_size=1 to read them all here.'
-            )
+            raise _same_rows(f"This process is one of {launch.world_size} ranks ({launch.told_by})")
         return 0, 1
     if world_size is None or (rank is None and world_size > 1):
         raise InvalidArgumentError('rank and world_size go together. Give both, or rank="auto".')
@@ -143,6 +139,13 @@ def _resolve_rank(rank: Any, world_size: int | None) -> tuple[int, int]:
     if rank >= world_size:
         raise InvalidArgumentError(f"rank must be from 0 to {world_size - 1} for world_size={world_size}, not {rank}.")
     return rank, world_size
+
+
+def _same_rows(why: str) -> InvalidArgumentError:
+    return InvalidArgumentError(
+        f'{why}, and each would read the same rows. Pass rank="auto" to split the rows among them, or rank=0, '
+        "world_size=1 to read them all here."
+    )
 
 
 def _running_ranks() -> tuple[int, int] | None:

@@ -21,7 +21,6 @@ from snapshot._read.fetch.mapping import Runs, formatted
 from snapshot._read.locating import located
 from snapshot._read.measures import check_measures
 from snapshot._read.options import LoaderOptions
-from snapshot._read.plan.by_length import share_of
 from snapshot._read.plan.partition import Partition
 from snapshot._read.plan.spans import Picks
 from snapshot._read.plan.state import parse_state, stored_form
@@ -41,6 +40,7 @@ class Loop:
     reached: Place | None = None  # at its first batch
     position: int = 0  # from then on
     is_open: bool = False
+    is_a_for_loop: bool = False  # while it is open
     inner: "Loop | None" = None  # the last that ran while this one was open
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -53,6 +53,11 @@ class Loop:
     @property
     def has_one_batch(self) -> bool:
         return self.reached is not None and self.reached.position == self.position
+
+    @property
+    def is_a_look(self) -> bool:
+        """One batch, as from `next(iter(loader))`. A `for` loop that is still at its first is none."""
+        return self.has_one_batch and not self.is_a_for_loop
 
 
 class Cursor:
@@ -79,6 +84,12 @@ class Cursor:
     def change(self, **options: Any) -> None:
         """For the options that a state does not depend on."""
         self.feed = self.feed.with_options(dataclasses.replace(self.options, **options))
+
+    def end_with(self, remainder: str, in_turn: bool = False) -> None:
+        """The last step that a framework needs. One that is masked stays so."""
+        partition = self.options.partition
+        remainder = "mask" if partition.remainder == "mask" else remainder
+        self.change(partition=dataclasses.replace(partition, remainder=remainder, in_turn=in_turn or partition.in_turn))
 
     def fork(self, loop: Loop) -> "Cursor":
         """Another cursor, which leaves this one where it is."""
@@ -117,17 +128,23 @@ class Cursor:
             return batches
         if rows > _MOST_ROWS_TO_COUNT:
             raise TypeError(f"With batch_budget, counting the batches of {rows:,} rows would take too long.")
-        return share_of(self.feed.waited(self.feed.by_length(Place(self.epoch)).batches()), self.options.partition)
+        batches = self.feed.waited(self.feed.by_length(Place(self.epoch)).batches())
+        return Partition.batches(*self._dealt(self.options.partition, batches))  # with a budget, its `batch` is 1
 
     def batches_after(self, position: int) -> int | None:
         """How many this rank has yet to get in an epoch, if that is known without reading."""
-        rows, partition = self.feed.known_length(), self.options.partition
-        if rows is None or not self.options.length:
-            return None if rows is None else dataclasses.replace(partition, start=position).batches(rows)
-        if position >= rows or self.options.has_a_budget:
-            return 0 if position >= rows else None
-        batches = rows // partition.batch if partition.remainder == "drop" else -(-rows // partition.batch)
-        return share_of(batches - position // partition.batch, partition)
+        rows = self.feed.known_length()
+        if rows is None or (position < rows and self.options.has_a_budget):
+            return None
+        partition, count = self._dealt(dataclasses.replace(self.options.partition, start=position), rows)
+        return partition.batches(count) if position < rows else 0
+
+    def _dealt(self, partition: Partition, rows: int) -> tuple[Partition, int]:
+        """What the ranks are dealt, and how many of them: rows or, with `length`, whole batches."""
+        if not self.options.length:
+            return partition, rows
+        count = rows // partition.batch if partition.remainder == "drop" else -(-rows // partition.batch)
+        return dataclasses.replace(partition, batch=1, start=partition.start // partition.batch, shuffled=False), count
 
     def is_over(self, loop: Loop) -> bool:
         """Whether it has given this rank's last batch. Its caller need not ask for another to learn that."""
@@ -239,8 +256,7 @@ class Cursor:
         return Loop(loop.place if after_break == "continue" else Place(loop.start.epoch))
 
     def _costs_nothing(self, loop: Loop, after_break: str | None) -> bool:
-        is_a_look = loop.has_one_batch and after_break in (None, "restart") and not self.is_over(loop)
-        return loop.reached is None or is_a_look
+        return loop.reached is None or (loop.is_a_look and after_break in (None, "restart") and not self.is_over(loop))
 
     def execute(self, place: Place, stride: int = 1) -> Execution:
         partition = dataclasses.replace(self.options.partition, start=place.position, stride=stride)
@@ -257,12 +273,7 @@ class Cursor:
     def _warn_if_uneven(self, partition: Partition, rows: int | None) -> None:
         if not rows or partition.remainder != "keep" or partition.world_size == 1:
             return
-        if not self.options.length:
-            is_uneven = partition.is_uneven(rows)
-        else:
-            batches = -(-rows // partition.batch) - partition.start // partition.batch
-            is_uneven = self.options.has_a_budget or batches % partition.world_size > 0
-        if is_uneven:
+        if self.options.has_a_budget or Partition.is_uneven(*self._dealt(partition, rows)):
             warnings.warn(
                 f"With {rows:,} rows on {partition.world_size} ranks, some ranks get one batch more than others, which "
                 'hangs a job that synchronises at each step. remainder="pad", "mask" or "drop" makes the counts equal.',
@@ -300,7 +311,7 @@ class Cursor:
         """A loop's items. It takes the cursor at its first batch, and follows wherever that is moved."""
         self.check_ranks()
         outer, loop = self.loop, loop or self.next_loop()
-        self.loop, loop.is_open = loop, True
+        self.loop, loop.is_open, loop.is_a_for_loop = loop, True, self.options.launch.is_in_a_for_loop()
         try:
             while True:
                 with contextlib.closing(self._settled(read, loop.start)) as runs:
@@ -317,11 +328,11 @@ class Cursor:
                         self._end(loop)
                         return
         finally:
-            loop.is_open = False
-            # An iterator that gave one batch and was kept is a look, and holds the cursor only against another look.
-            is_inner = outer is not loop and outer.is_open and (loop.has_one_batch or not outer.has_one_batch)
+            loop.is_open = loop.is_a_for_loop = False
+            # A look whose iterator was kept holds the cursor only against another look.
+            is_inner = outer is not loop and outer.is_open and (loop.is_a_look or not outer.is_a_look)
             if is_inner and (self.loop is loop or not self.loop.is_chosen):
-                outer.inner, self.loop = outer.inner if loop.has_one_batch else self.loop, outer
+                outer.inner, self.loop = outer.inner if loop.is_a_look else self.loop, outer
 
     def _begin(self, loop: Loop, run: Iterator[tuple[int, Any]]) -> Iterator[tuple[int, Any]]:
         if first := list(itertools.islice(run, 1)):

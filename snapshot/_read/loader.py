@@ -13,14 +13,10 @@ from snapshot._read.fetch.mapping import Runs
 from snapshot._read.options import Launch
 
 
-class Loader:
-    """Each loop over it is one epoch. Get one from `Dataset.loader`.
+class BaseLoader:
+    """What is the same whoever runs its loops. Inside a loop, a move takes effect at the next batch."""
 
-    Inside a loop, `seek`, `skip`, `set_epoch` and `load_state_dict` take effect at its next batch.
-    """
-
-    def __init__(self, cursor: Cursor, source: str) -> None:
-        self._cursor, self._source = cursor, source
+    _cursor: Cursor
 
     @property
     def epoch(self) -> int:
@@ -53,13 +49,24 @@ class Loader:
         """This rank's rows that `max_errors` has left out: their `source`, `row_id` and `error`."""
         return self._cursor.failures.table()
 
-    def __len__(self) -> int:
-        """The batches that this rank gets in a whole epoch."""
-        return self._cursor.batches()
-
     def __bool__(self) -> bool:
         self._cursor.find_ranks()
         return self._cursor.batches_after(0) != 0
+
+    def _trained(self) -> Loop:
+        """As of the last batch that counts."""
+        return self._cursor.loop
+
+
+class Loader(BaseLoader):
+    """Each loop over it is one epoch. Get one from `Dataset.loader`."""
+
+    def __init__(self, cursor: Cursor, source: str) -> None:
+        self._cursor, self._source = cursor, source
+
+    def __len__(self) -> int:
+        """The batches that this rank gets in a whole epoch."""
+        return self._cursor.batches()
 
     def __iter__(self) -> Iterator[Any]:
         return self._cursor.going_on(functools.partial(self._cursor.run, self._read))
@@ -76,10 +83,6 @@ class Loader:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Go on from a state, in its version of each snapshot."""
         self._cursor.restore(state)
-
-    def _trained(self) -> Loop:
-        """As of the last batch that counts."""
-        return self._cursor.loop
 
     def __repr__(self) -> str:
         options, epoch = self._cursor.options, self._cursor.loop.start.epoch

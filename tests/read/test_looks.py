@@ -1,8 +1,10 @@
 """A look at one batch, as in `next(iter(loader))`, costs no rows and repeats none."""
 
+import functools
 import itertools
 
 import pytest
+from tqdm import tqdm
 
 import snapshot
 from tests.support.loading import flat, ids
@@ -13,7 +15,7 @@ def make(request, path):
     snapshot.save([{"id": number} for number in range(40)], path)
     ds = snapshot.load(path)
     source = ds if request.param == "dataset" else snapshot.mix({"a": ds}, stop=40)
-    return lambda: source.loader(8, shuffle=True)
+    return lambda **options: source.loader(8, shuffle=True, **options)
 
 
 def test_after_a_resume(make):
@@ -43,18 +45,29 @@ def test_an_old_iterator_does_not_take_the_loader_back(make):
         assert ids(loader) == ids(calm)
 
 
-def test_a_whole_pass_inside_a_loop_leaves_that_alone(make):
+def cycled(loader):
+    while True:
+        for batch in loader:  # noqa: UP028
+            yield batch
+
+
+@pytest.mark.parametrize("resumed_after", [0, 2])
+@pytest.mark.parametrize("wrap", [iter, enumerate, functools.partial(tqdm, disable=True), cycled])
+def test_a_whole_pass_inside_a_loop_leaves_that_alone(make, wrap, resumed_after):
     loader, calm = make(), make()
-    for step, (batch, expected) in enumerate(zip(loader, calm, strict=True)):
-        assert ids([batch]) == ids([expected])
+    for each in (loader, calm):
+        each.seek(8 * resumed_after)
+    for expected, batch in zip(calm, wrap(loader), strict=False):
+        assert ids([batch[1] if wrap is enumerate else batch]) == ids([expected])
         assert sorted(flat(ids(loader))) == list(range(40))
-        assert not step or (loader.state_dict(), loader.position) == (calm.state_dict(), calm.position)
+        assert (loader.state_dict(), loader.position, loader.epoch) == (calm.state_dict(), calm.position, calm.epoch)
     assert ids(loader) == ids(calm)
 
 
-def test_an_iterator_that_is_kept_after_one_batch_holds_nothing(make):
-    loader, calm = make(), make()
-    kept = iter(loader)
+@pytest.mark.parametrize("wrap", [iter, enumerate, functools.partial(tqdm, disable=True)])
+def test_an_iterator_that_is_kept_after_one_batch_holds_nothing(make, wrap):
+    loader, calm = make(map=dict), make()
+    kept = iter(wrap(loader))
     next(kept)
     for _ in range(2):
         assert (ids(loader), loader.state_dict(), loader.epoch) == (ids(calm), calm.state_dict(), calm.epoch)

@@ -2,9 +2,8 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
-import pyarrow as pa
 import torch
 from torch.utils import data
 
@@ -12,10 +11,12 @@ from snapshot._arguments import whole_number
 from snapshot._integrations.callers import is_a
 from snapshot._integrations.torch import on_accelerate, on_lightning
 from snapshot._integrations.torch.driven import DrivenLoader
-from snapshot._integrations.torch.sampler import Recipe, Sampler
+from snapshot._integrations.torch.sampler import Sampler
 from snapshot._integrations.torch.workers import Workers
+from snapshot._read.cursor import Cursor, Loop
 from snapshot._read.dataset import Dataset
-from snapshot._read.loader import cursor_of
+from snapshot._read.feed import Place
+from snapshot._read.loader import BaseLoader, cursor_of
 from snapshot._read.mixture import Mixture
 from snapshot._read.plan.state import Shuffle
 from snapshot.errors import InvalidArgumentError
@@ -27,7 +28,7 @@ _PARTS = frozenset(
 )
 
 
-class DataLoader(data.DataLoader[Any]):
+class DataLoader(BaseLoader, data.DataLoader[Any]):
     """Finds its rank, advances its epoch with each loop, and has a state.
 
     The rows are read once, in this process; the workers run `map` and collate. The `options` are
@@ -60,22 +61,16 @@ class DataLoader(data.DataLoader[Any]):
     ) -> None:
         self._row_numbers: list[list[int]] | None = None
         if isinstance(ours := getattr(batch_sampler, "sampler", sampler), Sampler):
-            self._rebuild_to_predict(ours, batch_sampler)
-            return
-        _check(dataset, sampler is not None or batch_sampler is not None or not in_order)
-        remainder = options.get("remainder")
-        batch_size = None if batch_size == 1 and options.get("batch_budget") else batch_size
-        if drop_last and remainder not in (None, "drop"):
-            raise InvalidArgumentError(f"drop_last=True means remainder='drop', not {remainder!r}. Give only one.")
-        if collate_fn and options.get("pad") is not None:
-            raise InvalidArgumentError("collate_fn makes the batch, so pad has none to pad. Give only one.")
-        if whole_number("num_workers", num_workers) and options.get("threads"):
-            raise InvalidArgumentError("map runs either on num_workers processes or on threads. Give only one.")
-        reading = {"format": "torch", "map": None, **options, "shuffle": False if shuffle is None else shuffle}
-        reading["remainder"] = "drop" if drop_last else remainder
-        if options.get("rank") is None and options.get("world_size") is None:
-            reading["rank"] = "auto"
-        working = {
+            # Lightning builds a loader anew to predict, around its old sampler, and wants each row once.
+            cursor, has_default_remainder = ours.cursor.fork(Loop(Place(0))), False
+            cursor.end_with("keep")
+        else:
+            _check(dataset, sampler is not None or batch_sampler is not None or not in_order)
+            if whole_number("num_workers", num_workers) and options.get("threads"):
+                raise InvalidArgumentError("map runs either on num_workers processes or on threads. Give only one.")
+            cursor = _new_cursor(dataset, batch_size, shuffle, collate_fn, drop_last, options)
+            has_default_remainder = options.get("remainder") is None
+        working: dict[str, Any] = {
             "num_workers": num_workers,
             "pin_memory": pin_memory,
             "timeout": timeout,
@@ -85,40 +80,21 @@ class DataLoader(data.DataLoader[Any]):
             "persistent_workers": persistent_workers,
             "pin_memory_device": pin_memory_device,
         }
-        self._set_up(Recipe(dataset, batch_size, collate_fn, generator, reading, working))
-
-    def _set_up(self, recipe: Recipe) -> None:
-        source, batch_size, collate_fn, generator, reading, working = recipe
-        self._cursor = cursor = cursor_of(source.loader(batch_size, **reading))
-        cursor.change(formatter=dataclasses.replace(cursor.options.formatter, collate=collate_fn))
         workers = Workers(working, generator.initial_seed() if generator else "")
-        self._loader = loader = DrivenLoader(cursor, workers, reading["remainder"] is None)
-        sampler = Sampler(loader, recipe)
-        drops = reading["remainder"] == "drop" and batch_size is not None
-        rest = {"collate_fn": collate_fn, "drop_last": drops, "generator": generator, **working}
-        super().__init__(source, cursor.options.formatter.batch_size, sampler=sampler, **rest)
+        self._cursor, self._loader = cursor, DrivenLoader(cursor, workers, has_default_remainder)
+        size, own = cursor.options.formatter.batch_size, Sampler(self._loader, dataset)
+        drops = cursor.options.partition.remainder == "drop" and size is not None
+        rest: dict[str, Any] = working | {"collate_fn": collate_fn, "drop_last": drops, "generator": generator}
+        super().__init__(cast(Any, dataset), size, sampler=own, **rest)
         for name in ("set_epoch", "seek", "skip", "locate", "state_dict", "load_state_dict"):  # Fabric copies `vars`
             if getattr(type(self), name) is getattr(DataLoader, name):
-                vars(self)[name] = getattr(loader, name)
+                vars(self)[name] = getattr(self._loader, name)
         if type(self) is DataLoader:  # Lightning would pass these again to predict, and so batch_size twice
             for name in [name for name in vars(self) if name.startswith("__pl_saved_")]:
                 del vars(self)[name]
-
-    def _rebuild_to_predict(self, sampler: Sampler, batch_sampler: Any) -> None:
-        """Lightning builds a loader anew to predict, around its old sampler, and wants each row once."""
-        recipe = sampler.recipe
-        remainder = "mask" if recipe.reading["remainder"] == "mask" else "keep"
-        self._set_up(recipe._replace(reading=recipe.reading | {"remainder": remainder}))
         if is_a(batch_sampler, "_IndexBatchSamplerWrapper"):  # for a BasePredictionWriter
             vars(self)["batch_sampler"] = batch_sampler
-            self._row_numbers = batch_sampler.seen_batch_indices = []
-
-    @property
-    def epoch(self) -> int:
-        return self._loader.epoch
-
-    def set_epoch(self, epoch: int) -> None:
-        self._loader.set_epoch(epoch)
+            self._row_numbers = vars(batch_sampler)["seen_batch_indices"] = []
 
     def state_dict(self) -> dict[str, Any]:
         return self._loader.state_dict()
@@ -130,28 +106,12 @@ class DataLoader(data.DataLoader[Any]):
     def position(self) -> int:
         return self._loader.position
 
-    def seek(self, position: int) -> None:
-        self._loader.seek(position)
-
-    def skip(self, rows: int) -> None:
-        self._loader.skip(rows)
-
-    def locate(self, start: int, stop: int) -> pa.Table:
-        return self._loader.locate(start, stop)
-
-    @property
-    def skipped(self) -> pa.Table:
-        return self._loader.skipped
-
     def counts(self) -> dict[str, int]:
         """Of a mixture: how many of the rows before `position` came from each source."""
         return self._loader.counts()
 
     def __len__(self) -> int:
         return len(self._loader)
-
-    def __bool__(self) -> bool:
-        return bool(self._loader)
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         return self._loader.new_loop(self, self._row_numbers)
@@ -178,9 +138,28 @@ class DataLoader(data.DataLoader[Any]):
             if name in _PARTS and (loader := vars(self).get("_loader")) is not None:
                 if on_accelerate.is_skipping():
                     return getattr(on_accelerate.stand_in(self._cursor, loader.new_loop), name)
-                if name == "sampler" and (fabric := on_lightning.calling_fabric()):
-                    on_lightning.take_ranks(self._cursor, fabric)
+                if name == "sampler":
+                    on_lightning.follow_fabric(self._cursor)
             return super().__getattribute__(name)
+
+
+def _new_cursor(
+    source: Any, batch_size: int | None, shuffle: Any, collate_fn: Any, drop_last: bool, options: dict[str, Any]
+) -> Cursor:
+    remainder = options.get("remainder")
+    if drop_last and remainder not in (None, "drop"):
+        raise InvalidArgumentError(f"drop_last=True means remainder='drop', not {remainder!r}. Give only one.")
+    if collate_fn and options.get("pad") is not None:
+        raise InvalidArgumentError("collate_fn makes the batch, so pad has none to pad. Give only one.")
+    options = {"format": "torch", **options, "shuffle": False if shuffle is None else shuffle}
+    options["remainder"] = "drop" if drop_last else remainder
+    if options.get("rank") is None and options.get("world_size") is None:
+        options["rank"] = "auto"
+    cursor = cursor_of(
+        source.loader(None if batch_size == 1 and options.get("batch_budget") else batch_size, **options)
+    )
+    cursor.change(formatter=dataclasses.replace(cursor.options.formatter, collate=collate_fn))
+    return cursor
 
 
 def _check(dataset: object, has_another_order: bool) -> None:

@@ -1,32 +1,28 @@
 """The loader inside a DataLoader, as whoever runs its loops needs it: a plain program, Lightning or Accelerate."""
 
 import contextlib
-import dataclasses
 import functools
 import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from snapshot._integrations.callers import caller
+from snapshot._integrations.callers import LIGHTNING, call_in
 from snapshot._integrations.torch import on_accelerate, on_lightning
 from snapshot._integrations.torch.workers import Workers
 from snapshot._read.cursor import Cursor, Loop
 from snapshot._read.feed import Place
 from snapshot._read.fetch.executor import Batches, Execution
 from snapshot._read.fetch.mapping import Runs
-from snapshot._read.loader import Loader
+from snapshot._read.loader import BaseLoader
 from snapshot._read.mixture import counts_of
 from snapshot.errors import SnapshotError
 
 
-class DrivenLoader(Loader):
+class DrivenLoader(BaseLoader):
     """It does not refer to its DataLoader, so that one that is dropped stops its persistent workers at once."""
 
-    __class__ = property(type)  # only a plain loader is refused by `accelerator.prepare`
-
     def __init__(self, cursor: Cursor, workers: Workers, has_default_remainder: bool) -> None:
-        super().__init__(cursor, "a DataLoader")
-        self._workers = workers
+        self._cursor, self._workers = cursor, workers
         self._pads_to_train = has_default_remainder and cursor.options.partition.remainder == "keep"
         self.prepared: on_accelerate.Prepared | None = None
         self._fit: on_lightning.Fit | None = None
@@ -44,9 +40,10 @@ class DrivenLoader(Loader):
     def set_samplers_epoch(self, epoch: int) -> None:
         """Lightning's number is not used: Fabric's starts from 0 in a resumed job, and see `Fit`."""
         cursor = self._cursor
-        if not on_lightning.is_setting_an_epoch():
+        if call_in(LIGHTNING).function != "_set_sampler_epoch":
             self.set_epoch(epoch)
-        elif on_lightning.is_fabric_looping():  # a look, perhaps on one rank, starts no epoch; but a second one does
+        elif call_in(LIGHTNING, "_FabricDataLoader").function:
+            # A look, perhaps on one rank, starts no epoch; but a second one does.
             followed_a_look, self._follows_a_look = self._follows_a_look, cursor.loop.has_one_batch
             if not cursor.loop.is_open and (followed_a_look or not self._follows_a_look):
                 cursor.go_to(cursor.loop_after(cursor.loop, on_lightning.after_break(cursor)))
@@ -64,24 +61,22 @@ class DrivenLoader(Loader):
 
     def __len__(self) -> int:
         trainer = self._lightning()
-        if self._cursor.options.has_a_budget and (trainer or caller("Trainer", "transformers")):
+        if self._cursor.options.has_a_budget and (trainer or call_in(("transformers",), "Trainer").function):
             # They ask once, and would cut a later epoch short.
             raise TypeError("With batch_budget, each epoch has another number of batches.")
         return on_lightning.length_for(self._cursor, trainer) if trainer else self._cursor.batches()
 
     def _lightning(self) -> Any:
         """Fit the loader to the Trainer that is asking for data, if one is."""
-        if trainer := on_lightning.calling_trainer():
-            on_lightning.take_ranks(self._cursor, trainer)
-            if self._pads_to_train:  # or a rank that has one batch more would wait for the others' gradients
-                partition, remainder = self._cursor.options.partition, "pad" if trainer.training else "keep"
-                self._cursor.change(partition=dataclasses.replace(partition, remainder=remainder))
+        trainer = on_lightning.asking_trainer(self._cursor)
+        if trainer and self._pads_to_train:  # or a rank that has one batch more would wait for the others' gradients
+            self._cursor.end_with("pad" if trainer.training else "keep")
         return trainer
 
     def new_loop(self, owner: object = None, numbers: list[list[int]] | None = None) -> Iterator[Any]:
         """`numbers` gets those of each batch's rows."""
         cursor, read = self._cursor, functools.partial(self._runs, numbers)
-        is_lightnings = (trainer := self._lightning()) and on_lightning.is_fetching()
+        is_lightnings = (trainer := self._lightning()) and on_lightning.fetching()
         if is_lightnings and trainer.training:
             try:
                 return self._fit_of(trainer, owner).loop(trainer, read)

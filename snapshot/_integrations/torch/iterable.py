@@ -42,13 +42,12 @@ class IterableDataset(data.IterableDataset[Any]):
 
     def __len__(self) -> int:
         on_accelerate.leave_splitting_to_it(self._cursor)
-        if trainer := on_lightning.calling_trainer():
+        if trainer := on_lightning.asking_trainer(self._cursor):
             self._follow(trainer)
         return len(self._loader)
 
     def _follow(self, trainer: Any) -> None:
         """Lightning asks for the length in each epoch, but tells a dataset nothing of epochs."""
-        on_lightning.take_ranks(self._cursor, trainer)
         if not trainer.training or trainer.overfit_batches or not self._cursor.options.shuffle or self._epochs_set:
             return
         if self._first_lightning_epoch is None:
@@ -74,10 +73,8 @@ class _Turns(Iterator[Any]):
         self._loop, worker = cursor.next_loop(), data.get_worker_info()
         self._stride = worker.num_workers if worker else 1
         if worker and worker.id:
-            start = self._loop.start
-            self._loop = Loop(
-                start._replace(position=start.position + worker.id * cursor.options.partition.step, skipped=0)
-            )
+            position = self._loop.start.position + worker.id * cursor.options.partition.step
+            self._loop = Loop(self._loop.start._replace(position=position, skipped=0))
         # Workers cannot tell whether the others reach the end too, so none of them advances the epoch.
         self._cursor = cursor.fork(self._loop) if worker else cursor
         self._items: Iterator[Any] | None = None

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils import data
 
-from snapshot._integrations.callers import calling_function, method_call, required
+from snapshot._integrations.callers import ACCELERATE, call_in, required
 from snapshot._read.cursor import Cursor, Loop, Read
 from snapshot._read.feed import Place
 from snapshot._read.fetch.mapping import Runs
@@ -29,7 +29,7 @@ class Prepared:
 
     def to_save(self, cursor: Cursor) -> Loop:
         """`save_state` saves every loader. After a resume, one that was only evaluated on must not start midway."""
-        if cursor.loop is self._left_untrained and _Status.sees_steps and method_call("Accelerator", "accelerate"):
+        if cursor.loop is self._left_untrained and _Status.sees_steps and call_in(ACCELERATE, "Accelerator").owner:
             return cursor.next_loop()
         return cursor.loop
 
@@ -41,12 +41,11 @@ class Prepared:
         add, remove = (required(state, name, "accelerate") for name in ("_add_dataloader", "_remove_dataloader"))
         cursor.find_ranks()
         loop, step, rows = loop or cursor.next_loop(), cursor.options.partition.step, cursor.feed.known_length()
+        read = read if rows else functools.partial(_one_behind, read)
         add(status)
         hook = register_optimizer_step_post_hook(status.note_a_step)
         try:
-            with contextlib.closing(
-                cursor.run(read if rows else functools.partial(_one_behind, read), loop)
-            ) as batches:
+            with contextlib.closing(cursor.run(read, loop)) as batches:
                 for batch in batches:
                     status.end_of_dataloader = loop.position + step > (rows or 0) and cursor.is_over(loop)
                     if status.end_of_dataloader and self.cuts_repeats and not cursor.options.has_a_budget:
@@ -87,10 +86,9 @@ def _one_behind(read: Read, cursor: Cursor, place: Place) -> Runs:
 
 def prepare(cursor: Cursor, batch_size: int | None) -> Prepared | None:
     """Fit the loader to the accelerator that is preparing it, if one is."""
-    frame = method_call("Accelerator", "accelerate")
-    if frame is None:
+    _, accelerator, variables = call_in(ACCELERATE, "Accelerator")
+    if accelerator is None:
         return None
-    accelerator, places = frame.f_locals["self"], frame.f_locals.get("device_placement")
     if cursor.options.launch.is_auto:
         rank, world_size = _data_parallel_ranks(accelerator)
         cursor.fix_ranks(rank, world_size, _share_of(batch_size, world_size) if accelerator.split_batches else None)
@@ -103,9 +101,8 @@ def prepare(cursor: Cursor, batch_size: int | None) -> Prepared | None:
             'contiguous out, or leave this loader out of prepare and pass remainder="mask".'
         )
     if evens:
-        remainder = "mask" if partition.remainder == "mask" else "pad"
-        cursor.change(partition=dataclasses.replace(partition, remainder=remainder, in_turn=True))
-    places = accelerator.device_placement if places is None else places
+        cursor.end_with("pad", in_turn=True)
+    places = accelerator.device_placement if (given := variables.get("device_placement")) is None else given
     cuts_repeats = evens and partition.world_size == accelerator.num_processes
     return Prepared(accelerator.device if places else None, accelerator.non_blocking, cuts_repeats)
 
@@ -127,7 +124,7 @@ def _share_of(batch_size: int | None, world_size: int) -> int:
 
 def leave_splitting_to_it(cursor: Cursor) -> None:
     """Accelerate divides an iterable dataset among the ranks, whether or not it has been divided."""
-    if not (method_call("DataLoaderDispatcher", "accelerate") or method_call("IterableDatasetShard", "accelerate")):
+    if not any(call_in(ACCELERATE, name).function for name in ("DataLoaderDispatcher", "IterableDatasetShard")):
         return
     if cursor.options.launch.is_auto:
         cursor.fix_ranks(0, 1)
@@ -139,7 +136,7 @@ def leave_splitting_to_it(cursor: Cursor) -> None:
 
 
 def is_skipping() -> bool:
-    return calling_function("accelerate").partition(".")[0] == "skip_first_batches"
+    return call_in(ACCELERATE).function.partition(".")[0] == "skip_first_batches"
 
 
 def stand_in(cursor: Cursor, loop: Callable[[], Iterator[Any]]) -> Any:

@@ -2,41 +2,37 @@
 
 import contextlib
 from collections.abc import Generator, Iterator
-from types import FrameType
 from typing import Any
 
-from snapshot._integrations.callers import LIGHTNING, caller, calling_function, is_a, method_call, required, unsupported
+from snapshot._integrations.callers import LIGHTNING, call_in, is_a, required
 from snapshot._read.cursor import Cursor, Loop, Read
 from snapshot._read.feed import Place
 from snapshot.errors import InvalidArgumentError
 
 
-def calling_trainer() -> Any:
-    """The Trainer that is asking for data; not one whose hook is running a loop of the user's own."""
-    if not (is_fetching() or _is_setting_up_data()):
-        return None
-    return caller("Trainer", *LIGHTNING)
+def asking_trainer(cursor: Cursor) -> Any:
+    """The Trainer that is asking for data, whose ranks the cursor takes; not one whose hook runs a loop of its own."""
+    is_asking = fetching() or call_in(LIGHTNING, "_Loop").function.endswith(".setup_data")
+    if trainer := call_in(LIGHTNING, "Trainer").owner if is_asking else None:
+        _take_ranks(cursor, trainer)
+    return trainer
 
 
-def _is_setting_up_data() -> bool:
-    frame = method_call("_Loop", *LIGHTNING)
-    return frame is not None and frame.f_code.co_name == "setup_data"
+def fetching() -> str:
+    """What a Trainer is doing with its loaders: "__iter__" as it begins them, and "__next__" if one has run out."""
+    (function, loaders, _), trainer = call_in(LIGHTNING, "CombinedLoader"), call_in(LIGHTNING, "Trainer").owner
+    is_the_trainers = function and trainer and (not trainer.training or loaders is _loaders(trainer))
+    return function.rpartition(".")[2] if is_the_trainers else ""
 
 
-def calling_fabric() -> Any:
-    frame = method_call("Fabric", *LIGHTNING)
-    return frame.f_locals["self"] if frame and "dataloader" in frame.f_code.co_name else None
+def follow_fabric(cursor: Cursor) -> None:
+    """If it is setting up the loader."""
+    function, fabric, _ = call_in(LIGHTNING, "Fabric")
+    if "dataloader" in function:
+        _take_ranks(cursor, fabric)
 
 
-def is_setting_an_epoch() -> bool:
-    return calling_function(*LIGHTNING) == "_set_sampler_epoch"
-
-
-def is_fabric_looping() -> bool:
-    return caller("_FabricDataLoader", *LIGHTNING) is not None
-
-
-def take_ranks(cursor: Cursor, runner: Any) -> None:
+def _take_ranks(cursor: Cursor, runner: Any) -> None:
     """Those of a Trainer's or Fabric's strategy, in which the ranks of one model-parallel group count as one."""
     ranks = getattr(runner.strategy, "distributed_sampler_kwargs", None)
     if ranks and cursor.options.launch.is_auto:
@@ -94,7 +90,7 @@ class Fit:
 
     def start_again_if_early(self) -> None:
         """`estimated_stepping_batches` has Lightning begin its loops before it restores a checkpoint, and keep them."""
-        trainer = caller("Trainer", *LIGHTNING)
+        trainer = call_in(LIGHTNING, "Trainer").owner
         if trainer and trainer.training and self.is_of(trainer) and self.awaits_a_checkpoint(trainer):
             iter(required(trainer, "fit_loop._data_fetcher", "lightning"))
 
@@ -108,8 +104,8 @@ class Fit:
         return cursor.loop_after(cursor.before(count), "next") if is_cut_short else cursor.before(count)
 
     def loop(self, trainer: Any, read: Read) -> Iterator[Any]:
-        fetcher, cursor = _fetchers_call().f_locals["self"], self._cursor
-        if is_cycling():
+        fetcher, cursor = required(trainer, "fit_loop._data_fetcher", "lightning"), self._cursor
+        if fetching() == "__next__":
             return self._batches(fetcher, read)
         self._has_seen_the_checkpoint = _is_resuming(trainer)
         was_trained_on = self._progress.total.processed > self._trained_before
@@ -124,7 +120,7 @@ class Fit:
             return False
         batches = self._cursor.batches_after(0)
         is_past = batches is not None and self._progress.current.processed >= batches
-        return is_past and required(_combined(), "_mode", "lightning") == "max_size"
+        return is_past and required(_loaders(trainer), "_mode", "lightning") == "max_size"
 
     def _batches(self, fetcher: Any, read: Read) -> Generator[Any]:
         self._note_fetch(fetcher)
@@ -141,16 +137,8 @@ class Fit:
         self._fetches, self._last_fetch = self._fetches + 1, fetcher.fetched
 
 
-def _fetchers_call() -> FrameType:
-    frame = method_call("_DataFetcher", *LIGHTNING)
-    if frame is None:
-        raise unsupported("lightning", "_DataFetcher")
-    return frame
-
-
-def is_cycling() -> bool:
-    """Whether a new loop is asked for because the loader has run out before a longer one."""
-    return _fetchers_call().f_code.co_name != "__iter__"
+def _loaders(trainer: Any) -> Any:
+    return required(trainer, "fit_loop._combined_loader", "lightning")
 
 
 def _is_resuming(trainer: Any) -> bool:
@@ -165,9 +153,9 @@ def _has_trained_on_the_last_batch(progress: Any) -> bool:
 def state_left_out(trainer: Any, loader: object) -> dict[str, Any] | None:
     """Lightning stores a loader's state in every checkpoint, but does not load that of an epoch's end."""
     states = required(trainer, "fit_loop._combined_loader_states_to_load", "lightning")
-    if not states or not _is_resuming(trainer) or is_cycling():
+    if not states or not _is_resuming(trainer) or fetching() == "__next__":
         return None
-    stateful = [each for each in _combined().flattened if hasattr(each, "load_state_dict")]
+    stateful = [each for each in _loaders(trainer).flattened if hasattr(each, "load_state_dict")]
     if len(stateful) != len(states):
         raise InvalidArgumentError(
             f"The checkpoint has the states of {len(states)} loaders, but there are {len(stateful)}. Resume with the "
@@ -190,7 +178,7 @@ def recount(cursor: Cursor, trainer: Any) -> None:
             counts.processed = counts.completed = counts.ready - 1
         trainer.fit_loop.restarting = True
     left = cursor.batches_after(position)
-    if left is None or not trainer.fit_loop.restarting or _combined().limits != [whole := cursor.batches()]:
+    if left is None or not trainer.fit_loop.restarting or _loaders(trainer).limits != [whole := cursor.batches()]:
         return
     if progress.is_last_batch or position:
         more = (whole if progress.is_last_batch else whole - left) - progress.current.processed
@@ -202,19 +190,10 @@ def starts_a_new_loader(cursor: Cursor, trainer: Any) -> bool:
     """Whether the checkpoint's state is that of a loader which was due to be replaced, perhaps with other data."""
     every, epochs = trainer.reload_dataloaders_every_n_epochs, trainer.fit_loop.epoch_progress.current
     has_ended = epochs.processed == epochs.ready and trainer.fit_loop.epoch_loop.batch_progress.is_last_batch
-    return bool(every and has_ended and not epochs.processed % every) and not _must_go_on_across_reloads(
-        cursor, trainer
-    )
+    is_due = bool(every and has_ended and not epochs.processed % every)
+    return is_due and not _must_go_on_across_reloads(cursor, trainer)
 
 
 def _must_go_on_across_reloads(cursor: Cursor, trainer: Any) -> bool:
     is_capped = isinstance(trainer.limit_train_batches, int) or trainer.limit_train_batches < 1
     return bool(trainer.reload_dataloaders_every_n_epochs and is_capped and after_break(cursor) == "continue")
-
-
-def is_fetching() -> bool:
-    return _combined() is not None
-
-
-def _combined() -> Any:
-    return caller("CombinedLoader", *LIGHTNING)

@@ -282,7 +282,7 @@ def check_stops_and_moves(path, folder):
 
     class Meddling(Module):
         def on_train_batch_end(self, *_):
-            assert len(list(loader)) == 6
+            assert len(list(loader)) == len(list(CombinedLoader([loader]))) == 6
             if self.global_step == 2:
                 loader.seek(24)
 
