@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterator
 
 import numpy as np
+from msgspec.structs import replace
 
 from snapshot._notices import notice
 from snapshot._read.advice import advice_on_a_mixture
@@ -18,19 +19,18 @@ from snapshot._read.fetch.stocks import StockReader, with_names
 from snapshot._read.mixture_spec import MixSpec
 from snapshot._read.options import LoaderOptions
 from snapshot._read.plan.blend import Blend, Stage
-from snapshot._read.plan.mixing import Mixing, MixtureOrder, blend_of, window_room
+from snapshot._read.plan.mixing import ENDLESS, Mixing, MixtureOrder, window_room
 from snapshot._read.plan.orders import EpochOrder
 from snapshot._read.plan.partition import Partition
 from snapshot._read.plan.randomness import key_of
-from snapshot._read.plan.spans import RankSpan, Wait, stocked_for
+from snapshot._read.plan.spans import RankSpan, Wait
 from snapshot._read.plan.stages import SCALE, names_in, window_bytes
-from snapshot._read.plan.state import Skip, SourceState, State
+from snapshot._read.plan.state import Regrouping, Skip, SourceState, State
 from snapshot._read.rows.rows import Rows
 from snapshot._read.rows.split import upgrade_step
 from snapshot._read.rows.tracing import packs_in
 from snapshot.errors import StateMismatchError
 
-_ENDLESS = 2**60
 _IF_REPACKED = (
     "If it is packed to another length: no stage can change that, so start a new mixture, with another seed and "
     "without the state. Otherwise: "
@@ -45,8 +45,10 @@ class MixtureFeed(Feed):
         partition = dataclasses.replace(options.partition, shuffled=True)
         sources = len(spec.given_stages[0].weights if spec.given_stages else spec.sources)
         self.spec, self.options = spec, dataclasses.replace(options, sources=sources).with_partition(partition)
-        self._were_growing, self._stop = _growing(spec.sources), _ENDLESS if spec.stop is None else spec.stop
-        self._counting: tuple[object, Blend] | None = None  # with many stages, a new one is slow to count
+        self._were_growing, self._stop = _growing(spec.sources), ENDLESS if spec.stop is None else spec.stop
+        self._blend: tuple[object, Blend] | None = None  # with many stages or lanes, a new one is slow
+        self._last_described: tuple[object, tuple[list[SourceState], str]] | None = None
+        self._regroupings: tuple[tuple[int, int], list[Regrouping]] | None = (0, 0), []  # by epoch and lanes
         # By epoch and name, what a state said of retired sources whose versions have been pruned since.
         self._pruned: dict[tuple[int, str], SourceState] = {}
 
@@ -73,8 +75,38 @@ class MixtureFeed(Feed):
         spec, settings = self.spec, self.settings(place)
         banded = {name for name, rows in spec.sources.items() if self._is_banded(rows)}
         how = self.options.contiguous, self.has_newest_order, self._stock_reader().at_once, banded
-        mixing = Mixing(spec.sources, _growing(spec.used()), spec.stages(), self._stop, *how, self._weights_of)
+        drawing = spec.stages(), self._blend_at(place), self._regroupings_at(place) or [], self._stop
+        mixing = Mixing(spec.sources, _growing(spec.used()), *drawing, *how, self._weights_of)
         return MixtureOrder(mixing, settings, partition)
+
+    def _blend_at(self, place: Place) -> Blend:
+        key = key_of(self.options.seed, place.epoch)
+        made_of = self.spec.stages(), list(self.spec.sources), self.settings(place).lanes, key
+        if (kept := self._blend) is None or kept[0] != made_of:
+            kept = self._blend = made_of, Blend(*made_of)
+        return kept[1]
+
+    def _regroupings_at(self, place: Place) -> list[Regrouping] | None:
+        if self._regroupings is None:
+            return None
+        return self._regroupings[1] if self._regroupings[0] == (place.epoch, self.settings(place).lanes) else []
+
+    def state(self, place: Place) -> State:
+        state = super().state(place)
+        return replace(state, scope=replace(state.scope, regroupings=self._regroupings_at(place)))
+
+    def _regroup(self, state: State) -> None:
+        """Where the ranks now deal its steps otherwise, so will the windows that no rank has begun."""
+        partition = self._with_lanes(Place(state.epoch, lanes=state.lanes), self.options.partition)
+        made, row = state.scope.regroupings, _first_free_row(state.position, state.scope.skip)
+
+        def is_stale(made: list[Regrouping]) -> bool:
+            return partition.columns() != ((made[-1].width, made[-1].column) if made else (partition.lanes, 1))
+
+        if made is not None and is_stale(made) and partition.world_size > 1 and self.options.shuffle in (True, "live"):
+            made = [each for each in made if each.position < row]
+            made += [Regrouping(row, *partition.columns())] * is_stale(made)
+        self._regroupings = None if made is None else ((state.epoch, partition.lanes), made)
 
     def _stock_reader(self) -> StockReader:
         is_large = window_room(self.options.shuffle_bytes, self.options.partition.world_size) > WORTH_GIVING_BACK
@@ -84,7 +116,6 @@ class MixtureFeed(Feed):
         spec, stocks = self.spec, self._stock_reader()
 
         def load(span: RankSpan, reading: ReadContext) -> Iterator[Buffer]:
-            span = span._replace(stocked=span.stocked or stocked_for(span.picks))
             if spec.source_column is None:
                 yield stocks.load(span, reading)
             else:
@@ -151,10 +182,7 @@ class MixtureFeed(Feed):
     def _drawn_before(self, place: Place, position: int) -> dict[str, int]:
         if not position:
             return dict.fromkeys(self.spec.sources, 0)
-        key = self.spec.stages(), self.settings(place)
-        if self._counting is None or self._counting[0] != key:
-            self._counting = key, blend_of(key[0], list(self.spec.sources), key[1])
-        return dict(zip(self.spec.sources, self._counting[1].counts(position).tolist(), strict=True))
+        return dict(zip(self.spec.sources, self._blend_at(place).counts(position).tolist(), strict=True))
 
     def _stages_before(self, position: int) -> list[Stage]:
         return [stage for stage in self.spec.stages() if stage.first_row < position] if position else []
@@ -165,6 +193,8 @@ class MixtureFeed(Feed):
     def _described(self, place: Place) -> tuple[list[SourceState], str]:
         window = self._window_before(place)
         stages = self._stages_before(window[1] if window else _first_free_row(place.position, self._skip(place)))
+        if not self._were_growing and self._last_described and self._last_described[0] == (place.epoch, len(stages)):
+            return self._last_described[1]
         drawn = window[1] if window else self.rows_given(place)
         begun, counts, sources = names_in(stages), self._drawn_before(place, drawn) if self._were_growing else {}, []
         for name, rows in self.spec.sources.items():
@@ -174,7 +204,8 @@ class MixtureFeed(Feed):
                 self._pruned.get((place.epoch, name))
                 or SourceState(_digest(8, name), _snapshots(rows), numbers, first, _view(rows, first))
             )
-        return sources, _digest(16, repr(stages))
+        self._last_described = (place.epoch, len(stages)), (sources, _digest(16, repr(stages)))
+        return self._last_described[1]
 
     def _rows_to_name(self, name: str, counts: dict[str, int]) -> int | None:
         """Of a source that may still be growing, a state speaks only of rows that the mixture has taken."""
@@ -193,7 +224,8 @@ class MixtureFeed(Feed):
                     turned[name] = rows_at_versions(rows, versions_numbered(rows, saved[name].versions))
                 except StateMismatchError as error:
                     gone[name] = error
-        self.spec = dataclasses.replace(self.spec, sources=turned)
+        self.spec, self._last_described = dataclasses.replace(self.spec, sources=turned), None
+        self._regroup(state)
         window = self._kept_window[1]
         stages = self._stages_before(row := window[1] if window else _first_free_row(state.position, state.scope.skip))
         if window and state.position < self._stop < row:

@@ -1,5 +1,6 @@
 """What a mixture is made of, and how it prints."""
 
+import functools
 import operator
 from dataclasses import dataclass
 
@@ -36,8 +37,10 @@ class MixSpec:
         return self.stop
 
     def stages(self) -> list[Stage]:
-        if self.given_stages is not None:
-            return self.given_stages
+        return self.given_stages or self._by_length
+
+    @functools.cached_property
+    def _by_length(self) -> list[Stage]:
         if growing := [name for name, rows in self.sources.items() if not rows.poll().is_complete]:
             notice(
                 f"a mixture by length waits for the save of {growing[0]!r} to finish; with weights it starts at once"

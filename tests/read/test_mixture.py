@@ -7,10 +7,12 @@ import random
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 import snapshot
 from snapshot._read.plan.blend import Blend
 from snapshot._read.plan.stages import checked_stages
+from snapshot._read.plan.state import parse_state, stored_form
 from tests.support.loading import count_reads, flat, global_steps, ids, numbered, version_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:With .* rows on")
@@ -39,6 +41,12 @@ def stretch(mixture, state, batch, world, steps, **options):
         states.append(loader.state_dict())
     assert all(each == states[0] for each in states)
     return global_steps(ranks), states[0]
+
+
+def without_regroupings(state):
+    """As it was stored before they were."""
+    parsed = parse_state(state, is_mixed=True)
+    return stored_form(replace(parsed, scope=replace(parsed.scope, regroupings=None)), is_mixed=True)
 
 
 def assert_in_epochs(rows, lanes):
@@ -118,9 +126,58 @@ def test_another_global_batch_loses_and_repeats_no_row(sources, batch, world):
     mixture, options = snapshot.mix(sources, WEIGHTS), {"shuffle": True, "shuffle_bytes": "2MiB"}
     rows = flat(stretch(mixture, None, 12, 1, 65, **options)[0])
     state = stretch(mixture, None, 12, 2, 5, **options)[1]
-    rest = stretch(mixture, state, batch, world, 720 // batch, **options)[0]
-    assert [sorted(step) for step in rest] == [sorted(rows[at : at + batch]) for at in range(60, 780, batch)]
+    steps = [rows[at : at + batch] for at in range(60, 780, batch)]
+    rest = stretch(mixture, without_regroupings(state), batch, world, len(steps), **options)[0]
+    assert list(map(sorted, rest)) == list(map(sorted, steps))
+    rest = stretch(mixture, state, batch, world, len(steps), **options)[0]
+    assert (list(map(sorted, rest)) == list(map(sorted, steps))) == (batch != 10)  # whose steps are dealt in strips
+    for own in RANGES.values():
+        assert [sum(row in own for row in step) for step in rest] == [sum(row in own for row in step) for step in steps]
+    web = [row for row in rows[:60] + flat(rest) if row in RANGES["web"]]
+    assert len(set(web)) == len(web)
     assert flat(stretch(mixture, state, batch, 1, 720 // batch, **options)[0]) == rows[60:780]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"shuffle": True, "shuffle_bytes": "1MiB"},
+        {"shuffle": True, "shuffle_bytes": "8MiB"},
+        {"shuffle": "live", "shuffle_bytes": "1MiB"},
+        {"shuffle": True, "shuffle_bytes": "1MiB", "weights": {"web": np.ones(700)}},
+    ],
+)
+def test_each_pass_has_every_row_through_a_chain_of_other_ranks(sources, options):
+    mixture, state, rows = snapshot.mix(sources, [(0, {"web": 2, "books": 1}), (301, {"web": 1})]), None, []
+    for batch, world, count in ((12, 3, 9), (8, 2, 30), (10, 2, 45), (9, 1, 10), (12, 2, 20), (8, 2, 60)):
+        steps, after = stretch(mixture, state, batch, world, count, **options)
+        if batch == 10:
+            halfway = stretch(mixture, state, batch, world, 20, **options)[1]
+            assert stretch(mixture, halfway, batch, world, 25, **options)[0] == steps[20:]
+        rows, state = rows + flat(steps), after
+    assert [each.position for each in parse_state(state, True).scope.regroupings] == [108, 348, 888, 1128]
+    (loader := mixture.loader(8, **options)).load_state_dict(state)
+    assert sorted(loader.locate(0, len(rows))["row_id"].to_pylist()) == sorted(rows)
+    counts = collections.Counter(loader.locate(0, 2400)["row_id"].to_pylist())
+    assert {counts[row] for row in RANGES["web"]} == {3, 4} and {counts[row] for row in RANGES["books"]} == {0, 1}
+
+
+def test_on_fewer_ranks_each_goes_back_to_one_run_of_blocks(path):
+    ds = numbered(path, 12_000, width=4096, compression=None)
+    mixture, reads = snapshot.mix({"a": ds[:6000], "b": ds[6000:]}, stop=11_000), count_reads(ds)
+    options = {"shuffle": True, "shuffle_bytes": "8MiB"}
+    state = stretch(mixture, None, 32, 8, 1, **options)[1]
+    later = stretch(mixture, state, 28, 7, 75, **options)[1]
+
+    def fetched(start):
+        reads.clear()
+        loader = mixture.loader(4, rank=3, world_size=7, **options)
+        loader.load_state_dict(start) if start else loader.seek(later["position"] // 28 * 28)
+        collections.deque(loader, 0)
+        return reads["bytes"]
+
+    ours, fresh, in_strips = map(fetched, (later, None, without_regroupings(later)))
+    assert ours <= 1.3 * fresh and in_strips > 2.5 * fresh
 
 
 def test_a_run_can_be_made_longer(sources):

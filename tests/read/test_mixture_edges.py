@@ -79,6 +79,14 @@ def test_the_buffers_of_any_number_of_sources_stay_near_shuffle_bytes(count):
     assert 0.99 * 2**30 <= sum(sizes.values()) <= 2 * 2**30
 
 
+@pytest.mark.parametrize(("world", "shuffle"), [(1, True), (1, False), (4, True)])
+def test_a_source_that_fits_a_rank_is_read_once_for_all_its_passes(small, world, shuffle):
+    mixture = snapshot.mix({"a": small}, stop=2000)
+    with mock.patch.object(Stored, "load", autospec=True, side_effect=Stored.load) as load:
+        assert len(flat(ids(mixture.loader(4, shuffle=shuffle, rank=0, world_size=world)))) == 2000 // world
+    assert load.call_count == 1
+
+
 def test_counting_does_not_go_through_every_stage_again(small):
     stages = [(10 * number, {"a": 1, "b": 1 + number}) for number in range(200)]
     loader = snapshot.mix({"a": small[:50], "b": small[50:]}, stages, stop=2000).loader(4)

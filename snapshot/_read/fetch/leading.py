@@ -1,4 +1,4 @@
-"""A loop's first shuffled window, read in the order of need, so that the first batches wait only for their blocks."""
+"""A loop's first shuffled windows, read in the order of need, so that the first batches wait only for their blocks."""
 
 import bisect
 import contextlib
@@ -18,31 +18,35 @@ _LEAST_BYTES_REMOTE, _LEAST_BYTES_ON_DISK = 48 << 20, 128 << 20  # a smaller win
 _FEWEST_ROWS, _GROWTH = 16, 4
 
 
+class Lead(contextlib.ExitStack):
+    """A loop's first reads. Their blocks are kept for the windows that follow, until it is closed."""
+
+    def reading(self, rows: int, windows: list[tuple[Readable, int]], reading: ReadContext) -> ReadContext | None:
+        """For the loop's first `rows`, if they come sooner than so many rows of each source. Each may take a block."""
+        layouts = [(source.layout(), count) for source, count in windows]
+        size = sum(int(layout.sizes.sum()) * count // layout.rows for layout, count in layouts)
+        least = _LEAST_BYTES_REMOTE if any(is_remote(source) for source, _ in windows) else _LEAST_BYTES_ON_DISK
+        if size < least or 2 * rows > min(size // BLOCK_BYTES, sum(count for _, count in windows)):
+            return None
+        self.enter_context(reading.decoded.enlarged(size))
+        return dataclasses.replace(reading, keeps_every_block=True)
+
+
 def load_by_need(rows: Readable, span: RankSpan, reading: ReadContext) -> Iterator[Buffer | Callable[[], Buffer]]:
-    """A few batches, then more, then the rest. The blocks of each read are kept for those that follow."""
-    numbers, layout, done = span.picks.rows, rows.layout(), 0
-    size = int(layout.sizes.sum()) * len(numbers) // layout.rows
-    room = contextlib.ExitStack()
-    if size >= (_LEAST_BYTES_REMOTE if is_remote(rows) else _LEAST_BYTES_ON_DISK):
-        room.enter_context(reading.decoded.enlarged(size))
-        for stop in _leads(span, size // BLOCK_BYTES):
-            yield rows.load(numbers[done:stop], None, dataclasses.replace(reading, keeps_every_block=True))
-            done = stop
+    """A few batches, then more, then the rest, as each read costs a round trip. A mixture's spans grow alike."""
+    numbers, lead, done = span.picks.rows, Lead(), 0
+    while (batch := bisect.bisect_left(span.ends, max(_GROWTH * done, _FEWEST_ROWS))) < len(span.ends):
+        if not (leading := lead.reading(stop := int(span.ends[batch]), [(rows, len(numbers))], reading)):
+            break
+        yield rows.load(numbers[done:stop], None, leading)
+        done = stop
 
     def rest() -> Buffer:
-        with room:
+        with lead:
             whole = rows.load(numbers, None, reading)  # whole blocks need no copy
         return _Rest(whole, done) if done else whole
 
     yield rest if is_remote(rows) else rest()
-
-
-def _leads(span: RankSpan, blocks: int) -> Iterator[int]:
-    """Where they end. Each row may lie in another block, and each read costs a round trip."""
-    wanted, most = _FEWEST_ROWS, min(blocks, len(span.picks.rows)) // 2
-    while (batch := bisect.bisect_left(span.ends, wanted)) < len(span.ends) and span.ends[batch] <= most:
-        yield int(span.ends[batch])
-        wanted = _GROWTH * int(span.ends[batch])
 
 
 class _Rest(Buffer):

@@ -1,6 +1,7 @@
 """Reading several sources: the stocks that a plan lists, and each span gathered from them."""
 
 import collections
+import contextlib
 import functools
 import operator
 from collections.abc import Callable, Sequence
@@ -17,11 +18,12 @@ from snapshot._read.fetch.block_buffer import BlockBuffer
 from snapshot._read.fetch.blocks import THREADS_ON_DISK
 from snapshot._read.fetch.buffer import Buffer, merged
 from snapshot._read.fetch.combined import Combined
+from snapshot._read.fetch.leading import Lead
 from snapshot._read.fetch.memory import give_back_memory
 from snapshot._read.fetch.picking import ReadContext
 from snapshot._read.fetch.readable import Readable, is_remote
 from snapshot._read.plan.randomness import Numbers
-from snapshot._read.plan.spans import RankSpan, Stock
+from snapshot._read.plan.spans import RankSpan, Stock, Stocked, stocked_for
 
 _SOURCES_AT_ONCE = 8  # from a store
 
@@ -33,14 +35,25 @@ class StockReader:
         self._sources, self._row_type, self._has_large_windows = sources, row_type, has_large_windows
         self._threads = _SOURCES_AT_ONCE if any(map(is_remote, sources)) else THREADS_ON_DISK
         self._held: dict[Stock, Buffer] = {}
+        self._lead: Lead | None = Lead()
+        self._given = 0
         self._final_type: RowType | None = None
 
     def load(self, span: RankSpan, reading: ReadContext) -> Buffer:
-        assert span.stocked is not None
-        self._hold(span.stocked.stocks, reading)
+        stocked, self._given = span.stocked or stocked_for(span.picks), self._given + len(span.picks.rows)
+        if self._lead:
+            windows = [(self._sources[stock.source], len(stock.rows)) for stock in stocked.stocks]
+            if leading := self._lead.reading(self._given, windows, reading):
+                return self._gathered(stocked_for(span.picks), span, leading)
+        with self._lead or contextlib.nullcontext():
+            self._lead = None
+            return self._gathered(stocked, span, reading)
+
+    def _gathered(self, stocked: Stocked, span: RankSpan, reading: ReadContext) -> Buffer:
+        self._hold(stocked.stocks, reading)
         buffers: list[Buffer] = []
         owners, inner = np.empty_like(span.picks.rows), np.empty_like(span.picks.rows)
-        for stock, picks, places in span.stocked.parts:
+        for stock, picks, places in stocked.parts:
             owners[picks], inner[picks] = len(buffers), np.arange(len(picks))
             buffers.append(self._held[stock].subset(places) or _copied(self._held[stock], places))
         return merged(buffers, owners, inner, self._final_type or self._type_so_far())

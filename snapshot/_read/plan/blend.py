@@ -6,23 +6,22 @@ closed form, so any position is found at once. Each fork has another phase in ea
 
 import bisect
 import functools
-import weakref
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from snapshot._read.plan.portions import WHOLE, portion, ratio_of
 from snapshot._read.plan.randomness import Numbers, key_of, permutation
 from snapshot._read.plan.sorting import grouped
-from snapshot._read.plan.tally import Fork, lanes_by_count, merged
+from snapshot._read.plan.tally import Fork, Tally
 
 _STAGES_APART = 16  # what was taken before every so many stages is kept, so that looking back costs little
-_RECENT = 4
 _AT_ONCE = 1 << 18  # positions
+_FEW_LANES = 4096  # to go through them all is quicker than a `Tally`
 
-# With many lanes a tree is large and slow to make, so a loop and whoever counts for it share theirs.
-_trees: "weakref.WeakValueDictionary[object, _Tree]" = weakref.WeakValueDictionary()
+Lanes: TypeAlias = Numbers | slice
+_ALL = slice(None)
 
 
 class Stage(NamedTuple):
@@ -30,67 +29,91 @@ class Stage(NamedTuple):
     weights: tuple[tuple[str, int], ...]  # sorted by name, and all above 0
 
 
+class _Before(NamedTuple):
+    """What was taken before a stage."""
+
+    taken: Numbers  # by source and lane, in a type that just holds it
+    counts: Numbers  # its sums
+    most: Numbers  # and its greatest
+
+
 class Blend:
-    """Sources are numbered by their place in `names`, which has no effect on the order."""
+    """Sources are numbered by their place in `names`, which has no effect on the order. Thread-safe."""
 
     def __init__(self, stages: list[Stage], names: list[str], lanes: int, key: int) -> None:
         self._stages, self.lanes, self._key = stages, lanes, key
         self._numbers = {name: number for number, name in enumerate(names)}
-        self._firsts = [stage.first_row for stage in stages]
-        self._tree = functools.lru_cache(_RECENT)(self._new_tree)
-        self.taken = functools.lru_cache(_RECENT)(self._taken)
-        self._recently_before: dict[int, Numbers] = {}  # by stage
-        self._kept_before = {0: np.zeros((len(names), lanes), np.int64)}
-        self._counts_before = [np.zeros(len(names), np.int64)]  # each stage, as far as they are known
+        self._firsts, none = [stage.first_row for stage in stages], np.zeros(len(names), np.int64)
+        self._kept = {0: _Before(np.broadcast_to(np.int8(0), (len(names), lanes)), none, none)}
+        recent = functools.lru_cache(_STAGES_APART if lanes <= _FEW_LANES else 2)
+        self._tree, self._before = recent(self._new_tree), recent(self._taken_before)
+        self.counts, self.most = recent(self._counts), recent(self._most)
 
     def __reduce__(self) -> tuple[object, ...]:
-        known = self._counts_before
-        return Blend, (self._stages, list(self._numbers), self.lanes, self._key), {"_counts_before": known}
+        made_of = self._stages, list(self._numbers), self.lanes, self._key
+        return Blend, made_of, {"_kept": dict(self._kept)} if len(self._kept) > 1 else None
 
     def _new_tree(self, number: int) -> "_Tree":
         first_row, weights = self._stages[number]
-        sources = tuple((self._numbers[name], weight) for name, weight in weights)
-        made_of = sources, self.lanes, key_of(self._key, "blend", first_row)
-        return _trees.get(made_of) or _trees.setdefault(made_of, _Tree(*made_of))
+        sources = [(self._numbers[name], weight) for name, weight in weights]
+        return _Tree(sources, self.lanes, key_of(self._key, "blend", first_row))
 
-    def _steps(self, number: int, position: int) -> Numbers:
-        """How many steps each lane takes in a stage, up to a position."""
+    def _stage_before(self, position: int) -> int:
+        return max(bisect.bisect_left(self._firsts, position) - 1, 0)
+
+    def _steps(self, number: int, position: int) -> tuple[int, Numbers]:
+        """How many steps the lanes take in a stage, up to a position, and how many more each takes."""
         (before, first), (depth, last) = divmod(self._firsts[number], self.lanes), divmod(position, self.lanes)
-        steps = np.full(self.lanes, depth - before)
-        steps[:last] += 1
-        steps[:first] -= 1
-        return steps
+        more = np.zeros(self.lanes, np.int8)
+        more[:last] += 1
+        more[:first] -= 1
+        return depth - before, more
 
-    def counts(self, position: int) -> Numbers:
-        """`taken`, summed over the lanes, which costs far less."""
-        number, known = bisect.bisect_right(self._firsts, position) - 1, list(self._counts_before)
-        for stage in range(len(known) - 1, number):
-            known.append(self._tree(stage).tallied(known[stage], self._steps(stage, self._firsts[stage + 1])))
-        self._counts_before = known
-        return self._tree(number).tallied(known[number], self._steps(number, position))
+    def _steps_of(self, number: int, position: int, lanes: Lanes = _ALL) -> Numbers:
+        steps, more = self._steps(number, position)
+        return more[lanes].astype(np.int64) + steps
 
-    def _taken_before(self, number: int) -> Numbers:
-        known = self._kept_before | self._recently_before
-        nearest = max(stage for stage in known if stage <= number)
-        taken = known[nearest]
-        for stage in range(nearest, number):
-            taken = self._tree(stage).added_to(taken, self._steps(stage, self._firsts[stage + 1]))
-            if (stage + 1) % _STAGES_APART == 0:
-                self._kept_before[stage + 1] = taken
-        if nearest < number:
-            self._recently_before = dict([*self._recently_before.items(), (number, taken)][-_RECENT:])
+    def _taken_before(self, number: int) -> _Before:
+        if number in self._kept:
+            return self._kept[number]
+        for stage in range(len(self._kept) * _STAGES_APART, number, _STAGES_APART):  # which bounds the recursion
+            self._before(stage)
+        end = self._firsts[number]
+        taken = self._before(number - 1).taken.astype(np.min_scalar_type(-2 - end // self.lanes), order="C")
+        for source, counts in self._new_tree(number - 1).dealt(self._steps_of(number - 1, end)):
+            taken[source] += counts
+        before = _Before(taken, taken.sum(1, np.int64), taken.max(1).astype(np.int64))
+        return before if number % _STAGES_APART else self._kept.setdefault(number, before)
+
+    def taken(self, position: int, lanes: Lanes = _ALL) -> Numbers:
+        """For each source and each of these lanes, the rows taken at the positions before this one."""
+        number = self._stage_before(position)
+        taken = self._before(number).taken[:, lanes].astype(np.int64, order="C")
+        for source, counts in self._tree(number).dealt(self._steps_of(number, position, lanes), lanes):
+            taken[source] += counts
         return taken
-
-    def _taken(self, position: int) -> Numbers:
-        """For each source and lane, the rows taken at the positions before this one."""
-        number = bisect.bisect_right(self._firsts, position) - 1
-        return self._tree(number).added_to(self._taken_before(number), self._steps(number, position))
 
     def taken_from(self, source: int, position: int) -> Numbers:
         """One source's line of `taken`, which costs less."""
-        number = bisect.bisect_right(self._firsts, position) - 1
-        taken: Numbers = self._taken_before(number)[source]
-        return taken + self._tree(number).reaching(source, self._steps(number, position))
+        number = self._stage_before(position)
+        taken: Numbers = self._before(number).taken[source]
+        return taken + self._tree(number).reaching(source, self._steps_of(number, position))
+
+    def _counts(self, position: int) -> Numbers:
+        """`taken`, summed over the lanes."""
+        number = self._stage_before(position)
+        counts: Numbers = self._before(number).counts.copy()
+        for source, count in self._tree(number).counts(*self._steps(number, position)):
+            counts[source] += count
+        return counts
+
+    def _most(self, position: int) -> Numbers:
+        """For each source, a count that no lane's is above."""
+        number = self._stage_before(position)
+        most: Numbers = self._before(number).most.copy()
+        for source, count in self._tree(number).most(-((self._firsts[number] - position) // self.lanes)):
+            most[source] += count
+        return most
 
     def drawn_before(self, positions: Numbers, source: int) -> Numbers:
         """For positions that draw on a source: how often all lanes together did so before."""
@@ -98,14 +121,11 @@ class Blend:
         while len(todo):
             wanted = positions[todo]
             start = int(wanted.min())
-            number = bisect.bisect_right(self._firsts, start) - 1
+            number = self._stage_before(start + 1)
             stop = min(int(wanted.max()) + 1, start + _AT_ONCE, *self._firsts[number + 1 : number + 2])
             # With a line for each step of the lanes, as they lie from `start` on.
-            lanes, lines = (
-                (start + np.arange(min(self.lanes, stop - start))) % self.lanes,
-                -((start - stop) // self.lanes),
-            )
-            steps = self._steps(number, start)[lanes] + np.arange(lines + 1)[:, None]
+            lanes = (start + np.arange(min(self.lanes, stop - start))) % self.lanes
+            steps = self._steps_of(number, start, lanes) + np.arange(1 - (start - stop) // self.lanes)[:, None]
             draws = np.flatnonzero(np.diff(self._tree(number).reaching(source, steps, lanes), axis=0)) + start
             is_here = wanted < stop
             counts[todo[is_here]] = self.taken_from(source, start).sum() + draws.searchsorted(wanted[is_here])
@@ -114,7 +134,7 @@ class Blend:
 
     def pick(self, positions: Numbers) -> tuple[Numbers, Numbers]:
         """Each one's source, and its place in that source's own order, counted on through the source's epochs."""
-        number = bisect.bisect_right(self._firsts, positions.max(initial=0)) - 1
+        number = self._stage_before(int(positions.max(initial=0)) + 1)
         if (positions >= self._firsts[number]).all():
             return self._pick_in(number, positions)
         sources, places = np.empty_like(positions), np.empty_like(positions)
@@ -126,36 +146,31 @@ class Blend:
         lanes = positions - positions // self.lanes * self.lanes  # NumPy's `%` is several times as slow
         sources, depths = self._tree(number).pick((positions - self._firsts[number]) // self.lanes, lanes)
         if number:
-            depths += self._taken_before(number)[sources, lanes]
+            depths += self._before(number).taken[sources, lanes]
         return sources, depths * self.lanes + lanes
 
 
 class _Tree:
-    """A node is the number of a fork, or for a leaf `~source`."""
-
     def __init__(self, sources: Sequence[tuple[int, int]], lanes: int, key: int) -> None:
-        forks: list[tuple[int, int, int]] = []
+        self._forks: list[Fork] = []
         self._paths: dict[int, list[tuple[int, bool]]] = {}  # from each source up: a fork, and whether on its left
+        self._phases = np.empty((len(sources) - 1, lanes), np.int32)
+        self._root = self._grow(sources, key)
+        self._ratios, lefts, rights, _ = np.array(self._forks, np.int64).reshape(-1, 4).T
+        self._children = np.stack([rights, lefts], 1)
 
-        def grow(some: Sequence[tuple[int, int]]) -> int:
-            if len(some) == 1:
-                self._paths[some[0][0]] = []
-                return ~some[0][0]
-            half = len(some) // 2
-            ratio = ratio_of(sum(weight for _, weight in some[:half]), sum(weight for _, weight in some))
-            forks.append((ratio, grow(some[:half]), grow(some[half:])))
-            for place, (source, _) in enumerate(some):
-                self._paths[source].append((len(forks) - 1, place < half))
-            return len(forks) - 1
-
-        self._root = grow(sources)
-        self._ratios, self._lefts, self._rights = np.array(forks, np.int64).reshape(-1, 3).T
-        self._children = np.stack([self._rights, self._lefts], 1)
-        self._phases, self._forks = np.empty((len(forks), lanes), np.int32), list[Fork]()
-        for number, phases in enumerate(self._phases):
-            ranks = permutation(lanes, own := key_of(key, number))
-            phases[:] = (ranks * WHOLE + own % WHOLE) // lanes
-            self._forks.append(Fork(forks[number][0], ranks, own % WHOLE))
+    def _grow(self, sources: Sequence[tuple[int, int]], key: int) -> int:
+        if len(sources) == 1:
+            self._paths[sources[0][0]] = []
+            return ~sources[0][0]
+        half, lanes = len(sources) // 2, self._phases.shape[1]
+        ratio = ratio_of(sum(weight for _, weight in sources[:half]), sum(weight for _, weight in sources))
+        left, right, number = self._grow(sources[:half], key), self._grow(sources[half:], key), len(self._forks)
+        self._forks.append(Fork(ratio, left, right, (own := key_of(key, number)) % WHOLE))
+        self._phases[number] = (permutation(lanes, own) * WHOLE + own % WHOLE) // lanes
+        for place, (source, _) in enumerate(sources):
+            self._paths[source].append((number, place < half))
+        return number
 
     def pick(self, steps: Numbers, lanes: Numbers) -> tuple[Numbers, Numbers]:
         nodes, counts = np.full(len(steps), self._root), steps.copy()
@@ -169,32 +184,39 @@ class _Tree:
             counts[open_] = count - left + goes_left * (2 * left - count)  # `where` would mispredict half its branches
         return ~nodes, counts
 
-    def reaching(self, source: int, steps: Numbers, lanes: Numbers | slice = slice(None)) -> Numbers:
+    def reaching(self, source: int, steps: Numbers, lanes: Lanes = _ALL) -> Numbers:
         """How many of each lane's first `steps` go to a source."""
         for fork, is_left in reversed(self._paths.get(source, [])):
-            left = portion(steps, self._ratios[fork], self._phases[fork, lanes])
+            left = portion(steps, self._forks[fork].ratio, self._phases[fork, lanes])
             steps = left if is_left else steps - left
         return steps if source in self._paths else np.zeros_like(steps)
 
-    def tallied(self, counts: Numbers, steps: Numbers) -> Numbers:
-        """As `added_to`, for all lanes together."""
-        counts, waiting = counts.copy(), [(self._root, lanes_by_count(steps))]
-        while waiting:
-            node, arrived = waiting.pop()
-            if node < 0:
-                counts[~node] += sum(lanes.times * lanes.size for lanes in arrived)
-            else:
-                left, right = self._forks[node].divide(merged(arrived))
-                waiting += [(self._lefts[node], left), (self._rights[node], right)]
-        return counts
-
-    def added_to(self, taken: Numbers, steps: Numbers) -> Numbers:
-        taken, waiting = taken.copy(), [(self._root, steps)]
+    def dealt(self, steps: Numbers, lanes: Lanes = _ALL) -> Iterator[tuple[int, Numbers]]:
+        """The same for each source."""
+        waiting, phases = [(self._root, steps)], self._phases[:, lanes]
         while waiting:
             node, count = waiting.pop()
             if node < 0:
-                taken[~node] += count
+                yield ~node, count
             else:
-                left = portion(count, self._ratios[node], self._phases[node])
-                waiting += [(self._lefts[node], left), (self._rights[node], count - left)]
-        return taken
+                ratio, left, right, _ = self._forks[node]
+                waiting += [(left, going_left := portion(count, ratio, phases[node])), (right, count - going_left)]
+
+    def most(self, steps: int) -> Iterator[tuple[int, int]]:
+        """What a lane would take whose phases all favoured the source."""
+        waiting = [(self._root, steps)]
+        for node, count in waiting:
+            if node < 0:
+                yield ~node, count
+            else:
+                ratio, left, right, _ = self._forks[node]
+                waiting += [(left, -(-count * ratio // WHOLE)), (right, count - count * ratio // WHOLE)]
+
+    def counts(self, steps: int, more: Numbers) -> Iterator[tuple[int, int]]:
+        if self._forks and len(more) > _FEW_LANES:
+            return self._tally.counts(steps, more)
+        return ((source, counts.sum()) for source, counts in self.dealt(more.astype(np.int64) + steps))
+
+    @functools.cached_property
+    def _tally(self) -> Tally:
+        return Tally(self._forks, self._phases)

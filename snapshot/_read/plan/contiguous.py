@@ -1,13 +1,11 @@
 """The stored order, with one run of the rows for each rank."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from snapshot._read.plan.layout import Layout
 from snapshot._read.plan.partition import Partition
 from snapshot._read.plan.randomness import Numbers
-from snapshot._read.plan.window import Order, Window
+from snapshot._read.plan.window import Computed, Order, Window
 
 
 class Contiguous:
@@ -19,22 +17,13 @@ class Contiguous:
     def window_at(self, position: int, layout: Layout) -> Window:
         window = self._pace.window_at(position, layout)
         assert window is not None
-        return _Runs(window.start, window.stop, self._partition, layout.rows)
+        return Computed(window.start, window.stop, lambda positions: self._rows_at(positions, layout.rows))
 
-
-@dataclass(frozen=True)
-class _Runs(Window):
-    partition: Partition
-    count: int
-
-    def rows_at(self, positions: Numbers) -> Numbers:
-        partition = self.partition
-        rank, world_size = partition.rank, partition.world_size
-        first = rank * (self.count // world_size) + min(rank, self.count % world_size) + partition.start // world_size
+    def _rows_at(self, positions: Numbers, count: int) -> Numbers:
+        partition, rank, ranks = self._partition, self._partition.rank, self._partition.world_size
+        first = rank * (count // ranks) + min(rank, count % ranks) + partition.start // ranks
         steps, slots = np.divmod(positions - partition.start, partition.step)
-        last, left = divmod(self.count - partition.start, partition.step)
-        slots -= np.where(
-            steps == last, rank * (left // world_size) + min(rank, left % world_size), rank * partition.batch
-        )
-        rows: Numbers = (first + steps * partition.batch + slots) % self.count  # only padding can lie outside
+        last, left = divmod(count - partition.start, partition.step)
+        slots -= np.where(steps == last, rank * (left // ranks) + min(rank, left % ranks), rank * partition.batch)
+        rows: Numbers = (first + steps * partition.batch + slots) % count  # only padding can lie outside
         return rows

@@ -1,13 +1,12 @@
 """A true permutation, which depends on the number of rows alone and takes no memory."""
 
 import functools
-from dataclasses import dataclass
 
 import numpy as np
 
 from snapshot._read.plan.layout import Layout
 from snapshot._read.plan.randomness import Numbers, hashes, key_of, permutation
-from snapshot._read.plan.window import Window
+from snapshot._read.plan.window import Computed, Window
 
 _SORTED_UP_TO = 1 << 16  # a cipher over few bits reaches few of the permutations
 _ROUNDS = 6
@@ -21,24 +20,20 @@ class ExactShuffle:
         self._key, self._rows_in_a_window = key_of(epoch_key, "exact"), max(layout.rows * shuffle_bytes // weight, 1)
 
     def window_at(self, position: int, layout: Layout) -> Window:
-        return _Permuted(position, min(position + self._rows_in_a_window, layout.rows), layout.rows, self._key)
+        stop = min(position + self._rows_in_a_window, layout.rows)
+        return Computed(position, stop, functools.partial(_permuted, layout.rows, self._key))
 
 
-@dataclass(frozen=True)
-class _Permuted(Window):
-    count: int
-    key: int
-
-    def rows_at(self, positions: Numbers) -> Numbers:
-        if self.count <= _SORTED_UP_TO:
-            return _small_permutation(self.count, self.key).take(positions)
-        bits = (self.count - 1).bit_length()
-        rows = _enciphered(positions, bits, self.key)
-        outside = np.flatnonzero(rows >= self.count)
-        while len(outside):  # following a number's cycle leads back into the range
-            rows[outside] = _enciphered(rows[outside], bits, self.key)
-            outside = outside[rows[outside] >= self.count]
-        return rows
+def _permuted(count: int, key: int, positions: Numbers) -> Numbers:
+    if count <= _SORTED_UP_TO:
+        return _small_permutation(count, key).take(positions)
+    bits = (count - 1).bit_length()
+    rows = _enciphered(positions, bits, key)
+    outside = np.flatnonzero(rows >= count)
+    while len(outside):  # following a number's cycle leads back into the range
+        rows[outside] = _enciphered(rows[outside], bits, key)
+        outside = outside[rows[outside] >= count]
+    return rows
 
 
 _small_permutation = functools.lru_cache(4)(permutation)

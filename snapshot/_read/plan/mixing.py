@@ -3,7 +3,7 @@
 import bisect
 import functools
 import math
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,11 +17,13 @@ from snapshot._read.plan.sorting import grouped
 from snapshot._read.plan.source_order import SourceOrder, SourceSettings
 from snapshot._read.plan.spans import Picks, Stocked, Wait
 from snapshot._read.plan.stages import no_rows, window_bytes
+from snapshot._read.plan.state import Regrouping
 from snapshot._read.plan.stocking import SourceStocks
 from snapshot._read.plan.weighting import Weights
 
 _LEAST_WINDOW_BYTES, _MOST_WINDOW_BYTES = 1 << 20, 32 << 20  # what a rank takes from its sources at a time
 _MOST_ROWS = 1 << 17  # of one rank in a window
+ENDLESS = 2**60
 _GROWTH, _AIM = 4, 0.9  # a window aims below its limit, so that few have to be tried again
 
 
@@ -29,16 +31,14 @@ class Mixing(NamedTuple):
     sources: Mapping[str, Shaped]
     growing: list[str]  # the others are not even counted until their first row is due
     stages: list[Stage]
+    blend: Blend
+    regroupings: Sequence[Regrouping]
     stop: int
     is_contiguous: bool
     has_even_passes: bool
     at_once: Callable[[Sequence[Callable[[], None]]], None]  # makes calls that may each ask a store for a layout
     banded: Container[str]
     weights: Callable[[str], Callable[[], Weights] | None] = lambda _: None  # of a source's rows
-
-
-def blend_of(stages: list[Stage], names: list[str], settings: OrderSettings) -> Blend:
-    return Blend(stages, names, settings.lanes, key_of(settings.seed, settings.epoch))
 
 
 def window_room(shuffle_bytes: int, world_size: int) -> int:
@@ -51,16 +51,21 @@ class MixtureOrder:
     def __init__(self, mixing: Mixing, settings: OrderSettings, partition: Partition) -> None:
         self._mixing, self._partition, self._lanes = mixing, partition, settings.lanes
         self._names, ranks = list(mixing.sources), partition.world_size
-        self._blend = blend_of(mixing.stages, self._names, settings)
-        self._room = window_room(settings.shuffle_bytes, ranks)
+        self._blend, self._room = mixing.blend, window_room(settings.shuffle_bytes, ranks)
         self._orders: dict[int, SourceOrder] = {}
         for name, size in window_bytes(settings.shuffle_bytes, mixing.stages).items():
             key = key_of(settings.seed, settings.epoch, "source", name)
-            how = ranks * mixing.is_contiguous, ranks, name in mixing.banded
-            own = SourceSettings(settings.shuffle, key, size, self._lanes, *how)
-            self._orders[self._names.index(name)] = SourceOrder(mixing.sources[name], own, mixing.weights(name))
-        lanes, needed = partition.own_lanes(), self._blend.taken(mixing.stop)
-        self._stocks = {n: SourceStocks(n, order, lanes, needed[n]) for n, order in self._orders.items()}
+            source, how = self._names.index(name), (ranks * mixing.is_contiguous, ranks, name in mixing.banded)
+            own = SourceSettings(settings.shuffle, key, size, self._lanes, *how, mixing.regroupings)
+            taken = functools.partial(self._blend.taken_from, source)
+            self._orders[source] = SourceOrder(mixing.sources[name], own, mixing.weights(name), taken)
+        lanes = self._own_lanes = partition.own_lanes()
+        is_own = np.bincount(lanes, minlength=self._lanes) > 0
+        self._stocks = {n: SourceStocks(n, order, lanes, is_own) for n, order in self._orders.items()}
+        self._taken = functools.lru_cache(4)(functools.partial(self._blend.taken, lanes=lanes))
+        stages = [stage for stage in mixing.stages if stage.first_row < mixing.stop]
+        self._ends = [*(stage.first_row for stage in stages[1:]), mixing.stop]
+        self._last_stages = {name: number for number, stage in enumerate(stages) for name, _ in stage.weights}
         self._passes: dict[int, EvenPasses | None] = {}
         self._growing = [source for source in self._orders if self._names[source] in mixing.growing]
         self._known, self._is_complete, self._wait = partition.start, False, Wait(0, 0)
@@ -71,20 +76,20 @@ class MixtureOrder:
         end, seen = self._mixing.stop, {source: self._orders[source].layout().rows for source in self._growing}
         available = {source: self._orders[source].available() for source in self._growing}
         growing = self._growing = [source for source, count in available.items() if count < math.inf]
-        counts = np.array([available[source] for source in growing], np.int64)
-        depths = -((np.arange(self._lanes) - counts[:, None]) // self._lanes)
 
-        def lacking(position: int) -> Numbers:
-            return np.flatnonzero((self._blend.taken(position)[growing] > depths).any(1))
+        def lacking(position: int) -> Iterator[int]:
+            most = self._blend.most(position := min(position, end))
+            for source in growing:
+                if most[source] * self._lanes > available[source]:
+                    lasts = (self._blend.taken_from(source, position) - 1) * self._lanes + np.arange(self._lanes)
+                    yield from [source] * bool(lasts.max() >= available[source])
 
         low, step = self._known if growing else end, 1
-        while low < end and not len(lacking(min(low + step, end))):
-            low, step = min(low + step, end), step * 2
-        while low < end and (step := step // 2):
-            low += step * (low + step < end and not len(lacking(low + step)))
+        while low < end and next(lacking(low + step), None) is None:
+            low, step = low + step, step * 2
         if low < end:
-            source = growing[int(lacking(low + 1)[0])]
-            self._wait = Wait(source, seen[source] + 1)
+            low += bisect.bisect_left(range(low + 1, low + step), True, key=lambda at: next(lacking(at), -1) >= 0)
+            self._wait = Wait(source := next(lacking(low + 1)), seen[source] + 1)
         self._known, self._is_complete = min(low, end), low >= end
         return self._known, self._is_complete
 
@@ -105,7 +110,7 @@ class MixtureOrder:
         return None
 
     def _bytes_between(self, start: int, stop: int) -> float:
-        before, after = (self._blend.taken(position).sum(1).tolist() for position in (start, stop))
+        before, after = (self._blend.counts(position).tolist() for position in (start, stop))
         drawn = (source for source in self._orders if before[source] < after[source])
         return sum(self._orders[n].bytes_between(before[n], after[n], self._partition.rank) for n in drawn)
 
@@ -119,15 +124,27 @@ class MixtureOrder:
         rows, parts = np.empty_like(positions), []
         self._release_before(int(positions.min()))
         sources, draws = self._draws(positions)
-        due = [(self._stocks[source], self._stocks[source].last_due(places)) for source, _, places in draws]
-        self._mixing.at_once([functools.partial(each.stock_through, last) for each, last in due if last is not None])
+        due = {source: self._stocks[source].last_due(places) for source, _, places in draws}
+        stage = bisect.bisect_right(self._ends, positions.max())
+        self._mixing.at_once(
+            [
+                functools.partial(self._stocks[source].stock_through, last, self._needed(source, stage))
+                for source, last in due.items()
+                if last is not None
+            ]
+        )
         for source, mine, places in draws:
             for stock, some, at in self._stocks[source].find(places):
                 some = mine if len(some) == len(mine) else mine[some]
                 rows[some] = stock.rows[at]
                 parts.append((stock, some, at))
-        held = [stock for each in self._stocks.values() for stock in each.held]
+        held = [stock for each in self._stocks.values() for stock in each.stocks()]
         return Picks.of(rows, sources, positions), Stocked(list(dict.fromkeys([*held, *(p[0] for p in parts)])), parts)
+
+    def _needed(self, source: int, stage: int) -> Numbers:
+        """The most that each own lane takes in all. Later stages are not worked out for this."""
+        is_last = self._last_stages[self._names[source]] <= stage
+        return self._taken(self._ends[stage])[source] if is_last else np.full_like(self._own_lanes, ENDLESS)
 
     def _draws(self, positions: Numbers) -> tuple[Numbers, list[tuple[int, Numbers, Numbers]]]:
         """Each one's source. And for each source, which of the positions draw on it, and their places in its order."""
@@ -147,18 +164,20 @@ class MixtureOrder:
                 return None
             if not layout.rows:
                 raise no_rows(self._names[source])
-            if int(self._blend.taken(stop)[source].max()) * self._lanes > layout.rows:
+            if self._blend.most(stop)[source] * self._lanes > layout.rows:
                 is_even = self._mixing.has_even_passes and order.can_have_even_passes()
                 passes = EvenPasses(self._blend, source, layout.rows, order.is_small()) if is_even else None
                 self._passes[source] = passes
         return self._passes.get(source)
 
     def _release_before(self, position: int) -> None:
-        taken, stages = self._blend.taken(position), self._mixing.stages
-        current = dict(stages[bisect.bisect_right(stages, position, key=lambda stage: stage.first_row) - 1].weights)
-        lanes = np.arange(self._lanes)
-        for source, stocks in self._stocks.items():
-            if self._names[source] not in current:
-                stocks.release_all()
-            passes = self._passes_of(source, position) if self._names[source] in current and position else None
-            stocks.release_before(passes.next_places(position) if passes else taken[source] * self._lanes + lanes)
+        taken, lanes = self._taken(position), self._own_lanes
+        current = dict(self._mixing.stages[bisect.bisect_right(self._ends, position)].weights)
+        for source, lowest in enumerate((taken * self._lanes + lanes).min(1).tolist()):
+            if self._names[source] in current:
+                passes = self._passes_of(source, position) if position else None
+                self._stocks[source].release_before(
+                    passes.lowest_place(position, lanes, taken[source]) if passes else lowest
+                )
+            elif source in self._stocks:
+                self._stocks[source].release_all()

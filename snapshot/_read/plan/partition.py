@@ -46,6 +46,15 @@ class Partition:
             return False
         return self.world_size > 1 if self.regroups else not self.step % self.lanes
 
+    def columns(self) -> tuple[int, int]:
+        """The width of a strip, and of a column. See `_regrouped`."""
+        width = math.gcd(self.lanes, self.step)
+        if width == self.lanes or not self.is_regrouped:
+            return self.lanes, 1
+        # Narrow columns share more blocks with their neighbours, and wide ones more lanes.
+        column = math.gcd(width, self.batch, 1 << max(self.batch.bit_length() - 5, 0))
+        return width, column if self.batch < column * self.lanes // width else 1  # or it has a part of every strip
+
     def own_lanes(self) -> Numbers:
         """Those that this rank's full steps draw on."""
         steps = self.start + np.arange(self.lanes // math.gcd(self.lanes, self.period)) * self.period
@@ -70,11 +79,8 @@ class Partition:
 
         A step is dealt column by column, each in the order of its lanes. So a rank keeps to nearly the same lanes.
         """
-        width = math.gcd(self.lanes, self.step)
+        width, column = self.columns()
         strips, in_a_step = self.lanes // width, self.step // width
-        # Narrow columns share more blocks with their neighbours, and wide ones more lanes.
-        column = math.gcd(width, self.batch, 1 << max(self.batch.bit_length() - 5, 0))
-        column = column if self.batch < column * strips else 1  # a rank that has a part of every strip gains nothing
         slots = (positions - self.start) % self.step
         first = (positions - slots) // width % strips
         # The step has `times` of each strip of lanes, and one more of the `more` that follow its first.

@@ -14,9 +14,8 @@ from snapshot._read.plan.randomness import Numbers, runs
 class _Pass(NamedTuple):
     number: int
     start: int  # the position at which it begins
-    depths: Numbers  # how many rows each lane had taken by then
-    firsts: Numbers  # each lane's first place in it
-    room: Numbers  # and how many places the lane has
+    depths: Numbers  # how many rows each lane had taken by then, in a type that just holds it
+    least: int  # of those
 
 
 class EvenPasses:
@@ -30,50 +29,53 @@ class EvenPasses:
         """After its first pass, a small source goes in turn throughout: it has too many passes to find each one."""
         self._blend, self._source, self._rows, self._is_small = blend, source, rows, is_small
         self._lanes = blend.lanes
-        self._last = self._pass(0, 0)
+        self._last = _Pass(0, 0, np.broadcast_to(np.int8(0), self._lanes), 0)
 
-    def next_places(self, position: int) -> Numbers:
-        """For each lane, about the lowest place that it has yet to take."""
-        taken = self._blend.taken(position)[self._source]
-        if self._is_small and taken.sum() >= self._rows:
-            return np.full(self._lanes, taken.sum())
-        current = self._pass_at(position, taken)
-        places: Numbers = current.firsts + np.minimum(taken - current.depths, current.room) * self._lanes
-        return places
+    def lowest_place(self, position: int, lanes: Numbers, taken: Numbers) -> int:
+        """About the lowest that these lanes, which have taken so many rows, have yet to take."""
+        drawn = int(self._blend.counts(position)[self._source])
+        if self._is_small and drawn >= self._rows:
+            return drawn
+        current = self._pass_at(position, drawn // self._rows)
+        firsts, room = self._places_in(current, lanes)
+        return int((firsts + np.minimum(taken - current.depths[lanes], room) * self._lanes).min())
 
     def places(self, positions: Numbers, depths: Numbers, start: int, stop: int) -> Numbers:
         """For draws on this source in [start, stop), given how many its lane has made before each."""
-        taken, at_stop = (self._blend.taken(position)[self._source] for position in (start, stop))
-        places, lanes = np.empty_like(positions), positions % self._lanes
+        number, last = (int(self._blend.counts(position)[self._source]) // self._rows for position in (start, stop))
+        places, lanes, most = np.empty_like(positions), positions % self._lanes, self._blend.most(stop)[self._source]
         while start < stop:
-            if self._is_small and taken.sum() >= self._rows:
+            if self._is_small and number:
                 later = np.flatnonzero(positions >= start)
                 places[later] = self._blend.drawn_before(positions[later], self._source)
                 break
-            current, end, taken_at_end = self._pass_at(start, taken), stop, at_stop
-            if at_stop.sum() >= (current.number + 1) * self._rows:
-                end = self._reaching((current.number + 1) * self._rows, start, stop)
-                self._last = self._pass(current.number + 1, end)
-                taken_at_end = self._last.depths
+            current, number = self._pass_at(start, number), number + 1
+            end = stop if number > last else self._pass_at(stop, number).start
             mine = np.flatnonzero((start <= positions) & (positions < end))
-            places[mine] = (current.firsts - current.depths * self._lanes)[lanes[mine]] + depths[mine] * self._lanes
-            if (taken_at_end - current.depths > current.room).any():
-                first, left = self._left_over(current, end)
-                late = mine[positions[mine] >= first]
-                before = (current.number + 1) * self._rows - len(left)
-                places[late] = left[self._blend.drawn_before(positions[late], self._source) - before]
-            start, taken = end, taken_at_end
+            firsts, _ = self._places_in(current, lanes[mine])
+            places[mine] = firsts + (depths[mine] - current.depths[lanes[mine]]) * self._lanes
+            if most - current.least > self._rows // self._lanes and (over := self._left_over(current, end)):
+                late, left = mine[positions[mine] >= over[0]], over[1]
+                turns = self._blend.drawn_before(positions[late], self._source)
+                places[late] = left[turns - (number * self._rows - len(left))]
+            start = end
         return places
 
-    def _left_over(self, current: _Pass, stop: int) -> tuple[int, Numbers]:
-        """The first position whose lane has no place left, and all the places that are left by then."""
+    def _places_in(self, current: _Pass, lanes: Numbers) -> tuple[Numbers, Numbers]:
+        """The first that each of these lanes has, and how many."""
+        offsets = (lanes - current.number * self._rows) % self._lanes
+        return current.number * self._rows + offsets, -((offsets - self._rows) // self._lanes)
 
-        most = current.depths + current.room
+    def _left_over(self, current: _Pass, stop: int) -> tuple[int, Numbers] | None:
+        """The first position whose lane has no place left, and all the places that are left by then."""
+        firsts, room = self._places_in(current, np.arange(self._lanes))
+        most = current.depths + room
+        if (self._blend.taken_from(self._source, stop) <= most).all():
+            return None
         step, _, after = self._first_step(lambda taken: bool((taken > most).any()), current.start, stop)
         first = step + int(np.roll(after > most, -(step % self._lanes)).argmax())
         counts = self._blend.taken_from(self._source, first) - current.depths
-        left = current.room - counts
-        return first, np.sort(np.repeat(current.firsts, left) + runs(counts, left) * self._lanes)
+        return first, np.sort(np.repeat(firsts, room - counts) + runs(counts, room - counts) * self._lanes)
 
     def _reaching(self, count: int, start: int, stop: int) -> int:
         """The first position with so many draws before it."""
@@ -87,15 +89,10 @@ class EvenPasses:
         step = steps[bisect.bisect_left(steps, True, key=lambda step: holds(taken(step + self._lanes)))]
         return step, taken(step), taken(step + self._lanes)
 
-    def _pass_at(self, position: int, taken: Numbers) -> _Pass:
-        number, last = int(taken.sum()) // self._rows, self._last
-        if number != last.number:
+    def _pass_at(self, position: int, number: int) -> _Pass:
+        """Which has begun by that position."""
+        if number != (last := self._last).number:
             start = number and self._reaching(number * self._rows, last.start if number > last.number else 0, position)
-            self._last = self._pass(number, start)
+            depths = self._blend.taken_from(self._source, start)
+            self._last = _Pass(number, start, depths.astype(np.min_scalar_type(-1 - depths.max())), depths.min())
         return self._last
-
-    def _pass(self, number: int, start: int) -> _Pass:
-        lanes, base = np.arange(self._lanes), number * self._rows
-        offsets = (lanes - base) % self._lanes
-        depths = self._blend.taken_from(self._source, start) if start else np.zeros_like(lanes)
-        return _Pass(number, start, depths, base + offsets, -((offsets - self._rows) // self._lanes))

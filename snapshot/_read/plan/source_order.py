@@ -2,20 +2,21 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import astuple
 
 from snapshot._read.plan.bands import block_shuffle
 from snapshot._read.plan.exact import ExactShuffle
 from snapshot._read.plan.layout import Layout
 from snapshot._read.plan.orders import Shaped, rows_at, rows_by_window
 from snapshot._read.plan.randomness import Numbers, key_of, running_total
-from snapshot._read.plan.state import Shuffle
+from snapshot._read.plan.state import Regrouping, Shuffle
 from snapshot._read.plan.stored import LiveShuffle, StoredOrder
 from snapshot._read.plan.weighting import WeightedShuffle, Weights
-from snapshot._read.plan.window import Order, Window
+from snapshot._read.plan.window import Computed, Order, Window
 
 _SMALL_BYTES = 1 << 20  # such a source has many epochs, and gets the order that is quickest to make
 _IN_ORDER_BYTES = 16 << 20  # for each rank
@@ -32,13 +33,22 @@ class SourceSettings(NamedTuple):
     runs: int  # with `contiguous`, how many ranks there are; otherwise 0
     world_size: int
     is_banded: bool  # if it has the chunks for that
+    regroupings: Sequence[Regrouping]
 
 
 class SourceOrder:
     """A place counts on through the epochs. Its lane, in the mixture, is `place % lanes`."""
 
-    def __init__(self, rows: Shaped, settings: SourceSettings, weights: Callable[[], Weights] | None = None) -> None:
+    def __init__(
+        self,
+        rows: Shaped,
+        settings: SourceSettings,
+        weights: Callable[[], Weights] | None,
+        taken: Callable[[int], Numbers],
+    ) -> None:
+        """`taken` says how many rows each lane has taken before a position of the mixture."""
         self.rows, self._settings, self._weights = rows, settings, weights
+        self._reach = functools.cache(lambda position: int(taken(position).max()) * settings.lanes)
         self._layout: Layout | None = None
         self._live = LiveShuffle(key_of(settings.key, 0), settings.shuffle_bytes, settings.lanes, coarse=True)
         self._orders: dict[int, Order] = {}
@@ -54,7 +64,7 @@ class SourceOrder:
 
     def bytes_between(self, start: int, stop: int, rank: int) -> float:
         """About how much one rank takes of these places. Rows in stored order may be far from the average."""
-        shuffle, _, _, _, runs, ranks, _ = self._settings
+        shuffle, runs, ranks = self._settings.shuffle, self._settings.runs, self._settings.world_size
         first, count = 0, self.layout().rows
         if not count:
             return 0
@@ -90,7 +100,30 @@ class SourceOrder:
             self._orders[epoch] = self._order(epoch, layout)
         window = self._orders[epoch].window_at(position, layout)
         assert window is not None
-        return place - position, window
+        base = place - position
+        for regrouping in reversed(self._settings.regroupings) if window.is_of_blocks else ():
+            if self._first_untouched(regrouping.position) <= base + window.start:
+                rows_of = functools.partial(self._by_column, window, base, regrouping)
+                return base, window if regrouping.width == self._settings.lanes else Computed(
+                    window.start, window.stop, rows_of
+                )
+        return base, window
+
+    def _first_untouched(self, position: int) -> int:
+        """A place from which on none is taken before a position of the mixture. Even passes may take any of a pass."""
+        reach, count = self._reach(position), self.layout().rows
+        return -(-reach // count) * count if reach > count and self.can_have_even_passes() else reach
+
+    def _by_column(self, window: Window, base: int, regrouping: Regrouping, positions: Numbers) -> Numbers:
+        """With the window's lanes in the order in which steps are dealt, so that each rank again has one run."""
+        lanes, (position, width, column) = self._settings.lanes, astuple(regrouping)
+        steps, rest = divmod(window.stop - window.start, lanes)
+        depths, slots = np.divmod(positions - window.start, lanes)
+        own = (np.arange(lanes) + (base + window.start - position % width) % lanes) % lanes
+        keys = own % width // column * lanes + own
+        for step, count in ((depths < steps, lanes), (depths == steps, rest)):
+            slots[step] = np.sort(keys[:count]).searchsorted(keys[slots[step]])
+        return rows_at(self.rows, window, window.start + depths * lanes + slots)
 
     def _order(self, epoch: int, layout: Layout) -> Order:
         if self._weights is None:
@@ -99,7 +132,7 @@ class SourceOrder:
         return WeightedShuffle(self._weights(), layout, key, functools.partial(self._shuffle, epoch))
 
     def _shuffle(self, epoch: int, layout: Layout) -> Order:
-        shuffle, key, shuffle_bytes, lanes, _, world_size, is_banded = self._settings
+        shuffle, key, shuffle_bytes, lanes, _, world_size, is_banded, _ = self._settings
         if not shuffle:
             return StoredOrder(min(shuffle_bytes, _IN_ORDER_BYTES * world_size))
         if shuffle == "live" and not epoch:
@@ -127,8 +160,14 @@ class SourceOrder:
 
     def can_have_even_passes(self) -> bool:
         """A block shuffle of several windows keeps each lane in its own blocks throughout, and so does a run."""
-        shuffle, _, shuffle_bytes, _, runs, _, _ = self._settings
+        shuffle, _, shuffle_bytes, _, runs, *_ = self._settings
         return not runs and (shuffle in (False, "exact") or self.layout().sizes.sum() <= shuffle_bytes)
+
+    def fits_a_rank(self) -> bool:
+        """Whether all of it takes no more room than a rank's part of a window."""
+        (shuffle, _, shuffle_bytes, _, runs, ranks, *_), layout = self._settings, self.layout()
+        room = shuffle_bytes // ranks if shuffle else min(shuffle_bytes // ranks, _IN_ORDER_BYTES)
+        return layout.complete and not runs and bool(layout.weights(shuffle_bytes).sum() <= room)
 
     def is_small(self) -> bool:
         layout = self.layout()

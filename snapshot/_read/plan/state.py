@@ -45,6 +45,14 @@ class ByLength(Struct, frozen=True, array_like=True):
         return f"length={self.column!r}, {limit}"
 
 
+class Regrouping(Struct, frozen=True, array_like=True):
+    """From this position on, a mixture's steps were dealt in such strips and columns. See `Partition`."""
+
+    position: Count
+    width: Positive
+    column: Positive
+
+
 class Scope(Struct, frozen=True, array_like=True):
     """Stored as a list, which torch.distributed.checkpoint takes for one value. New fields go last, with defaults."""
 
@@ -55,6 +63,7 @@ class Scope(Struct, frozen=True, array_like=True):
     has_newest_order: bool  # a run that began in format 1 goes on without even passes, bands or most regrouping
     by_length: ByLength | None = None
     weights: list[tuple[str, str]] = []  # by source: a column's name, or a digest
+    regroupings: list[Regrouping] | None = None  # None if its windows never follow them, as in a run that began without
 
 
 class State(Struct, frozen=True):

@@ -6,23 +6,27 @@ from snapshot._read.plan.randomness import Numbers
 from snapshot._read.plan.source_order import SourceOrder
 from snapshot._read.plan.spans import Stock
 
+_MOST_ROWS = 0.75  # of a source
+
 
 class SourceStocks:
-    def __init__(self, source: int, order: SourceOrder, own_lanes: Numbers, needed: Numbers) -> None:
-        """`needed` has how many rows each lane takes before the mixture stops."""
-        self._source, self._order, self._own_lanes, self._needed = source, order, own_lanes, needed[own_lanes]
-        self._lanes = len(needed)
-        self._is_own = np.bincount(own_lanes, minlength=self._lanes) > 0
-        self.held: dict[Stock, Numbers] = {}  # with their ascending places
+    def __init__(self, source: int, order: SourceOrder, own_lanes: Numbers, is_own: Numbers) -> None:
+        """`is_own` says the same as `own_lanes`, for every lane."""
+        self._source, self._order, self._own_lanes, self._is_own = source, order, own_lanes, is_own
+        self._lanes = len(is_own)
+        self._held: dict[Stock, Numbers] = {}  # with their ascending places
+        self._whole: Stock | None = None  # all its rows, which are read in place of those, once for every pass
         self._next = 0  # the place after those that were stocked
 
-    def release_before(self, next_places: Numbers) -> None:
-        lowest = int(next_places[self._own_lanes].min())
-        self.held = {stock: places for stock, places in self.held.items() if places[-1] >= lowest}
-        self._next = max(self._next, lowest)
+    def stocks(self) -> list[Stock]:
+        return [self._whole] if self._whole else list(self._held)
+
+    def release_before(self, place: int) -> None:
+        self._held = {stock: places for stock, places in self._held.items() if places[-1] >= place}
+        self._next = max(self._next, place)
 
     def release_all(self) -> None:
-        self.held, self._next = {}, 0
+        self._held, self._whole, self._next = {}, None, 0
 
     def last_due(self, places: Numbers) -> int | None:
         """The last of these places that is in the rank's own lanes, if it is not in stock yet."""
@@ -32,9 +36,18 @@ class SourceStocks:
 
     def find(self, places: Numbers) -> list[tuple[Stock, Numbers, Numbers]]:
         """Stocks that hold the rows at these places: each with which of them it has, and where."""
+        found = self._in_held(places)
+        if self._whole is None:
+            return found
+        rows = np.empty_like(places)
+        for stock, some, at in found:
+            rows[some if len(found) > 1 else slice(None)] = stock.rows[at]
+        return [(self._whole, np.arange(len(rows)), rows)]
+
+    def _in_held(self, places: Numbers) -> list[tuple[Stock, Numbers, Numbers]]:
         found: list[tuple[Stock, Numbers, Numbers]] = []
         missing = np.arange(len(places))
-        for stock, held in self.held.items():
+        for stock, held in self._held.items():
             at = held.searchsorted(places)
             is_there = held.take(at, mode="clip") == places
             if is_there.all():  # as they mostly are
@@ -45,9 +58,12 @@ class SourceStocks:
         wanted, at = np.unique(places, return_inverse=True)  # a rank gets rows of other lanes where a pass ends
         return [*found, (Stock(self._source, self._order.rows_of(wanted)), missing, at)]
 
-    def stock_through(self, last: int) -> None:
-        """As one, since a small source may need many passes at once."""
-        places, rows, needed = [], [], np.maximum(self._needed, last // self._lanes + 1)
+    def stock_through(self, last: int, needed: Numbers) -> None:
+        """As one, since a small source may need many passes at once. Each own lane takes at most `needed` rows."""
+        count = self._order.layout().rows
+        if self._whole is None and needed.sum(dtype=float) > _MOST_ROWS * count and self._order.fits_a_rank():
+            self._whole = Stock(self._source, np.arange(count))
+        places, rows, needed = [], [], np.maximum(needed, last // self._lanes + 1)
         while (first := self._own_from(self._next)) <= last:
             base, window = self._order.window_at(first)
             self._next = base + window.stop
@@ -55,7 +71,7 @@ class SourceStocks:
             own = (depths[:, None] * self._lanes + self._own_lanes)[depths[:, None] < needed]
             places.append(own[np.searchsorted(own, first) : np.searchsorted(own, self._next)])
             rows.append(self._order.rows_in(window, base, places[-1]))
-        self.held[Stock(self._source, np.concatenate(rows))] = np.concatenate(places)
+        self._held[Stock(self._source, np.concatenate(rows))] = np.concatenate(places)
 
     def _own_from(self, place: int) -> int:
         depth, lane = divmod(place, self._lanes)

@@ -1,13 +1,12 @@
 """An epoch whose rows are drawn by weight. The draws are made in stored order, and then shuffled as rows would be."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
 from snapshot._read.plan.layout import Layout, share, whole_blocks
 from snapshot._read.plan.randomness import Numbers, hashes, running_total, runs
-from snapshot._read.plan.window import Order, Window
+from snapshot._read.plan.window import Computed, Order, Window
 
 # A block is drawn on in one window, unless a rare class lies in it. That is spread, for an eighth more reads at most.
 _MOST_DRAWS_OF_A_ROW = 8
@@ -34,7 +33,7 @@ class WeightedShuffle:
     def window_at(self, position: int, layout: Layout) -> Window:
         window = self._order.window_at(position, self._layout)
         assert window is not None
-        return _Drawn(window.start, window.stop, window, self._rows_of)
+        return Computed(window.start, window.stop, lambda at: self._rows_of(window.rows_at(at)), window.is_of_blocks)
 
     def _points(self, draws: Numbers) -> Numbers:
         total, count = self._weights.before[-1], np.asarray(self._weights.count)
@@ -73,12 +72,3 @@ class WeightedShuffle:
 
         starts = np.append(starts[chunks], starts[-1])
         return Layout(starts, sizes, layout.block_counts[chunks], True, blocks_of, layout.rows_span_blocks)
-
-
-@dataclass(frozen=True)
-class _Drawn(Window):
-    draws: Window
-    rows_of: Callable[[Numbers], Numbers]
-
-    def rows_at(self, positions: Numbers) -> Numbers:
-        return self.rows_of(self.draws.rows_at(positions))

@@ -2,6 +2,7 @@
 
 import itertools
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -25,6 +26,22 @@ class Window:
 
     def rows_at(self, positions: Numbers) -> Numbers:
         return positions
+
+    @property
+    def is_of_blocks(self) -> bool:
+        """If not, it only paces the reading, and begins wherever it was asked for."""
+        return isinstance(self, BlockWindow)
+
+
+@dataclass(frozen=True)
+class Computed(Window):
+    """One whose rows a function gives."""
+
+    rows_of: Callable[[Numbers], Numbers]
+    is_of_blocks: bool = False
+
+    def rows_at(self, positions: Numbers) -> Numbers:
+        return self.rows_of(positions)
 
 
 class Order(Protocol):

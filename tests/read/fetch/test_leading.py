@@ -7,6 +7,7 @@ import pytest
 
 import snapshot
 from snapshot._read.fetch import block_buffer, executor, leading
+from snapshot._read.fetch.stocks import StockReader
 from tests.support.loading import count_reads, flat, ids, numbered
 
 
@@ -16,11 +17,16 @@ def saved(tmp_path_factory):
     return path
 
 
+def halves(dataset):
+    return snapshot.mix({"a": dataset[:4900], "b": dataset[5100:]}, stop=9000)
+
+
 @pytest.mark.parametrize("options", [{}, {"shuffle_bytes": "24MiB"}, {"rank": 1, "world_size": 2}])
-def test_they_change_neither_the_order_nor_the_bytes_read(saved, monkeypatch, options):
+@pytest.mark.parametrize("is_mixed", [False, True])
+def test_they_change_neither_the_order_nor_the_bytes_read(saved, monkeypatch, options, is_mixed):
     def epoch():
         reads = count_reads(dataset := snapshot.load(saved))
-        return ids(dataset.loader(16, shuffle=True, **options)), reads["bytes"]
+        return ids((halves(dataset) if is_mixed else dataset).loader(16, shuffle=True, **options)), reads["bytes"]
 
     plain = epoch()
     monkeypatch.setattr(leading, "_LEAST_BYTES_ON_DISK", 0)
@@ -41,6 +47,15 @@ def test_the_first_batch_needs_only_its_own_blocks(saved, monkeypatch):
     assert sorted(flat(ids(dataset.loader(16, shuffle=True)))) == list(range(10_000))
     assert [rows for rows, _ in read_at_each_buffer] == [16, 48, 9936]
     assert read_at_each_buffer[0][1] < reads["bytes"] / 8
+
+
+def test_and_so_does_a_mixtures(saved, monkeypatch):
+    monkeypatch.setattr(leading, "_LEAST_BYTES_ON_DISK", 0)
+    read_at_each_span, load = [], StockReader.load
+    monkeypatch.setattr(StockReader, "load", lambda *each: (load(*each), read_at_each_span.append(reads["bytes"]))[0])
+    reads = count_reads(dataset := snapshot.load(saved))
+    assert len(set(flat(ids(halves(dataset).loader(16, shuffle=True))))) == 9000
+    assert read_at_each_span[0] < reads["bytes"] / 8
 
 
 @pytest.mark.parametrize(("width", "in_the_loop"), [(256, False), (16, True)])
