@@ -1,37 +1,31 @@
 """Batches on their way to worker processes that map and collate them."""
 
-import contextlib
+import collections
 import itertools
-import mmap
-import os
-import sys
 from collections.abc import Iterator
-from multiprocessing import reduction
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from snapshot._format.conform import conform_batch
-from snapshot._format.kinds import size_of
 from snapshot._format.rowtype import Fact, RowType
+from snapshot._integrations.torch.spool import Parcel, Spool
 from snapshot._read.fetch.executor import Batches, Execution
 from snapshot._read.fetch.formats import Formatter
 from snapshot._read.plan.spans import Picks
-
-_WORTH_SHARING = 512 << 10  # handing a file over takes as long as piping about so much
 
 
 class SerializedBatch(NamedTuple):
     """A slice of Arrow would be pickled with all that it is a slice of, so the rows go as a stream."""
 
-    stream: "bytes | _InMemoryFile"
+    stream: Parcel
     facts: frozenset[Fact]
     picks: Picks
     epoch: int
     position: int  # after its step
 
-    def open(self, formatter: Formatter) -> Any:
-        table = pa.ipc.open_stream(pa.py_buffer(self.stream)).read_next_batch()
+    def open(self, formatter: Formatter, spool: Spool) -> Any:
+        table = pa.ipc.open_stream(spool.get(self.stream)).read_next_batch()
         row_type, edges = RowType(table.schema, self.facts), [0, len(table)]
         return formatter.items(table, row_type, False, self.picks, edges, self.epoch)[0]
 
@@ -43,9 +37,9 @@ class BatchSerializer:
     error is kept in `error`, to be raised once the results before it are in.
     """
 
-    def __init__(self, execution: Execution, epoch: int) -> None:
-        self._execution, self._epoch = execution, epoch
-        self.due = 0  # the caller counts it down
+    def __init__(self, execution: Execution, epoch: int, spool: Spool) -> None:
+        self._execution, self._epoch, self._spool = execution, epoch, spool
+        self.due = collections.deque[int]()  # the slots of those under way; the caller pops each as its result comes
         self.error: Exception | None = None
 
     def __iter__(self) -> Iterator[SerializedBatch | None]:
@@ -56,41 +50,16 @@ class BatchSerializer:
                         yield None
                     continue
                 for (start, stop), position in zip(itertools.pairwise(each.edges), each.positions, strict=True):
-                    self.due += 1
-                    stream = _as_stream(conform_batch(each.table[start:stop], each.row_type.schema))
+                    stream = self._spooled(conform_batch(each.table[start:stop], each.row_type.schema))
                     yield SerializedBatch(
                         stream, each.row_type.facts, each.picks.cut(start, stop), self._epoch, position
                     )
         except Exception as error:
             self.error = error
 
-
-def _as_stream(batch: pa.RecordBatch) -> "bytes | _InMemoryFile":
-    if sys.platform == "linux" and size_of(batch) >= _WORTH_SHARING:
-        with contextlib.suppress(OSError):  # a sandbox may forbid it
-            return _InMemoryFile(batch)
-    _write(batch, sink := pa.BufferOutputStream())
-    return bytes(sink.getvalue())
-
-
-def _write(batch: pa.RecordBatch, sink: Any) -> None:
-    with pa.ipc.new_stream(sink, batch.schema) as stream:
-        stream.write_batch(batch)
-
-
-class _InMemoryFile:
-    """It is unpickled once, as a map of its bytes. Unlike torch's shared memory, it takes no room in /dev/shm."""
-
-    def __init__(self, batch: pa.RecordBatch) -> None:
-        with open(os.memfd_create("snapshot-batch"), "wb") as file:
-            _write(batch, file)
-            file.flush()
-            self._handle = reduction.DupFd(file.fileno())
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _mapped, (self._handle,)
-
-
-def _mapped(handle: Any) -> mmap.mmap:
-    with open(handle.detach(), "rb", buffering=0) as file:
-        return mmap.mmap(file.fileno(), 0, mmap.MAP_SHARED | mmap.MAP_POPULATE, mmap.PROT_READ)
+    def _spooled(self, batch: pa.RecordBatch) -> Parcel:
+        with pa.ipc.new_stream(sink := pa.BufferOutputStream(), batch.schema) as stream:
+            stream.write_batch(batch)
+        parcel = self._spool.put(sink.getvalue(), min(set(range(len(self.due) + 1)).difference(self.due)))
+        self.due.append(parcel.slot)
+        return parcel

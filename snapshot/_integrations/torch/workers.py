@@ -1,6 +1,7 @@
 """A rank's steps made into batches: here, or by worker processes, and pinned if asked."""
 
 import contextlib
+import functools
 import itertools
 import random
 from collections.abc import Callable, Iterable, Iterator
@@ -12,6 +13,7 @@ from torch._utils import ExceptionWrapper
 from torch.utils import data
 
 from snapshot._integrations.torch.serialized import BatchSerializer, SerializedBatch
+from snapshot._integrations.torch.spool import Spool
 from snapshot._read.fetch.executor import Execution
 from snapshot._read.fetch.formats import Faulty, Formatter, MapFailure
 from snapshot._read.fetch.mapping import Runs, formatted
@@ -24,7 +26,7 @@ class Workers:
 
     def __init__(self, options: dict[str, Any], generator_seed: int | str) -> None:
         self._options, self._generator_seed = options, generator_seed
-        self._pool: tuple[Formatter, int, _Tasks, data.DataLoader[Any]] | None = None
+        self._pool: tuple[Formatter, int, Spool, _Tasks, data.DataLoader[Any]] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_pool": None}
@@ -33,11 +35,11 @@ class Workers:
         if self._options["num_workers"]:
             return self._from_processes(execution, options, epoch)
         runs = formatted(execution, options.formatter, epoch, options.threads)
-        return self._pinned(runs, options.formatter) if self._options["pin_memory"] else runs
+        return self._pinned(runs) if self._options["pin_memory"] else runs
 
-    def _pinned(self, runs: Runs, formatter: Formatter) -> Runs:
+    def _pinned(self, runs: Runs) -> Runs:
         with contextlib.closing(runs):
-            work, items = _Work(formatter, 0), itertools.chain.from_iterable(runs)
+            work, items = _AsTheyAre(), itertools.chain.from_iterable(runs)
             options: dict[str, Any] = self._options | {"generator": torch.Generator()}
             yield iter(data.DataLoader(work, None, sampler=items, collate_fn=_unchanged, **options))
 
@@ -47,24 +49,20 @@ class Workers:
         # A loop takes the pool for its time, so one inside it gets workers of its own.
         pool, self._pool = self._pool, None
         if pool is None or pool[:2] != (formatter, key):
-            work, tasks = _Work(formatter, key), _Tasks()
-            pool = (
-                formatter,
-                key,
-                tasks,
-                data.DataLoader(work, None, sampler=tasks, collate_fn=_unchanged, **self._options),
-            )
-        _, _, tasks, stock = pool
-        tasks.current = serializer = BatchSerializer(execution, epoch)
+            work, tasks = _Work(formatter, key, spool := Spool.new()), _Tasks()
+            stock = data.DataLoader(work, None, sampler=tasks, collate_fn=_unchanged, **self._options)
+            pool = formatter, key, spool, tasks, stock
+        _, _, spool, tasks, stock = pool
+        tasks.current = serializer = BatchSerializer(execution, epoch, spool)
         stock.generator = torch.Generator().manual_seed(key_of(key, epoch))
         results = iter(stock)
         try:
             for result in results:
                 if result is not None:
-                    serializer.due -= 1
+                    serializer.due.popleft()
                     yield iter([(result[0], _with_errors(result[1], _received))])
         finally:
-            self._pool = pool
+            self._pool = pool if is_persistent else None
             execution.close()
             if not is_persistent:  # a traceback may keep `results` alive, and with it the workers
                 results._shutdown_workers()  # type: ignore[attr-defined]  # noqa: SLF001 (no public way)
@@ -86,19 +84,32 @@ class _Tasks:
         return _Tasks, ()
 
 
-class _Work(data.Dataset[Any]):
-    def __init__(self, formatter: Formatter, key: int) -> None:
-        self._formatter, self._key = formatter, key
+class _AsTheyAre(data.Dataset[Any]):
+    def __getitem__(self, item: Any) -> Any:
+        return item
 
-    def __getitem__(self, step: Any) -> Any:
-        if not isinstance(step, SerializedBatch):
-            return step
+
+class _Work(data.Dataset[Any]):
+    def __init__(self, formatter: Formatter, key: int, spool: Spool) -> None:
+        self._formatter, self._key, self._spool = formatter, key, spool
+
+    def __getitem__(self, step: SerializedBatch | None) -> Any:
+        if step is None:
+            return None
+        _keep_freed_memory()
         # A seed for each batch: a resumed run then draws what an undisturbed one would, with any number of workers.
         key = key_of(self._key, step.epoch, step.position)
         random.seed(key_of(key, "random"))
         np.random.seed(divmod(key_of(key, "numpy"), 1 << 32))
         torch.default_generator.manual_seed(key_of(key, "torch"))
-        return step.position, _with_errors(step.open(self._formatter), _to_send)
+        item = _with_errors(step.open(self._formatter, self._spool), _to_send)
+        return self._spool.put_back((step.position, item), step.stream.slot)
+
+
+@functools.cache
+def _keep_freed_memory() -> None:
+    """glibc keeps twice the largest block that it has freed, up to 32 MiB. The rest is faulted in for each batch."""
+    np.empty(31 << 20, np.uint8)
 
 
 def _with_errors(item: Any, convert: Callable[[Any], Any]) -> Any:

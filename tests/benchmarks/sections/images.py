@@ -1,6 +1,7 @@
 """JPEGs decoded, cropped and flipped on two cores, beside torch's DataLoader over a folder and over WebDataset."""
 
 import functools
+import importlib
 import io
 import random
 from pathlib import Path
@@ -11,6 +12,7 @@ from tests.benchmarks.checked_reads import require
 from tests.benchmarks.passes import median_passes, time_pass
 from tests.benchmarks.processes import in_fresh_process
 from tests.benchmarks.run import Target, measures
+from tests.benchmarks.tools.packers import LATE_IMPORTS
 
 IMAGES, BATCH, CROP, CORES, SHARDS = 3072, 32, 224, 2, 8
 _SIZE, _DISTINCT = (500, 375), 16  # as in ImageNet
@@ -82,6 +84,8 @@ def images_a_second(folder, count):
     import snapshot.torch
 
     crop({"jpg": Path(folder, "files", "0.jpg").read_bytes(), "cls": 0})  # which imports the decoder
+    for module in LATE_IMPORTS:
+        importlib.import_module(module)
     load, tars = functools.partial(snapshot.load, f"{folder}/snapshot"), sorted(map(str, Path(folder).glob("*.tar")))
     loaders = [
         lambda: load().loader(BATCH, shuffle=True, map=crop, threads=CORES, format="torch"),
