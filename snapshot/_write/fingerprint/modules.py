@@ -1,5 +1,6 @@
 """Which code is the user's own, which is followed, and which is installed, and counts by its name and version."""
 
+import collections
 import contextlib
 import functools
 import glob
@@ -9,13 +10,51 @@ import os
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
-from types import CodeType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from snapshot._write.fingerprint.bytecode import with_inner
+from snapshot._write.fingerprint.introspection import is_made_at_run_time, is_python
 
 _STANDARD = sysconfig.get_path("stdlib")
 OUR_PACKAGES = ("snapshot", "snapshot_cli")
+_MOST_FUNCTIONS = 1000  # of one package; all of a library's checkout would take minutes
+
+
+class OwnCode:
+    """The user's, as one walk meets it."""
+
+    def __init__(self) -> None:
+        self._is_installed = functools.cache(is_installed)
+        self._followed: dict[str, set[CodeType]] = collections.defaultdict(set)  # by package
+        self.libraries: set[str] = set()  # the installed packages that were asked about
+
+    def has(self, thing: Any) -> bool:
+        """A module, a class or a callable."""
+        if isinstance(thing, FunctionType):  # its `__module__` may be that of a function which it wraps
+            return self.has_module(thing.__globals__.get("__name__") or "")
+        if isinstance(thing, ModuleType):
+            return self.has_module(thing.__name__)
+        if not isinstance(thing, type):
+            return self.has_module(thing.__module__ or "")
+        if thing.__module__ in ("builtins", "types", "abc"):  # made by `exec` or a call
+            is_there = getattr(sys.modules[thing.__module__], thing.__name__, None) is thing
+            return is_made_at_run_time(thing) and is_python(thing) and not is_there
+        return self.has_module(thing.__module__ or "") and is_made_at_run_time(thing)
+
+    def has_module(self, name: str) -> bool:
+        if is_a_library := self._is_installed(top := name.partition(".")[0]):
+            self.libraries.add(top)
+        return not is_a_library
+
+    def follow(self, function: FunctionType) -> str | None:
+        """Count it. Past the limit, returns words for what is not followed."""
+        package = str(function.__globals__.get("__name__")).partition(".")[0]
+        followed = self._followed[package]
+        if len(followed) >= _MOST_FUNCTIONS and function.__code__ not in followed:
+            return f"the code of {package} past {_MOST_FUNCTIONS:,} functions, as it is not installed"
+        followed.add(function.__code__)
+        return None
 
 
 def location_of(top: str) -> str | None:

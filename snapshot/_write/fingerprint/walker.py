@@ -2,9 +2,7 @@
 
 import collections
 import contextlib
-import copyreg
 import functools
-import gc
 import inspect
 import marshal
 import os
@@ -17,6 +15,7 @@ from xxhash import xxh3_64_hexdigest
 
 from snapshot._write.fingerprint import attributes, bytecode, modules
 from snapshot._write.fingerprint.attributes import Attributes
+from snapshot._write.fingerprint.introspection import CACHED_FUNCTION, is_python, is_routine, pickled, results_in, wraps
 from snapshot._write.fingerprint.libraries import Incomparable, content_of, is_a_generator, settings_of
 from snapshot._write.fingerprint.plain import plain_digest
 from snapshot.errors import InvalidArgumentError
@@ -24,10 +23,7 @@ from snapshot.errors import InvalidArgumentError
 _SCALARS = frozenset({type(None), type(...), bool, int, float, complex, str, bytes})
 _WITHOUT_REFERENCES = 2  # a later version of marshal tells equal strings from identical ones
 _DEEPEST = 120  # with room for a view's recipe, which nests up to `DEEPEST_RECIPE`
-_MOST_FUNCTIONS = 1000  # of one package; all of a library's checkout would take minutes
 _AT_ONCE = 1024  # of a long list's items
-_HEAP_TYPE = 1 << 9
-_CACHED_FUNCTION = type(functools.cache(len))
 _BY_TEXT = frozenset({"eval", "exec", "globals", "__import__", "import_module", ".import_module"})
 _REFLECTION = ("getattr", "vars", "dir", ".__dict__", "attrgetter", ".attrgetter", "getmembers", ".getmembers")
 _NOTES = {  # on a function or a class; each counts where the code may read it
@@ -60,13 +56,12 @@ class Walker:
         self._known, self._of_path = {} if known is None else known, of_path
         self._walked: dict[tuple[int, bool], tuple[Any, str]] = {}
         self._within: dict[int, int] = {}
-        self._installed = functools.cache(modules.is_installed)
+        self._own = modules.OwnCode()
         self._sources = functools.cache(modules.source_of)
         self._uses: set[str] = set()  # what any code met so far does: see `_code_uses`
         self._denied: set[str] = set()
-        self._followed: dict[str, set[types.CodeType]] = collections.defaultdict(set)  # by package
         self.unseen: dict[str, None] = {}  # words for each thing that could not be compared
-        self.libraries: set[str] = set()  # the installed packages that were met
+        self.libraries = self._own.libraries
         self.texts: set[str] = set()  # that may name files
 
     def whole(self, value: Any, name: str) -> str:
@@ -129,22 +124,6 @@ class Walker:
         self._walked[key] = value, found
         return (found,)
 
-    def _is_own(self, thing: Any) -> bool:
-        """Of a function, class or module."""
-        if isinstance(thing, types.FunctionType):
-            name = thing.__globals__.get("__name__")  # its `__module__` may be that of a function which it wraps
-        elif isinstance(thing, type) and thing.__module__ in ("builtins", "types", "abc"):  # made by `exec` or a call
-            is_there = getattr(sys.modules[thing.__module__], thing.__name__, None) is thing
-            return bool(thing.__flags__ & _HEAP_TYPE) and _is_python(thing) and not is_there
-        else:
-            name = thing.__name__ if isinstance(thing, types.ModuleType) else thing.__module__
-        return self._is_own_module(name or "") and not (isinstance(thing, type) and not thing.__flags__ & _HEAP_TYPE)
-
-    def _is_own_module(self, name: str) -> bool:
-        if is_installed := self._installed(top := name.partition(".")[0]):
-            self.libraries.add(top)
-        return not is_installed
-
     def _content(self, value: Any, place: Site) -> Any:
         if type(value) in (list, tuple, set, frozenset, dict, types.MappingProxyType):
             return self._container(value, place)
@@ -154,9 +133,9 @@ class Walker:
             return self._module(value, place)
         if isinstance(value, type):
             return self._class(value)
-        if isinstance(value, functools.partial) or _is_routine(value) or attributes.functions_in(value):
+        if isinstance(value, functools.partial) or is_routine(value) or attributes.functions_in(value):
             return list(self._callable(value, place.name))
-        if isinstance(value, os.PathLike) and not self._is_own(type(value)):
+        if isinstance(value, os.PathLike) and not self._own.has(type(value)):
             self.texts.add(os.fsdecode(value))
             return "path", self._of_path(os.fsdecode(value))
         return self._object(value, place)
@@ -186,7 +165,7 @@ class Walker:
 
     def _module(self, module: types.ModuleType, place: Site) -> Any:
         """By the values that the code may read: its source does not tell what it loaded, or what was set since."""
-        if not self._is_own(module):
+        if not self._own.has(module):
             return module.__name__
         if not str(getattr(module, "__file__", None) or ".py").endswith(".py"):
             self.texts.add(str(module.__file__))  # it is compiled
@@ -195,7 +174,7 @@ class Walker:
         return list(self._attributes(Attributes({name: vars(module)[name] for name in used}), place.name))
 
     def _class(self, kind: type) -> Any:
-        if not self._is_own(kind):
+        if not self._own.has(kind):
             return kind.__module__, kind.__qualname__
         members = dict(attributes.members_of(kind))
         if self._code_uses(".__subclasses__"):
@@ -215,7 +194,7 @@ class Walker:
         return [self.digest(getattr(thing, note, None), Site(note)) for note in _NOTES if is_read(note)]
 
     def _object(self, value: Any, place: Site) -> Any:
-        is_own, inner = self._is_own(type(value)), place._replace(is_looked_up=False)
+        is_own, inner = self._own.has(type(value)), place._replace(is_looked_up=False)
         if is_a_generator(value) and not place.in_library:
             self._give_up(value, place.name)
         if (content := self._known_content(value)) is not None:
@@ -230,12 +209,12 @@ class Walker:
         if isinstance(value, list | tuple | set | frozenset | dict):
             factory = self.digest(getattr(value, "default_factory", None), inner)
             return self._container(value, place), factory, self._whole(value, place.name)
-        if _wraps(value) and not is_own:
+        if wraps(value) and not is_own:
             return type(value).__name__, self.digest(value.__wrapped__, Site(place.name))
         is_open = is_own or type(value).__name__ in ("SimpleNamespace", "Namespace")
-        if is_open and all(map(_is_python, type(value).__mro__[:-1])):
+        if is_open and all(map(is_python, type(value).__mro__[:-1])):
             return self._whole(value, place.name)
-        return self.digest(_pickled(value), inner._replace(in_library=place.in_library or not is_open))
+        return self.digest(pickled(value), inner._replace(in_library=place.in_library or not is_open))
 
     def _known_content(self, value: Any, content: Callable[[Any], Any] = content_of) -> Any:
         key = id(value), content
@@ -277,14 +256,14 @@ class Walker:
             yield "code", self.digest([function.func, function.args, function.keywords], Site(name))
         elif isinstance(function, functools.singledispatchmethod):
             yield "code", self.digest(dict(function.dispatcher.registry), Site(name))
-        elif _is_routine(function):
-            self._is_own_module(getattr(function, "__module__", None) or "")
-            names = ["__wrapped__"] if _wraps(function) else ["__module__", "__qualname__"]
+        elif is_routine(function):
+            self._own.has_module(getattr(function, "__module__", None) or "")
+            names = ["__wrapped__"] if wraps(function) else ["__module__", "__qualname__"]
             yield "code", self.digest([getattr(function, each, None) for each in names], Site(name))
             if not isinstance(owner := getattr(function, "__self__", None), types.ModuleType | None):  # `table.get`
                 yield "object", self.digest(owner, Site(name))
-            if type(function) is _CACHED_FUNCTION and self._is_own_module(function.__module__ or ""):
-                yield "results", self.digest(_results_in(function), Site(f"the results of {name}"))
+            if type(function) is CACHED_FUNCTION and self._own.has_module(function.__module__ or ""):
+                yield "results", self.digest(results_in(function), Site(f"the results of {name}"))
         else:
             yield from self._object_parts(function, ["__call__"], name)
 
@@ -298,15 +277,16 @@ class Walker:
             yield from self._attributes(Attributes(public), name)
 
     def _arguments(self, function: Any, positional: tuple[Any, ...], named: dict[str, Any]) -> Any:
-        code = function.__code__ if isinstance(function, types.FunctionType) and self._is_own(function) else None
+        code = function.__code__ if isinstance(function, types.FunctionType) and self._own.has(function) else None
         names = code.co_varnames[: code.co_argcount] if code else ()
         given = [(names[at] if at < len(names) else f"argument {at}", value) for at, value in enumerate(positional)]
         usage = bytecode.usage_of(code) if code else bytecode.Usage()
         return [(name, self._variable(value, name, usage, usage.variables)) for name, value in [*given, *named.items()]]
 
     def _function(self, function: types.FunctionType) -> Parts:
-        code, is_own = function.__code__, self._is_own(function)
-        if is_own and not self._may_follow(function):
+        code, is_own = function.__code__, self._own.has(function)
+        if is_own and (too_much := self._own.follow(function)):
+            self.unseen[too_much] = None
             return
         usage = bytecode.usage_of(code) if is_own else bytecode.Usage()
         self._uses |= usage.names | {f"passes on {name}" for name in usage.passed_on}
@@ -314,7 +294,7 @@ class Walker:
             self.unseen[f"what {code.co_name} reaches through {name.lstrip('.')}()"] = None
         if not is_own:
             yield "code", (function.__globals__.get("__name__"), code.co_qualname)
-            if _wraps(function) and not self._is_own(inspect.unwrap(function)):
+            if wraps(function) and not self._own.has(inspect.unwrap(function)):
                 yield "wrapped", self.digest(function.__wrapped__, Site(code.co_name))  # type: ignore[attr-defined]
                 return
         else:
@@ -336,15 +316,6 @@ class Walker:
         if usage.imports:
             yield "imports", self._imports(usage, function.__globals__.get("__package__"))
 
-    def _may_follow(self, function: types.FunctionType) -> bool:
-        package = str(function.__globals__.get("__name__")).partition(".")[0]
-        followed = self._followed[package]
-        if len(followed) < _MOST_FUNCTIONS:
-            followed.add(function.__code__)
-        elif function.__code__ not in followed:
-            self.unseen[f"the code of {package} past {_MOST_FUNCTIONS:,} functions, as it is not installed"] = None
-        return function.__code__ in followed
-
     def _variable(self, value: Any, name: str, usage: bytecode.Usage, uses: dict[str, bytecode.Use]) -> Any:
         """Settings such as `args` also hold the rank and the number of workers, so only what is read counts."""
         use = uses.get(name, bytecode.Use(whole=True))
@@ -361,7 +332,7 @@ class Walker:
     def _settings_of_library(self, module: types.ModuleType, chains: Iterable[tuple[str, ...]]) -> list[Any]:
         """The plain values that the code reads from an installed module, where a program may have set them."""
         found = []
-        for chain in () if self._is_own(module) else sorted(chains):
+        for chain in () if self._own.has(module) else sorted(chains):
             value: Any = module
             name = module.__name__
             with contextlib.suppress(Exception):  # then the code will fail too, if it gets there
@@ -378,7 +349,7 @@ class Walker:
 
     def _reachable(self, value: Any, names: Iterable[str]) -> Attributes | None:
         try:
-            return attributes.reachable(value, names, self._is_own)
+            return attributes.reachable(value, names, self._own.has)
         except Exception:  # `digest` will say so, of this value alone
             return None
 
@@ -390,7 +361,7 @@ class Walker:
             self.unseen["the numbers from the random module"] = None
         while names:
             name = names.pop()
-            if name in found or not self._is_own_module(name):
+            if name in found or not self._own.has_module(name):
                 continue
             found[name] = None
             if name in sys.modules:
@@ -402,25 +373,6 @@ class Walker:
         return [found[name] for name in sorted(found) if found[name]]
 
 
-def _results_in(cached: Any) -> list[Any]:
-    """The arguments and results that a `functools.cache` holds, which only the garbage collector shows."""
-    held = gc.get_referents(cached) if cached.cache_info().currsize else []
-    own = (cached.__wrapped__, vars(cached), _CACHED_FUNCTION, type(cached.cache_info()))
-    is_bounded = cached.cache_info().maxsize is not None  # then its dict holds only the links of a list
-    return [
-        each
-        for each in held
-        if not any(each is other for other in own)
-        and type(each) is not object
-        and not (is_bounded and _holds_links(each))
-    ]
-
-
-def _holds_links(value: Any) -> bool:
-    first = next(iter(value.values()), None) if type(value) is dict else value
-    return "_lru_list_elem" in (type(first).__name__, getattr(first, "__name__", None))
-
-
 def _words(value: Any, name: str) -> str:
     return f"{name} ({type(value).__name__})"
 
@@ -428,30 +380,3 @@ def _words(value: Any, name: str) -> str:
 def _layers(partial: functools.partial[Any]) -> str:
     """Tells apart the arguments of a partial from those of one within it."""
     return "'" + _layers(partial.func) if isinstance(partial.func, functools.partial) else ""
-
-
-def _wraps(value: Any) -> bool:
-    return "__wrapped__" in getattr(value, "__dict__", ())
-
-
-def _is_routine(value: Any) -> bool:
-    """`inspect` takes any object with a `__get__` for one, such as that of a decorator which is a class."""
-    is_a_method = isinstance(value, functools.partialmethod | functools.singledispatchmethod)
-    is_an_object = isinstance(getattr(type(value), "__get__", None), types.FunctionType)
-    return is_a_method or (inspect.isroutine(value) and not is_an_object)
-
-
-def _is_python(kind: type) -> bool:
-    """Whether its objects keep all their state in attributes."""
-    new: Any = kind.__new__
-    allocates_nothing = new is object.__new__ or isinstance(new, types.FunctionType)
-    return kind is types.SimpleNamespace or (bool(kind.__flags__ & _HEAP_TYPE) and allocates_nothing)
-
-
-def _pickled(value: Any) -> list[Any]:
-    """What pickle would store."""
-    registered = copyreg.dispatch_table.get(type(value))
-    reduced = registered(value) if registered else value.__reduce_ex__(4)
-    if isinstance(reduced, str):
-        return [type(value), reduced]
-    return [*reduced[:3], *(items and list(items) for items in reduced[3:5])]
