@@ -2,7 +2,7 @@
 
 import contextlib
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
@@ -21,8 +21,9 @@ from snapshot._read.fetch.cache import open_cache
 from snapshot._read.fetch.projection import column_names
 from snapshot._read.fetch.reading import read_in_order, read_rows
 from snapshot._read.habits import PandasHints, bad_key
+from snapshot._read.loadable import Loadable
 from snapshot._read.loader import Loader
-from snapshot._read.options import loader_options
+from snapshot._read.options import LoaderOptions
 from snapshot._read.plan.state import Shuffle
 from snapshot._read.rows.packing.packed import Packed
 from snapshot._read.rows.packing.plan import PackStats
@@ -90,7 +91,7 @@ def batches_of(dataset: "Dataset") -> pa.RecordBatchReader:
     return dataset._arrow_reader()  # noqa: SLF001 (as above)
 
 
-class Dataset(PandasHints, Scannable):
+class Dataset(Loadable[Loader], PandasHints, Scannable):
     """The rows of one version of a snapshot, or a view of such rows. Get one from `load`."""
 
     def __init__(self, rows: Rows) -> None:
@@ -220,32 +221,7 @@ class Dataset(PandasHints, Scannable):
         """Documents as rows of `length`, with `position_ids` and `segment_ids`."""
         return PackedDataset(Packed(self._rows, pack_spec(length, columns, mode, eos, pad, overflow)))
 
-    def loader(
-        self,
-        batch_size: int | None = None,
-        *,
-        shuffle: Shuffle = False,
-        seed: int = 0,
-        rank: Any = None,
-        world_size: int | None = None,
-        remainder: str | None = None,
-        format: str = "numpy",
-        shuffle_bytes: int | str = "256MiB",
-        map: Callable[..., Any] | None = None,
-        threads: int = 0,
-        contiguous: bool = False,
-        after_break: str | None = None,
-        pad: Any = None,
-        pad_multiple: int = 1,
-        pad_lengths: Any = False,
-        exclude: Any = None,
-        max_errors: int = 0,
-        length: str | None = None,
-        batch_budget: float | None = None,
-        weights: Any = None,
-    ) -> Loader:
-        """This rank's batches (or rows, without a `batch_size`), an epoch to a loop, resumable at the exact row."""
-        options = loader_options(**{name: value for name, value in locals().items() if name != "self"})
+    def _loader_with(self, options: LoaderOptions) -> Loader:
         return Loader(Cursor(DatasetFeed(self._rows, options)), repr(self))
 
     def shared(

@@ -6,10 +6,11 @@ from typing import Any, NoReturn
 from snapshot._arguments import whole_number
 from snapshot._read.cursor import Cursor, Loop
 from snapshot._read.dataset import Dataset, rows_of
+from snapshot._read.loadable import Loadable
 from snapshot._read.loader import Loader
 from snapshot._read.mixture_feed import MixtureFeed
 from snapshot._read.mixture_spec import MixSpec, shares_table, summary
-from snapshot._read.options import loader_options
+from snapshot._read.options import LoaderOptions
 from snapshot._read.plan.stages import checked_stages
 from snapshot._read.rows.rows import Rows
 from snapshot._read.rows.views.concat import joined_metadata
@@ -43,7 +44,7 @@ def mix(
     return Mixture(spec)
 
 
-class Mixture:
+class Mixture(Loadable["MixtureLoader"]):
     """Get one from `mix`. It prints as a table of each source's share and passes."""
 
     def __init__(self, spec: MixSpec) -> None:
@@ -54,10 +55,8 @@ class Mixture:
         """What its sources agree on, and all their classes in the order of its labels."""
         return joined_metadata(list(self._spec.sources.values()))
 
-    def loader(self, batch_size: int | None = None, **options: Any) -> "MixtureLoader":
-        """This rank's batches. It takes the options of `Dataset.loader`."""
-        cursor = Cursor(MixtureFeed(self._spec, loader_options(batch_size, **options)))
-        return MixtureLoader(cursor, f"a mixture of {', '.join(self._spec.sources)}")
+    def _loader_with(self, options: LoaderOptions) -> "MixtureLoader":
+        return MixtureLoader(Cursor(MixtureFeed(self._spec, options)), f"a mixture of {', '.join(self._spec.sources)}")
 
     def __len__(self) -> int:
         return self._spec.length()

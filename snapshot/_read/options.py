@@ -1,19 +1,14 @@
-"""The arguments of a loader, checked once."""
+"""The arguments of a loader, once they are checked."""
 
 import dataclasses
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from snapshot._arguments import byte_count, import_extra, one_of, whole_number
 from snapshot._integrations.launch import Launch as Launch
-from snapshot._read.exclusion import Excluded, checked_exclude
-from snapshot._read.fetch.formats import FORMATS, Formatter
-from snapshot._read.fetch.padding import checked_padding
-from snapshot._read.fetch.row_function import row_function
-from snapshot._read.measures import GivenWeights, checked_budget, checked_weights
+from snapshot._read.exclusion import Excluded
+from snapshot._read.fetch.formats import Formatter
+from snapshot._read.measures import GivenWeights
 from snapshot._read.plan.partition import Partition
 from snapshot._read.plan.state import Shuffle
 from snapshot.errors import InvalidArgumentError
@@ -56,72 +51,6 @@ class LoaderOptions:
         size = auto_bytes(partition, self.sources, bool(self.length)) if self.is_auto_sized else self.shuffle_bytes
         formatter = dataclasses.replace(self.formatter, batch_size=self.formatter.batch_size and partition.batch)
         return dataclasses.replace(self, partition=partition, formatter=formatter, shuffle_bytes=size)
-
-
-def loader_options(
-    batch_size: int | None,
-    *,
-    shuffle: Shuffle = False,
-    seed: int = 0,
-    rank: Any = None,
-    world_size: int | None = None,
-    remainder: str | None = None,
-    format: str = "numpy",
-    shuffle_bytes: int | str = "256MiB",
-    map: Callable[..., Any] | None = None,
-    threads: int = 0,
-    contiguous: bool = False,
-    after_break: str | None = None,
-    pad: Any = None,
-    pad_multiple: int = 1,
-    pad_lengths: Any = False,
-    exclude: Any = None,
-    max_errors: int = 0,
-    length: str | None = None,
-    batch_budget: float | None = None,
-    weights: Any = None,
-) -> LoaderOptions:
-    if batch_size is not None:
-        batch_size = whole_number("batch_size", batch_size, 1)
-    budget = checked_budget(length, batch_budget, batch_size)
-    batch_size = 1 if budget else batch_size
-    seed, padding = whole_number("seed", seed), checked_padding(pad, pad_multiple, pad_lengths)
-    if padding and (batch_size is None or format == "arrow"):
-        raise InvalidArgumentError('pad stacks the rows of a batch, so it needs a batch_size, and no format="arrow".')
-    shuffle = checked_shuffle(shuffle)
-    if not isinstance(contiguous, bool | np.bool_):
-        raise InvalidArgumentError(f"contiguous must be True or False, not {contiguous!r}.")
-    if contiguous and shuffle:
-        raise InvalidArgumentError("contiguous=True is for the stored order. A shuffle needs none: leave one out.")
-    if contiguous and length:
-        raise InvalidArgumentError("With length, each rank fetches only its share as it is. Leave contiguous out.")
-    if weights is not None and shuffle in (False, "live"):
-        raise InvalidArgumentError('weights draws from all the rows at random, so it needs shuffle=True or "exact".')
-    if one_of("format", format, FORMATS) == "torch":
-        import_extra("torch", "torch", 'format="torch"')
-    if remainder is None:
-        remainder = "pad" if shuffle else "keep"
-    remainder = one_of("remainder", remainder, ("keep", "pad", "drop", "mask"))
-    launch = Launch(rank, world_size)
-    partition = Partition(batch_size or 1, launch.rank, launch.world_size, remainder, bool(shuffle))
-    is_auto = isinstance(shuffle_bytes, str) and shuffle_bytes == "auto"
-    return LoaderOptions(
-        partition,
-        Formatter(format, batch_size, row_function(map, seed), None, padding, remainder == "mask"),
-        shuffle,
-        seed,
-        auto_bytes(partition, 1, bool(length)) if is_auto else min(byte_count("shuffle_bytes", shuffle_bytes), 2**60),
-        is_auto,
-        bool(contiguous),
-        whole_number("threads", threads),
-        None if after_break is None else one_of("after_break", after_break, ("restart", "next", "continue")),
-        launch,
-        checked_exclude(exclude),
-        whole_number("max_errors", max_errors),
-        length,
-        budget,
-        checked_weights(weights),
-    )
 
 
 def auto_bytes(partition: Partition, sources: int = 1, is_by_length: bool = False) -> int:

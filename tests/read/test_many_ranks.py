@@ -7,7 +7,7 @@ import pytest
 
 import snapshot
 from snapshot._read.advice import advice_on
-from snapshot._read.options import loader_options
+from snapshot._read.loadable import Loadable
 from snapshot._read.plan.whole import WholeShuffle
 from tests.support.layouts import BLOCK, even_layout
 from tests.support.loading import count_reads, flat, global_steps, ids, numbered, version_of
@@ -85,10 +85,15 @@ def test_an_automatic_buffer_is_kept_in_the_state(wide, monkeypatch):
         assert resumed.state_dict()["shuffle_bytes"] == 400_000
 
 
+class OptionsAlone(Loadable):
+    def _loader_with(self, options):
+        return options
+
+
 def first_window(world, batch, size):
     """Of 256 GiB, sorted into 1,024 labels."""
     layout = even_layout(1 << 20, 64)
-    options = loader_options(batch, shuffle=True, shuffle_bytes=size, rank=0, world_size=world)
+    options = OptionsAlone().loader(batch, shuffle=True, shuffle_bytes=size, rank=0, world_size=world)
     return options, layout, WholeShuffle(layout, 1, options.shuffle_bytes, batch * world).window_at(0, layout)
 
 

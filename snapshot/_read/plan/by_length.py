@@ -133,12 +133,6 @@ class LengthOrder:
         return self.planned.batches
 
 
-def share_of(batches: int, partition: Partition) -> int:
-    """How many of them one rank gets."""
-    rank = {"keep": partition.rank, "drop": partition.world_size - 1}.get(partition.remainder, 0)
-    return len(range(rank, batches, partition.world_size))
-
-
 def deal_batches(
     order: LengthOrder, partition: Partition, skipped: int, refuse: Callable[[Picks], None]
 ) -> Iterator[RankSpan | Wait]:
