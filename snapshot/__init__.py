@@ -29,11 +29,11 @@ if TYPE_CHECKING:
     from snapshot._read.loader import Loader
     from snapshot._read.mixture import Mixture, mix
     from snapshot._share.queue.queue import Queue
+    from snapshot._write.facade import distributed_save, save
     from snapshot._write.rewrite.compact import compact
     from snapshot._write.rewrite.delete import delete
     from snapshot._write.rewrite.upsert import upsert
     from snapshot._write.save.job import Job
-    from snapshot._write.save.save import distributed_save, save
     from snapshot._write.sources.files import files
     from snapshot._write.upkeep.actions import cancel, clean, finish, wait
     from snapshot._write.upkeep.copy import copy
@@ -56,7 +56,7 @@ _HOMES = {
     "_write.rewrite.delete": ["delete"],
     "_write.rewrite.upsert": ["upsert"],
     "_write.save.job": ["Job"],
-    "_write.save.save": ["distributed_save", "save"],
+    "_write.facade": ["distributed_save", "save"],
     "_write.sources.files": ["files"],
     "_write.upkeep.actions": ["cancel", "clean", "finish", "wait"],
     "_write.upkeep.copy": ["copy"],

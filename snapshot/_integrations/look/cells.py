@@ -9,9 +9,9 @@ from humanize import naturalsize
 from markupsafe import Markup
 
 from snapshot._format.capture import is_instance
+from snapshot._html import escaped
 from snapshot._integrations.look.media import IMAGE, as_wav, media_of, thumbnail
 from snapshot._integrations.look.overview import label
-from snapshot._integrations.notebook import escaped
 
 _CHARACTERS, _INNER_CHARACTERS, _ITEMS, _DEPTH, _BYTES, _TURNS = 1000, 80, 12, 4, 8, 16  # of one value
 _LARGEST_PLAYED, _LONG_TEXT = 2 << 20, 40

@@ -21,9 +21,12 @@ from snapshot._table.heartbeat import Heartbeat, Pulses
 from snapshot._table.leftovers import INCOMING
 from snapshot._table.version import open_version
 from snapshot._write.rewrite.source import stored_blocks
-from snapshot._write.save.save import save
+from snapshot._write.save.launch import PreparedSave, launch
+from snapshot._write.save.running import run_save
 from snapshot._write.upkeep.status import Status
 from snapshot._write.workers.background import beating
+from snapshot._write.workers.exiting import delaying_exit
+from snapshot._write.workers.options import SaveOptions
 from snapshot.errors import StorageError
 
 _LEASE = 120.0  # `clean` removes them once their heartbeat is this late, which fails the upsert
@@ -53,9 +56,12 @@ def incoming(
         data, store, path, storage_options = few, open_store(_IN_MEMORY), _IN_MEMORY, None
     name, statuses = store.clock.token(), list[Status]()
 
-    def keep(rows: Any, **options: Any) -> Stored:
+    def keep(rows: Any, engine: Any = "local", **options: Any) -> Stored:
         url = f"{os.fspath(path).rstrip('/')}/{INCOMING}/{name}/{len(statuses)}"
-        statuses.append(save(rows, url, storage_options=storage_options, **options))
+        with delaying_exit():
+            started = launch(rows, url, SaveOptions.checked(**options), engine=engine, storage_options=storage_options)
+            assert isinstance(started, PreparedSave)  # the path is new
+            statuses.append(run_save(started))
         return Stored(BlockReader(open_version(open_store(url, storage_options), None, False, False, math.inf)))
 
     with beating(Heartbeat(Pulses(store, INCOMING), name, _LEASE)):

@@ -3,7 +3,7 @@
 import humanize
 
 from snapshot._arguments import timeout_seconds
-from snapshot._integrations.notebook import escaped
+from snapshot._html import escaped
 from snapshot._storage.store import Store
 from snapshot._table.catalog import outcome
 from snapshot._table.manifest import Manifest

@@ -1,26 +1,19 @@
-"""`save` and `distributed_save`."""
+"""`save` and `distributed_save`. They stand above the rewrites, as the refresh of a cache is one."""
 
-import contextlib
 import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from snapshot._arguments import PathLike, StorageOptions
-from snapshot._table.records import Position, Span
 from snapshot._table.request import Stale
 from snapshot._write.rewrite.refresh import Rebuild, run_refresh
 from snapshot._write.save.job import Job
 from snapshot._write.save.launch import PreparedSave, Refresh, UpToDate, launch
-from snapshot._write.save.progress import progress_bar
+from snapshot._write.save.running import run_save
 from snapshot._write.save.warnings import WarningPrinter
-from snapshot._write.upkeep.status import Status, status_of
-from snapshot._write.workers.chunk_writer import Stopped
-from snapshot._write.workers.copier import ReturnCheck, SpanCopier
+from snapshot._write.upkeep.status import Status
 from snapshot._write.workers.exiting import delaying_exit
 from snapshot._write.workers.options import SaveOptions
-from snapshot._write.workers.session import Session
-from snapshot._write.workers.signals import stopping_on_signals
-from snapshot._write.workers.tracer import tracer_for
 from snapshot.errors import InvalidArgumentError, SchemaError
 
 
@@ -87,11 +80,11 @@ def save(
     with delaying_exit():
         started = start()
         try:
-            return _run(started)
+            return run_save(started)
         except SchemaError:
             if mode != "cache" or started.head.prior_rows is None:  # see `could_not_extend`
                 raise
-        return _run(start())
+        return run_save(start())
 
 
 def _launched(*arguments: Any, **options: Any) -> PreparedSave | UpToDate:
@@ -104,50 +97,6 @@ def _launched(*arguments: Any, **options: Any) -> PreparedSave | UpToDate:
         except Rebuild as rebuild:
             stale = Stale(started.plan.stored.version.head.save.observations, str(rebuild))
     return started
-
-
-def _run(started: PreparedSave | UpToDate) -> Status:
-    if isinstance(started, UpToDate):
-        return status_of(started.manifest, started.head)
-    try:
-        with stopping_on_signals():
-            return _work_on(started)
-    finally:
-        if started.head.state == "open":
-            started.note_use()
-
-
-def _work_on(started: PreparedSave) -> Status:
-    options = started.work.options
-    manifest, head = started.manifest, started.head
-    progress = progress_bar(manifest.store, manifest.id, head.state == "open" and options.progress)
-    if not options.finish:
-        with progress:
-            _push(started)
-        return status_of(manifest)
-    printer = WarningPrinter(manifest, head, started.warnings)
-    if head.state == "open":
-        with progress, printer.watching():
-            started.runner.run(started.assignment())
-    return Job(manifest.store, manifest.id, head.save, False, printer).wait()
-
-
-def _push(started: PreparedSave) -> None:
-    """Add the rows to a version that stays open. A failure is this producer's alone."""
-    work = started.work
-    session = Session(started.manifest, started.head.save, work.options, work.source)
-    session.chunk_writer.warnings.update(started.warnings)
-    failure = None
-    with contextlib.closing(session), started.runner.parallel_map() as map_runner:
-        copier = SpanCopier(
-            work.source, work.transform, session.chunk_writer, False, work.options.max_errors, 0, map_runner
-        )
-        copier.return_check = ReturnCheck()
-        copier.tracer = session.tracer = tracer_for(started.manifest, work.source, work.transform, Position(0))
-        with contextlib.suppress(Stopped):  # closing says why
-            failure = copier.run(Span(Position(0), work.source.units))
-    if failure:
-        raise failure.error()
 
 
 def distributed_save(
