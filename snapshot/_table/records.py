@@ -246,7 +246,7 @@ class Head(gate.Gated, frozen=True):
     ids_from: Count | None = None  # the `first_chunk` of the version whose rows were first given these ids
     id_files: tuple[Id, ...] = ()  # none while ids are row numbers
     traces_at: Count | None = None  # the first record with a trace of its rows
-    banded: bool = False  # whether its shuffle may have bands; a version that was stored without keeps its order
+    banded: bool = False  # whether its shuffle may have bands and runs; a version stored without keeps its order
     split_by: dict[str, Count] = field(default_factory=dict)  # how often its source had been split by each column
 
     @property

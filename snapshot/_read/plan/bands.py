@@ -113,8 +113,8 @@ class BandedShuffle(WholeShuffle):
             self._planned[group, band] = pieces, running_total(pieces["count"])
         pieces, before = self._planned[group, band]
         pieces = self._laid_out(cut(pieces, low, high, before), key_of(self._key, "pieces", first + low))
-        width = self._lanes // self._bands
-        return ShuffledWindow(first + low, first + high, pieces, width, self._key, True, self._is_coarse, True)
+        width, kind = self._lanes // self._bands, (True, self._is_coarse, self._layout.is_in_runs)
+        return ShuffledWindow(first + low, first + high, pieces, width, self._key, *kind, is_laid_out=True)
 
     def _pieces(self, first: int, last: int, windows: int) -> Numbers:
         """Those of the places [first, last), with each chunk's and each block's spread evenly among them."""

@@ -22,6 +22,7 @@ class Layout:
     complete: bool
     blocks_of: Callable[[Numbers], Numbers]  # of some chunks, as whole pieces; it may read their indexes
     rows_span_blocks: bool = False  # as packed ones do, so that reading a block's rows takes its neighbour too
+    is_in_runs: bool = False  # each of its blocks is a few stored ones, of large rows
 
     @property
     def rows(self) -> int:
@@ -56,8 +57,13 @@ def clipped(blocks: Numbers, start: Numbers | int, stop: Numbers | int) -> Numbe
 
 
 def in_runs(layout: Layout, shuffle_bytes: int) -> Layout:
-    """Where rows span blocks, with each few neighbours of a chunk as one block. Only the first then costs extra."""
+    """Where rows span blocks, only the first of a run costs extra."""
     length = min(max(shuffle_bytes >> 20, _SHORTEST_RUN), _LONGEST_RUN)
+    return joined(layout, length) if layout.rows_span_blocks else layout
+
+
+def joined(layout: Layout, length: int) -> Layout:
+    """With so many neighbours of a chunk as one block."""
 
     def blocks_of(chunks: Numbers) -> Numbers:
         blocks = layout.blocks_of(chunks)
@@ -65,7 +71,7 @@ def in_runs(layout: Layout, shuffle_bytes: int) -> Layout:
         firsts = np.flatnonzero((np.arange(len(blocks)) - np.searchsorted(blocks["first"], chunk_firsts)) % length == 0)
         return whole_blocks(blocks["first"][firsts], *(np.add.reduceat(blocks[n], firsts) for n in ("rows", "size")))
 
-    return replace(layout, blocks_of=blocks_of) if layout.rows_span_blocks else layout
+    return replace(layout, blocks_of=blocks_of)
 
 
 def cut(pieces: Numbers, start: int, stop: int, before: Numbers | None = None) -> Numbers:

@@ -12,6 +12,7 @@ from snapshot._read.plan.randomness import Numbers, key_of
 from snapshot._read.plan.spans import Picks, Stocked, Wait
 from snapshot._read.plan.state import Shuffle
 from snapshot._read.plan.stored import LiveShuffle
+from snapshot._read.plan.whole import with_large_rows_in_runs
 from snapshot._read.plan.window import BlockWindow, Order, Window
 
 
@@ -127,6 +128,8 @@ def full_shuffle(layout: Layout, settings: OrderSettings, split: bool, banded: b
     key = key_of(seed, epoch)
     if shuffle == "exact":
         return ExactShuffle(layout, key, shuffle_bytes)
+    if banded and split:
+        layout = with_large_rows_in_runs(layout, shuffle_bytes, lanes)
     return block_shuffle(layout, key, shuffle_bytes, lanes, banded, split)
 
 

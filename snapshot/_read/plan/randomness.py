@@ -7,6 +7,8 @@ import numpy as np
 
 Numbers: TypeAlias = np.ndarray[Any, Any]  # of int64
 
+GOLDEN = 0x9E3779B97F4A7C15  # 0.618 of 2**64
+
 # A sort key is a run's number, then hash bits, then the item's place in its run.
 _RUN_BITS, _PLACE_BITS = 6, 32
 _RUNS_IN_A_SORT = 1 << _RUN_BITS
@@ -21,7 +23,7 @@ def key_of(*parts: int | str) -> int:
 def hashes(numbers: Numbers, key: int) -> Numbers:
     """Those outputs of SplitMix64 seeded with `key`. Distinct numbers never tie."""
     bits = numbers.astype(np.uint64)
-    bits *= np.uint64(0x9E3779B97F4A7C15)
+    bits *= np.uint64(GOLDEN)
     bits += np.uint64(key)
     bits ^= bits >> np.uint64(30)
     bits *= np.uint64(0xBF58476D1CE4E5B9)

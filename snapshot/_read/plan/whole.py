@@ -1,12 +1,13 @@
 """The shuffle of a whole dataset. docs/reference/shuffle.md describes the same steps."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from snapshot._read.plan.layout import Layout, cut, in_runs, row_at_weight, share, weigh
+from snapshot._read.plan.layout import Layout, cut, in_runs, joined, row_at_weight, share, weigh
 from snapshot._read.plan.randomness import Numbers, hashes, key_of, permutation, running_total
-from snapshot._read.plan.window import ShuffledWindow, Window
+from snapshot._read.plan.window import FEW_LANES, ShuffledWindow, Window
 
 _CHUNKS_IN_A_GROUP = 1024  # their indexes are read before the group's first row
 _LEAST_WINDOWS_IN_A_GROUP = 4
@@ -14,6 +15,7 @@ _FEWEST_PIECES, _MOST_PIECES = 64, 256  # that a window asks for
 _SMALL_BUFFER, _MOST_PIECES_IN_A_SMALL_BUFFER = 160 << 20, 768  # a larger one holds enough whole blocks
 _MOST_READS_OF_A_BLOCK = 8
 _CHEAP_BYTES = 64 << 20  # a small dataset may be read more often than that, up to this much
+_RUN_BYTES, _RUN_ROWS = 1 << 20, 16
 
 
 class _PieceGroup(NamedTuple):
@@ -37,7 +39,7 @@ class WholeShuffle:
             lanes,
         )
         self._is_coarse = coarse or layout.rows_span_blocks
-        self._split = split and not self._is_coarse
+        self._split = split and not self._is_coarse and not layout.is_in_runs
         chunks, count = len(layout.sizes), group_count(layout, shuffle_bytes, self._chunks_in_a_group())
         self._chunks = self._chunk_order(count)
         self._chunk_edges = np.arange(count + 1) * chunks // count
@@ -60,8 +62,8 @@ class WholeShuffle:
         for number in range(int(np.searchsorted(edges, start, "right")) - 1, int(np.searchsorted(edges, stop))):
             group, base = self._group(number), int(edges[number])
             parts.append(cut(group.pieces, start - base, stop - base, group.before))
-        is_a_sample = stop - start < layout.rows
-        return ShuffledWindow(start, stop, np.concatenate(parts), self._lanes, self._key, is_a_sample, self._is_coarse)
+        kind = stop - start < layout.rows, self._is_coarse, self._layout.is_in_runs
+        return ShuffledWindow(start, stop, np.concatenate(parts), self._lanes, self._key, *kind)
 
     def _on_steps(self, positions: Numbers) -> Numbers:
         """Windows start on a step, and early enough that a short last step is never a window of its own."""
@@ -105,6 +107,17 @@ class WholeShuffle:
         blocks = bands * total**2 // sum(weight * weight for weight in weights.tolist())  # small ones hardly count
         most = max(_MOST_READS_OF_A_BLOCK, _CHEAP_BYTES // int(self._layout.sizes.sum() + 1))
         return max(min((10 * wanted + 7 * blocks) // (10 * blocks), windows, most), 1)
+
+
+def with_large_rows_in_runs(layout: Layout, shuffle_bytes: int, lanes: int) -> Layout:
+    """A request for a block of two or three rows costs more than its bytes. Each lane still gets a run of its own."""
+    size, blocks = int(layout.sizes.sum()), int(layout.block_counts.sum())
+    if size <= shuffle_bytes or layout.rows_span_blocks:
+        return layout
+    group = size // group_count(layout, shuffle_bytes)
+    room = group // max(-(-group // shuffle_bytes), 1) // (_MOST_PIECES if lanes <= FEW_LANES else lanes)
+    length = min((_RUN_BYTES * blocks + size // 2) // size, _RUN_ROWS * blocks // layout.rows, room * blocks // size)
+    return replace(joined(layout, length), is_in_runs=True) if length > 1 else layout
 
 
 def group_count(layout: Layout, shuffle_bytes: int, most_chunks: int = _CHUNKS_IN_A_GROUP) -> int:

@@ -9,11 +9,20 @@ from typing import Protocol
 import numpy as np
 
 from snapshot._read.plan.layout import Layout, cut
-from snapshot._read.plan.randomness import Numbers, hashes, key_of, permutation, running_total, runs, shuffled_runs
+from snapshot._read.plan.randomness import (
+    GOLDEN,
+    Numbers,
+    hashes,
+    key_of,
+    permutation,
+    running_total,
+    runs,
+    shuffled_runs,
+)
 
 # So little that every rank may as well read all of it.
 _FEW_BLOCKS, _FEW_BYTES = 32, 1 << 20
-_FEW_LANES = 16  # callers are likely to join such steps into larger batches
+FEW_LANES = 16  # callers are likely to join such steps into larger batches
 _FEW_ROWS = 1 << 15  # lanes that lie between wanted ones then cost less than a call for each run
 
 
@@ -69,6 +78,9 @@ class ShuffledWindow(BlockWindow):
     epoch_key: int
     is_a_sample: bool  # of a larger dataset; lanes then keep a step from drawing twice on one piece
     is_coarse: bool = False  # it has few pieces, so they are cut into lanes as they lie, however few they are
+    is_in_step: bool = (
+        False  # so too, and all lanes are permuted alike, so no step draws twice on a piece that fits one
+    )
     is_laid_out: bool = False  # its pieces are shuffled already
 
     def first_band(self) -> tuple["ShuffledWindow", int]:
@@ -77,7 +89,7 @@ class ShuffledWindow(BlockWindow):
     @property
     def has_lanes(self) -> bool:
         """If not, all its rows are permuted together."""
-        has_enough = self.is_coarse or len(self.pieces) > _FEW_BLOCKS
+        has_enough = self.is_coarse or self.is_in_step or len(self.pieces) > _FEW_BLOCKS
         return has_enough and (self.is_a_sample or self.pieces["size"].sum() > _FEW_BYTES)
 
     def rows_at(self, positions: Numbers) -> Numbers:
@@ -92,6 +104,8 @@ class ShuffledWindow(BlockWindow):
         if rest:  # an epoch's short last step draws on lanes that are evenly spread
             short = depth == steps
             lane[short] = lane[short] * lanes // rest
+        if self.is_in_step:
+            depth = np.append(_spread(steps, key), steps)[depth]
         numbers, is_wanted = np.arange(lanes + 1), np.zeros(lanes, bool)
         edges, is_wanted[lane] = numbers * steps - (-numbers * rest // lanes), True
         if edges[(last := lane.max()) + 1] - edges[first := lane.min()] <= _FEW_ROWS:
@@ -106,7 +120,9 @@ class ShuffledWindow(BlockWindow):
     def _in_lanes(self, pieces: Numbers, before: Numbers, edges: Numbers, key: int) -> Numbers:
         """The rows of a run of lanes, lane after lane."""
         pieces = cut(pieces, int(edges[0]), int(edges[-1]), before)
-        if self.is_a_sample and self.lanes <= _FEW_LANES:
+        if self.is_in_step:
+            return runs(pieces["first"] + pieces["start"], pieces["count"])
+        if self.is_a_sample and self.lanes <= FEW_LANES:
             places = _in_rounds(pieces["count"], edges, key)
         else:
             places = shuffled_runs(edges[:-1], np.diff(edges), key)
@@ -119,6 +135,11 @@ class ShuffledWindow(BlockWindow):
             return runs(pieces["first"] + pieces["start"], pieces["count"])
         key = key_of(self.epoch_key, "blocks")
         return shuffled_runs(pieces["first"], pieces["rows"], key, (pieces["start"], pieces["count"]))
+
+
+def _spread(count: int, key: int) -> Numbers:
+    """A permutation whose neighbours lie far apart: each is about 0.618 of the way round from the last."""
+    return np.argsort(np.argsort(np.arange(count, dtype=np.uint64) * np.uint64(GOLDEN) + np.uint64(key)))
 
 
 def _in_rounds(counts: Numbers, edges: Numbers, key: int) -> Numbers:
