@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import snapshot
+from snapshot._read.dataset import rows_of
 from snapshot._read.fetch import block_buffer, executor, leading
 from snapshot._read.fetch.stocks import StockReader
 from tests.support.loading import count_reads, flat, ids, numbered
@@ -25,7 +26,9 @@ def halves(dataset):
 @pytest.mark.parametrize("is_mixed", [False, True])
 def test_they_change_neither_the_order_nor_the_bytes_read(saved, monkeypatch, options, is_mixed):
     def epoch():
-        reads = count_reads(dataset := snapshot.load(saved))
+        layout = rows_of(dataset := snapshot.load(saved)).layout()
+        layout.blocks_of(np.arange(len(layout.sizes)))  # or both halves might read an index at once
+        reads = count_reads(dataset)
         return ids((halves(dataset) if is_mixed else dataset).loader(16, shuffle=True, **options)), reads["bytes"]
 
     plain = epoch()
