@@ -11,8 +11,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from snapshot._read.plan.portions import WHOLE, portion, ratio_of
-from snapshot._read.plan.randomness import Numbers, key_of, permutation
+from snapshot._read.plan.portions import WHOLE, other_side, place_of, portion_for, ratio_of
+from snapshot._read.plan.randomness import Numbers, key_of, permutation, runs
 from snapshot._read.plan.sorting import grouped
 from snapshot._read.plan.tally import Fork, Tally
 
@@ -27,6 +27,12 @@ _ALL = slice(None)
 class Stage(NamedTuple):
     first_row: int
     weights: tuple[tuple[str, int], ...]  # sorted by name, and all above 0
+
+
+class Draws(NamedTuple):
+    taken: Numbers  # by each lane, before them
+    positions: Numbers  # ascending
+    depths: Numbers  # how many rows each one's lane had taken
 
 
 class _Before(NamedTuple):
@@ -115,21 +121,34 @@ class Blend:
             most[source] += count
         return most
 
+    def draws(self, source: int, start: int, stop: int) -> Draws:
+        """Those on a source in [start, stop). They cost in proportion to their number, and to the lanes."""
+        found, first = [], self._stage_before(start + 1)
+        for number in range(first, max(self._stage_before(stop), first) + 1):
+            base, tree, before = self._firsts[number], self._tree(number), self._before(number).taken[source]
+            edges = max(start, base), min([stop, *self._firsts[number + 1 : number + 2]])
+            low, high = tree.reaching(source, np.stack([self._steps_of(number, edge) for edge in edges]))
+            depths, lanes = runs(low, high - low), np.repeat(np.arange(self.lanes), high - low)
+            positions = base + tree.step_of(source, depths, lanes) * self.lanes + (lanes - base) % self.lanes
+            order = np.argsort(positions)
+            found.append(Draws(before + low, positions[order], (depths + before[lanes])[order]))
+        return (
+            found[0]
+            if len(found) == 1
+            else Draws(found[0].taken, *map(np.concatenate, [*zip(*found, strict=True)][1:]))
+        )
+
     def drawn_before(self, positions: Numbers, source: int) -> Numbers:
         """For positions that draw on a source: how often all lanes together did so before."""
         counts, todo = np.empty_like(positions), np.arange(len(positions))
-        while len(todo):
-            wanted = positions[todo]
+        while len(wanted := positions[todo]):
             start = int(wanted.min())
-            number = self._stage_before(start + 1)
-            stop = min(int(wanted.max()) + 1, start + _AT_ONCE, *self._firsts[number + 1 : number + 2])
-            # With a line for each step of the lanes, as they lie from `start` on.
-            lanes = (start + np.arange(min(self.lanes, stop - start))) % self.lanes
-            steps = self._steps_of(number, start, lanes) + np.arange(1 - (start - stop) // self.lanes)[:, None]
-            draws = np.flatnonzero(np.diff(self._tree(number).reaching(source, steps, lanes), axis=0)) + start
-            is_here = wanted < stop
-            counts[todo[is_here]] = self.taken_from(source, start).sum() + draws.searchsorted(wanted[is_here])
-            todo = todo[~is_here]
+            is_here = wanted < (stop := min(int(wanted.max()) + 1, start + max(_AT_ONCE, 4 * self.lanes)))
+            draws = self.draws(source, start, stop)
+            counts[todo[is_here]], todo = (
+                draws.taken.sum() + draws.positions.searchsorted(wanted[is_here]),
+                todo[~is_here],
+            )
         return counts
 
     def pick(self, positions: Numbers) -> tuple[Numbers, Numbers]:
@@ -173,7 +192,7 @@ class _Tree:
         return number
 
     def pick(self, steps: Numbers, lanes: Numbers) -> tuple[Numbers, Numbers]:
-        nodes, counts = np.full(len(steps), self._root), steps.copy()
+        nodes, counts, portion = np.full(len(steps), self._root), steps.copy(), portion_for(steps)
         while (is_open := nodes >= 0).any():
             open_ = slice(None) if is_open.all() else np.flatnonzero(is_open)
             forks, count = nodes[open_], counts[open_]
@@ -184,16 +203,24 @@ class _Tree:
             counts[open_] = count - left + goes_left * (2 * left - count)  # `where` would mispredict half its branches
         return ~nodes, counts
 
-    def reaching(self, source: int, steps: Numbers, lanes: Lanes = _ALL) -> Numbers:
+    def reaching(self, source: int, steps: Numbers) -> Numbers:
         """How many of each lane's first `steps` go to a source."""
+        portion = portion_for(steps)
         for fork, is_left in reversed(self._paths.get(source, [])):
-            left = portion(steps, self._forks[fork].ratio, self._phases[fork, lanes])
+            left = portion(steps, self._forks[fork].ratio, self._phases[fork])
             steps = left if is_left else steps - left
         return steps if source in self._paths else np.zeros_like(steps)
 
+    def step_of(self, source: int, depths: Numbers, lanes: Numbers) -> Numbers:
+        """The inverse: at which of its steps a lane takes that row."""
+        for fork, is_left in self._paths.get(source, []):
+            side = self._forks[fork].ratio, self._phases[fork].take(lanes)
+            depths = place_of(depths, *(side if is_left else other_side(*side)))
+        return depths
+
     def dealt(self, steps: Numbers, lanes: Lanes = _ALL) -> Iterator[tuple[int, Numbers]]:
-        """The same for each source."""
-        waiting, phases = [(self._root, steps)], self._phases[:, lanes]
+        """`reaching`, for each source."""
+        waiting, phases, portion = [(self._root, steps)], self._phases[:, lanes], portion_for(steps)
         while waiting:
             node, count = waiting.pop()
             if node < 0:

@@ -1,5 +1,6 @@
 """Dealing a run of things to two sides in a fixed ratio, in closed form: no table, and no replay."""
 
+from collections.abc import Callable
 from typing import Any
 
 from snapshot._read.plan.randomness import Numbers
@@ -18,13 +19,18 @@ def portion(count: Any, ratio: Any, phase: Any) -> Numbers:
     return dealt
 
 
-def place_of(number: Numbers, ratio: int, phase: int) -> Numbers:
+def portion_for(counts: Numbers) -> Callable[[Any, Any, Any], Numbers]:
+    """For counts up to one more than these. Small ones cannot overflow, which saves over half the work."""
+    return portion if counts.max(initial=0) >= WHOLE else lambda count, ratio, phase: (count * ratio + phase) >> 31
+
+
+def place_of(number: Numbers, ratio: int, phase: Any) -> Numbers:
     """Which of all the things is that side's `number`-th, both counted from 0."""
     cycles, rest = divmod(number, ratio)
     place: Numbers = cycles * WHOLE + ((rest + 1) * WHOLE - phase - 1) // ratio
     return place
 
 
-def other_side(ratio: int, phase: int) -> tuple[int, int]:
+def other_side(ratio: int, phase: Any) -> tuple[int, Any]:
     """The ratio and phase that deal exactly the rest."""
     return WHOLE - ratio, WHOLE - 1 - phase

@@ -9,7 +9,8 @@ from snapshot._read.plan.stages import checked_stages
 
 
 @pytest.mark.parametrize("seed", range(30))
-def test_each_pass_has_every_place_once_however_its_positions_are_asked_for(seed):
+def test_each_pass_has_every_place_once_however_its_positions_are_asked_for(seed, monkeypatch):
+    monkeypatch.setattr("snapshot._read.plan.passes._FEW_DRAWS", [1, 30, 2048][seed % 3])
     chance = random.Random(seed)
     lanes, rows, is_small = chance.choice([1, 3, 16, 50]), chance.choice([7, 40, 333]), bool(seed % 2)
     weights = [
