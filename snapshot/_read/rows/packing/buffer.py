@@ -27,6 +27,8 @@ class Shape(NamedTuple):
 class PackedBuffer(Buffer):
     """Only a draw widens the tokens and makes positions and segments, which take many times their room."""
 
+    most_drawn_bytes = 10 << 20  # a draw gives up the GIL some twenty times
+
     def __init__(self, shape: Shape, blocks: list[Block], pieces: Numbers, firsts: Numbers, counts: Numbers) -> None:
         """Row `i` has `counts[i]` pieces from `firsts[i]`: each a block, an offset, tokens and size with eos."""
         super().__init__(shape.row_type, len(counts), len(counts) * shape.length * 2 * len(shape.columns))
