@@ -1,18 +1,22 @@
-"""JPEGs decoded, cropped and flipped on two cores, beside torch's DataLoader over a folder and over WebDataset."""
+"""JPEGs decoded, cropped and flipped on two cores, beside torch's DataLoader over a folder, WebDataset and LitData."""
 
 import functools
 import importlib
 import io
+import os
 import random
+import sys
 from pathlib import Path
 
 import numpy as np
 
 from tests.benchmarks.checked_reads import require
-from tests.benchmarks.passes import median_passes, time_pass
+from tests.benchmarks.passes import in_turns, median_passes, time_pass
 from tests.benchmarks.processes import in_fresh_process
 from tests.benchmarks.run import Target, measures
+from tests.benchmarks.tools import TOOLS
 from tests.benchmarks.tools.packers import LATE_IMPORTS
+from tests.benchmarks.venvs import python_for
 
 IMAGES, BATCH, CROP, CORES, SHARDS = 3072, 32, 224, 2, 8
 _SIZE, _DISTINCT = (500, 375), 16  # as in ImageNet
@@ -26,9 +30,13 @@ _SIZE, _DISTINCT = (500, 375), 16  # as in ImageNet
 def decode_and_crop(run, folder):
     count = run.scaled(IMAGES, 4 * BATCH)
     in_fresh_process(write, folder, count)
-    threads, workers, files, tars = in_fresh_process(images_a_second, folder, count, env={"OMP_NUM_THREADS": "1"})
+    python = python_for(TOOLS["litdata"], run.venvs)
+    calls = [(sys.executable, images_a_second, folder, count), (python, from_litdata, folder, count)]
+    (threads, workers, *rates), litdata = in_turns(calls, {"OMP_NUM_THREADS": "1"})
+    rates += litdata
+    peers = "a folder: {:,.0f}; WebDataset: {:,.0f}; LitData: {:,.0f}".format(*rates)
     for ours in (threads, workers):
-        yield ours / max(files, tars), f"{ours:,.0f} a second; a folder: {files:,.0f}; WebDataset: {tars:,.0f}"
+        yield ours / max(rates), f"{ours:,.0f} a second; {peers}"
 
 
 def _jpeg(rng):
@@ -83,7 +91,6 @@ def images_a_second(folder, count):
 
     import snapshot.torch
 
-    crop({"jpg": Path(folder, "files", "0.jpg").read_bytes(), "cls": 0})  # which imports the decoder
     for module in LATE_IMPORTS:
         importlib.import_module(module)
     load, tars = functools.partial(snapshot.load, f"{folder}/snapshot"), sorted(map(str, Path(folder).glob("*.tar")))
@@ -95,6 +102,31 @@ def images_a_second(folder, count):
             webdataset.WebDataset(tars, shardshuffle=SHARDS).shuffle(1000).map(crop), BATCH, num_workers=CORES
         ),
     ]
+    return _rates(loaders, folder, count)
+
+
+def from_litdata(folder, count):
+    from litdata import StreamingDataLoader, StreamingDataset
+    from litdata.streaming import Cache
+
+    cache = Cache(path := f"{folder}/litdata", chunk_bytes="64MB")
+    os.makedirs(path, exist_ok=True)
+    for number in range(count):
+        cache[number] = {"jpg": Path(folder, "files", f"{number}.jpg").read_bytes(), "cls": number}
+    cache.done()
+    cache.merge()
+    os.sync()
+
+    def loader():
+        return StreamingDataLoader(
+            StreamingDataset(path, shuffle=True, transform=crop), batch_size=BATCH, num_workers=CORES
+        )
+
+    return _rates([loader], folder, count)
+
+
+def _rates(loaders, folder, count):
+    crop({"jpg": Path(folder, "files", "0.jpg").read_bytes(), "cls": 0})  # which imports the decoder
 
     def epoch(loader):
         seen = []

@@ -1,11 +1,11 @@
 """A shuffled mixture of packed rows, with their positions and segments, beside LitData's ids alone."""
 
 import math
+import os
 
 from tests.benchmarks.checked_reads import require
-from tests.benchmarks.passes import median_passes, time_pass
-from tests.benchmarks.processes import in_fresh_process
-from tests.benchmarks.run import Target, measures, progress
+from tests.benchmarks.passes import in_turns, median_passes, time_pass
+from tests.benchmarks.run import Target, measures
 from tests.benchmarks.tools import PACKERS
 from tests.benchmarks.tools.packers import LENGTH, WEIGHTS
 from tests.benchmarks.venvs import python_for
@@ -16,19 +16,18 @@ TOKENS = 200e6
 
 @measures(Target("A shuffled packed mixture, against LitData's ids alone", "at least", 1.2), runs=1)
 def mixture(run, folder):
-    def measure(tool):
-        with progress(f"{tool.name} on a packed mixture"):
-            (path := folder / tool.name).mkdir()
-            arguments = tool.name, path, run.scaled(TOKENS, 1000 * LENGTH)
-            return in_fresh_process(tokens_a_second, *arguments, python=python_for(tool, run.venvs))
-
-    ours, theirs = map(measure, PACKERS.values())
+    tokens = run.scaled(TOKENS, 1000 * LENGTH)
+    calls = [
+        (python_for(tool, run.venvs), tokens_a_second, name, folder / name, tokens) for name, tool in PACKERS.items()
+    ]
+    ours, theirs = in_turns(calls)
     yield ours / theirs, f"{ours / 1e6:,.0f} and {theirs / 1e6:,.0f} million tokens a second"
 
 
 def tokens_a_second(name, path, tokens):
     adapter = PACKERS[name].adapter_for([make_zipf_documents(int(tokens * w), n) for n, w in enumerate(WEIGHTS)])
     adapter.write(path)
+    os.sync()
 
     def one_pass():
         left = math.ceil(tokens / LENGTH)

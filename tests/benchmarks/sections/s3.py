@@ -5,7 +5,7 @@ import math
 import os
 
 from tests.benchmarks.checked_reads import require
-from tests.benchmarks.passes import Timing, median_passes, time_pass
+from tests.benchmarks.passes import Timing, in_turns, median_passes, time_pass
 from tests.benchmarks.processes import in_fresh_process
 from tests.benchmarks.run import Target, measures, progress
 from tests.benchmarks.slow_link import delayed
@@ -31,11 +31,11 @@ _LANCE_SECONDS = 1.5  # its rate is steady from the first batch
 def shuffled_blobs(run, folder):
     with servers.minio(folder / "minio") as endpoint:
         urls = _upload(run, folder, endpoint, "blobs")
-        near = _timings(run, urls, endpoint, DELAY, "blobs")
+        near = _timings(run, urls | {"defaults": urls["snapshot"]}, endpoint, DELAY, "blobs")
+        default = near.pop("defaults")
         yield _against_the_best(near)
         ours, theirs = (1000 / near[name].cpu_rate for name in ("snapshot", _best(near)))
         yield ours / theirs, f"{ours:.2f} and {theirs:.2f} s"
-        (default,) = _timings(run, {"defaults": urls["snapshot"]}, endpoint, DELAY, "blobs").values()
         yield default.first / near["lance"].first, f"{default.first:.2f} and {near['lance'].first:.2f} s"
         yield _against_the_best(_timings(run, urls, endpoint, LONG_DELAY, "blobs"))
 
@@ -69,13 +69,10 @@ def _upload(run, folder, endpoint, kind):
 
 
 def _timings(run, urls, endpoint, delay, kind):
-    def timing(name, far_endpoint):
-        python, env = python_for(STREAMERS[name], run.venvs), servers.place_at(far_endpoint).env
-        with progress(f"{name} on {kind}, {delay * 1000:.0f} ms away"):
-            return Timing(*in_fresh_process(first_epochs, name, kind, run.scale, urls[name], python=python, env=env))
-
-    with delayed(endpoint, delay, CONNECTION_RATE) as far_endpoint:
-        return {name: timing(name, far_endpoint) for name in urls}
+    calls = [(python_for(STREAMERS[name], run.venvs), first_epochs, name, kind, run.scale, urls[name]) for name in urls]
+    with delayed(endpoint, delay, CONNECTION_RATE) as far, progress(f"{kind}, {delay * 1000:.0f} ms away"):
+        timings = in_turns(calls, servers.place_at(far).env)
+    return {name: Timing(*timing) for name, timing in zip(urls, timings, strict=True)}
 
 
 def _streamer(name, kind, scale):

@@ -9,10 +9,11 @@ _NUMPY, _ARROW = "numpy==2.4.6", "pyarrow==27.0.0"
 _DATASETS = (f"datasets==5.2.0 {_ARROW} {_NUMPY}",)
 _GRAIN = (f"grain==0.2.19 array-record==0.10.0 {_NUMPY}",)
 _LANCE = (f"pylance==15.0.0 {_ARROW} {_NUMPY}",)
-# LitData asks for torchvision too, which only images need and which would bring another build of torch.
+# LitData asks for torchvision too, which only its own decoding needs and which would bring another build of torch.
 _LITDATA = (
     f"torch==2.13.0 {_NUMPY}",
     "boto3==1.45.8 lightning-utilities==0.15.3 obstore==0.12.1 requests==2.34.2 tifffile==2026.3.3 tqdm==4.70.2",
+    "pillow==13.0.0",
     "--no-deps litdata==0.2.76",
 )
 
