@@ -1,20 +1,22 @@
 """One thread's way out of a queue, and the rows of the pass that it is in."""
 
 import contextlib
+import math
 from collections.abc import Callable, Generator
 from typing import Any
 
 import numpy as np
 
 from snapshot._format.decode import decode_rows
+from snapshot._read.fetch.blocks import BlockReader
 from snapshot._read.fetch.reading import read_in_order
 from snapshot._read.rows.stored import Stored
 from snapshot._share.queue.monitors import ProducerMonitor
-from snapshot._share.queue.passes import Passes
 from snapshot._share.queue.runs import note_empty_pass
 from snapshot._share.queue.state import QueueConfig, QueueState
 from snapshot._table import ranges
-from snapshot._table.group import GroupMember
+from snapshot._table.group import GroupMember, GroupState
+from snapshot._table.version import Version
 from snapshot._table.waiting import Waiter
 from snapshot.errors import WaitTimeoutError
 
@@ -24,14 +26,9 @@ class Consumer:
 
     def __init__(self, config: QueueConfig, number: int) -> None:
         self.state, self.number = QueueState(config), number  # of the pass that its next loop reads
-        self.reader = self.state.reader()
-        self.passes = Passes(self.reader.version.catalog, config.save, config.producers)
-        self.producers = ProducerMonitor(self.state, self.passes)
-
-    def rows(self, start: int, stop: int) -> Generator[Any]:
-        with contextlib.closing(read_in_order(Stored(self.reader), start, stop)) as batches:
-            for batch in batches:
-                yield from decode_rows(batch)
+        catalog = self.state.passes.catalog
+        self.reader = BlockReader(Version(catalog, catalog.heads[config.save.lineage], follows=True, timeout=math.inf))
+        self.producers = ProducerMonitor(self.state)
 
 
 class Pass:
@@ -41,9 +38,9 @@ class Pass:
 
     def __init__(self, consumer: Consumer, is_closed: Callable[[], bool]) -> None:
         self._consumer, self._state, self._view = consumer, consumer.state, consumer.reader.version
-        self._number, self._is_closed = consumer.number, is_closed
+        self._number, self._passes, self._is_closed = consumer.number, consumer.state.passes, is_closed
         self._waiter = Waiter(self._state.store, self._state.config.timeout)
-        self.member = self._state.member()
+        self.member = GroupMember(self._state.store, self._state.folder, GroupState(self._view.head.version, 0, {}))
         self.most = max(self._state.config.capacity / 2, 1)  # so that producers refill one half while the other is read
         self.ended = self._saw_close = False
         self._limit, self._quiet_since = 0, 0.0
@@ -51,7 +48,7 @@ class Pass:
 
     def limit(self) -> tuple[int, bool]:
         self._view.poll()
-        rows, passes = self._view.rows, self._consumer.passes  # rows first: an end that comes later is at or after it
+        rows, passes = self._view.rows, self._passes  # rows first: an end that comes later is at or after it
         passes.update()
         self.member.withheld = passes.early_rows(self._number)
         if self._number < passes.open:
@@ -62,12 +59,14 @@ class Pass:
 
     def items(self, start: int, stop: int) -> Generator[Any]:
         self._waiter.progressed()
-        return self._consumer.rows(start, stop)
+        with contextlib.closing(read_in_order(Stored(self._consumer.reader), start, stop)) as batches:
+            for batch in batches:
+                yield from decode_rows(batch)
 
     def pause(self, member: GroupMember, ended: bool) -> bool:
         consumer = self._consumer
         so_far = ranges.count(ranges.gaps(member.withheld, self._limit))
-        progress = so_far, len(consumer.passes.open_ends()), member.state.done
+        progress = so_far, len(self._passes.open_ends()), member.state.done
         if progress != self._progress:
             self._progress, self._quiet_since = progress, self._state.store.clock.now()
             self._waiter.progressed()
@@ -79,7 +78,8 @@ class Pass:
         self.ended = ended
         if ended:
             consumer.producers.pass_is_over()
-            if so_far == self._rows_before() and not self.is_removed():
+            was_ended = self._number < self._passes.open  # and not cut off, as its queue was finished
+            if was_ended and so_far == self._passes.rows_through(self._number - 1) and not self.is_removed():
                 note_empty_pass(self._state.store, self._number)
         if ended or self._saw_close:
             return False
@@ -94,13 +94,6 @@ class Pass:
             self._view.catalog.manifest.check_still_there()
             consumer.producers.check(self._state.store.clock.now() - self._quiet_since)
         return self._wait("rows, or for end()", consumer.producers.describe())
-
-    def _rows_before(self) -> int | None:
-        """In the earlier passes. None if this one never ended, as its queue was finished."""
-        passes, last = self._consumer.passes, self._number - 1
-        if self._number >= passes.open:
-            return None
-        return ranges.count(ranges.gaps(passes.early_rows(last), passes.limits[last])) if self._number else 0
 
     def _wait(self, what: str, cause: str = "") -> bool:
         what = f"{what}, in the queue at {self._state.store.url}" + (f": {cause}" if cause else "")

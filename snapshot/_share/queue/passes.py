@@ -96,6 +96,10 @@ class Passes:
         early = (runs for stream, runs in self._early.items() if self._is_later(stream, number))
         return ranges.merged(run for runs in early for run in runs)
 
+    def rows_through(self, number: int) -> int:
+        """How many are in a pass that is over, and in those before it."""
+        return ranges.count(ranges.gaps(self.early_rows(number), self.limits[number])) if number >= 0 else 0
+
 
 class EndCall:
     """One call of `end()`. It counts once, however often it is tried."""

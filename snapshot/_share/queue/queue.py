@@ -73,7 +73,7 @@ class Queue:
         self._lock, self._local = threading.Lock(), _Local()
         self._writer: QueueWriter | None = None
         self._seats = collections.Counter[int]()  # for each pass, how many of our `producer`s began in it
-        self._producers_made = 0
+        self._numbers = itertools.count(1)
         self._state: QueueState | None = None
         self._closed = False
         self._loops = Loops(self._weak_is_closed())
@@ -104,16 +104,14 @@ class Queue:
         """
         self._after_any_fork()
         with self._lock:
-            if self._closed or self._config.is_removed():
-                raise closed_error(self.path)
-            self._producers_made += 1
+            self._check_is_open()
             number = 0
             if self._config.producers > 1:
                 self._state = self._state or QueueState(self._config)
-                numbers = itertools.count(self._state.passes().open)
+                numbers = itertools.count(self._state.poll_passes().open)
                 number = next(number for number in numbers if self._seats[number] < self._config.producers)
                 self._seats[number] += 1
-            return Producer(self, f"producer {self._producers_made}", number)
+            return Producer(self, f"producer {next(self._numbers)}", number)
 
     def _free_seat(self, number: int) -> None:
         with self._lock:
@@ -188,10 +186,13 @@ class Queue:
         self._after_any_fork()
         if self._writer is None or self._closed:
             with self._lock:
-                if self._closed or self._config.is_removed():
-                    raise closed_error(self.path)
+                self._check_is_open()
                 self._writer = self._writer or QueueWriter(self._config, self._weak_is_closed())
         return self._writer
+
+    def _check_is_open(self) -> None:
+        if self._closed or self._config.is_removed():
+            raise closed_error(self.path)
 
     def _weak_is_closed(self) -> Callable[[], bool]:
         """It does not keep the queue alive, and one that is dropped counts as closed."""

@@ -27,17 +27,14 @@ def note_empty_pass(store: Store, number: int) -> None:
 
 def _passes_read(config: QueueConfig) -> int:
     state = QueueState(config)
-    done, passes, seen_empty = state.done(), state.passes(), _marks(config.store, _EMPTY_PASSES)
-    read = rows_before = 0
-    for number, limit in enumerate(passes.limits):
-        early = passes.early_rows(number)
-        if ranges.gaps([*done, *early], limit):
-            return number if ranges.count(done) > rows_before else read
-        rows = ranges.count(ranges.gaps(early, limit))
-        if rows > rows_before or number in seen_empty:
+    done, passes, seen_empty, read = state.done(), state.poll_passes(), _marks(config.store, _EMPTY_PASSES), 0
+    for number in range(passes.open + 1):
+        rows_before = passes.rows_through(number - 1)
+        if number == passes.open or ranges.gaps([*done, *passes.early_rows(number)], passes.limits[number]):
+            break
+        if passes.rows_through(number) > rows_before or number in seen_empty:
             read = number + 1
-        rows_before = rows
-    return len(passes.limits) if ranges.count(done) > rows_before else read
+    return number if ranges.count(done) > rows_before else read
 
 
 def _mark(store: Store, folder: str, number: int) -> None:

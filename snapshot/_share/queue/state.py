@@ -1,18 +1,15 @@
 """What a queue's producers and consumers both see: its passes, and how much of it is read."""
 
 import functools
-import math
 from dataclasses import dataclass
 
-from snapshot._read.fetch.blocks import BlockReader
 from snapshot._share.queue.passes import Passes
 from snapshot._storage.store import Store
 from snapshot._table import identity, ranges
 from snapshot._table.catalog import Catalog
-from snapshot._table.group import GroupMember, GroupState, group_folder, group_log, group_pulses
+from snapshot._table.group import group_folder, group_log, group_pulses
 from snapshot._table.manifest import Manifest
 from snapshot._table.records import Range, Save
-from snapshot._table.version import Version
 
 
 @dataclass(frozen=True)
@@ -37,25 +34,18 @@ class QueueState:
     def __init__(self, config: QueueConfig) -> None:
         self.config, self.store = config, config.store
         self.manifest = Manifest.reopen(self.store, config.snapshot)
-        self._folder = group_folder("queue", config.save.lineage, 0)
-        self._group = group_log(self.store, self._folder)
-        self.consumer_pulses = group_pulses(self.store, self._folder)
+        self.folder = group_folder("queue", config.save.lineage, 0)
+        self._group = group_log(self.store, self.folder)
+        self.consumer_pulses = group_pulses(self.store, self.folder)
 
     @functools.cached_property
-    def _passes(self) -> Passes:
+    def passes(self) -> Passes:
         return Passes(Catalog(self.manifest), self.config.save, self.config.producers)
 
-    def passes(self) -> Passes:
-        self._passes.catalog.poll()
-        self._passes.update()
-        return self._passes
-
-    def member(self) -> GroupMember:
-        return GroupMember(self.store, self._folder, GroupState(self.manifest.head.version, 0, {}))
-
-    def reader(self) -> BlockReader:
-        catalog = Catalog(self.manifest)
-        return BlockReader(Version(catalog, catalog.heads[self.config.save.lineage], follows=True, timeout=math.inf))
+    def poll_passes(self) -> Passes:
+        self.passes.catalog.poll()
+        self.passes.update()
+        return self.passes
 
     def done(self) -> list[Range]:
         self._group.refresh()
@@ -75,10 +65,10 @@ class QueueState:
         """How many rows wait for a later pass, as of the last `unread`."""
         if self.config.producers == 1:
             return 0
-        self._passes.catalog.catch_up()
-        self._passes.update()
-        return ranges.count(self._passes.early_rows(self._passes.open))
+        self.passes.catalog.catch_up()
+        self.passes.update()
+        return ranges.count(self.passes.early_rows(self.passes.open))
 
     def is_early(self, earliest: int) -> bool:
-        """As of the last `early` or `passes`."""
-        return earliest > 0 and earliest > self._passes.open
+        """As of the last `early` or `poll_passes`."""
+        return earliest > 0 and earliest > self.passes.open

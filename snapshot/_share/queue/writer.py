@@ -1,6 +1,7 @@
 """A copy's way into a queue: writers that keep within the capacity, and hurry for a waiting consumer."""
 
 import contextlib
+import itertools
 import math
 import threading
 import weakref
@@ -58,15 +59,13 @@ class QueueWriter:
         self._state, self._timers_state = QueueState(config), QueueState(config)
         self._consumers = ConsumerMonitor(self._state)
         self._places: weakref.WeakSet[ProducerPlace] = weakref.WeakSet()
-        self._at_work: dict[
-            ProducerPlace, int
-        ] = {}  # with the pass that each has rows in; one that has gone is still awaited
+        self._at_work: dict[ProducerPlace, int] = {}  # the pass that each has rows in; one that has gone is awaited
         self._roster: list[tuple[str, int]] = []
         self._streams = {0: self._open_stream(0)}  # replaced, never changed, so that it can be read without the lock
         self._name = self._streams[0].session.name
         self._lock, self._flushing = threading.Lock(), threading.RLock()
         self._closed = False
-        self._looks = 0
+        self._looks = itertools.count(1)
         self._look_every = _LOOK_EVERY_REMOTE if self._store.remote else _LOOK_EVERY_ON_DISK
         # If it fails, rows still go out on the writer's timer, and `put` meets the fault itself.
         self._ticker = Ticker(self._tick, self._look_every, lambda _: None)
@@ -96,7 +95,7 @@ class QueueWriter:
                 self._ended(place, end)
             place.unsettled, earliest = None, 0
             if self._config.producers > 1:
-                open_pass = self._state.passes().open
+                open_pass = self._state.poll_passes().open
                 earliest = place.earliest if place.earliest > open_pass else 0
                 if earliest not in self._streams:
                     self._add_early_stream(earliest)
@@ -160,8 +159,7 @@ class QueueWriter:
         return f"{self._consumers.describe()}. Check that one is reading, or raise the timeout."
 
     def _tick(self) -> float:
-        self._looks += 1
-        is_a_check = not self._looks % _LOOKS_IN_A_CHECK
+        is_a_check = not next(self._looks) % _LOOKS_IN_A_CHECK
         if not (is_a_check and self._is_closed()):
             for stream in self._streams.values():
                 self._hurry(stream)
@@ -191,7 +189,7 @@ class QueueWriter:
 
     def _update_roster(self) -> None:
         with contextlib.suppress(StorageError):
-            open_pass = self._timers_state.passes().open
+            open_pass = self._timers_state.poll_passes().open
             process = describe_process(self._store.clock.process() or "")
             with self._lock:
                 self._at_work = {place: number for place, number in self._at_work.items() if number >= open_pass}
@@ -213,7 +211,7 @@ class QueueWriter:
             self.flush()
             self._close_spent_streams()
             with self._lock, self._state.manifest.blaming_removal():
-                passes = self._state.passes() if self._config.producers > 1 else None
+                passes = self._state.poll_passes() if self._config.producers > 1 else None
                 place.unsettled = place.unsettled or EndCall(self._state.manifest, self._config.save, passes)
                 self._ended(place, place.unsettled.record(self._name, place.earliest))
 
