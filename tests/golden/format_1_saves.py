@@ -5,7 +5,6 @@ import itertools
 import json
 import os
 import pathlib
-import signal
 import subprocess
 import sys
 import time
@@ -25,7 +24,10 @@ def to_row(i):
         time.sleep(600)
     return {"id": i, "tokens": list(range(i % 7))}
 """
-SAVE = "import sys, snapshot; snapshot.save(range(60), sys.argv[1], map=to_row, mode='resume', flush_interval=0.1)"
+SAVE = """
+import json, sys, snapshot
+snapshot.save(range(60), sys.argv[1], map=to_row, mode="resume", flush_interval=0.1, **json.loads(sys.argv[2]))
+"""
 
 # The settings of each loader whose state is kept, on the snapshot "appended".
 VIEWS = {
@@ -45,28 +47,32 @@ LOADERS = [
 ]
 
 
-def start_save(path, **env):
-    return subprocess.Popen([sys.executable, "-c", MAP + SAVE, path], env=os.environ | env)
+def start_save(path, options=None, **env):
+    return subprocess.Popen([sys.executable, "-c", MAP + SAVE, path, json.dumps(options or {})], env=os.environ | env)
 
 
 def ids(batches):
     return [batch["id"] if isinstance(batch["id"], int) else [int(i) for i in batch["id"]] for batch in batches]
 
 
-def write_saves():
-    assert start_save(FOLDER / "finished").wait() == 0
-    assert start_save(FOLDER / "failed", GOLDEN_FAIL_AT=str(STOP_AT)).wait() != 0
-    killed = start_save(FOLDER / "killed", GOLDEN_STALL_AT=str(STOP_AT))
-    while not (FOLDER / "killed" / "streams").exists() or snapshot.status(FOLDER / "killed").rows < STOP_AT:
+def write_unfinished(folder):
+    assert start_save(folder / "failed", GOLDEN_FAIL_AT=str(STOP_AT)).wait() != 0
+    killed = start_save(folder / "killed", GOLDEN_STALL_AT=str(STOP_AT))
+    while not (folder / "killed" / "streams").exists() or snapshot.status(folder / "killed").rows < STOP_AT:
         time.sleep(0.5)
-    killed.send_signal(signal.SIGKILL)
+    killed.kill()
+    for start in (0, 15):
+        with snapshot.Writer(folder / "pushed", mode="append", finish=False) as writer:
+            for row in ROWS[start : start + 15]:
+                writer.write(row)
+
+
+def write_saves():
+    write_unfinished(FOLDER)
+    assert start_save(FOLDER / "finished").wait() == 0
     for start in range(0, ITEMS, 20):
         snapshot.save(iter(ROWS[start : start + 20]), FOLDER / "appended", mode="append", chunk_bytes=500)
     snapshot.clean(FOLDER / "appended")
-    for start in (0, 15):
-        with snapshot.Writer(FOLDER / "pushed", mode="append", finish=False) as writer:
-            for row in ROWS[start : start + 15]:
-                writer.write(row)
 
 
 def write_queue():

@@ -2,43 +2,22 @@
 
 import itertools
 import json
-import os
 import pathlib
 import shutil
 import subprocess
 import sys
-import time
 
 import snapshot
+from tests.golden.format_1_saves import ITEMS, ROWS, start_save, write_unfinished
 
 FOLDER = pathlib.Path(__file__).with_name("format-2-saves")
-ITEMS, STOP_AT, SKIPPED = 60, 30, 7
-ROWS = [{"id": i, "tokens": list(range(i % 7))} for i in range(ITEMS)]
-DELETED = (3, 41)
-MAP = """
-import os, time
-
-def to_row(i):
-    if str(i) == os.environ.get("GOLDEN_FAIL_AT"):
-        raise ValueError("a bad item")
-    if str(i) == os.environ.get("GOLDEN_STALL_AT"):
-        time.sleep(600)
-    return {"id": i, "tokens": list(range(i % 7))}
-"""
-SAVE = """
-import json, sys, snapshot
-snapshot.save(range(60), sys.argv[1], map=to_row, mode="resume", flush_interval=0.1, **json.loads(sys.argv[2]))
-"""
+SKIPPED, DELETED = 7, (3, 41)
 KILLED_DELETE = """
 import os, re, sys, snapshot
 is_the_swap = re.compile("manifest/[0-9a-f]+/000000/").search
 sys.addaudithook(lambda event, paths: event == "os.link" and is_the_swap(paths[1]) and os.kill(os.getpid(), 9))
 snapshot.delete(sys.argv[1], lambda row: row["id"] in (3, 41))
 """
-
-
-def start_save(path, options=None, **env):
-    return subprocess.Popen([sys.executable, "-c", MAP + SAVE, path, json.dumps(options or {})], env=os.environ | env)
 
 
 def without(*ids):
@@ -50,20 +29,12 @@ def size_of(row):
 
 
 def write_saves():
+    write_unfinished(FOLDER)
     assert start_save(FOLDER / "finished").wait() == 0
-    assert start_save(FOLDER / "failed", GOLDEN_FAIL_AT=str(STOP_AT)).wait() != 0
     assert start_save(FOLDER / "skipped", {"max_errors": 1}, GOLDEN_FAIL_AT=str(SKIPPED)).wait() == 0
-    killed = start_save(FOLDER / "killed", GOLDEN_STALL_AT=str(STOP_AT))
-    while not (FOLDER / "killed" / "streams").exists() or snapshot.status(FOLDER / "killed").rows < STOP_AT:
-        time.sleep(0.5)
-    killed.kill()
     for start in range(0, ITEMS, 20):
         snapshot.save(ROWS[start : start + 20], FOLDER / "appended", mode="append")
     snapshot.clean(FOLDER / "appended")
-    for start in (0, 15):
-        with snapshot.Writer(FOLDER / "pushed", mode="append", finish=False) as writer:
-            for row in ROWS[start : start + 15]:
-                writer.write(row)
 
 
 def write_rewrites():

@@ -30,14 +30,6 @@ def test_appended_versions_open():
     assert [list(snapshot.load(FOLDER / "appended", version=v)) for v in (1, 2, 3)] == [ROWS[:20], ROWS[:40], ROWS]
 
 
-def test_an_open_version_takes_more_writers(path):
-    shutil.copytree(FOLDER / "pushed", path)
-    with snapshot.Writer(path, mode="append") as writer:
-        for row in ROWS[30:]:
-            writer.write(row)
-    assert (snapshot.load(path).version, list(snapshot.load(path))) == (1, ROWS)
-
-
 def test_a_queue_gives_its_unread_rows_in_their_passes(path):
     shutil.copytree(FOLDER / "queue", path)
     with snapshot.Queue(path, producers=2) as queue:

@@ -4,17 +4,8 @@ import shutil
 import pytest
 
 import snapshot
-from tests.golden.format_2_saves import (
-    DELETED,
-    FOLDER,
-    ROWS,
-    SKIPPED,
-    STOP_AT,
-    loader,
-    size_of,
-    start_save,
-    without,
-)
+from tests.golden.format_1_saves import ROWS, STOP_AT, start_save
+from tests.golden.format_2_saves import DELETED, FOLDER, SKIPPED, loader, size_of, without
 
 
 @pytest.mark.parametrize(("name", "state"), [("finished", "finished"), ("failed", "failed"), ("killed", "stalled")])
@@ -34,8 +25,9 @@ def test_a_skipped_item_is_tried_again(path):
     assert list(snapshot.load(path)) == [*without(SKIPPED), ROWS[SKIPPED]]
 
 
-def test_an_open_version_takes_more_writers(path):
-    shutil.copytree(FOLDER / "pushed", path)
+@pytest.mark.parametrize("folder", ["format-1-saves", "format-2-saves"])
+def test_an_open_version_takes_more_writers(path, folder):
+    shutil.copytree(FOLDER.with_name(folder) / "pushed", path)
     with snapshot.Writer(path, mode="append") as writer:
         for row in ROWS[30:]:
             writer.write(row)

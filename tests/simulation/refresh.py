@@ -8,14 +8,10 @@ from msgspec.structs import replace
 
 from snapshot._table import pushing
 from snapshot._table.begin import begin
-from snapshot._table.config import WorkerConfig
 from snapshot._table.derivation import Derivation, joined, row_by_row, starts_of, table_of
-from snapshot._table.heartbeat import Heartbeat, Pulses
 from snapshot._table.manifest import Manifest
-from snapshot._table.member import SaveMember
 from snapshot._table.records import Ancestor, InputPart, Position
 from snapshot._table.rewrite import rewrite
-from snapshot._table.splits import read_plan
 from snapshot._table.traces import read_derivation, write_trace
 from snapshot._table.version import Version
 from snapshot._write.rewrite.refresh import Splicing
@@ -26,7 +22,7 @@ from snapshot.errors import SnapshotError
 from tests.simulation import actors
 from tests.simulation.actors import Request
 from tests.simulation.scenario import clean
-from tests.simulation.upkeep import LEASE, Upkeep, read_chunk
+from tests.simulation.upkeep import Upkeep, read_chunk, work_on
 from tests.simulation.world import Faults
 
 SOURCE = Ancestor("0" * 16, 0, "sim://source", 1)
@@ -46,21 +42,12 @@ def traced(manifest, stream, ids, first_place):
     return replace(stream.store(mapped(ids)), trace=write_trace(manifest, derivation(ids, first_place)))
 
 
-def work_on(process, staging, output_of):
-    save = staging.head.save
-    stream, spans = actors.Stream(process, save), read_plan(process.store, save.id).spans
-    member = SaveMember(staging, WorkerConfig(save, stream.name, spans, int, 1, 1, LEASE, 1, 2**40, 0))
+def map_units(process, staging, output_of):
+    def commits(stream, span):
+        for unit in range(span.start.unit, span.stop):
+            yield output_of(stream, unit), Position(unit + 1), unit + 1 == span.stop
 
-    def pause(delay):
-        process.sleep(delay)
-        member.refresh()
-
-    with actors.beating(process, Heartbeat(Pulses.of_save(process.store, save.id), stream.name, LEASE)):
-        while claimed := member.next_split(pause):
-            span = claimed.record.span
-            for unit in range(span.start.unit, span.stop):
-                if not member.commit(claimed, output_of(stream, unit), Position(unit + 1), unit + 1 == span.stop):
-                    break
+    work_on(process, staging, commits)
 
 
 class Refreshes(Upkeep):
@@ -116,7 +103,7 @@ class Refreshes(Upkeep):
         )
 
         def map_rows(_, staging, places):
-            work_on(process, staging, lambda stream, unit: traced(staging, stream, [ids[places[unit]]], unit))
+            map_units(process, staging, lambda stream, unit: traced(staging, stream, [ids[places[unit]]], unit))
 
         try:
             remapped = remap(refresh, map_rows)
@@ -135,7 +122,7 @@ class Refreshes(Upkeep):
                 pieces = change.pieces[groups[unit]][["key", "count"]].tolist()
                 return stream.store([row for first, count in pieces for row in both[first : first + count]])
 
-            work_on(process, staging, output_of)
+            map_units(process, staging, output_of)
 
         rewrite(catalog, change, stage)
 

@@ -99,8 +99,8 @@ class Upsert(Change):
         return Origin("upsert", [json.dumps([self._added, self._searched])])
 
 
-def copy_groups(process, staging, version, groups, kept):
-    """One worker of a staging. It may cut a group in two, as a real one does if the rows have widened much."""
+def work_on(process, staging, commits):
+    """One worker of a staging. `commits(stream, span)` gives a split's outputs, each with its position and `done`."""
     save = staging.head.save
     stream, spans = actors.Stream(process, save), read_plan(process.store, save.id).spans
     member = SaveMember(staging, WorkerConfig(save, stream.name, spans, int, 1, 1, LEASE, 1, 2**40, 0))
@@ -109,22 +109,28 @@ def copy_groups(process, staging, version, groups, kept):
         process.sleep(delay)
         member.refresh()
 
-    def commits(span):
+    with actors.beating(process, Heartbeat(Pulses.of_save(process.store, save.id), stream.name, LEASE)):
+        while claimed := member.next_split(pause):
+            for commit in commits(stream, claimed.record.span):
+                if not member.commit(claimed, *commit):
+                    break
+
+
+def copy_groups(process, staging, version, groups, kept):
+    """It may cut a group in two, as a real worker does if the rows have widened much."""
+
+    def commits(stream, span):
         for unit in range(span.start.unit, span.stop):
             chunks = range(groups[unit].start, groups[unit].stop)
             rows = kept([row for chunk in chunks for row in read_chunk(process, version, chunk)])
             done = span.start.items if unit == span.start.unit else 0
             if len(rows) > done + 1 and process.random() < 0.2:
-                yield rows[done : done + 1], Position(unit, done + 1), False
+                yield stream.store(rows[done : done + 1]), Position(unit, done + 1), False
                 done += 1
-            yield rows[done:], Position(unit + 1), False
-        yield [], Position(span.stop), True
+            yield stream.store(rows[done:]), Position(unit + 1), False
+        yield stream.store([]), Position(span.stop), True
 
-    with actors.beating(process, Heartbeat(Pulses.of_save(process.store, save.id), stream.name, LEASE)):
-        while claimed := member.next_split(pause):
-            for rows, position, done in commits(claimed.record.span):
-                if not member.commit(claimed, stream.store(rows), position, done):
-                    break
+    work_on(process, staging, commits)
 
 
 def check_ids(rows_of, ids):

@@ -13,7 +13,7 @@ import pytest
 
 import snapshot
 from snapshot import load, save
-from tests.support.processes import output_of
+from tests.support.processes import KILLING, output_of
 from tests.support.upkeep import files_holding, files_of, write_chunks
 
 _fresh = (f"fresh-{number}" for number in itertools.count())
@@ -321,13 +321,9 @@ def test_a_takedown_reaches_every_file_of_every_stage():
         assert snapshot.verify(stage).rows and snapshot.versions(stage)[-1].mode in ("delete", "refresh")
 
 
-# Each try is a fork, which is spared the imports, and lives for a few more writes than the last.
 KILLED_AGAIN_AND_AGAIN = """
-    import itertools, json, os, signal, sys
-    import s3fs, snapshot
-    from snapshot._storage.store import Store
+    import json, sys, snapshot
     path, options, stride = sys.argv[1], {"storage_options": json.loads(sys.argv[2])}, int(sys.argv[3])
-    request = Store.request
 
     def twice(row):
         yield from [row, row]
@@ -336,39 +332,22 @@ KILLED_AGAIN_AND_AGAIN = """
         saving = {"chunk_bytes": 200, "compression": None, "lease": 1, **options}
         snapshot.save(snapshot.load("raw"), path, map=twice, mode="cache", **saving)
 
-    def dying_after(count):
-        writes = itertools.count(1)
-        def counted(store, verb, *rest):
-            result = request(store, verb, *rest)
-            if verb in ("write", "delete") and next(writes) >= count:
-                os.kill(os.getpid(), signal.SIGKILL)
-            return result
-        return counted
-
     def change():
         snapshot.delete("raw", "n = 13")
         snapshot.upsert("raw", [{"n": 5, "text": "mended"}, {"n": 20, "text": "new"}], "n")
 
-    def in_a_fork(call, writes=None):
-        if not os.fork():
-            Store.request = dying_after(writes) if writes else request
-            call()
-            os._exit(0)
-        return os.waitstatus_to_exitcode(os.wait()[1])
-
     assert in_a_fork(refresh) == in_a_fork(change) == 0
-    for kills in itertools.count():
-        if (code := in_a_fork(refresh, 1 + kills * stride)) != -signal.SIGKILL:
-            break
-    assert code == 0
-    print(kills)
+    print(kills_until_it_ends(refresh, stride))
 """
 
 
 def test_a_refresh_goes_on_after_kills(place):
     path, options = place.url, {"storage_options": place.options}
     write_raw(20)
-    assert int(output_of(KILLED_AGAIN_AND_AGAIN, path, json.dumps(place.options), 4 if place.options else 1)) >= 3
+    assert (
+        int(output_of(KILLING + KILLED_AGAIN_AND_AGAIN, path, json.dumps(place.options), 4 if place.options else 1))
+        >= 3
+    )
     expected = [row | {"row_id": 2 * row["n"] + nth} for row in load("raw") for nth in (0, 1)]
     assert list(load(path, **options).with_row_ids()) == expected
     assert [version.mode for version in snapshot.versions(path, **options)] == ["cache", "refresh"]

@@ -7,46 +7,21 @@ import psutil
 
 import snapshot
 from snapshot._storage.store import open_store
-from tests.support.processes import kill_group, output_of, running
+from tests.support.processes import KILLING, kill_group, output_of, running
 from tests.support.rows import eventually
 from tests.support.upkeep import chunks_of, files_holding, files_of, rows, stored_chunks, write_rows
 
-# Each try is a fork, which is spared the imports, and lives for a few more writes than the last.
 KILLED_AGAIN_AND_AGAIN = """
-    import itertools, json, os, signal, sys
-    import s3fs, snapshot
-    from snapshot._storage.store import Store
+    import json, sys
     path, options, size, stride = sys.argv[1], {"storage_options": json.loads(sys.argv[2])}, *map(int, sys.argv[3:])
-    compact, delete, prune, request = snapshot.compact, snapshot.delete, snapshot.prune, Store.request
-    upsert, given = snapshot.upsert, [{"i": i, "text": "mended", "ids": []} for i in (5, 61, 80)]
+    given = [{"i": i, "text": "mended", "ids": []} for i in (5, 61, 80)]
     calls = [
         lambda: compact(path, chunk_bytes=size, **options),
         lambda: upsert(path, given, "i", **options),
         lambda: delete(path, lambda row: row["i"] % 20 == 13, **options),
         lambda: prune(path, older_than=0, **options),
     ]
-
-    def dying_after(count):
-        writes = itertools.count(1)
-        def counted(store, verb, *rest):
-            result = request(store, verb, *rest)
-            if verb in ("write", "delete") and next(writes) >= count:
-                os.kill(os.getpid(), signal.SIGKILL)
-            return result
-        return counted
-
-    kills = []
-    for call in calls:
-        for number in itertools.count():
-            if not os.fork():
-                Store.request = dying_after(1 + number * stride)
-                call()
-                os._exit(0)
-            if (code := os.waitstatus_to_exitcode(os.wait()[1])) != -signal.SIGKILL:
-                break
-        assert code == 0
-        kills.append(number)
-    print(json.dumps(kills))
+    print(json.dumps([kills_until_it_ends(call, stride) for call in calls]))
 """
 
 SLOW_WORKERS = """
@@ -69,7 +44,7 @@ def test_each_goes_on_after_kills(place):
     write_rows(path, 0, 80, each=4, compression=None, **options)
     size = int(4.5 * chunks_of(path, **options)[0].raw_size)
     stride = 7 if place.options else 1
-    kills = json.loads(output_of(KILLED_AGAIN_AND_AGAIN, path, json.dumps(place.options), size, stride))
+    kills = json.loads(output_of(KILLING + KILLED_AGAIN_AND_AGAIN, path, json.dumps(place.options), size, stride))
     assert min(kills) >= 3
     expected = [row | {"text": "mended", "ids": []} if row["i"] in (5, 61, 80) else row for row in rows(0, 81)]
     found = snapshot.load(path, **options).with_row_ids()
