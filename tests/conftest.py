@@ -1,5 +1,7 @@
+import gc
 import logging
 import os
+import pathlib
 import shutil
 
 import pytest
@@ -18,15 +20,42 @@ os.environ |= {
     "RAY_USAGE_STATS_ENABLED": "0",
 }
 
+# The tests start some thousand processes, and these make each start cheaper.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [str(pathlib.Path(__file__).parent / "support" / "startup"), os.environ.get("PYTHONPATH")])
+)
+
 # Tests read messages from stderr, whatever handlers the frameworks that they import give to the root logger.
 logging.getLogger("snapshot").propagate = False
 
 S3_SERVERS = ["moto", "minio"] if shutil.which("minio") else ["moto"]
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What the tests import lives to the end, so the garbage collector need never walk it."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(700)  # as usual, though an xdist worker is one of the processes that start with another
+        gc.enable()
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The tests that ask for more time go first, or the run would end with one of them alone."""
+    """The tests that ask for more time go first, or the run would end with one of them alone.
+
+    Those that need a server which is slow to start go to one worker, so that it starts once.
+    """
     items.sort(key=lambda item: item.get_closest_marker("timeout") is None)
+    for item in items:
+        if item.path.parent.name == "frameworks":
+            item.add_marker(pytest.mark.xdist_group("frameworks"))
+        elif "moto" in item.name or "moto_endpoint" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("moto"))
 
 
 @pytest.fixture(autouse=True)

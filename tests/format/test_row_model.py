@@ -2,7 +2,6 @@ import collections
 import datetime as dt
 import decimal
 import enum
-import uuid
 import zoneinfo
 
 import ml_dtypes
@@ -14,7 +13,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import snapshot
-from tests.support.rows import assert_same, round_trip
+from tests.support.rows import assert_same, in_memory, round_trip
 
 DTYPES = ["bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float16", "float32"]
 DTYPES += ["float64", "complex64", "complex128", ml_dtypes.bfloat16]
@@ -23,7 +22,8 @@ IN_ONE_CHUNK_AND_APART = pytest.mark.parametrize("chunk_bytes", ["64MiB", 1])
 
 def through(rows, **options):
     """As a stream, so that `chunk_bytes` alone decides where chunks end."""
-    return round_trip(iter(rows), f"memory://{uuid.uuid4()}", **options)
+    with in_memory() as path:
+        return round_trip(iter(rows), path, **options)
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
@@ -258,9 +258,9 @@ ROW_TYPES = st.recursive(
 @settings(max_examples=200, derandomize=True, deadline=None, database=None)
 @given(ROW_TYPES.flatmap(lambda type_: st.lists(type_, max_size=8)), st.sampled_from([1, 300, "64MiB"]))
 def test_any_rows_come_back_as_they_were(rows, chunk_bytes):
-    path = f"memory://{uuid.uuid4()}"
-    assert_same(round_trip(iter(rows), path, chunk_bytes=chunk_bytes), rows)
-    assert_same(list(snapshot.load(path)[::-1]), rows[::-1])
+    with in_memory() as path:
+        assert_same(round_trip(iter(rows), path, chunk_bytes=chunk_bytes), rows)
+        assert_same(list(snapshot.load(path)[::-1]), rows[::-1])
 
 
 def test_times_that_python_cannot_hold_are_not_cut(path):

@@ -26,6 +26,7 @@ def test_loaders_keep_their_orders_and_resume(source):
             assert digest(resumed) == rest, case
 
 
+@pytest.mark.xdist_group("frameworks")
 def test_the_checkpoints_of_frameworks_resume(tmp_path):
     code = f"import os, json, tests.golden.loader_states as golden; os.chdir({str(tmp_path)!r})\n"
     code += "assert golden.resumed_jobs() == json.loads((golden.FOLDER / 'resumed-jobs.json').read_text())"

@@ -1,7 +1,10 @@
 """Strict comparison of rows, and waiting on a condition."""
 
+import contextlib
 import time
+import uuid
 
+import fsspec
 import numpy as np
 
 import snapshot
@@ -31,6 +34,17 @@ def assert_same(actual, expected, where="row"):
 def round_trip(data, path, **options):
     snapshot.save(data, path, **options)
     return list(snapshot.load(path, storage_options=options.get("storage_options")))
+
+
+@contextlib.contextmanager
+def in_memory():
+    """A URL whose files are removed afterwards, as each request there looks through all that were ever left."""
+    name, files = uuid.uuid4().hex, fsspec.filesystem("memory").store
+    try:
+        yield f"memory://{name}"
+    finally:
+        for file in [file for file in list(files) if name in file]:
+            del files[file]
 
 
 def eventually(condition, timeout=90):

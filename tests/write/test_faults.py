@@ -14,6 +14,7 @@ import pytest
 import snapshot
 from snapshot._write.workers import background
 from snapshot._write.workers.options import SaveOptions
+from tests.support.rows import in_memory
 
 WRITE_SIDE = os.path.dirname(background.__file__)
 
@@ -106,14 +107,15 @@ def test_a_fault_at_any_point_loses_no_row_in_silence(error, where, monkeypatch)
     monkeypatch.setattr(background, "_FIRST_FLUSH", math.inf)
     states = set()
     for point in itertools.count():
-        url, fault = f"memory://fault-{error.__name__}-{point}", Fault(error, point)
-        writer = snapshot.Writer(url, flush_interval=99)
-        where.setprofile(fault)
-        try:
-            accepted, confirmed = write_whatever_is_raised(writer)
-        finally:
-            where.setprofile(None)
-        state, stored = snapshot.status(url).state, [row["i"] for row in snapshot.load(url, partial=True)]
+        fault = Fault(error, point)
+        with in_memory() as url:
+            writer = snapshot.Writer(url, flush_interval=99)
+            where.setprofile(fault)
+            try:
+                accepted, confirmed = write_whatever_is_raised(writer)
+            finally:
+                where.setprofile(None)
+            state, stored = snapshot.status(url).state, [row["i"] for row in snapshot.load(url, partial=True)]
         assert stored == sorted(set(stored)), point
         assert set(accepted if state == "finished" else accepted[:confirmed]) <= set(stored), point
         states.add(state)
