@@ -19,14 +19,14 @@ from snapshot._format.packed import PACKED, pack
 from snapshot._format.tuples import ListRecord, tuple_like
 
 _TIMES = (datetime.datetime, datetime.date, datetime.time, datetime.timedelta)
-_SMALL = frozenset({int, float, bool, type(None), decimal.Decimal, *_TIMES})
+SMALL = frozenset({int, float, bool, type(None), decimal.Decimal, *_TIMES})
 _PLAIN_DTYPES = frozenset(map(np.dtype, "?bhilBHILefd"))
 _SMALL_BYTES = 8
 _DICT = frozenset({dict})
 _ARRAYS = frozenset({np.ndarray, EncodedImage})
 NO_SUBSTITUTE = ...  # it is itself after pickling
-_ROW_BYTES = 32  # so that rows of next to nothing still fill a budget
-_FLAT_VALUE_BYTES = 24  # a value and its share of the row
+ROW_BYTES = 32  # so that rows of next to nothing still fill a budget
+FLAT_VALUE_BYTES = 24  # a value and its share of the row
 # A column costs as much in each batch as a hundred of its values do, so wide rows get larger batches.
 _WIDE_KEYS, _WIDE_DISCOUNT = 256, 16
 
@@ -54,7 +54,7 @@ def capture(value: Any, depth: int = 0) -> tuple[Any, int]:
     kind = type(value)
     copy: Any
     if depth > MAX_DEPTH:
-        raise _TooDeep
+        raise TooDeep
     if kind is dict:
         copy = value.copy()
         return copy, _capture_members((copy,), dict.items, depth)
@@ -63,7 +63,7 @@ def capture(value: Any, depth: int = 0) -> tuple[Any, int]:
     if not value or type(value[0]) is not dict:
         if kind is list and (packed := pack(value)):
             return packed, _SMALL_BYTES * len(value)
-        if _SMALL.issuperset(map(type, value)):
+        if SMALL.issuperset(map(type, value)):
             return kind(value), _SMALL_BYTES * len(value)
     copy = list(value)
     size = _capture_members((copy,), enumerate, depth)
@@ -84,7 +84,7 @@ def _capture_members(copies: Iterable[Any], members_of: Callable[[Any], Iterable
             kind = type(item)
             if kind is str or kind is bytes:
                 size += len(item)
-            elif kind in _SMALL:
+            elif kind in SMALL:
                 continue
             elif kind is list and (packed := pack(item)):
                 copy[key] = packed
@@ -100,7 +100,7 @@ def _capture_members(copies: Iterable[Any], members_of: Callable[[Any], Iterable
                     else:
                         copy[key], item_size = capture(item, depth + 1)
                         size += item_size
-                except _TooDeep:
+                except TooDeep:
                     if depth:
                         raise
                     copy[key] = Unstorable(f"values nested more than {MAX_DEPTH} deep")
@@ -120,7 +120,7 @@ def _is_empty(item: Any) -> bool:
 
 def capture_each(values: Iterable[Any]) -> list[Any]:
     values = list(values)
-    return values if _SMALL.issuperset(map(type, values)) else [capture(value)[0] for value in values]
+    return values if SMALL.issuperset(map(type, values)) else [capture(value)[0] for value in values]
 
 
 def capture_into(captured: list[Any], rows: Iterator[Any], budget: ByteBudget) -> bool:
@@ -128,7 +128,7 @@ def capture_into(captured: list[Any], rows: Iterator[Any], budget: ByteBudget) -
 
     This loop is what a save of small rows spends its time in, so dicts of immutable values are handled in line.
     """
-    small, value_bytes, size = _SMALL, _FLAT_VALUE_BYTES, budget.used
+    small, value_bytes, size = SMALL, FLAT_VALUE_BYTES, budget.used
     for row in rows:
         if type(row) is dict and row:
             row = row.copy()
@@ -138,14 +138,14 @@ def capture_into(captured: list[Any], rows: Iterator[Any], budget: ByteBudget) -
                 if type(item) is str or type(item) is bytes:
                     size += len(item)
                 elif type(item) not in small:
-                    size += _ROW_BYTES + _capture_members((row,), dict.items, 0)
+                    size += ROW_BYTES + _capture_members((row,), dict.items, 0)
                     break
             else:
                 keys = len(row)
                 size += value_bytes * (keys if keys <= _WIDE_KEYS else max(_WIDE_KEYS, keys // _WIDE_DISCOUNT))
         else:
             row, row_size = capture(row)
-            size += _ROW_BYTES + row_size
+            size += ROW_BYTES + row_size
         captured.append(row)
         if size >= budget.limit:
             return True
@@ -153,7 +153,7 @@ def capture_into(captured: list[Any], rows: Iterator[Any], budget: ByteBudget) -
     return False
 
 
-class _TooDeep(Exception):
+class TooDeep(Exception):
     """Unwinds at once, as a cycle has no end of branches."""
 
 
@@ -161,7 +161,7 @@ def _capture_leaf(value: Any, depth: int) -> tuple[Any, int]:
     kind = type(value)
     if kind is str or kind is bytes or kind is EncodedImage or kind in PACKED:
         return value, len(value) + _SMALL_BYTES
-    if kind in _SMALL:
+    if kind in SMALL:
         return value, _SMALL_BYTES
     if kind is np.ndarray and value.dtype in _PLAIN_DTYPES:
         return value.copy(), value.nbytes

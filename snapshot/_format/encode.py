@@ -26,7 +26,7 @@ from snapshot._format.decode import decode_column
 from snapshot._format.facts import EXACT, GIVEN_INT, GIVEN_NONE, NESTED, facts_of, is_nested
 from snapshot._format.images import EncodedImage
 from snapshot._format.kinds import FieldPath
-from snapshot._format.packed import PACKED, unpacked
+from snapshot._format.packed import PACKED, PackedList, unpacked
 from snapshot._format.rules import AS_THEY_ARE, Rules
 from snapshot._format.tuples import ListRecord, field_names
 from snapshot._format.widen import Seen, join
@@ -61,19 +61,23 @@ class Encoder:
         """Whether keys, ints and unlike values are kept. A declared schema says for itself what becomes of them."""
         return self._rules.exact or (nested and self._rules.schema is None)
 
-    def check(self, values: list[Any], types: set[type], path: FieldPath) -> None:
+    def check(self, types: set[type], path: FieldPath) -> None:
         """For values that were not captured."""
+
+    def lengths(self, values: list[Any]) -> np.ndarray[Any, Any]:
+        """Of texts, bytes or lists, before they are joined."""
+        return kinds.lengths_of(values)
 
     def column(self, values: list[Any], path: FieldPath) -> Column:
         rules = self._rules
         serialize = path in rules.serialized
         if not serialize and (packed_values := packed.pack(values)):
-            return _plain(kinds.numbers(packed.values_of(packed_values)), path)
-        types = _types_of(values)
-        self.check(values, types, path)
+            return number_column(packed.values_of(packed_values), path)
+        types = types_of(values)
+        self.check(types, path)
         if Unstorable in types and rules.stores:
             values = [serialized.substitute(value, rules.exact) for value in values]
-            types = _types_of(values)
+            types = types_of(values)
         if types <= {_NONE}:
             return _plain(pa.nulls(len(values)), path)
         if _NONE in types:
@@ -83,7 +87,7 @@ class Encoder:
         if serialize and (whole := self._serialized(values, path, mixed=rules.serialized[path] == kinds.MIXED)):
             return whole
         if types <= {list, *PACKED} or (not rules.stores and types <= {list, ListRecord, *PACKED}):
-            types = {list}
+            types = {list if PACKED.isdisjoint(types) else PackedList}
         elif not rules.exact and all(issubclass(kind, tuple) for kind in types):
             types = {tuple}
         try:
@@ -112,15 +116,16 @@ class Encoder:
             if kind is str:
                 return self._texts(values, path)
             if kind is bytes or kind is EncodedImage:
-                return _plain(kinds.strings(values, pa.binary()), path, None if kind is bytes else kinds.IMAGE)
+                column = kinds.strings(values, pa.binary(), self.lengths(values))
+                return _plain(column, path, None if kind is bytes else kinds.IMAGE)
             if kind is float or kind is bool:
-                return _plain(kinds.numbers(np.fromiter(values, kind, len(values))), path)
+                return number_column(np.fromiter(values, kind, len(values)), path)
             if kind is int:
                 return _plain(_integers(values, path), path)
             if kind is dict:
                 return self._dicts(values, path)
-            if kind is list or kind in PACKED:
-                return self._lists(values, path)
+            if kind is list or kind is PackedList:
+                return self._lists(values, kind is PackedList, path)
             if issubclass(kind, tuple | ListRecord):
                 return self._tuples(values, path)
             if kind is Unstorable:
@@ -143,7 +148,7 @@ class Encoder:
 
     def _texts(self, values: list[str], path: FieldPath) -> Column:
         try:
-            return _plain(kinds.strings(values, pa.string()), path)
+            return _plain(kinds.strings(values, pa.string(), self.lengths(values)), path)
         except UnicodeEncodeError:
             if not self._rules.escapes_surrogates:
                 raise
@@ -171,12 +176,12 @@ class Encoder:
             raise Conflict(path, f"has more than {kinds.MAX_KEYS} keys", "Store them as a list of pairs.")
         if columns is not None:
             encoded = [self.column(column, (*path, key)) for key, column in zip(keys, columns, strict=True)]
-            return _record(keys, encoded, len(values), path)
+            return record_column(keys, encoded, len(values), path)
         encoded = [
             self._key(*members, (*path, key), as_given)
             for key, members in zip(keys, _members(values, keys), strict=True)
         ]
-        column, field = _record(keys, encoded, len(values), path)
+        column, field = record_column(keys, encoded, len(values), path)
         return column, field if as_given else kinds.with_mark(field, kinds.SPARSE)
 
     def _key(self, values: list[Any], present: np.ndarray[Any, Any], path: FieldPath, as_given: bool) -> Column:
@@ -200,20 +205,21 @@ class Encoder:
         keys = list(map(str, range(len(values[0]))))
         columns = zip(keys, zip(*values, strict=True), strict=True)
         encoded = [self.column(list(members), (*path, key)) for key, members in columns]
-        names = field_names(values[0]) if len(_types_of(values)) == 1 else None
-        column, field = _record(keys, encoded, len(values), path, names)
+        names = field_names(values[0]) if len(types_of(values)) == 1 else None
+        column, field = record_column(keys, encoded, len(values), path, names)
         field = kinds.with_mark(field, kinds.KIND, kinds.TUPLE)
         return column, kinds.with_mark(field, kinds.AS_LIST) if type(values[0]) is ListRecord else field
 
-    def _lists(self, values: list[Any], path: FieldPath) -> Column:
+    def _lists(self, values: list[Any], are_packed: bool, path: FieldPath) -> Column:
         inner = (*path, kinds.ITEM)
-        if inner not in self._rules.serialized and (found := packed.joined(values)):
-            (items, field), lengths = _plain(kinds.numbers(found[0]), inner), found[1]
-        else:
-            plain = [unpacked(value) if type(value) in PACKED else value for value in values]
-            items, field = self.column(functools.reduce(operator.iadd, plain, []), inner)
-            lengths = np.fromiter(map(len, plain), np.int64, len(plain))
-        return _plain(kinds.lists(lengths, items, pa.list_(field)), path)
+        if are_packed:
+            if inner not in self._rules.serialized and (found := packed.joined(values)):
+                return list_column(found[1], number_column(found[0], inner), path)
+            values = [unpacked(value) if type(value) in PACKED else value for value in values]
+        lengths = self.lengths(values)
+        if inner not in self._rules.serialized and (ints := _ints_in(values)):
+            return list_column(lengths, number_column(packed.joined_ints([ints])[0], inner), path)
+        return list_column(lengths, self.column(functools.reduce(operator.iadd, values, []), inner), path)
 
     def _numpy(self, values: list[Any], path: FieldPath) -> Column:
         dtype_of = operator.attrgetter("dtype")
@@ -267,11 +273,16 @@ class Encoder:
         return column.take(kinds.numbers(np.argsort(np.concatenate(list(groups.values()))))), joined
 
 
+def _ints_in(lists: list[list[Any]]) -> bytes | None:
+    first = next(filter(None, lists), None)
+    return packed.pack_ints(tuple(lists)) if first and type(first[0]) is int and packed.pack(first) else None
+
+
 def _transposed(dicts: list[dict[str, Any]], keys: list[str]) -> list[list[Any]]:
     if len(keys) > _MANY_KEYS and all(map(keys.__eq__, map(list, dicts))):  # a lookup in a large dict misses the cache
         values = functools.reduce(operator.iadd, map(dict.values, dicts), list[Any]())
         return [values[number :: len(keys)] for number in range(len(keys))]
-    return [list(map(operator.itemgetter(key), dicts)) for key in keys]
+    return [[each[key] for each in dicts] for key in keys]
 
 
 def _members(dicts: list[dict[str, Any]], keys: list[str]) -> Iterator[tuple[list[Any], np.ndarray[Any, Any]]]:
@@ -292,7 +303,7 @@ def _mask(flags: Iterable[bool]) -> np.ndarray[Any, Any]:
     return np.fromiter(flags, bool)
 
 
-def _types_of(values: list[Any]) -> set[type]:
+def types_of(values: list[Any]) -> set[type]:
     """Counting is quicker than hashing, and most columns have one type."""
     if values and operator.countOf(map(type, values), type(values[0])) == len(values):
         return {type(values[0])}
@@ -302,6 +313,14 @@ def _types_of(values: list[Any]) -> set[type]:
 def _plain(column: pa.Array, path: FieldPath, kind: bytes | None = None) -> Column:
     name = "item" if not path or path[-1] == kinds.ITEM else path[-1]
     return column, kinds.marked(name, column.type, kind) if kind else pa.field(name, column.type)
+
+
+def number_column(values: np.ndarray[Any, Any], path: FieldPath) -> Column:
+    return _plain(kinds.numbers(values), path)
+
+
+def list_column(lengths: np.ndarray[Any, Any], items: Column, path: FieldPath) -> Column:
+    return _plain(kinds.lists(lengths, items[0], pa.list_(items[1])), path)
 
 
 def _integers(values: list[int], path: FieldPath) -> pa.Array:
@@ -314,7 +333,7 @@ def _integers(values: list[int], path: FieldPath) -> pa.Array:
     raise Conflict(path, f"holds integers from {low} to {high}, which fit neither int64 nor uint64")
 
 
-def _record(
+def record_column(
     keys: list[str], encoded: list[Column], count: int, path: FieldPath, names: tuple[str, ...] | None = None
 ) -> Column:
     fields = [field.with_name(key) for key, (_, field) in zip(keys, encoded, strict=True)]
@@ -326,7 +345,7 @@ def encode_stacked(stacked: tensors.Array, path: FieldPath) -> Column:
     """The column whose rows lie along an array's first axis. It may share the array's memory."""
     dtype = stacked.dtype
     if stacked.ndim == 1 and dtype.kind in "biuf" and not dtype.name.startswith("float8"):
-        return _plain(kinds.numbers(np.ascontiguousarray(stacked)), path)
+        return number_column(np.ascontiguousarray(stacked), path)
     if stacked.ndim == 1 and dtype.kind in "mM" and np.datetime_data(dtype) in _ARROW_TIME_UNITS:
         return _plain(pa.array(stacked), path)
     column, type_ = tensors.encode_stacked(stacked)

@@ -219,6 +219,9 @@ def lists(lengths: Any, values: pa.Array, type_: pa.DataType, mask: pa.Array | N
 
 
 def list_items(array: pa.Array) -> pa.Array:
+    if type(array) in (pa.ListArray, pa.LargeListArray) and len(array) and not array.null_count:
+        offsets = as_numpy(array.offsets)  # `flatten` takes several times as long, and imports Arrow's kernels
+        return array.values[offsets.item(0) : offsets.item(-1)]
     try:
         return array.flatten()
     except pa.ArrowNotImplementedError:  # it cannot make an empty array of an extension type, such as UUID
@@ -237,18 +240,22 @@ def list_lengths(array: pa.Array) -> np.ndarray[Any, Any]:
     return lengths
 
 
-def strings(values: list[Any], type_: pa.DataType) -> pa.Array:
+def lengths_of(values: list[Any]) -> np.ndarray[Any, Any]:
+    return np.fromiter(map(len, values), np.int64, len(values))
+
+
+def strings(values: list[Any], type_: pa.DataType, lengths: np.ndarray[Any, Any] | None = None) -> pa.Array:
     """Built from buffers, which is quicker than `pa.array`, and does not import pandas as that does."""
     is_text = bool(values) and type(values[0]) is str
     text = "".join(values) if is_text else None
     if text is not None and text.isascii():
         data = text.encode()
     else:
-        values = list(map(str.encode, values)) if is_text else values
+        values, lengths = (list(map(str.encode, values)), None) if is_text else (values, lengths)
         data = b"".join(values)
     if len(data) >= 2**31:
         raise OverflowError("it takes more than 2 GiB")
-    offsets = offsets_of(np.fromiter(map(len, values), np.int32, len(values)))
+    offsets = offsets_of(lengths_of(values) if lengths is None else lengths)
     return pa.Array.from_buffers(type_, len(values), [None, pa.py_buffer(offsets), pa.py_buffer(data)])
 
 

@@ -1,5 +1,6 @@
 """Blocks as Arrow IPC messages."""
 
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -22,6 +23,10 @@ class Messages:
     def __init__(self, schema: pa.Schema) -> None:
         self.schema = schema
         self._schema_message = schema.serialize().to_pybytes() if has_dictionaries(schema) else None
+
+    @functools.cached_property
+    def _shares_values(self) -> bool:
+        return any(pa.types.is_dictionary(type_) or shares_values(type_) for type_ in self.schema.types)
 
     def write(self, batch: pa.RecordBatch) -> pa.Buffer:
         if self._schema_message is None:
@@ -49,7 +54,7 @@ class Messages:
         count = max(round(whole / size), math.ceil(batch.num_rows / _MOST_BLOCK_ROWS), 1)
         step = math.ceil(batch.num_rows / count)
         for start in range(0, batch.num_rows, step):
-            block = compacted(batch.slice(start, step))
+            block = compacted(batch.slice(start, step)) if self._shares_values else batch.slice(start, step)
             data = self.write(block)
             if len(data) > 8 * size and block.num_rows > 1 and count > 1:  # a few rows hold most of the bytes
                 yield from self.blocks(block, size_of(block), size)

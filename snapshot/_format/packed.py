@@ -5,6 +5,7 @@ another tag, so the tags prove what the list holds. That is several times as qui
 """
 
 import marshal
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import numpy as np
@@ -29,8 +30,9 @@ class _Floats(PackedList):
     tag, layout, width = b"g", np.dtype([("tag", "u1"), ("value", "<f8")]), 9
 
 
+_INT_TAGS = slice(_HEADER, None, _Ints.width)
 _PACKED_AS: dict[type, tuple[type[PackedList], bytes, slice]] = {
-    int: (_Ints, _Ints.tag, slice(_HEADER, None, _Ints.width)),
+    int: (_Ints, _Ints.tag, _INT_TAGS),
     float: (_Floats, _Floats.tag, slice(_HEADER, None, _Floats.width)),
 }
 PACKED = frozenset({_Ints, _Floats})
@@ -46,6 +48,31 @@ def pack(values: list[Any]) -> PackedList | None:
     except ValueError:
         return None
     return kind(data) if data[tags] == tag * len(values) else None
+
+
+def pack_ints(lists: tuple[list[Any], ...]) -> bytes | None:
+    """Many lists in one call. None unless they hold only ints of 32 bits.
+
+    The header of a list or a tuple is as wide as an int, with a tag of its own and then its length.
+    """
+    try:
+        data = marshal.dumps(lists, _VERSION)
+    except ValueError:
+        return None
+    return data if data[_INT_TAGS].translate(None, b"i") == b"[" * len(lists) else None
+
+
+def joined_ints(packs: list[bytes]) -> tuple[np.ndarray[Any, Any], np.ndarray[Any, Any]]:
+    """From `pack_ints`: the values end to end, and the length of each list."""
+    items = np.frombuffer(b"".join(packs), _Ints.layout)
+    are_ints = items["tag"] == ord("i")
+    headers = items[np.flatnonzero(~are_ints)]
+    return items["value"][are_ints].astype(np.int64), headers["value"][headers["tag"] == ord("[")]
+
+
+def packed_apart(data: bytes) -> Iterator[PackedList | list[Any]]:
+    """From `pack_ints`: each list as it is when captured alone."""
+    return (pack(values) or values for values in marshal.loads(data))
 
 
 def values_of(packed: PackedList) -> np.ndarray[Any, Any]:

@@ -3,11 +3,12 @@
 import itertools
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from snapshot._format.conflict import Conflict
 from snapshot._format.encode import Column, Encoder
-from snapshot._format.kinds import FieldPath
+from snapshot._format.kinds import FieldPath, size_of
 from snapshot._format.rules import Rules
 
 _SIZED = frozenset({str, bytes, list})
@@ -22,18 +23,32 @@ class _NeedsCapture(Exception):
     pass
 
 
-def plain_batch(rows: list[Any], start: int, size: int, rules: Rules) -> pa.RecordBatch | None:
-    """About `size` bytes of the rows from `start`. None if few are left, or if any is more than JSON or bytes."""
+def plain_batch(rows: list[Any], start: int, count: int, size: int, rules: Rules) -> pa.RecordBatch | None:
+    """`count` rows from `start`, which should make about `size` bytes.
+
+    None if they are few, if they make far more, or if any is more than JSON or bytes.
+    """
+    if count < _SAMPLES or len(rows) - start < min(count, _LEAST_ROWS):
+        return None
+    encoder = _PlainEncoder(rules, size * _MOST_MISJUDGED)
     try:
-        count = size // _row_bytes(rows[start])
-        sample = rows[start : start + count : count // _SAMPLES + 1]
-        count = size * len(sample) // max(sum(map(_row_bytes, sample)), 1)
-        if not count >= _SAMPLES or len(rows) - start < min(count, _LEAST_ROWS):
-            return None
-        encoder = _PlainEncoder(rules, size * _MOST_MISJUDGED)
         return encoder.batch(*encoder.column(rows[start : start + count], ()))
     except (_NeedsCapture, Conflict, pa.ArrowException):
         return None
+
+
+def rows_in(size: int, rows: list[Any]) -> int:
+    """About how many of them make `size` bytes, by a sample. 0 unless that is plain."""
+    sample = rows[:: len(rows) // _SAMPLES + 1]
+    try:
+        return size * len(sample) // max(sum(map(_row_bytes, sample)), 1)
+    except _NeedsCapture:
+        return 0
+
+
+def rows_like(size: int, batch: pa.RecordBatch) -> int:
+    """How many rows like these make `size` bytes."""
+    return size * len(batch) // (size_of(batch) + _ROW_BYTES * len(batch))
 
 
 def are_plain_and_under(rows: list[Any], size: int) -> bool:
@@ -65,13 +80,15 @@ class _PlainEncoder(Encoder):
         super().__init__(rules)
         self._most_bytes = most_bytes
 
-    def check(self, values: list[Any], types: set[type], path: FieldPath) -> None:
+    def check(self, types: set[type], path: FieldPath) -> None:
         if not types <= _PLAIN or len(path) > _DEEPEST:
             raise _NeedsCapture
-        if len(types) == 1 and types <= _SIZED:
-            most = self._most_bytes // (_VALUE_BYTES if list in types else 1)
-            if sum(map(len, values)) > most:
-                raise _NeedsCapture
+
+    def lengths(self, values: list[Any]) -> np.ndarray[Any, Any]:
+        lengths = super().lengths(values)
+        if lengths.sum() * (_VALUE_BYTES if type(values[0]) is list else 1) > self._most_bytes:
+            raise _NeedsCapture
+        return lengths
 
     def _serialized(self, values: list[Any], path: FieldPath, mixed: bool = False) -> Column | None:
         raise _NeedsCapture

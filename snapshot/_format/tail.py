@@ -90,8 +90,8 @@ class TailWriter:
         for directory, frame, header in zip(self._directories, itertools.cycle(frames[1:] or frames), headers):
             directory.append((frame, header))
 
-    def finish(self, block_rows: list[int], store: Callable[[Buffer], Frame]) -> Tail:
-        """`store` adds a frame to the file."""
+    def finish(self, block_rows: list[int], store: Callable[[Any], Frame], copies: dict[str, Any]) -> Tail:
+        """`store` adds a frame to the file. `copies` are `copied_columns`, in any form that it takes."""
         lengths = {name: np.concatenate(pieces) for name, pieces in self._lengths.items()}
         lengths = {name: each for name, each in lengths.items() if each.any()}
         found = self._ranges.found() if len(block_rows) > 1 else {}
@@ -103,14 +103,14 @@ class TailWriter:
             ColumnGroup(stop, sum(frame.raw_size for frame, _ in entries), store_directory(entries, store))
             for stop, entries in zip(self._stops, self._directories, strict=True)
         ]
-        columns = {name: store(data) for name, data in self._copied_columns()}
+        columns = {name: store(data) for name, data in copies.items()}
         listed = {name: store_lengths(each, starts, store) for name, each in lengths.items()}
         return Tail(end, groups, columns, listed, ranges)
 
     def totals(self) -> dict[str, tuple[int, int]]:
         return totals_of({name: np.concatenate(pieces) for name, pieces in self._lengths.items()})
 
-    def _copied_columns(self) -> Iterator[tuple[str, pa.Buffer]]:
+    def copied_columns(self) -> Iterator[tuple[str, pa.Buffer]]:
         for number, copies in self._copies.items():
             schema = pa.schema([self._schema.field(number)])
             try:

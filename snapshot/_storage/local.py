@@ -1,6 +1,7 @@
 """A folder on a disk or on NFS."""
 
 import contextlib
+import ctypes
 import errno
 import fcntl
 import functools
@@ -21,6 +22,9 @@ _NO_LINKS = frozenset({errno.EPERM, errno.ENOTSUP, errno.ENOSYS, errno.EXDEV})
 _WORTH_POOLING = 128 << 10
 _NETWORK_MOUNTS = ("nfs", "fuse", "cifs", "smb", "lustre", "gpfs", "ceph", "beegfs", "weka", "9p", "autofs")
 _PARTS_IN_A_WRITE = 512
+_WORTH_WRITING_EARLY = 128 << 10
+_sync_file_range = getattr(ctypes.CDLL(None), "sync_file_range", None)  # Linux has it, and `os` does not
+_WHOLE, _START_WRITING = ctypes.c_int64(0), 2  # this neither waits nor takes an error from the sync
 
 
 class LocalBackend(Backend):
@@ -193,6 +197,8 @@ class _TempFile:
                 while written < len(part):
                     written += os.write(self._file.fileno(), memoryview(part)[written:])
                 written -= len(part)
+        if _sync_file_range and sum(map(len, parts)) >= _WORTH_WRITING_EARLY:
+            _sync_file_range(self._file.fileno(), _WHOLE, _WHOLE, _START_WRITING)  # `publish` has less to wait for
 
     def publish(self, durable: bool = True, rename: Callable[[str, str], None] | None = None) -> None:
         if durable:

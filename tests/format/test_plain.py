@@ -50,7 +50,7 @@ def test_a_batch_is_that_of_captured_rows(exact):
         some = pick.sample(values, 2)
         rows = [{"a": pick.choice(some), "b": [{"c": pick.choice(some)}]} for _ in range(300)]
         before = copy.deepcopy(rows)
-        if (batch := plain_batch(rows, 0, 10_000, rules)) is not None:
+        if (batch := plain_batch(rows, 0, 100, 10_000, rules)) is not None:
             assert batch.equals(encode_rows(capture_each(rows[: len(batch)]), rules), check_metadata=True)
             encoded += 1
         assert rows == before
@@ -60,15 +60,26 @@ def test_a_batch_is_that_of_captured_rows(exact):
 @pytest.mark.parametrize("odd", [Colour.RED, np.int64(3), bytearray(b"x"), (1, 2), "x" * 1_000_000])
 def test_other_values_and_huge_ones_are_left_to_capture(odd):
     rows = [{"a": type(odd)() if type(odd) is str else 1} for _ in range(1000)]
-    assert plain_batch(rows, 0, 20_000, AS_THEY_ARE)
+    assert plain_batch(rows, 0, 300, 20_000, AS_THEY_ARE)
     rows[3] = {"a": odd}
-    assert plain_batch(rows, 0, 20_000, AS_THEY_ARE) is None
+    assert plain_batch(rows, 0, 300, 20_000, AS_THEY_ARE) is None
 
 
 def test_a_list_comes_back_whole_though_it_is_plain_only_at_first(path):
     rows = list(map(chat, range(6000)))
     snapshot.save([*rows[:5000], rows[5000] | {"id": np.int64(5000)}, *rows[5001:]], path, chunk_bytes=50_000)
     assert_same(list(snapshot.load(path)), rows)
+
+
+def test_a_long_list_starts_with_a_whole_chunk_unless_it_is_mapped(tmp_path):
+    rows = [{"id": number, "text": "a" * 50_000} for number in range(100)]
+    snapshot.save(rows, tmp_path / "plain")
+    snapshot.save(rows, tmp_path / "mapped", map=dict)
+    assert [len(list(tmp_path.glob(f"{name}/splits/*/claims/*/*"))) > 1 for name in ("plain", "mapped")] == [
+        False,
+        True,
+    ]
+    assert list(snapshot.load(tmp_path / "plain")) == rows
 
 
 def test_the_row_that_does_not_fit_is_named(path):

@@ -215,11 +215,11 @@ def test_a_signal_while_rows_are_encoded_loses_none(path, number, code):
         import math, signal, sys, snapshot
         from snapshot._write.workers import background
         from snapshot._write.workers import chunk_writer
-        encode, background._FIRST_FLUSH = chunk_writer.encode_rows, math.inf
+        encode, background._FIRST_FLUSH = chunk_writer.encode_captured, math.inf
         def disturbed(rows, lenient):
             signal.raise_signal(int(sys.argv[2]))
             return encode(rows, lenient)
-        chunk_writer.encode_rows = disturbed
+        chunk_writer.encode_captured = disturbed
         path, mode = sys.argv[1], sys.argv[3]
         snapshot.save(iter(range(10)), path, flush_interval=600, mode=mode, finish=mode == "create")
     """

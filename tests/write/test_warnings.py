@@ -83,13 +83,13 @@ def test_they_are_shown_while_the_save_runs(tmp_path, capsys, monkeypatch):
 
 
 def test_from_a_writers_encoder(tmp_path, capsys, monkeypatch):
-    encode = chunk_writer.encode_rows
+    encode = chunk_writer.encode_captured
 
     def doubting(rows, *arguments, **options):
         warn("odd", f"{rows[0]} is odd.")
         return encode(rows, *arguments, **options)
 
-    monkeypatch.setattr(chunk_writer, "encode_rows", doubting)
+    monkeypatch.setattr(chunk_writer, "encode_captured", doubting)
     with snapshot.Writer(tmp_path) as writer:
         for row in range(3):
             writer.write(row)

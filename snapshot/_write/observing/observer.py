@@ -6,7 +6,7 @@ import os
 import threading
 import types
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from msgspec.structs import replace
 
@@ -203,3 +203,20 @@ class Observer:
             with contextlib.suppress(StopAsyncIteration):
                 while True:
                     yield await self._await(anext(values))
+
+
+class ObservedIterator(itertools.chain[Any]):
+    """Observing begins and ends at each item, or once for all those that `draw` takes."""
+
+    _values: Iterator[Any]
+    _observer: Observer
+
+    def __new__(cls, values: Iterable[Any], observer: Observer) -> Self:
+        values = itertools.chain(values)
+        self = super().__new__(cls, observer.iterate(values))  # as a chain, it adds no call in Python
+        self._values, self._observer = values, observer
+        return self
+
+    def draw(self, take: Callable[[Iterator[Any]], bool]) -> bool:
+        """Whatever `take` touches between the items counts too."""
+        return self._observer.call(lambda: take(self._values))

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
-from snapshot._write.observing.observer import Observer
+from snapshot._write.observing.observer import ObservedIterator, Observer
 from snapshot._write.sources.forwarding import Forwarding
 from snapshot._write.sources.source import Items, Piece, Source
 
@@ -22,4 +22,4 @@ class _ObservedSource(Forwarding):
     def read(self, start: int, stop: int) -> Iterator[Piece]:
         with contextlib.closing(self._source.read(start, stop)) as pieces:  # type: ignore[type-var]
             for piece in self._observer.iterate(pieces):
-                yield Items(self._observer.iterate(piece.values)) if isinstance(piece, Items) else piece
+                yield Items(ObservedIterator(piece.values, self._observer)) if isinstance(piece, Items) else piece

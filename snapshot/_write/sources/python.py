@@ -14,6 +14,7 @@ from snapshot._format.columns import copy_batch, encode_columns, python_values, 
 from snapshot._format.decode import decode_rows
 from snapshot._format.foreign import Importer
 from snapshot._format.kinds import size_of
+from snapshot._format.plain import rows_in
 from snapshot._format.rowtype import Conflict
 from snapshot._format.rules import AS_THEY_ARE, Rules
 from snapshot._table.records import InputPart
@@ -47,6 +48,10 @@ class SequenceSource(Indexed):
     def __init__(self, data: Any) -> None:
         super().__init__(data, len(data))
         self.runs_code = not (isinstance(data, Sequence | np.ndarray) and type(data).__module__ in _OF_PLAIN_SEQUENCES)
+
+    def quick_units(self, size: int) -> int:
+        is_long = type(self.data) is list and 0 < rows_in(2 * _BATCH_BYTES, self.data) < self.units
+        return rows_in(size, self.data) if is_long else 0
 
     def item(self, index: int) -> Any:
         return self.data[index]

@@ -98,6 +98,10 @@ class Source(ABC):
         """A quick estimate for a range, or 0."""
         return 0
 
+    def quick_units(self, size: int) -> int:
+        """How many units make about `size` bytes, if there are many and they need only be converted. Otherwise 0."""
+        return 0
+
     def in_input(self, position: Position) -> Position:
         """Where one of its items is in the save's input."""
         return position

@@ -94,7 +94,7 @@ def _changed(how: str) -> SourceChangedError:
 
 
 def item_calls(source: Source, span: Span, force: bool) -> Iterator[Call]:
-    at = span.start
+    at, is_stream = span.start, source.is_stream
     for piece in pieces_of(source, span, force):
         if isinstance(piece, At):
             at = at if piece.unit == at.unit else Position(piece.unit)
@@ -103,8 +103,8 @@ def item_calls(source: Source, span: Span, force: bool) -> Iterator[Call]:
             yield Call(start, at, NOTHING, ((start, piece.error),))
         else:
             for item in piece.values if isinstance(piece, Items) else decode_rows(piece):
-                start, at = at, Position(at.unit, at.items + 1, 0, witness(item) if source.is_stream else None)
-                yield Call(start, at, item)
+                start, at = at, Position(at.unit, at.items + 1, 0, witness(item) if is_stream else None)
+                yield tuple.__new__(Call, (start, at, item, (), ()))  # in half the time
 
 
 def batch_calls(source: Source, span: Span, force: bool, size: int) -> Iterator[Call]:

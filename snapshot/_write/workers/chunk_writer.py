@@ -1,6 +1,5 @@
 """Rows to chunks: buffers rows, turns them into columns in bulk, and ends each chunk at a known position."""
 
-import itertools
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -9,16 +8,18 @@ from typing import Any, Literal, Protocol, TypeVar
 import pyarrow as pa
 from msgspec.structs import replace
 
-from snapshot._format.capture import ByteBudget, capture_each, capture_into
+from snapshot._format.capture import ByteBudget, capture_each
 from snapshot._format.encode import encode_rows
 from snapshot._format.features import features_of
 from snapshot._format.kinds import size_of
-from snapshot._format.plain import plain_batch
+from snapshot._format.plain import plain_batch, rows_in, rows_like
 from snapshot._format.rowtype import Conflict
+from snapshot._format.shredding import RowCapturer, assembled, encode_captured
 from snapshot._notices import Warnings, collecting
 from snapshot._table.gate import require
 from snapshot._table.records import Chunk, Failure, Output, Position
 from snapshot._write.fingerprint.stamps import digest
+from snapshot._write.observing.observer import ObservedIterator
 from snapshot._write.sources.source import WholeChunk
 from snapshot._write.workers.encoder import bytes_to_cut, joined
 from snapshot._write.workers.fitting import BATCH_BYTES, FirstRows, Fitted, Fitter
@@ -29,6 +30,7 @@ from snapshot._write.workers.stream import OpenChunk, Stream
 T = TypeVar("T")
 
 _MARK_BYTES = 64
+_LEAST_BATCHES = 16  # in a chunk, for them to be larger than the first
 MOST_BYTES_HELD = 128 << 20  # of a chunk that must stay whole
 _MOST_SKIPPED_IN_A_COMMIT = 1000
 
@@ -66,7 +68,11 @@ class ChunkWriter:
         self._state: State = "open"
         self._fault: Failure | BaseException | None = None
         self._rows: list[Any] = []
-        self._budget = ByteBudget(min(BATCH_BYTES, stream.options.chunk_bytes))  # for `_rows`; none once stopped
+        self._capturer = RowCapturer()
+        self._capturer.expect(stream.row_type)
+        self._first_bytes = first = min(BATCH_BYTES, stream.options.chunk_bytes)
+        later = max(min(2 * first, stream.options.chunk_bytes // _LEAST_BATCHES), first)
+        self._budget = ByteBudget(later, used=later - first)  # for `_rows`; none once stopped
         self._batches: list[pa.RecordBatch] = []
         self._batches_size = 0
         self._has_taken_batches = False  # and not only rows
@@ -107,18 +113,22 @@ class ChunkWriter:
             raise Stopped
 
     def add_rows(self, rows: Iterable[Any]) -> None:
+        if type(rows) is ObservedIterator:
+            while rows.draw(lambda many: self._capturer.into(self._rows, many, self._budget)):
+                self._make_room()
+            return
         if type(rows) is list and self._origin.units_are_items:
-            rows = itertools.islice(rows, self._add_without_copies(rows), None)
+            rows = rows[self._add_without_copies(rows) :]
         rows = iter(rows)
-        while capture_into(self._rows, rows, self._budget):
+        while self._capturer.into(self._rows, rows, self._budget):
             self._make_room()
 
     def _add_without_copies(self, rows: list[Any]) -> int:
         """In batches, for as long as they are plain. Returns how many rows that was."""
-        done = 0
+        done, size, wanted = 0, self._budget.limit, rows_in(self._first_bytes, rows)
         while done < len(rows) and not self._rows:
             with collecting(self.warnings):
-                batch = plain_batch(rows, done, self._budget.limit, self._rules)
+                batch = plain_batch(rows, done, wanted, size, self._rules)
             if batch is None:
                 break
 
@@ -129,7 +139,7 @@ class ChunkWriter:
             with self._lock, undisturbed():
                 self._take(len(batch), first, [])
             self._wait_for_room()
-            done += len(batch)
+            done, wanted = done + len(batch), rows_like(size, batch)
         return done
 
     def add_chunk(self, whole: WholeChunk) -> None:
@@ -153,7 +163,8 @@ class ChunkWriter:
         self, position: Position, *, after_next_row: bool = False, within_item: bool = False, skipped: Any = ()
     ) -> None:
         with self._lock:
-            self._positions.add(Mark(self._taken + len(self._rows) + after_next_row, position, within_item, skipped))
+            row = self._taken + len(self._rows) + after_next_row
+            self._positions.add(tuple.__new__(Mark, (row, position, within_item, skipped)))  # in half the time
         if within_item:
             self._item_began = time.monotonic()
         self._budget.used += _MARK_BYTES
@@ -193,7 +204,7 @@ class ChunkWriter:
 
     def _batch_bytes(self, schema: pa.Schema) -> int:
         wide = min(bytes_to_cut(len(schema)), self._stream.options.chunk_bytes)
-        return max(self._budget.limit, wide)
+        return max(self._first_bytes, wide)
 
     def _make_room(self) -> None:
         with self._lock, undisturbed():
@@ -210,7 +221,7 @@ class ChunkWriter:
 
     def _take_rows(self, count: int) -> None:
         rows = self._rows[:count]
-        self._take(count, lambda count: encode_rows(rows[:count], self._rules), rows)
+        self._take(count, lambda count: encode_captured(rows[:count], self._rules), rows)
 
     def _take(self, count: int, first: FirstRows, rows: list[Any]) -> None:
         """`rows` stay in the buffer while they are encoded, which takes longest, so an interrupt there costs none."""
@@ -228,6 +239,7 @@ class ChunkWriter:
                 self._seal()
             if fitted.row_type != self._stream.row_type:
                 self._rules = self._rules.after(fitted.row_type)
+                self._capturer.expect(fitted.row_type)
             self._stream.row_type = fitted.row_type
             self._chunk = self._chunk or OpenChunk(schema)
             self._batches.append(fitted.batch)
@@ -260,8 +272,8 @@ class ChunkWriter:
         self._skipped += skipped
         if self._origin.is_stream and position.witness is None:  # with no map between them, a row is its item
             moved = position != replace(self._position, witness=None)
-            witness = (digest(last_row[0]) if last_row and not skipped else None) if moved else self._position.witness
-            position = replace(position, witness=witness)
+            witness = digest(assembled(last_row[0])) if moved and last_row and not skipped else None
+            position = replace(position, witness=witness if moved else self._position.witness)
         self._position = position
 
     def _refuse_next_row(self, conflict: Conflict) -> None:

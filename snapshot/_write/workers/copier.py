@@ -1,8 +1,9 @@
 """Carries one span of a source, through `map`, into a chunk writer."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
@@ -45,18 +46,17 @@ def locate_call(source: Source, transform: Transform | None, start: Position) ->
 
 
 class ReturnCheck:
-    """Watches the first results of `map` for a forgotten `return`. It is false once it has seen enough."""
+    """Watches the first results of `map` for a forgotten `return`."""
 
     def __init__(self) -> None:
         self._left = _NONES_BEFORE_A_WARNING
 
-    def __bool__(self) -> bool:
-        return self._left > 0
-
-    def see(self, result: object, warnings: Warnings) -> None:
+    def see(self, result: object, warnings: Warnings) -> bool:
+        """False once it has seen enough."""
         self._left = self._left - 1 if result is None else -1
         if not self._left:
             warnings.setdefault(*NO_RETURN)
+        return self._left > 0
 
 
 @dataclass
@@ -125,10 +125,14 @@ class SpanCopier:
 
     def emit(self, call: Call, outcome: Outcome) -> None:
         chunk_writer, tracer = self.chunk_writer, self.tracer
-        if self.sampler:
+        if self.sampler and call.end.unit + call.end.items >= self.sampler.due:
             outcome = self.sampler.see(call, outcome)
-        if self.return_check and type(outcome) is Row:
-            self.return_check.see(outcome.value, chunk_writer.warnings)
+        if (
+            self.return_check
+            and type(outcome) is Row
+            and not self.return_check.see(outcome.value, chunk_writer.warnings)
+        ):
+            self.return_check = None
         if type(outcome) is Row and not call.start.rows:
             if tracer:
                 tracer.one_row(1)
@@ -143,26 +147,30 @@ class SpanCopier:
         skipped = [self._skip(Raised.by("the source", error), at) for at, error in call.unreadable]
         if tracer:
             tracer.begin(items_in(call))
-            first_row = chunk_writer.rows - call.start.rows
+        first_row = chunk_writer.rows - call.start.rows
         chunk_writer.mark(call.start, within_item=True)
-        saved = call.start.rows
-        for given, result in enumerate([outcome] if isinstance(outcome, Row) else outcome):
-            if isinstance(result, Raised):
-                skipped.append(self._skip_in(call, result))
-            elif saved >= len(result):
-                saved -= len(result)
-            elif isinstance(result, Row):
-                try:
-                    chunk_writer.add_rows(result)
-                except UnreadableImage as error:
-                    skipped.append(self._skip_in(call, Raised.by("map", error, rows=given)))
-                    break
-            else:
-                chunk_writer.add_batch(result.slice(saved))
-                saved = 0
+        try:
+            self._add_results(call, [outcome] if isinstance(outcome, Row) else outcome, skipped)
+        except UnreadableImage as error:
+            skipped.append(self._skip_in(call, Raised.by("map", error, rows=chunk_writer.rows - first_row)))
         if tracer:
             tracer.end(chunk_writer.rows - first_row)
         chunk_writer.mark(call.end, skipped=tuple(skipped))
+
+    def _add_results(self, call: Call, results: Iterable[Any], skipped: list[Failure]) -> None:
+        """All but the rows that are saved already."""
+        saved = call.start.rows
+        for kind, run in itertools.groupby(results, type):
+            if kind is Row:
+                saved -= saved and sum(1 for _ in itertools.islice(run, saved))
+                self.chunk_writer.add_rows(itertools.chain.from_iterable(run))
+            elif kind is Raised:
+                skipped.extend(self._skip_in(call, raised) for raised in run)
+            else:
+                for batch in run:
+                    if saved < len(batch):
+                        self.chunk_writer.add_batch(batch.slice(saved))
+                    saved = max(saved - len(batch), 0)
 
     def _skip_in(self, call: Call, raised: Raised) -> Failure:
         at = call.position_of(raised.offset or 0)

@@ -1,13 +1,14 @@
 """Batches to the bytes of a chunk. Nothing else on the write side knows the format of one."""
 
 import contextlib
+import functools
 import itertools
 from typing import NamedTuple
 
 import pyarrow as pa
 
 from snapshot._format.chunk import last_frame
-from snapshot._format.codecs import CODECS, Buffer, choose_codec
+from snapshot._format.codecs import CODECS, Buffer, Codec, choose_codec
 from snapshot._format.columns import copy_batch
 from snapshot._format.frames import Frame, checksum_of
 from snapshot._format.kinds import column_size, is_text, size_of
@@ -39,6 +40,13 @@ class Compressed(NamedTuple):
     rows: int
 
 
+class _Stored(NamedTuple):
+    """One frame."""
+
+    data: Buffer
+    raw_size: int
+
+
 class ChunkEncoder:
     """For one chunk. `cut` runs in order, `compress` on any thread, and `append` and then `finish` in order."""
 
@@ -62,9 +70,17 @@ class ChunkEncoder:
         self._block_bytes = _block_bytes(sizes)
         self._tail = TailWriter(self._narrowing.schema, sizes, self._block_bytes, _is_sparse(first[0], sizes))
         blocks = self._cut_narrow(first, written)
-        self._codec = choose_codec(compression, blocks.divided[0][0].pieces, _is_text(first[0].schema, sizes))
-        self.suffix = self._codec.suffix
+        self._trial = compression, blocks.divided[0][0].pieces, _is_text(first[0].schema, sizes)
         return blocks
+
+    @functools.cached_property
+    def _codec(self) -> Codec:
+        """Choosing takes milliseconds, which the first thread that compresses can spare."""
+        return choose_codec(*self._trial)
+
+    @property
+    def suffix(self) -> str:
+        return self._codec.suffix
 
     def holds(self, batch: pa.RecordBatch) -> bool:
         """Whether its integers fit the chunk's types. Only such a batch may be cut."""
@@ -113,20 +129,28 @@ class ChunkEncoder:
             parts += block.stored
         return parts
 
-    def finish(self, file: str) -> tuple[list[Buffer], Chunk]:
+    def compress_copies(self) -> dict[str, _Stored]:
+        """For `finish`. They need only the last `cut`, so they are made while the last blocks are compressed."""
+        return {name: self._compressed(data) for name, data in self._tail.copied_columns()}
+
+    def finish(self, file: str, copies: dict[str, _Stored]) -> tuple[list[Buffer], Chunk]:
         """The file's last bytes, and its record."""
         parts: list[Buffer] = []
         _, _, raw_sizes, rows, _ = map(list, zip(*self._blocks[1:], strict=True))
-        tail = self._tail.finish(rows, lambda raw: self._add(raw, parts))
+        tail = self._tail.finish(rows, lambda raw: self._add(raw, parts), copies)
         index = self._add(last_frame(self._blocks, self._messages.schema, tail), parts)
         totals = self._tail.totals()
         place = index.offset, index.raw_size, f"{index.checksum:016x}"
         return parts, Chunk(file, sum(rows), len(rows), index.stop, sum(raw_sizes), *place, totals)
 
-    def _add(self, raw: Buffer, parts: list[Buffer]) -> Frame:
+    def _compressed(self, raw: Buffer) -> _Stored:
         (stored,) = CODECS[self._codec.name].compress([raw])  # in its usual settings, whatever suited the rows
+        return _Stored(stored, len(raw))
+
+    def _add(self, data: Buffer | _Stored, parts: list[Buffer]) -> Frame:
+        stored, raw_size = data if isinstance(data, _Stored) else self._compressed(data)
         parts.append(stored)
-        frame = Frame(self._size, len(stored), len(raw), checksum_of([stored]))
+        frame = Frame(self._size, len(stored), raw_size, checksum_of([stored]))
         self._size = frame.stop
         return frame
 

@@ -134,7 +134,7 @@ class Transform:
             raise
         except BaseException as error:
             return iter([self.error_of(error, payload)])
-        return self._generated([value], payload) if self.batch_size else Row(value)
+        return self._generated([value], payload) if self.batch_size else tuple.__new__(Row, (value,))
 
     def _generated(self, values: Iterable[Any], payload: Any) -> Iterator[Result]:
         given = 0
@@ -142,7 +142,7 @@ class Transform:
             for value in values:
                 if not self.batch_size:  # the usual case, in line for speed
                     given += 1
-                    yield Row(value)
+                    yield tuple.__new__(Row, (value,))
                     continue
                 for batch in self.results_of(value):
                     given += len(batch)

@@ -1,6 +1,7 @@
 """Digests of what a few calls gave, from across the input, for `mode="cache"` to replay."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -49,7 +50,7 @@ def items_in(call: Call) -> int:
 
 
 class CallSampler:
-    """For one split. It is false once the split has no more of the places."""
+    """For one split. A call need not be shown while its end, as unit plus items, is short of `due`."""
 
     def __init__(self, save: str, source: Source, span: Span, keep: Callable[[Sample], None]) -> None:
         self._save, self._are_items, self._start, self._keep = save, source.units_are_items, span.start, keep
@@ -57,9 +58,10 @@ class CallSampler:
         self._places = sorted(place for place in places if span.start.unit <= place < span.stop)
         self._early = [] if self._are_items or not self._places else list(_EARLY_CALLS)
         self._calls = 0
+        self.due = self._due()
 
-    def __bool__(self) -> bool:
-        return bool(self._places or self._early)
+    def _due(self) -> float:
+        return 0 if self._early else self._places[0] if self._places else math.inf
 
     def _chooses(self, start: Position, items: int) -> bool:
         reach = start.unit + start.items + items - 1 if self._are_items else start.unit
@@ -68,7 +70,7 @@ class CallSampler:
             self._early = self._early[1:] if items == 1 else []
         while self._places and self._places[0] <= reach:
             is_chosen = self._places.pop(0) is not None
-        self._calls += 1
+        self._calls, self.due = self._calls + 1, self._due()
         return is_chosen
 
     def see(self, call: Call, outcome: Outcome) -> Outcome:
@@ -96,24 +98,27 @@ class CallSampler:
     def see_items(self, pieces: Iterable[Piece]) -> Iterator[Piece]:
         """Of a source without a `map`."""
         for piece in pieces:
-            if isinstance(piece, pa.RecordBatch) and piece.num_rows and self:
+            if isinstance(piece, pa.RecordBatch) and piece.num_rows and self.due < math.inf:
                 passed = self._calls + piece.num_rows
                 self._see_item(decode_rows(piece.slice(0, 1))[0])
                 self._calls = passed
             self._calls += isinstance(piece, BadItem)
-            yield Items(self._seen(iter(piece.values))) if isinstance(piece, Items) else piece
+            if isinstance(piece, Items):
+                piece = Items(items := iter(piece.values))
+                yield Items(self._while_wanted(items))
+            yield piece
 
-    def _seen(self, items: Iterator[Any]) -> Iterator[Any]:
-        def while_wanted() -> Iterator[Any]:
-            for item in items:
+    def _while_wanted(self, items: Iterator[Any]) -> Iterator[Any]:
+        first = self._start.unit + self._start.items
+        for item in items if self.due < math.inf else ():
+            if self._are_items and first + self._calls < self.due:
+                self._calls += 1
+            else:
                 self._see_item(item)
-                yield item
-                if not self:
-                    return
-
-        return itertools.chain(while_wanted(), items)
+            yield item
+            if self.due == math.inf:
+                return
 
     def _see_item(self, item: Any) -> None:
-        if self:
-            at = Position(self._start.unit, self._start.items + self._calls)
-            self.see(Call(at, at, item), Row(item))
+        at = Position(self._start.unit, self._start.items + self._calls)
+        self.see(Call(at, at, item), Row(item))

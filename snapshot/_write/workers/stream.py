@@ -38,16 +38,20 @@ class OpenChunk:
 
 class _ChunkFile:
     def __init__(self, upload: Upload, encoder: ChunkEncoder) -> None:
-        self.upload, self.encoder = upload, encoder
+        """The upload's name gets its suffix once the codec is chosen."""
+        self.upload, self.encoder, self._stem = upload, encoder, upload.name
         self.appends: list[Future[None]] = []
 
     def append(self, compressing: Future[Any]) -> None:
-        self.upload.add(self.encoder.append(compressing.result()))
+        parts = self.encoder.append(compressing.result())
+        self.upload.name = self._stem + self.encoder.suffix
+        self.upload.add(parts)
 
     def finish(self, upload: Upload) -> Chunk:
+        copies = self.encoder.compress_copies()
         for append in self.appends:
             append.result()
-        last_bytes, chunk = self.encoder.finish(upload.name)
+        last_bytes, chunk = self.encoder.finish(upload.name, copies)
         upload.add(last_bytes)
         return chunk
 
@@ -84,7 +88,7 @@ class Stream:
             blocks = chunk.file.encoder.cut(batches, size)
         else:
             encoder, blocks = ChunkEncoder.begin(batches, size, self.options.compression, self._narrower)
-            chunk.file = _ChunkFile(self._upload(encoder.suffix), encoder)
+            chunk.file = _ChunkFile(self._upload(""), encoder)
         compressing = self._compressors.submit(chunk.file.encoder.compress, blocks)
         chunk.file.appends.append(self._appender.submit(chunk.file.append, compressing))
         chunk.raw_size += blocks.written_size
@@ -127,6 +131,14 @@ class Stream:
                 self.totals = {name: total + added[name] for name, total in self.totals.items()}
         except BaseException as error:
             self.fail(error)
+
+    def is_committing(self, patience: float) -> bool:
+        """Whether a commit is under way. If so it waits for the last, for `patience` seconds at most."""
+        commit = self._last_commit
+        if commit is None or commit.done():
+            return False
+        wait([commit], patience)
+        return True
 
     def wait(self) -> None:
         """Wait for every commit asked for so far."""

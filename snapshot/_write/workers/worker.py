@@ -48,11 +48,11 @@ class Work:
 
     @property
     def first_split(self) -> int:
-        """Enough to give a worker as many calls as it makes at once."""
+        """Enough to give a worker as many calls as it makes at once, or a chunk where that is known to be quick."""
         transform, least = self.transform, self.source.first_split
-        return (
-            max(least, transform.batch_size or 1) * transform.at_once if transform and transform.at_once > 1 else least
-        )
+        if transform is None:
+            return max(least, self.source.quick_units(self.options.chunk_bytes))
+        return max(least, transform.batch_size or 1) * transform.at_once if transform.at_once > 1 else least
 
     def boundary(self, unit: int) -> int:
         size = self.transform and self.transform.batch_size
@@ -152,9 +152,13 @@ class _Worker:
     def claim(self) -> ClaimedSplit | None:
         if self.stopping.is_set():
             return None
-        if claimed := self._member.next_split(lambda delay: self.stopping.wait(delay) or bool(self._stream.error)):
+        if claimed := self._member.next_split(self._pause):
             self._unended[id(claimed)] = claimed
         return claimed
+
+    def _pause(self, delay: float) -> bool:
+        """Our own commit may be all that the save is waiting for, so its end cuts this short."""
+        return self.stopping.wait(0 if self._stream.is_committing(delay) else delay) or bool(self._stream.error)
 
     def run_split(self, claimed: ClaimedSplit) -> Failure | None:
         work, record, began = self._work, claimed.record, time.monotonic()

@@ -154,16 +154,18 @@ def test_items_that_are_paths(tmp_path, path, put_and_read):
     assert cached(data, path, map=lambda row: read(row["at"])) == (2, [*range(12), -1, *range(13, 20)])
 
 
-def test_a_file_that_the_source_reads(tmp_path, path):
+@pytest.mark.parametrize("before", [0, 100], ids=["at once", "past the samples"])
+def test_a_file_that_the_source_reads(tmp_path, path, before):
     backwards = str(tmp_path / "lines")[::-1]
 
     def lines():
+        yield from [0] * before
         with open(backwards[::-1]) as file:
             yield from map(int, file)
 
     for version, last in [(1, 1), (1, 1), (2, 2)]:
         write(tmp_path / "lines", "0\n" * 200 + f"{last}\n")
-        assert cached(lines, path) == (version, [0] * 200 + [last])
+        assert cached(lines, path) == (version, [0] * (before + 200) + [last])
 
 
 @pytest.mark.parametrize("look", ["os.path.exists(at())", "Path(at()).is_file()", "os.access(at(), os.R_OK)"])
