@@ -36,7 +36,7 @@ from snapshot._read.rows.views.concat import Concat
 from snapshot._read.rows.views.condition import condition_of
 from snapshot._read.rows.views.pairing import pairing_rule
 from snapshot._read.rows.views.picked import Picked, as_numbers, resolved
-from snapshot._read.rows.views.row_ids import PickedById, WithRowIds
+from snapshot._read.rows.views.row_ids import PickedById, WithRowIds, as_ids
 from snapshot._read.rows.views.stacked import filtered
 from snapshot._read.rows.views.unique import Unique
 from snapshot._read.rows.views.zipped import WithColumns, Zipped
@@ -156,7 +156,7 @@ class Dataset(Loadable[Loader], PandasHints, Scannable):
     ) -> "Dataset":
         """The rows with these numbers or `row_ids`, in that order; or those where a mask is true."""
         if indices is None and isinstance(row_ids, Iterable):
-            return Dataset(PickedById(self._rows, as_numbers(row_ids)))
+            return Dataset(PickedById(self._rows, as_ids(row_ids, self._rows)))
         if indices is None or row_ids is not None:
             raise InvalidArgumentError("take needs one list: of row numbers, or as row_ids=[...].")
         if isinstance(indices, int):

@@ -1,7 +1,7 @@
 """Row ids, through any view: as a column, and as a way to take rows."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +16,7 @@ from snapshot._read.fetch.picking import ReadContext
 from snapshot._read.plan.randomness import Numbers
 from snapshot._read.rows.rows import Rows, to_stored, views_in
 from snapshot._read.rows.views.columns import OfColumns
-from snapshot._read.rows.views.picked import Picked
+from snapshot._read.rows.views.picked import Picked, as_numbers
 from snapshot._table.row_ids import ABSENT, Numbering
 from snapshot.errors import InvalidArgumentError, NotFoundError
 
@@ -81,11 +81,24 @@ def _waiting_for_ids(rows: Rows, ids: Numbers) -> Numbers:
             return numbers
         missing = ids[holders == 0]
         if is_complete or missing.min() < min(version.row_ids.next_id for version in rows.versions()):
-            named = ", ".join(map(str, missing[:_IDS_NAMED].tolist())) + ", and more" * (len(missing) > _IDS_NAMED)
-            raise NotFoundError(
-                f"No row of {rows.name()} has the id {named}: it was deleted, is not in this view, or was never given."
-            )
+            raise _not_found(rows, missing[: _IDS_NAMED + 1].tolist())
         count, is_complete = rows.wait_for(count + 1)
+
+
+def as_ids(given: Iterable[Any], rows: Rows) -> Numbers:
+    ids = given if hasattr(given, "__array__") else list(given)
+    if (array := np.asarray(ids)).dtype.kind != "i":  # NumPy makes floats or objects of ints that fit no one type
+        each = np.asarray(ids, object).ravel().tolist()
+        if huge := [id_ for id_ in each if isinstance(id_, int | np.integer) and not -(2**63) <= id_ < 2**63]:
+            raise _not_found(rows, huge)
+    return as_numbers(array)
+
+
+def _not_found(rows: Rows, ids: list[Any]) -> NotFoundError:
+    named = ", ".join(map(str, ids[:_IDS_NAMED])) + ", and more" * (len(ids) > _IDS_NAMED)
+    return NotFoundError(
+        f"No row of {rows.name()} has the id {named}: it was deleted, is not in this view, or was never given."
+    )
 
 
 class WithRowIds(OfColumns):

@@ -156,3 +156,10 @@ def test_runs_agree_with_a_list_through_any_edits(seed):
         assert ids.numbers_of(np.arange(-1, given + 2)).tolist() == [place.get(i, -1) for i in range(-1, given + 2)]
         assert numbers_in(before.missing_from(ids)).tolist() == [n for n, (i, _) in enumerate(old) if i not in place]
         assert numbers_in(ids.changed_since(3)).tolist() == [n for n, (_, v) in enumerate(model) if v > 3]
+
+
+@pytest.mark.parametrize("ids", [[2**63], [0, 2**64], [-1, 2**63], [-(2**63) - 1], np.array([2**63], np.uint64)])
+def test_an_id_past_64_bits_is_unknown_like_any_other(path, ids):
+    snapshot.save([{"a": 1}], path)
+    with pytest.raises(snapshot.NotFoundError, match=f"has the id {ids[-1]}:"):
+        snapshot.load(path).take(row_ids=ids)
