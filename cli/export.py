@@ -13,12 +13,12 @@ from .text_encoders import CsvEncoder, JsonLinesEncoder
 from .view import View
 
 
-def export(view: View, selection: RowOptions, output: Destination, raw_csv: bool) -> None:
+def export(view: View, selection: RowOptions, output: Destination, raw_csv: bool, nan_as_null: bool) -> None:
     with output.opened() as write:
         dataset, source = view.open()
         if selection.locate:
             lines = selection.located(source)
-            encoder = _encoder(lines, output, raw_csv)  # which asks it only for its schema
+            encoder = _encoder(lines, output, raw_csv, nan_as_null)  # which asks it only for its schema
             write(encoder.encode(lines.to_batches() if output.is_binary else lines.to_pylist()) + encoder.finish())
             return
         is_a_range = selection.is_a_range and not isinstance(source, Mixture)
@@ -32,7 +32,7 @@ def export(view: View, selection: RowOptions, output: Destination, raw_csv: bool
             dataset = selection.range_of(dataset)
         elif must_settle and bounded:
             selection.range_of(dataset)  # waits
-        encoder = _encoder(dataset, output, raw_csv)
+        encoder = _encoder(dataset, output, raw_csv, nan_as_null)
 
         def send(items: list[object]) -> int:
             data = encoder.encode(items)
@@ -60,11 +60,11 @@ def _has_ended(dataset: Dataset) -> bool:
     return True
 
 
-def _encoder(dataset: Dataset, output: Destination, raw_csv: bool) -> OutputEncoder:
+def _encoder(dataset: Dataset, output: Destination, raw_csv: bool, nan_as_null: bool) -> OutputEncoder:
     if output.format == "jsonl":
-        return JsonLinesEncoder()
+        return JsonLinesEncoder(nan_as_null)
     if output.format == "csv":
-        return CsvEncoder(dataset, guard_formulas=not raw_csv)
+        return CsvEncoder(dataset, guard_formulas=not raw_csv, nan_as_null=nan_as_null)
     if output.format == "parquet":
         return ParquetEncoder(dataset)
     return ArrowEncoder(dataset, as_file=output.is_atomic and output.suffix != ".arrows")

@@ -80,6 +80,7 @@ def _filler(context: click.Context, parameter: click.Parameter, text: str | None
 )
 @click.option("-o", "--output", metavar="FILE", help="Write to FILE or a URL, which appears only once it is whole.")
 @click.option("--raw-csv", is_flag=True, help="Do not guard text that a spreadsheet would run as a formula.")
+@click.option("--nan-as-null", is_flag=True, help="In JSON, write null for NaN and infinities, as strict parsers need.")
 @click.option("--columns", metavar="A,B", callback=_names, help="Only these columns, in this order.")
 @click.option("--where", metavar="CONDITION", help="Only rows for which it holds: \"score > 0.5 and lang = 'en'\".")
 @click.option("--unique", metavar="A,B", callback=_names, help="Only the first row of each value in these columns.")
@@ -124,7 +125,7 @@ def _filler(context: click.Context, parameter: click.Parameter, text: str | None
 @click.option("--cache", metavar="FOLDER", help="Keep blocks of a remote snapshot here.")
 @click.option("--cache-bytes", metavar="SIZE", help="The most that the cache may hold.")
 @storage_option
-def load(format_: str | None, output: str | None, raw_csv: bool, **options: Any) -> None:
+def load(format_: str | None, output: str | None, raw_csv: bool, nan_as_null: bool, **options: Any) -> None:
     """Write the rows of the snapshot at each PATH to standard output, or to a file."""
     _check_combination(options)
     target = Destination(output, format_, options["storage_options"])
@@ -133,6 +134,8 @@ def load(format_: str | None, output: str | None, raw_csv: bool, **options: Any)
         raise click.UsageError("A mixture has no end, and a file needs one. Give --limit.")
     if raw_csv and target.format != "csv":
         raise click.UsageError("--raw-csv goes with --format csv.")
+    if nan_as_null and target.is_binary:
+        raise click.UsageError("--nan-as-null goes with --format jsonl or csv.")
     if options["shared"] is not None and (target.is_atomic or target.is_binary):
         raise click.UsageError(
             "With --shared, each row is written by itself and is then done. That takes JSON Lines or CSV, and not a "
@@ -149,7 +152,7 @@ def load(format_: str | None, output: str | None, raw_csv: bool, **options: Any)
     for kind in ("live", "exact"):
         if options.pop(f"shuffle_{kind}"):
             options["shuffle"] = kind
-    export(view, RowOptions(**options), target, raw_csv)
+    export(view, RowOptions(**options), target, raw_csv, nan_as_null)
 
 
 def _check_combination(options: dict[str, Any]) -> None:

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from snapshot import Dataset
-from snapshot._format.json_values import as_builtins
-from snapshot._integrations.json_lines import JsonLines
+from snapshot._format.json_values import as_builtins, json_lines
 
 from .encoder import KIND, OutputEncoder, changed_midway, no_columns
 from .messages import counted, say
@@ -16,18 +15,22 @@ _FORMULA = re.compile(r"(?![+-](\d++\.?\d*+|\.\d+)([eE][+-]?\d+)?\Z)([\t\r]|\s*[
 _NUMBERS = frozenset({int, float})
 
 
-class JsonLinesEncoder(JsonLines, OutputEncoder):
-    pass
+class JsonLinesEncoder(OutputEncoder):
+    def __init__(self, nan_as_null: bool = False) -> None:
+        self._nan_as_null = nan_as_null
+
+    def encode(self, items: list[Any]) -> bytes:
+        return json_lines(items, self._nan_as_null)
 
 
 class CsvEncoder(OutputEncoder):
     """It quotes for itself: the `csv` module looks at each character in turn, which takes several times as long."""
 
-    def __init__(self, dataset: Dataset, guard_formulas: bool) -> None:
+    def __init__(self, dataset: Dataset, guard_formulas: bool, nan_as_null: bool) -> None:
         self._dataset, self._guard_formulas = dataset, guard_formulas
         self._names: list[str] | None = None
         self._holds_bare_values = False
-        self._json = JsonLinesEncoder()
+        self._json = JsonLinesEncoder(nan_as_null)
         self._guarded = 0  # cells
 
     def encode(self, items: list[Any]) -> bytes:

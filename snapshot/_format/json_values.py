@@ -1,9 +1,9 @@
 """JSON for every value that a row can hold."""
 
+import cmath
 import datetime
 import io
 import json
-import math
 import pathlib
 from typing import Any
 
@@ -64,28 +64,34 @@ def as_builtins(value: Any) -> Any:
     return msgspec.to_builtins(value, enc_hook=simpler)
 
 
-def json_lines(values: list[Any]) -> bytes:
-    """Floats that are not finite become null."""
+def json_lines(values: list[Any], nan_as_null: bool = False) -> bytes:
+    """NaN and the infinities are spelled as Python's `json` spells them. msgspec, which is quicker, writes null."""
     try:
-        return _ENCODER.encode_lines(values)
+        data = _ENCODER.encode_lines(values)
+        if nan_as_null or b"null" not in data or not _has_non_finite(values):
+            return data
     except UnicodeEncodeError:  # half of a surrogate pair, which JSON can escape but UTF-8 cannot hold
-        finite = json.loads(json.dumps(as_builtins(values)), parse_constant=lambda _: None)
-        return "".join(json.dumps(value, separators=(",", ":")) + "\n" for value in finite).encode()
+        pass
+    plain = as_builtins(values)
+    if nan_as_null:
+        plain = json.loads(json.dumps(plain), parse_constant=lambda _: None)
+    text = "".join(json.dumps(value, ensure_ascii=False, separators=(",", ":")) + "\n" for value in plain)
+    return text.encode(errors="backslashreplace")
 
 
 def json_text(value: Any) -> str:
     return json_lines([value])[:-1].decode()
 
 
-def has_non_finite(values: list[Any] | tuple[Any, ...]) -> bool:
+def _has_non_finite(values: list[Any] | tuple[Any, ...]) -> bool:
     for value in values:
         kind = type(value)
         if kind is str or kind is int or value is None:
             continue
-        if kind is float:
-            found = not math.isfinite(value)
+        if kind is float or kind is complex:
+            found = not cmath.isfinite(value)
         elif kind is dict or isinstance(value, list | tuple):
-            found = has_non_finite(tuple(value.values()) if kind is dict else value)
+            found = _has_non_finite(tuple(value.values()) if kind is dict else value)
         else:
             found = isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "fcV"
             found = found and not np.isfinite(value).all()

@@ -61,7 +61,8 @@ def test_json_lines_come_out_as_they_went_in(run):
 def test_half_a_surrogate_pair_stays_escaped(run):
     Path("in.jsonl").write_text('{"a": 1}\n{"a": ["\\ud83d", NaN]}\n')
     run("save", "in.jsonl", "data")
-    assert run("load", "data").rows == [{"a": 1}, {"a": ["\ud83d", None]}]
+    assert run("load", "data").text == '{"a":1}\n{"a":["\\ud83d",NaN]}\n'
+    assert run("load", "data", "--nan-as-null").rows == [{"a": 1}, {"a": ["\ud83d", None]}]
 
 
 VALUES = [
@@ -100,11 +101,26 @@ def test_arrow_types_as_text(run):
     assert (row[header.index("when")], row[header.index("span")]) == (first["when"], first["span"])
 
 
-@pytest.mark.parametrize("value", [float("nan"), [{"x": float("inf")}], np.array([np.nan], ml_dtypes.bfloat16)])
-def test_floats_that_json_lacks_are_null_with_one_warning(run, value):
-    snapshot.save([{"v": value}] * 50, "data")
-    result = run("load", "data")
-    assert (result.text.count("null"), result.err.count("warning")) == (50, 1)
+@pytest.mark.parametrize(
+    ("value", "spelled", "strictly"),
+    [
+        (float("nan"), "NaN", "null"),
+        ([{"x": float("inf"), "y": None}], '[{"x":Infinity,"y":null}]', '[{"x":null,"y":null}]'),
+        (np.array([-np.inf, 1.5], ml_dtypes.bfloat16), "[-Infinity,1.5]", "[null,1.5]"),
+        (complex("nan+1j"), "[NaN,1.0]", "[null,1.0]"),
+    ],
+)
+def test_floats_that_json_lacks_keep_their_value_unless_null_is_asked_for(run, value, spelled, strictly):
+    snapshot.save([{"v": value, "t": "é\n"}] * 2, "data")
+    for options, expected in [([], spelled), (["--nan-as-null"], strictly)]:
+        result = run("load", "data", *options)
+        assert (result.text, result.err) == (f'{{"v":{expected},"t":"é\\n"}}\n' * 2, "")
+        if type(value) is list:
+            assert csv_rows(run("load", "data", "--format", "csv", *options))[1][0] == expected
+    (shard,) = snapshot.load("data").export("out", "jsonl")
+    assert Path(shard).read_text() == run("load", "data").text
+    snapshot.save(shard, "back")
+    assert run("load", "back").text == run("load", "data").text
 
 
 @pytest.mark.parametrize("mode", ["RGB", "CMYK"])

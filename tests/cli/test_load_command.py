@@ -105,6 +105,7 @@ def test_a_shared_row_that_was_not_written_is_not_done(run, saved):
         "--remainder some --format arrow",
         "--linger",
         "--raw-csv",
+        "--nan-as-null --format arrow",
         "--shared a --rank 0 --world-size 2",
         "--shared a --skip 1",
         "--shared a -o rows.jsonl",

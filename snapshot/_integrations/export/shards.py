@@ -15,11 +15,11 @@ import pyarrow as pa
 from snapshot._arguments import PathLike, StorageOptions, byte_count, one_of
 from snapshot._bars import is_watched, new_bar
 from snapshot._format.decode import decode_in_parts
+from snapshot._format.json_values import json_lines
 from snapshot._integrations.export.features import HubFormat
 from snapshot._integrations.export.folder import OpenFolder, check_is_free, whole_folder
 from snapshot._integrations.export.survey import Survey, survey_of
 from snapshot._integrations.export.webdataset import WebDatasetFormat
-from snapshot._integrations.json_lines import JsonLines
 from snapshot._integrations.parquet import ParquetWriter
 from snapshot._read.dataset import Dataset, batches_of, rows_of
 from snapshot._read.plan.randomness import running_total
@@ -48,17 +48,14 @@ class _ParquetFormat:
 
 
 class _JsonLinesFormat:
-    def __init__(self, survey: Survey) -> None:
-        self._lines = JsonLines()
-
     def write(self, file: Any, batches: Iterable[pa.RecordBatch], first_row: int) -> None:
         for rows in itertools.chain.from_iterable(map(decode_in_parts, batches)):
-            file.write(self._lines.encode(rows))
+            file.write(json_lines(rows))
 
 
 _FORMATS: dict[str, tuple[str, Callable[[Survey], _ShardFormat]]] = {
     "parquet": ("parquet", _ParquetFormat),
-    "jsonl": ("jsonl", _JsonLinesFormat),
+    "jsonl": ("jsonl", lambda _: _JsonLinesFormat()),
     "webdataset": ("tar", WebDatasetFormat),
 }
 
