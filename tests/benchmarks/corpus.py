@@ -34,6 +34,16 @@ def token_stream(tokenizer, random, count):
     return np.concatenate([pool[number] for _ in range(rounds) for number in random.permutation(len(pool))])[:count]
 
 
+def tokenizer_file(name):
+    """It is downloaded once."""
+    from tokenizers import Tokenizer
+
+    if not (file := FOLDER / f"{name}.json").exists():
+        FOLDER.mkdir(parents=True, exist_ok=True)
+        file.write_text(Tokenizer.from_pretrained(TOKENIZERS[name]).to_str(), "utf-8")
+    return str(file)
+
+
 def _code():
     files = sorted(Path(sysconfig.get_path("stdlib")).rglob("*.py"))
     texts = (file.read_text("utf-8", "replace") for file in files if "site-packages" not in file.parts)
@@ -50,9 +60,8 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m tests.benchmarks.corpus", description=__doc__.splitlines()[0])
     parser.add_argument("gsm8k", type=Path, help="test.jsonl of https://github.com/openai/grade-school-math")
     texts = {"code": _code(), "prose": _prose(parser.parse_args().gsm8k)}
-    FOLDER.mkdir(parents=True, exist_ok=True)
-    for name, model in TOKENIZERS.items():
-        tokenizer = Tokenizer.from_pretrained(model)
+    for name in TOKENIZERS:
+        tokenizer = Tokenizer.from_file(tokenizer_file(name))
         for kind in KINDS:
             ids = [np.array(each.ids, np.int32) for each in tokenizer.encode_batch_fast(texts[kind])]
             np.savez(FOLDER / f"{name}-{kind}.npz", ids=np.concatenate(ids), lengths=list(map(len, ids)))

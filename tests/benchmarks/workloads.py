@@ -42,7 +42,7 @@ def _size(value):
     return value.nbytes if isinstance(value, np.ndarray) else len(value)
 
 
-def _excerpts(random, lengths):
+def excerpts(random, lengths):
     """Python's own source is real text that every machine has."""
     sources = sorted(pathlib.Path(sysconfig.get_path("stdlib")).glob("*.py"))
     text = b"".join(source.read_bytes() for source in sources).decode("ascii", "ignore")
@@ -58,7 +58,7 @@ def _token_ids(random, count):
 
 
 def _text(random, count):
-    return _excerpts(random, [TEXT_LENGTH] * count)
+    return excerpts(random, [TEXT_LENGTH] * count)
 
 
 def _tokens(random, count):
@@ -76,7 +76,7 @@ def _blobs(random, count):
 def _chats(random, count):
     turns = random.integers(2, 7, size=count).tolist()
     lengths = random.integers(8, 120, size=sum(turns))
-    contents = iter(_excerpts(random, (4 * lengths).tolist()))
+    contents = iter(excerpts(random, (4 * lengths).tolist()))
     tokens = iter(np.split(_token_ids(random, lengths.sum()), lengths.cumsum()))
     roles = ("user", "assistant")
     return [
