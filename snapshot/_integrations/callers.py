@@ -1,4 +1,4 @@
-"""Who is calling. No other module reads frames.
+"""Who is calling a loader or a dataset. Nothing else on the read side reads frames.
 
 Lightning and Accelerate hand a loader nothing: not their ranks, their device, or whether it is for training. Reading
 that from the calling frames changes nothing of theirs, as patching them would, and needs no code from the user.

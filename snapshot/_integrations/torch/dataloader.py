@@ -155,9 +155,8 @@ def _new_cursor(
     options["remainder"] = "drop" if drop_last else remainder
     if options.get("rank") is None and options.get("world_size") is None:
         options["rank"] = "auto"
-    cursor = cursor_of(
-        source.loader(None if batch_size == 1 and options.get("batch_budget") else batch_size, **options)
-    )
+    batch_size = None if batch_size == 1 and options.get("batch_budget") else batch_size
+    cursor = cursor_of(source.loader(batch_size, **options))
     cursor.change(formatter=dataclasses.replace(cursor.options.formatter, collate=collate_fn))
     return cursor
 
