@@ -5,7 +5,7 @@ from typing import Any
 
 from snapshot._format import kinds
 from snapshot._format.classes import classes_in
-from snapshot._integrations.look.figures import ColumnFigures, Tally
+from snapshot._integrations.look.figures import ColumnFigures, ColumnTally
 from snapshot._integrations.look.overview import Overview
 from snapshot._integrations.look.page import description_html
 from snapshot._integrations.look.sample import plan_samples, read_sample
@@ -65,12 +65,12 @@ def _columns(dataset: Dataset, layout: Layout, budget: int) -> dict[str, ColumnF
             for name in sample.columns:
                 column, field = column_of(batch, name)
                 if name not in tallies:
-                    tallies[name] = Tally(field, expected)
+                    tallies[name] = ColumnTally(field, expected)
                 tallies[name].add(column)
     columns, classes = {}, classes_in(dataset.metadata)
     for name, field in fields_of(dataset.schema).items():
         total = _stored_total(rows, layout, name) if kinds.is_list(field.type) else None
-        columns[name] = tallies.get(name, Tally(field, 0)).figures(count, classes.get(name), total)
+        columns[name] = tallies.get(name, ColumnTally(field, 0)).figures(count, classes.get(name), total)
     unread = [figures for figures in columns.values() if figures.bytes is None]
     if len(unread) == 1 and isinstance(rows, Stored):
         unread[0].bytes = max(int(layout.sizes.sum()) - sum(each.bytes or 0 for each in columns.values()), 0)

@@ -69,7 +69,7 @@ class ColumnFigures:
         return {"type": self.type, "bytes": None, "nulls": None} | held | values
 
 
-class Tally:
+class ColumnTally:
     """It keeps what the figures need of each batch: of a list or a file, that is only its size."""
 
     def __init__(self, field: pa.Field, expected_rows: int) -> None:

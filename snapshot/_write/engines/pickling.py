@@ -15,7 +15,7 @@ from snapshot.errors import FailedPreconditionError
 _CACHED_FUNCTION = type(functools.cache(len))
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _FunctionPickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, CodeType):  # cloudpickle would drop its file's name, which tracebacks need
             return marshal.loads, (marshal.dumps(value),)
@@ -38,7 +38,7 @@ def _cached(function: Any, parameters: dict[str, Any]) -> Any:
 
 def dump(value: Any) -> bytes:
     file = io.BytesIO()
-    _Pickler(file).dump(value)
+    _FunctionPickler(file).dump(value)
     return file.getvalue()
 
 
