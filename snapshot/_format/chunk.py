@@ -96,7 +96,7 @@ def _read_table(data: bytes) -> tuple[np.ndarray[Any, Any], int]:
     for name, dtype in _TABLE.items():
         table[name] = column = np.frombuffer(data, dtype, count, at)
         at += column.nbytes
-    table["offset"][1:] = np.cumsum(table["size"][:-1])
+    table["offset"][1:] = table["size"][:-1].cumsum()
     return table, at
 
 
@@ -124,14 +124,14 @@ class ChunkIndex:
             self._messages, self._listing = _checked_messages(data[start:stop]), data[stop:]
         except (struct.error, ValueError, OverflowError, OSError, pa.ArrowException) as error:
             raise Damaged(f"its index is unreadable: {error}") from error
-        if not len(table) or table["raw_size"].max() > MAX_BLOCK_BYTES or table["size"].max() > offset:
+        sizes, counts = table["size"].tolist(), table["rows"].tolist()[1:]  # for a few, NumPy is slow
+        if not sizes or max(table["raw_size"].tolist()) > MAX_BLOCK_BYTES or max(sizes) > offset:
             raise Damaged(f"its index names a block past the end, or past the limit of {MAX_BLOCK_BYTES >> 20} MiB")
-        ends = np.cumsum(table["size"])
-        fills_the_file = ends[-1] < offset if self._listing else ends[-1] == offset
-        if not fills_the_file or table["rows"][1:].sum() != rows or not table["rows"][1:].all():
+        end = sum(sizes)
+        if not (end < offset if self._listing else end == offset) or sum(counts) != rows or not all(counts):
             raise Damaged("its index does not agree with the manifest")
         self.codec, self.schema, self.blocks, self.rows = codec, self._messages.schema, table[1:], rows
-        self._table, self._tail_start, self._tail_stop = table, int(ends[-1]), offset
+        self._table, self._tail_start, self._tail_stop = table, end, offset
         self._tail: Tail | None = None
         self._totals: dict[str, np.ndarray[Any, Any]] = {}
         self._selections: dict[Columns, ColumnSelection] = {}

@@ -122,7 +122,7 @@ class BlockReader:
         """
         file = self._file(chunk)
         if not self.cache and INDEXES.get(self.number, (chunk,)) is None:
-            blocks, size = self.version.chunks[chunk].item()[2:4]
+            blocks, size = file.entry[2:4]
             if blocks == 1 and 0 < size <= (_GAP if columns else REQUEST_BYTES):  # its index needs no request then
                 file.hold(size)
         index = self.index(chunk, file)
@@ -158,7 +158,8 @@ class BlockReader:
             return read.decode(file.read(read.frames))
 
     def _read(self, chunk: int, index: ChunkIndex, first: int, stop: int, columns: Columns) -> tuple[Read, int]:
-        selection = index.select(columns)
+        is_all = columns and len(index.blocks) == 1 and set(columns).issuperset(index.schema.names)
+        selection = index.select(None if is_all and first != TAIL else columns)  # which spares parsing the tail
         if first == TAIL or (len(index.blocks) == 1 and selection.tail_size is not None):
             return index.read_tail(selection), _GAP
         if selection.groups is None:
@@ -212,7 +213,7 @@ class BlockReader:
         return ChunkFile(self.version, chunk, self.cache)
 
     def _read_index(self, chunk: int, file: ChunkFile) -> ChunkIndex:
-        _, rows, blocks, size, blocks_size, offset, raw_size, checksum, _ = self.version.chunks[chunk].item()
+        _, rows, blocks, size, blocks_size, offset, raw_size, checksum, _ = file.entry
         with file.blamed():
             if not 0 < size - offset <= MAX_INDEX_BYTES or raw_size > MAX_INDEX_BYTES:
                 raise Damaged(

@@ -27,6 +27,7 @@ from snapshot.errors import CorruptError, InvalidArgumentError, SchemaError
 
 FORMATS = ("numpy", "torch", "arrow", "python")
 _POOLED_BYTES = 16 << 10  # of one row
+_NUMBERS = (numbers.Real, np.bool_, np.number, complex)
 _MAY_HOLD_ARRAYS = frozenset({np.ndarray, dict, list, tuple})
 
 
@@ -114,7 +115,7 @@ class Formatter:
 
     def item(self, rows: list[Any], picks: Picks, first: int = 0) -> Any:
         """One batch or row, from what `map` returned for the picks from `first` on."""
-        if FailedRow not in map(type, rows):
+        if FailedRow not in set(map(type, rows)):
             return self._item(rows, picks.is_repeat[first : first + len(rows)])
         picks = picks.cut(first, first + len(rows))
         has_failed = np.array([type(row) is FailedRow for row in rows])
@@ -186,23 +187,26 @@ def _split(columns: Any, cuts: Sequence[int]) -> list[Any]:
     if isinstance(columns, tuple):
         members = zip(*[_split(column, cuts) for column in columns], strict=True)
         return list(members) if type(columns) is tuple else [tuple.__new__(type(columns), each) for each in members]
-    batches = _split(tuple(columns.values()), cuts)
-    return [dict(zip(columns, batch, strict=True)) for batch in batches]
+    batches: list[dict[Any, Any]] = [{} for _ in cuts[1:]]
+    for name, column in columns.items():
+        for batch, values in zip(batches, _split(column, cuts), strict=True):
+            batch[name] = values
+    return batches
 
 
 def _collate(values: list[Any], format_: str) -> Any:
     """What `map` returns has no schema, so here the values decide: numbers and arrays of one shape stack."""
     first, types = values[0], set(map(type, values))
-    if all(issubclass(kind, Mapping) for kind in types):
-        keys = dict.fromkeys(key for value in values for key in value)
+    if format_ != "python" and (types <= {int, float} or all(issubclass(kind, _NUMBERS) for kind in types)):
+        return _stack_numbers(values, types)
+    if types == {dict} or all(issubclass(kind, Mapping) for kind in types):
+        keys = dict.fromkeys(itertools.chain.from_iterable(values))
         return {key: _collate([value.get(key) for value in values], format_) for key in keys}
     if len(types) == 1 and isinstance(first, tuple) and len(set(map(len, values))) == 1:
         columns = [_collate(list(column), format_) for column in zip(*values, strict=True)]
         return type(first)(*columns) if hasattr(first, "_fields") else tuple(columns)
     if format_ == "python":
         return values
-    if all(issubclass(kind, numbers.Real | np.bool_ | np.number | complex) for kind in types):
-        return _stack_numbers(values, types)
     if all(is_instance(value, "torch", "Tensor") for value in values):
         if format_ == "torch":
             alike = len({(value.shape, value.dtype) for value in values}) == 1
@@ -222,6 +226,8 @@ def _stack(arrays: list[Any]) -> Any:
 
 def _stack_numbers(values: list[Any], types: set[type]) -> Any:
     """They stay a list if an array would round any of them."""
+    if types == {float}:
+        return np.array(values, np.float64)
     stacked = np.array(values)
     if stacked.dtype.kind in "fc" and any(issubclass(kind, numbers.Integral) for kind in types):
         if types == {int} and min(values) >= 0:

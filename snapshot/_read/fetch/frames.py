@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, Self
 
 import pyarrow as pa
 
@@ -19,7 +19,8 @@ class ChunkFile:
     def __init__(self, version: Version, chunk: int, cache: BlockCache | None) -> None:
         self._store, self._snapshot, self._cache = version.store, version.id, cache
         self._version = version
-        self._name = name = version.chunks[chunk]["file"].decode(errors="replace")
+        self.entry = version.chunks.item(chunk)  # the manifest's
+        self._name = name = self.entry[0].decode(errors="replace")
         if not CHUNK_FILE.match(name):
             raise corrupt(self._store, "manifest", f"it names {name!r}, which is outside the snapshot's streams")
         self.codec = codec_of(name)
@@ -30,13 +31,16 @@ class ChunkFile:
         data = self._store.read_range(self._name, 0, size)
         self._held = None if data is None else pa.py_buffer(data)
 
-    @contextlib.contextmanager
-    def blamed(self) -> Iterator[None]:
-        """Damage that is found within is this file's."""
-        try:
-            yield
-        except Damaged as damage:
-            raise corrupt(self._store, self._name, str(damage)) from damage
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if isinstance(error, Damaged):
+            raise corrupt(self._store, self._name, str(error)) from error
+
+    def blamed(self) -> Self:
+        """Damage that is found within is this file's. A generator would cost a small chunk more than its checksums."""
+        return self
 
     def read(self, frames: Sequence[Frame], gap: int = 0) -> list[pa.Buffer]:
         return self.fetch(frames, gap)()

@@ -54,7 +54,8 @@ def _mapped(execution: Execution, formatter: Formatter, epoch: int, threads: int
                     yield _MapTask(some, numbers[start:stop], position if stop == after else None, each.picks, first)
 
     def run(task: _MapTask) -> _MapTask:
-        return _MapTask(function.apply(task.rows, epoch, task.numbers), *task[1:])
+        task.rows[:] = function.apply(task.rows, epoch, task.numbers)
+        return task
 
     if threads:
         results = ahead(run, tasks(), threads, _TASKS_AHEAD_FOR_A_THREAD * threads)

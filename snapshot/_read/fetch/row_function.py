@@ -34,24 +34,26 @@ class RowFunction:
     seed: int | None  # None if it takes no `rng`
 
     def apply(self, rows: list[Any], epoch: int, numbers: Numbers) -> list[Any]:
-        if self.seed is None:
-            return list(map(self._result, rows))
-        key = key_of(self.seed, epoch, "map")
-        generators = (np.random.Generator(np.random.PCG64([key, number])) for number in numbers.tolist())
-        return list(map(self._result, rows, generators))
+        function, results = self.function, []
+        key = None if self.seed is None else key_of(self.seed, epoch, "map")
+        for row in rows:  # a call of our own for each would cost more than many functions do
+            try:
+                if type(row) is FailedRow:
+                    result = row
+                elif key is None:
+                    result = function(row)
+                else:
+                    result = function(row, rng=np.random.Generator(np.random.PCG64([key, numbers.item(len(results))])))
+            except Exception as error:
+                result = FailedRow(error)
+            results.append(_unusable(result) if type(result) in _NO_ROWS and result is not row else result)
+        return results
 
-    def _result(self, row: Any, rng: np.random.Generator | None = None) -> Any:
-        if type(row) is FailedRow:
-            return row
-        try:
-            result = self.function(row) if rng is None else self.function(row, rng=rng)
-        except Exception as error:
-            return FailedRow(error)
-        if type(result) not in _NO_ROWS or result is row:
-            return result
-        if result is not None:
-            result.close()
-        return FailedRow(UnusableResultError(f"A loader's map must return a row, but gave {_NO_ROWS[type(result)]}."))
+
+def _unusable(result: Any) -> FailedRow:
+    if result is not None:
+        result.close()
+    return FailedRow(UnusableResultError(f"A loader's map must return a row, but gave {_NO_ROWS[type(result)]}."))
 
 
 def row_function(function: object, seed: int) -> RowFunction | None:

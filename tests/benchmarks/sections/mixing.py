@@ -99,36 +99,46 @@ def time_first_batch(folder, state):
     return time.perf_counter() - began
 
 
-SMALL_SOURCES, TOKENS_IN_SMALL_CHUNKS = 40, 30e6
+SMALL_SOURCES, TOKENS_IN_SMALL_CHUNKS, PASSES = 40, 30e6, 4
+_SMALL = "A mixture of 40 sources in 30 KB chunks, from `load` through four passes"
 
 
-@measures(Target("A mixture of 40 sources in 30 KB chunks, against one such source", "at least", 0.6), runs=1)
+@measures(
+    Target(f"{_SMALL}, against one source in ordinary chunks", "at least", 0.6),
+    Target(f"{_SMALL}, against one source in such chunks", "at least", 0.6),
+    runs=1,
+)
 def small_chunks(run, folder):
     in_fresh_process(make_small_chunks, folder, run.scaled(TOKENS_IN_SMALL_CHUNKS, 10**6))
-    ours, single = in_fresh_process(read_small_chunks, folder)
-    yield ours / single, f"{ours / 1e6:,.0f} and {single / 1e6:,.0f} million tokens a second"
+    (ours, *singles), (first, *firsts) = (in_fresh_process(read_small_chunks, folder, count) for count in (PASSES, 1))
+    for single, alone in zip(singles, firsts, strict=True):
+        yield (
+            ours / single,
+            f"{ours / 1e6:,.0f} and {single / 1e6:,.0f} million tokens a second; {first / alone:.2f} in one pass",
+        )
 
 
 def make_small_chunks(folder, tokens):
-    """The same documents as one snapshot, and dealt out among many."""
+    """The same documents as one snapshot in either kind of chunks, and dealt out among many."""
     documents = make_zipf_documents(tokens)
     parts = {f"{n}": documents.values[n::SMALL_SOURCES] for n in range(SMALL_SOURCES)} | {"all": documents.values}
     with syncing_only_at_the_end():
         for name, values in parts.items():
             save_documents(dataclasses.replace(documents, values=values), f"{folder}/{name}", chunk_bytes="30KB")
+        save_documents(documents, f"{folder}/ordinary")
 
 
-def read_small_chunks(folder):
+def read_small_chunks(folder, passes):
     def tokens(names):
         packed = {name: snapshot.load(f"{folder}/{name}").pack(LENGTH) for name in names}
-        rows = snapshot.mix(packed, stop=count) if len(packed) > 1 else packed["all"]
-        yield from (batch["x"].size for batch in rows.loader(BATCH, shuffle=True))
+        rows = snapshot.mix(packed, stop=count) if len(names) > 1 else packed[names[0]]
+        loader = rows.loader(BATCH, shuffle=True)
+        yield from (batch["x"].size for _ in range(1 if len(names) > 1 else passes) for batch in loader)
 
-    # A mixture stops just short of the end, where some sources would load their next epoch.
-    count = int(0.98 * len(snapshot.load(f"{folder}/all").pack(LENGTH)))
+    count = passes * len(snapshot.load(f"{folder}/all").pack(LENGTH))
     next(tokens(["0", "1"]))  # which imports all that they need
-    passes = [lambda names=names: time_pass(tokens(names)) for names in (map(str, range(SMALL_SOURCES)), ["all"])]
-    return [rate for rate, _, _ in median_passes(*passes)]
+    cases = [*map(str, range(SMALL_SOURCES))], ["ordinary"], ["all"]
+    return [rate for rate, _, _ in median_passes(*(lambda names=names: time_pass(tokens(names)) for names in cases))]
 
 
 _SETTINGS = {"the default `shuffle_bytes`": "256MiB", '`shuffle_bytes="auto"`': "auto"}

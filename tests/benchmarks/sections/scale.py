@@ -36,6 +36,27 @@ def first_batch(run, folder):
         yield max(figures), ", ".join(details)
 
 
+@measures(Target("The first shuffled batch of 100 sources at 10,240 ranks: peak memory", "under", 500, "MB"), runs=1)
+def first_mixed_batch(run, folder):
+    in_fresh_process(make_up, folder / "data", run.scale, run.scaled(CHUNKS // SOURCES, 3), 0)
+    sizes, world = ("256MiB", "auto"), run.scaled(WORLDS[-1], 2)
+    found = [in_fresh_process(mix_and_take_a_batch, folder / "data", world, size) for size in sizes]
+    details = (f"{peak:.0f} MB in {seconds:.1f} s ({size})" for (peak, seconds), size in zip(found, sizes, strict=True))
+    yield max(found)[0], ", ".join(details)
+
+
+def many_sources(path):
+    weights = {f"s{number}": 1 / (number + 1) for number in range(SOURCES)}
+    return snapshot.mix({name: snapshot.load(path) for name in weights}, weights)
+
+
+def mix_and_take_a_batch(path, world, shuffle_bytes):
+    mixture, began = many_sources(path), time.perf_counter()
+    batches = iter(mixture.loader(BATCH, shuffle=True, shuffle_bytes=shuffle_bytes, rank=world // 2, world_size=world))
+    require(len(next(batches)["id"]) == BATCH, "the batch is not full")
+    return peak_megabytes(), time.perf_counter() - began
+
+
 def make_up(path, scale, chunks, rows):
     repeat_chunks(make_workload("tokens", scale), path, chunks, rows)
 
@@ -59,23 +80,27 @@ def open_and_take_a_batch(path, world, shuffle_bytes):
 @measures(
     Target("From 8 ranks to 7 or 6: the worst rank's bytes, against those of a run that began so", "at most", 1.3),
     Target("The same for a mixture of three", "at most", 1.3),
+    Target("The same for a mixture of 24", "at most", 1.3),
     runs=1,
 )
 def fewer_ranks(run, folder):
     rows = 8 * run.scaled(ROWS_OF_A_RANK, 8 * BATCH)
     in_fresh_process(make_up, folder / "data", run.scale, 0, rows)
-    for is_mixed in (False, True):
-        found = {chain[-1]: in_fresh_process(resume, folder / "data", is_mixed, chain) for chain in ((8, 7), (8, 7, 6))}
+    for sources in (1, 3, 24):
+        found = {chain[-1]: in_fresh_process(resume, folder / "data", sources, chain) for chain in ((8, 7), (8, 7, 6))}
         details = (f"{ours:.2f} and {fresh:.2f} times its share on {world}" for world, (ours, fresh) in found.items())
         yield max(ours / fresh for ours, fresh in found.values()), ", ".join(details)
 
 
-def resume(path, is_mixed, chain):
+def resume(path, sources, chain):
+    """To the epoch's end, so with the windows that were under way at the resume."""
+
     def loader(rank, world, state):
         source = dataset = snapshot.load(path)
-        if is_mixed:
-            third = len(dataset) // 3
-            source = snapshot.mix({str(n): dataset[n * third : (n + 1) * third] for n in range(3)}, stop=3 * third)
+        if sources > 1:
+            part = len(dataset) // sources
+            parts = {str(n): dataset[n * part : (n + 1) * part] for n in range(sources)}
+            source = snapshot.mix(parts, stop=sources * part)
         made = source.loader(BATCH, shuffle=True, rank=rank, world_size=world)
         if state:
             made.load_state_dict(state)
@@ -103,9 +128,7 @@ def counts_and_state(run, folder):
 
 
 def count_and_save(path, batch, world):
-    sources = {f"s{number}": snapshot.load(path) for number in range(SOURCES)}
-    weights = {name: 1 / (number + 1) for number, name in enumerate(sources)}
-    loader, taken = snapshot.mix(sources, weights).loader(batch, shuffle=True, rank=1, world_size=world), []
+    loader, taken = many_sources(path).loader(batch, shuffle=True, rank=1, world_size=world), []
     for step in range(1000, 1021):
         loader.seek(step * batch * world)
         began, counts, counted = time.perf_counter(), loader.counts(), time.perf_counter()

@@ -142,7 +142,11 @@ def _unwrapped(column: pa.Array, packed: PackedColumn) -> pa.Array:
 
 
 def _tokens(lists: pa.Array, column: PackedColumn) -> np.ndarray[Any, Any]:
-    items = lists.flatten()
+    if type(lists) is pa.ListArray and not lists.null_count and len(lists):  # `flatten` would look up a kernel
+        offsets = kinds.as_numpy(lists.offsets)
+        items = lists.values.slice(offsets.item(0), offsets.item(-1) - offsets.item(0))
+    else:
+        items = lists.flatten()
     if items.null_count:
         raise InvalidArgumentError(
             f"A list in the column {column.stored!r} holds None among its numbers, which cannot be packed. Filter "
