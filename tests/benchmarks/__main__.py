@@ -57,7 +57,7 @@ MEASUREMENTS = {
     "mixing": [mixing.hundred_sources, mixing.small_chunks, mixing.bytes_over_ranks],
     "views": [views.filter_against_scan, views.billion_rows, views.joined_against_plain, views.stock_data_loader],
     "ranks": [ranks.many_ranks],
-    "scale": [scale.first_batch, scale.fewer_ranks, scale.counts_and_state],
+    "scale": [scale.first_batch, scale.first_mixed_batch, scale.fewer_ranks, scale.counts_and_state],
     "latency": [latency.smallest_save, latency.first_row, latency.row_to_reader, latency.start_up],
     "upkeep": [upkeep.one_deleted_row, upkeep.manifest_of_a_delete, upkeep.compacted_against_fresh],
     "unique": [unique.against_duckdb],
