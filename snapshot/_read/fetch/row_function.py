@@ -34,16 +34,17 @@ class RowFunction:
     seed: int | None  # None if it takes no `rng`
 
     def apply(self, rows: list[Any], epoch: int, numbers: Numbers) -> list[Any]:
-        function, results = self.function, []
+        results: list[Any] = []
         key = None if self.seed is None else key_of(self.seed, epoch, "map")
         for row in rows:  # a call of our own for each would cost more than many functions do
             try:
                 if type(row) is FailedRow:
                     result = row
                 elif key is None:
-                    result = function(row)
+                    result = self.function(row)
                 else:
-                    result = function(row, rng=np.random.Generator(np.random.PCG64([key, numbers.item(len(results))])))
+                    rng = np.random.Generator(np.random.PCG64([key, numbers.item(len(results))]))
+                    result = self.function(row, rng=rng)
             except Exception as error:
                 result = FailedRow(error)
             results.append(_unusable(result) if type(result) in _NO_ROWS and result is not row else result)

@@ -6,8 +6,8 @@ closed form, so any position is found at once. Each fork has another phase in ea
 
 import bisect
 import functools
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -20,6 +20,7 @@ _STAGES_APART = 16  # what was taken before every so many stages is kept, so tha
 _AT_ONCE = 1 << 18  # positions
 _FEW_LANES = 4096  # to go through them all is quicker than a `Tally`
 
+T = TypeVar("T")
 Lanes: TypeAlias = Numbers | slice
 _ALL = slice(None)
 
@@ -85,19 +86,16 @@ class Blend:
         for stage in range(len(self._kept) * _STAGES_APART, number, _STAGES_APART):  # which bounds the recursion
             self._before(stage)
         end = self._firsts[number]
-        taken = self._before(number - 1).taken.astype(np.min_scalar_type(-2 - end // self.lanes), order="C")
-        for source, counts in self._new_tree(number - 1).dealt(self._steps_of(number - 1, end)):
-            taken[source] += counts
-        before = _Before(taken, taken.sum(1, np.int64), taken.max(1).astype(np.int64))
+        dealt = self._new_tree(number - 1).dealt(self._steps_of(number - 1, end))
+        taken = _added(self._before(number - 1).taken, dealt, np.min_scalar_type(-2 - end // self.lanes))
+        before = _Before(taken, taken.sum(1, np.int64), taken.max(1))
         return before if number % _STAGES_APART else self._kept.setdefault(number, before)
 
     def taken(self, position: int, lanes: Lanes = _ALL) -> Numbers:
         """For each source and each of these lanes, the rows taken at the positions before this one."""
         number = self._stage_before(position)
-        taken = self._before(number).taken[:, lanes].astype(np.int64, order="C")
-        for source, counts in self._tree(number).dealt(self._steps_of(number, position, lanes), lanes):
-            taken[source] += counts
-        return taken
+        dealt = self._tree(number).dealt(self._steps_of(number, position, lanes), lanes)
+        return _added(self._before(number).taken[:, lanes], dealt)
 
     def taken_from(self, source: int, position: int) -> Numbers:
         """One source's line of `taken`, which costs less."""
@@ -108,18 +106,13 @@ class Blend:
     def _counts(self, position: int) -> Numbers:
         """`taken`, summed over the lanes."""
         number = self._stage_before(position)
-        counts: Numbers = self._before(number).counts.copy()
-        for source, count in self._tree(number).counts(*self._steps(number, position)):
-            counts[source] += count
-        return counts
+        return _added(self._before(number).counts, self._tree(number).counts(*self._steps(number, position)))
 
     def _most(self, position: int) -> Numbers:
         """For each source, a count that no lane's is above."""
         number = self._stage_before(position)
-        most: Numbers = self._before(number).most.copy()
-        for source, count in self._tree(number).most(-((self._firsts[number] - position) // self.lanes)):
-            most[source] += count
-        return most
+        steps = -((self._firsts[number] - position) // self.lanes)
+        return _added(self._before(number).most, self._tree(number).most(steps))
 
     def draws(self, source: int, start: int, stop: int) -> Draws:
         """Those on a source in [start, stop). They cost in proportion to their number, and to the lanes."""
@@ -132,11 +125,8 @@ class Blend:
             positions = base + tree.step_of(source, depths, lanes) * self.lanes + (lanes - base) % self.lanes
             order = np.argsort(positions)
             found.append(Draws(before + low, positions[order], (depths + before[lanes])[order]))
-        return (
-            found[0]
-            if len(found) == 1
-            else Draws(found[0].taken, *map(np.concatenate, [*zip(*found, strict=True)][1:]))
-        )
+        taken, *columns = zip(*found, strict=True)
+        return Draws(taken[0], *map(np.concatenate, columns))
 
     def drawn_before(self, positions: Numbers, source: int) -> Numbers:
         """For positions that draw on a source: how often all lanes together did so before."""
@@ -167,6 +157,13 @@ class Blend:
         if number:
             depths += self._before(number).taken[sources, lanes]
         return sources, depths * self.lanes + lanes
+
+
+def _added(table: Numbers, lines: Iterator[tuple[int, Any]], type_: Any = np.int64) -> Numbers:
+    table = table.astype(type_, order="C")
+    for source, counts in lines:
+        table[source] += counts
+    return table
 
 
 class _Tree:
@@ -218,26 +215,24 @@ class _Tree:
             depths = place_of(depths, *(side if is_left else other_side(*side)))
         return depths
 
-    def dealt(self, steps: Numbers, lanes: Lanes = _ALL) -> Iterator[tuple[int, Numbers]]:
-        """`reaching`, for each source."""
-        waiting, phases, portion = [(self._root, steps)], self._phases[:, lanes], portion_for(steps)
+    def _down(self, steps: T, divide: Callable[[int, T, int], tuple[T, T]]) -> Iterator[tuple[int, T]]:
+        """What reaches each source. `divide` takes a fork's number, what reaches it, and its ratio."""
+        waiting = [(self._root, steps)]
         while waiting:
             node, count = waiting.pop()
             if node < 0:
                 yield ~node, count
             else:
-                ratio, left, right, _ = self._forks[node]
-                waiting += [(left, going_left := portion(count, ratio, phases[node])), (right, count - going_left)]
+                waiting += zip(self._forks[node][1:3], divide(node, count, self._forks[node].ratio), strict=True)
+
+    def dealt(self, steps: Numbers, lanes: Lanes = _ALL) -> Iterator[tuple[int, Numbers]]:
+        """`reaching`, for each source."""
+        phases, portion = self._phases[:, lanes], portion_for(steps)
+        return self._down(steps, lambda fork, count, ratio: (left := portion(count, ratio, phases[fork]), count - left))
 
     def most(self, steps: int) -> Iterator[tuple[int, int]]:
         """What a lane would take whose phases all favoured the source."""
-        waiting = [(self._root, steps)]
-        for node, count in waiting:
-            if node < 0:
-                yield ~node, count
-            else:
-                ratio, left, right, _ = self._forks[node]
-                waiting += [(left, -(-count * ratio // WHOLE)), (right, count - count * ratio // WHOLE)]
+        return self._down(steps, lambda _, count, ratio: (-(-count * ratio // WHOLE), count - count * ratio // WHOLE))
 
     def counts(self, steps: int, more: Numbers) -> Iterator[tuple[int, int]]:
         if self._forks and len(more) > _FEW_LANES:

@@ -12,13 +12,12 @@ from snapshot._read.plan.orders import EpochOrder, Shaped, decided
 from snapshot._read.plan.partition import Partition
 from snapshot._read.plan.randomness import Numbers, key_of, running_total, runs
 from snapshot._read.plan.sorting import grouped
-from snapshot._read.plan.spans import Picks, RankSpan, Wait
+from snapshot._read.plan.spans import NO_LIMIT, Picks, RankSpan, Wait
 
 # A block at either end of a window is read for two. So the order beneath has many windows to one of these.
 INNER_WINDOWS = 16
 _SAMPLE_ROWS, _MOST_ROWS = 256, 1 << 22
 _FIRST_BATCHES, _GROWTH = 32, 4  # of a window that may have to wait for a save
-_NO_LIMIT = 2**63 - 1
 
 
 class LengthSettings(NamedTuple):
@@ -179,7 +178,7 @@ def _own_batches(held: Picks, edges: Numbers, steps: int, partition: Partition, 
         places = np.append(places, np.resize(places[-sizes[-1] :], partition.batch - sizes[-1]))
         sizes[-1] = partition.batch
     picks = held.take(places)._replace(is_repeat=np.arange(len(places)) >= real)
-    return RankSpan(picks, np.cumsum(sizes), positions, _NO_LIMIT)
+    return RankSpan(picks, np.cumsum(sizes), positions, NO_LIMIT)
 
 
 def _in_parts(span: RankSpan, parts: int) -> Iterator[RankSpan]:

@@ -6,9 +6,7 @@ import numpy as np
 
 from snapshot._read.plan.orders import EpochOrder
 from snapshot._read.plan.partition import Partition
-from snapshot._read.plan.spans import Picks, RankSpan, Wait
-
-_NO_LIMIT = 2**63 - 1
+from snapshot._read.plan.spans import NO_LIMIT, Picks, RankSpan, Wait
 
 
 def deal(
@@ -48,7 +46,7 @@ def _span(partition: Partition, picks: Picks, dealt: int, known: int) -> RankSpa
     steps, rest = divmod(dealt, partition.batch)
     ends, period = range(partition.batch - rest, len(picks.rows) + 1, partition.batch), partition.period
     after = partition.start + (steps + 1) * period
-    limit = known if partition.stride == 1 else _NO_LIMIT  # a worker's position is that of its next turn
+    limit = known if partition.stride == 1 else NO_LIMIT  # a worker's position is that of its next turn
     return RankSpan(picks, ends, range(after, after + len(ends) * period, period), limit)
 
 

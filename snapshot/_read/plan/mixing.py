@@ -1,9 +1,9 @@
 """An epoch of a mixture."""
 
 import bisect
-import functools
 import math
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -38,7 +38,7 @@ class Mixing(NamedTuple):
     has_even_passes: bool
     at_once: Callable[[Sequence[Callable[[], None]]], None]  # makes calls that may each ask a store for a layout
     banded: Container[str]
-    weights: Callable[[str], Callable[[], Weights] | None] = lambda _: None  # of a source's rows
+    weights: Callable[[str], Callable[[], Weights] | None]  # of a source's rows
 
 
 def window_room(shuffle_bytes: int, world_size: int) -> int:
@@ -55,14 +55,16 @@ class MixtureOrder:
         self._orders: dict[int, SourceOrder] = {}
         for name, size in window_bytes(settings.shuffle_bytes, mixing.stages).items():
             key = key_of(settings.seed, settings.epoch, "source", name)
-            source, how = self._names.index(name), (ranks * mixing.is_contiguous, ranks, name in mixing.banded)
-            own = SourceSettings(settings.shuffle, key, size, self._lanes, *how, mixing.regroupings)
-            taken = functools.partial(self._blend.taken_from, source)
-            self._orders[source] = SourceOrder(mixing.sources[name], own, mixing.weights(name), taken)
+            source, how = (
+                self._names.index(name),
+                (ranks, name in mixing.banded, mixing.regroupings, mixing.weights(name)),
+            )
+            own = SourceSettings(settings.shuffle, key, size, self._lanes, ranks * mixing.is_contiguous, *how)
+            self._orders[source] = SourceOrder(mixing.sources[name], own, partial(self._blend.taken_from, source))
         lanes = self._own_lanes = partition.own_lanes()
         is_own = np.bincount(lanes, minlength=self._lanes) > 0
         self._stocks = {n: SourceStocks(n, order, lanes, is_own) for n, order in self._orders.items()}
-        self._taken = functools.lru_cache(4)(functools.partial(self._blend.taken, lanes=lanes))
+        self._taken = lru_cache(4)(partial(self._blend.taken, lanes=lanes))
         stages = [stage for stage in mixing.stages if stage.first_row < mixing.stop]
         self._ends = [*(stage.first_row for stage in stages[1:]), mixing.stop]
         self._last_stages = {name: number for number, stage in enumerate(stages) for name, _ in stage.weights}
@@ -77,19 +79,21 @@ class MixtureOrder:
         available = {source: self._orders[source].available() for source in self._growing}
         growing = self._growing = [source for source, count in available.items() if count < math.inf]
 
-        def lacking(position: int) -> Iterator[int]:
-            most = self._blend.most(position := min(position, end))
-            for source in growing:
-                if most[source] * self._lanes > available[source]:
-                    lasts = (self._blend.taken_from(source, position) - 1) * self._lanes + np.arange(self._lanes)
-                    yield from [source] * bool(lasts.max() >= available[source])
+        def lacks(source: int, position: int) -> bool:
+            if self._blend.most(position)[source] * self._lanes <= available[source]:
+                return False
+            lasts = (self._blend.taken_from(source, position) - 1) * self._lanes + np.arange(self._lanes)
+            return bool(lasts.max() >= available[source])
+
+        def any_lacks(position: int) -> bool:
+            return any(lacks(source, min(position, end)) for source in growing)
 
         low, step = self._known if growing else end, 1
-        while low < end and next(lacking(low + step), None) is None:
+        while low < end and not any_lacks(low + step):
             low, step = low + step, step * 2
         if low < end:
-            low += bisect.bisect_left(range(low + 1, low + step), True, key=lambda at: next(lacking(at), -1) >= 0)
-            self._wait = Wait(source := next(lacking(low + 1)), seen[source] + 1)
+            low += bisect.bisect_left(range(low + 1, low + step), True, key=any_lacks)
+            self._wait = next(Wait(source, seen[source] + 1) for source in growing if lacks(source, low + 1))
         self._known, self._is_complete = min(low, end), low >= end
         return self._known, self._is_complete
 
@@ -103,9 +107,12 @@ class MixtureOrder:
         while position < end:
             steps = min(self._steps, max(_MOST_ROWS // partition.batch, 1), -((position - end) // partition.period))
             stop = min(position + steps * partition.period, end)
+            if steps == 1:  # whatever it weighs, so the first batch waits for no count over all the lanes
+                self._steps = max(self._steps, _GROWTH)
+                return stop
             fullness = self._bytes_between(position, stop) / self._room / partition.stride
             self._steps = max(int(steps / max(fullness / _AIM, 1 / _GROWTH)), 1)
-            if fullness <= 1 or steps == 1:
+            if fullness <= 1:
                 return stop
         return None
 
@@ -124,15 +131,13 @@ class MixtureOrder:
         rows, parts = np.empty_like(positions), []
         self._release_before(int(positions.min()))
         sources, draws = self._draws(positions)
-        due = {source: self._stocks[source].last_due(places) for source, _, places in draws}
-        stage = bisect.bisect_right(self._ends, positions.max())
-        self._mixing.at_once(
-            [
-                functools.partial(self._stocks[source].stock_through, last, self._needed(source, stage))
-                for source, last in due.items()
-                if last is not None
-            ]
-        )
+        stage, due = bisect.bisect_right(self._ends, positions.max()), []
+        for source, _, places in draws:
+            if (last := self._stocks[source].last_due(places)) is not None:
+                is_last = self._last_stages[self._names[source]] <= stage  # later ones are not worked out for this
+                needed = self._taken(self._ends[stage])[source] if is_last else np.full(len(self._own_lanes), ENDLESS)
+                due.append(partial(self._stocks[source].stock_through, last, needed))
+        self._mixing.at_once(due)
         for source, mine, places in draws:
             for stock, some, at in self._stocks[source].find(places):
                 some = mine if len(some) == len(mine) else mine[some]
@@ -140,11 +145,6 @@ class MixtureOrder:
                 parts.append((stock, some, at))
         held = [stock for each in self._stocks.values() for stock in each.stocks()]
         return Picks.of(rows, sources, positions), Stocked(list(dict.fromkeys([*held, *(p[0] for p in parts)])), parts)
-
-    def _needed(self, source: int, stage: int) -> Numbers:
-        """The most that each own lane takes in all. Later stages are not worked out for this."""
-        is_last = self._last_stages[self._names[source]] <= stage
-        return self._taken(self._ends[stage])[source] if is_last else np.full_like(self._own_lanes, ENDLESS)
 
     def _draws(self, positions: Numbers) -> tuple[Numbers, list[tuple[int, Numbers, Numbers]]]:
         """Each one's source. And for each source, which of the positions draw on it, and their places in its order."""
@@ -176,8 +176,7 @@ class MixtureOrder:
         for source, lowest in enumerate((taken * self._lanes + lanes).min(1).tolist()):
             if self._names[source] in current:
                 passes = self._passes_of(source, position) if position else None
-                self._stocks[source].release_before(
-                    passes.lowest_place(position, lanes, taken[source]) if passes else lowest
-                )
+                lowest = passes.lowest_place(position, lanes, taken[source]) if passes else lowest
+                self._stocks[source].release_before(lowest)
             elif source in self._stocks:
                 self._stocks[source].release_all()

@@ -34,20 +34,15 @@ class SourceSettings(NamedTuple):
     world_size: int
     is_banded: bool  # if it has the chunks for that
     regroupings: Sequence[Regrouping]
+    weights: Callable[[], Weights] | None
 
 
 class SourceOrder:
     """A place counts on through the epochs. Its lane, in the mixture, is `place % lanes`."""
 
-    def __init__(
-        self,
-        rows: Shaped,
-        settings: SourceSettings,
-        weights: Callable[[], Weights] | None,
-        taken: Callable[[int], Numbers],
-    ) -> None:
+    def __init__(self, rows: Shaped, settings: SourceSettings, taken: Callable[[int], Numbers]) -> None:
         """`taken` says how many rows each lane has taken before a position of the mixture."""
-        self.rows, self._settings, self._weights = rows, settings, weights
+        self.rows, self._settings, self._weights = rows, settings, settings.weights
         self._reach = functools.cache(lambda position: int(taken(position).max()) * settings.lanes)
         self._layout: Layout | None = None
         self._live = LiveShuffle(key_of(settings.key, 0), settings.shuffle_bytes, settings.lanes, coarse=True)
@@ -100,14 +95,15 @@ class SourceOrder:
             self._orders[epoch] = self._order(epoch, layout)
         window = self._orders[epoch].window_at(position, layout)
         assert window is not None
-        base = place - position
-        for regrouping in reversed(self._settings.regroupings) if window.is_of_blocks else ():
-            if self._first_untouched(regrouping.position) <= base + window.start:
-                rows_of = functools.partial(self._by_column, window, base, regrouping)
-                return base, window if regrouping.width == self._settings.lanes else Computed(
-                    window.start, window.stop, rows_of
-                )
-        return base, window
+        base, regroupings = place - position, self._settings.regroupings if window.is_of_blocks else ()
+        if self._settings.runs:
+            return base, Computed(window.start, window.stop, lambda positions: self._in_runs(base + positions))
+        last = next(
+            (r for r in reversed(regroupings) if self._first_untouched(r.position) <= base + window.start), None
+        )
+        if last is None or last.width == self._settings.lanes:
+            return base, window
+        return base, Computed(window.start, window.stop, functools.partial(self._by_column, window, base, last))
 
     def _first_untouched(self, position: int) -> int:
         """A place from which on none is taken before a position of the mixture. Even passes may take any of a pass."""
@@ -132,7 +128,7 @@ class SourceOrder:
         return WeightedShuffle(self._weights(), layout, key, functools.partial(self._shuffle, epoch))
 
     def _shuffle(self, epoch: int, layout: Layout) -> Order:
-        shuffle, key, shuffle_bytes, lanes, _, world_size, is_banded, _ = self._settings
+        shuffle, key, shuffle_bytes, lanes, _, world_size, is_banded, *_ = self._settings
         if not shuffle:
             return StoredOrder(min(shuffle_bytes, _IN_ORDER_BYTES * world_size))
         if shuffle == "live" and not epoch:
@@ -140,9 +136,6 @@ class SourceOrder:
         if shuffle == "exact" or layout.sizes.sum() <= _SMALL_BYTES:
             return ExactShuffle(layout, key_of(key, epoch), shuffle_bytes)
         return block_shuffle(layout, key_of(key, epoch), shuffle_bytes, lanes, is_banded, coarse=True)
-
-    def rows_in(self, window: Window, base: int, places: Numbers) -> Numbers:
-        return self._in_runs(places) if self._settings.runs else rows_at(self.rows, window, places - base)
 
     def _in_runs(self, places: Numbers) -> Numbers:
         """Each rank goes round its own run of the rows."""
@@ -154,8 +147,6 @@ class SourceOrder:
         return rows
 
     def rows_of(self, places: Numbers) -> Numbers:
-        if self._settings.runs:
-            return self._in_runs(places)
         return rows_by_window(self.rows, places, self.window_at)
 
     def can_have_even_passes(self) -> bool:

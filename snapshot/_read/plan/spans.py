@@ -8,6 +8,8 @@ import numpy as np
 from snapshot._read.plan.randomness import Numbers
 from snapshot._read.plan.sorting import grouped
 
+NO_LIMIT = 2**63 - 1  # for a span's positions
+
 
 class Picks(NamedTuple):
     """A table with a line for each row that was picked."""

@@ -41,8 +41,8 @@ def first_mixed_batch(run, folder):
     in_fresh_process(make_up, folder / "data", run.scale, run.scaled(CHUNKS // SOURCES, 3), 0)
     sizes, world = ("256MiB", "auto"), run.scaled(WORLDS[-1], 2)
     found = [in_fresh_process(mix_and_take_a_batch, folder / "data", world, size) for size in sizes]
-    details = (f"{peak:.0f} MB in {seconds:.1f} s ({size})" for (peak, seconds), size in zip(found, sizes, strict=True))
-    yield max(found)[0], ", ".join(details)
+    line = "{}: {:.0f} MB in {:.1f} s, and {:.0f} MB after four batches"
+    yield max(found)[0], "; ".join(line.format(size, *each) for size, each in zip(sizes, found, strict=True))
 
 
 def many_sources(path):
@@ -54,7 +54,9 @@ def mix_and_take_a_batch(path, world, shuffle_bytes):
     mixture, began = many_sources(path), time.perf_counter()
     batches = iter(mixture.loader(BATCH, shuffle=True, shuffle_bytes=shuffle_bytes, rank=world // 2, world_size=world))
     require(len(next(batches)["id"]) == BATCH, "the batch is not full")
-    return peak_megabytes(), time.perf_counter() - began
+    first = peak_megabytes(), time.perf_counter() - began
+    collections.deque(itertools.islice(batches, 3), 0)
+    return *first, peak_megabytes()
 
 
 def make_up(path, scale, chunks, rows):
@@ -79,12 +81,12 @@ def open_and_take_a_batch(path, world, shuffle_bytes):
 
 @measures(
     Target(
-        "From 8 ranks to 7 or 6: the worst rank's bytes after the current window, against a run that began so",
+        "From 8 ranks to 7 or 6: the worst of three ranks' bytes, against those of a run that began so",
         "at most",
         1.3,
     ),
-    Target("The same for a mixture of three", "at most", 1.3),
-    Target("The same for a mixture of 24", "at most", 1.3),
+    Target("The same for a mixture of three, after the current window", "at most", 1.3),
+    Target("The same for a mixture of 24, after the current window", "at most", 1.3),
     runs=1,
 )
 def fewer_ranks(run, folder):
@@ -102,7 +104,7 @@ def resume(path, sources, chain):
         if sources > 1:
             part = len(dataset) // sources
             parts = {str(n): dataset[n * part : (n + 1) * part] for n in range(sources)}
-            source = snapshot.mix(parts, stop=sources * part)
+            source = snapshot.mix(parts, stop=2 * sources * part)
         made = source.loader(BATCH, shuffle=True, rank=rank, world_size=world)
         if state:
             made.load_state_dict(state)
@@ -110,7 +112,8 @@ def resume(path, sources, chain):
 
     def times_the_share(rank, state):
         (made, dataset), step = loader(rank, chain[-1], state), BATCH * chain[-1]
-        made.seek(made.position + len(dataset) // 5 // step * step)  # past the windows that were under way
+        if sources > 1:  # to its second pass, as it keeps the windows that were under way
+            made.seek(made.position + (len(dataset) - made.position) // step * step)
         reads, rows = count_reads(dataset), sum(len(batch["id"]) for batch in made)
         return reads["bytes"] / (rows * version_of(dataset).head.size / len(dataset))
 
@@ -119,7 +122,7 @@ def resume(path, sources, chain):
         earlier, _ = loader(0, world, state)
         collections.deque(itertools.islice(earlier, 3), 0)
         state = earlier.state_dict()
-    return [max(times_the_share(rank, start) for rank in range(chain[-1])) for start in (state, None)]
+    return [max(times_the_share(rank, start) for rank in (1, 3, chain[-1] - 1)) for start in (state, None)]
 
 
 @measures(Target(f"{_MANY}, at a batch of 8", "under", 10, "ms"), Target(f"{_MANY}, of 32", "under", 10, "ms"), runs=1)

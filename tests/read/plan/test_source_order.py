@@ -13,8 +13,8 @@ def test_only_windows_that_no_lane_has_begun_follow_a_regrouping():
     source = SimpleNamespace(layout=lambda: layout, from_stored_order=lambda numbers: numbers)
 
     def order_with(*regroupings):
-        settings = SourceSettings(True, 1, 8 << 20, 48, 0, 1, False, regroupings)
-        return SourceOrder(source, settings, None, lambda position: np.array([position // 48, position // 48 + 1]))
+        settings = SourceSettings(True, 1, 8 << 20, 48, 0, 1, False, regroupings, None)
+        return SourceOrder(source, settings, lambda position: np.array([position // 48, position // 48 + 1]))
 
     places = np.arange(3 * layout.rows)
     plain, regrouped = order_with(), order_with(Regrouping(2003, 8, 1), Regrouping(9001, 12, 2))
