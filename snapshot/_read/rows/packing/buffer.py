@@ -1,6 +1,6 @@
 """Packed rows in memory: the documents' tokens as they are stored, and the pieces that make each row."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -10,12 +10,12 @@ from snapshot._format import kinds
 from snapshot._format.rowtype import RowType
 from snapshot._read.fetch.buffer import Buffer
 from snapshot._read.plan.randomness import Numbers, running_total, runs
+from snapshot._read.rows.packing.copying import Tokens, copy_around, end_to_end, position_views
 from snapshot._read.rows.packing.documents import Block, Documents
 from snapshot._read.rows.packing.plan import Pieces
 from snapshot._read.rows.packing.spec import PackedColumn
 
 _SPARE_TOKENS = 1 << 18  # that a buffer may hold for nothing, besides as many as it needs
-_TOKENS_LIKE_A_GAP = 16  # in the time that they take
 
 
 class Shape(NamedTuple):
@@ -44,7 +44,7 @@ class PackedBuffer(Buffer):
         if int(documents.lengths.sum()) > 2 * needed + _SPARE_TOKENS:  # a part of a long document, or of a group
             before = tokens == 0  # a piece that is only an eos keeps the token that it follows
             spans = np.stack([table[:, 0], table[:, 1] - before, table[:, 1] + tokens]).tolist()
-            blocks = [[_Tokens(blocks, *each).joined(*spans) for each in enumerate(shape.columns)]]
+            blocks = [[Tokens(blocks, *each).joined(*spans) for each in enumerate(shape.columns)]]
             table[:, 0], table[:, 1] = 0, running_total(tokens + before)[:-1] + before
         return cls(shape, blocks, table, running_total(pieces.counts)[order], pieces.counts[order])
 
@@ -100,7 +100,7 @@ class _Drawing:
         self._shape, self._types = buffer.shape, buffer.shape.row_type.schema.types
         length, counts, count = buffer.shape.length, buffer.counts, buffer.rows
         block, offset, tokens, size = np.ascontiguousarray(buffer.pieces.take(runs(buffer.firsts, counts), 0).T)
-        self._tokens = [_Tokens(buffer.blocks, *each) for each in enumerate(buffer.shape.columns)]
+        self._tokens = [Tokens(buffer.blocks, *each) for each in enumerate(buffer.shape.columns)]
         before, firsts, row = running_total(size), running_total(counts), np.repeat(np.arange(count), counts)
         start = before[:-1] - before[firsts[row]]  # within its row
         self._padding = length - np.diff(before[firsts])
@@ -111,7 +111,7 @@ class _Drawing:
         segments[0, places], segments[1, places] = size, np.arange(1, len(size) + 1) - firsts[row]
         segments[0, firsts[1:] + np.arange(count)] = self._padding
         self._segments = _Ragged(firsts + np.arange(count + 1), segments)
-        self._positions = _position_views(segments[0], segments[1] == 0, length)
+        self._positions = position_views(segments[0], segments[1] == 0, length)
 
         ended = np.flatnonzero(size > tokens)
         self._eos = _Ragged.of(row[ended], (row * length + start + tokens)[ended], count)
@@ -121,13 +121,13 @@ class _Drawing:
         # Pieces that follow each other in a block are copied at once, however short the documents are.
         goes_on = (block[1:] == block[:-1]) & (offset[1:] == (offset + tokens)[:-1]) & (row[1:] == row[:-1])
         first, last = np.flatnonzero(np.append(True, ~goes_on)), np.flatnonzero(np.append(~goes_on, True))
-        self._copies = _Ragged.of(row[first], np.stack([block[first], offset[first], (offset + tokens)[last]]), count)
+        copies = _Ragged.of(row[first], np.stack([block[first], offset[first], (offset + tokens)[last]]), count)
+        self._copies_before, self._joiners = copies.before, [each.joiner(copies.values) for each in self._tokens]
 
     def rows(self, start: int, stop: int) -> pa.RecordBatch:
         length, schema = self._shape.length, self._shape.row_type.schema
         (sizes, numbers), before = self._segments.between(start, stop), self._segments.before
-        copied = self._positions[before[start] : before[stop]].cast(pa.large_binary())
-        positions = np.frombuffer(copied.buffers()[2], np.int32, (stop - start) * length)
+        positions = end_to_end(self._positions[before[start] : before[stop]], np.int32)
         segments = kinds.pooled(len(positions), positions.dtype)
         segments[:] = numbers.astype(np.min_scalar_type(numbers.max())).repeat(sizes)
         padding = self._padding[start:stop]
@@ -139,11 +139,11 @@ class _Drawing:
     def _columns(self, start: int, stop: int, padded: Numbers) -> Iterator[np.ndarray[Any, Any]]:
         count = (stop - start) * self._shape.length
         eos = self._eos.between(start, stop) - start * self._shape.length
-        copies = self._copies.between(start, stop).tolist()
+        copies = self._copies_before[[start, stop]].tolist()
         gaps = np.sort(np.concatenate([eos, padded]), kind="stable") if len(padded) else eos
-        for column, tokens in zip(self._shape.columns, self._tokens, strict=True):
-            stored, array = tokens.joined(*copies), kinds.pooled(count, column.dtype)
-            _copy_around(gaps, stored, array)
+        for column, tokens, joined in zip(self._shape.columns, self._tokens, self._joiners, strict=True):
+            stored, array = joined(*copies), kinds.pooled(count, column.dtype)
+            copy_around(gaps, stored, array)
             if len(padded):
                 array[padded] = column.pad
             if len(eos):
@@ -151,7 +151,7 @@ class _Drawing:
             yield array
 
     def _eos_values(
-        self, array: np.ndarray[Any, Any], eos: Numbers, column: PackedColumn, tokens: "_Tokens", start: int, stop: int
+        self, array: np.ndarray[Any, Any], eos: Numbers, column: PackedColumn, tokens: Tokens, start: int, stop: int
     ) -> Any:
         if not column.eos_follows:
             return column.eos
@@ -160,53 +160,3 @@ class _Drawing:
             places = np.searchsorted(eos, lone - start * self._shape.length)
             last[places] = tokens.joined(blocks.tolist(), (offsets - 1).tolist(), offsets.tolist())
         return column.eos_after(last)
-
-
-def _position_views(sizes: Numbers, is_padding: Numbers, length: int) -> pa.Array:
-    """Each segment's positions as Arrow's view of 0, 1, 2, ... or of zeros. Copying is quicker than counting."""
-    values = np.concatenate([np.arange(length, dtype=np.int32), np.zeros(length, np.int32)])
-    views = np.zeros((len(sizes), 4), np.int32)  # its bytes, and up to three values or else where they all begin
-    views[:, 0] = 4 * sizes
-    views[:, 2] = ((sizes == 2) | (sizes == 3)) & ~is_padding
-    views[:, 3] = np.where(is_padding, 4 * length * (sizes > 3), 2 * (sizes == 3))
-    return pa.Array.from_buffers(pa.binary_view(), len(sizes), [None, pa.py_buffer(views), pa.py_buffer(values)])
-
-
-def _copy_around(gaps: Numbers, stored: np.ndarray[Any, Any], array: np.ndarray[Any, Any]) -> None:
-    """Fill all of `array` but the ascending places `gaps`."""
-    if not len(gaps):
-        array[:] = stored
-    elif len(gaps) * _TOKENS_LIKE_A_GAP > len(array):
-        is_stored = np.ones(len(array), bool)
-        is_stored[gaps] = False
-        array[is_stored] = stored
-    else:  # as one joins strings, which copies whole runs
-        import pyarrow.compute as pc
-
-        edges = np.concatenate([[0], gaps - np.arange(len(gaps)), [len(stored)]]) * stored.itemsize
-        data = [None, pa.py_buffer(edges), pa.py_buffer(stored.view(np.uint8))]
-        parts = pa.Array.from_buffers(pa.large_binary(), len(gaps) + 1, data)
-        as_one = pa.LargeListArray.from_arrays(kinds.numbers(np.array([0, len(parts)])), parts)
-        joined = pc.binary_join(as_one, _filler(stored.itemsize))
-        array[:] = np.frombuffer(joined.buffers()[2], stored.dtype, len(array))
-
-
-def _filler(size: int) -> pa.Scalar:
-    """`pa.scalar` would import pandas."""
-    buffers = [None, pa.py_buffer(np.array([0, size], np.int64)), pa.py_buffer(bytes(size))]
-    return pa.Array.from_buffers(pa.large_binary(), 1, buffers)[0]
-
-
-class _Tokens:
-    """One column of some blocks. They stay as narrow as they are stored until the last copy, unless they differ."""
-
-    def __init__(self, blocks: list[Block], number: int, column: PackedColumn) -> None:
-        self._arrays, self._dtype = [block[number] for block in blocks], column.dtype
-        self._stored = {array.dtype for array in self._arrays}
-
-    def joined(self, blocks: Iterable[int], starts: Iterable[int], stops: Iterable[int]) -> np.ndarray[Any, Any]:
-        arrays = self._arrays
-        parts: list[Any] = [arrays[block][start:stop] for block, start, stop in zip(blocks, starts, stops, strict=True)]
-        if len(self._stored) > 1:
-            return np.concatenate(parts, dtype=self._dtype, casting="unsafe")
-        return np.frombuffer(b"".join(parts), *self._stored)  # `concatenate` gives up the GIL for each part
