@@ -4,6 +4,7 @@ Lightning and Accelerate hand a loader nothing: not their ranks, their device, o
 that from the calling frames changes nothing of theirs, as patching them would, and needs no code from the user.
 """
 
+import inspect
 import opcode
 import operator
 import sys
@@ -14,7 +15,7 @@ from typing import Any, NamedTuple
 from snapshot.errors import FailedPreconditionError
 
 LIGHTNING, ACCELERATE = ("lightning", "pytorch_lightning", "lightning_fabric"), ("accelerate",)
-_PASS_BATCHES_ON = ("snapshot", "torch", "torchdata", "tqdm", *LIGHTNING, *ACCELERATE)
+_PASS_BATCHES_ON = ("snapshot", "torch", "torchdata", "tqdm", *LIGHTNING, *ACCELERATE)  # as any generator does
 
 
 class FrameworkCall(NamedTuple):
@@ -47,7 +48,7 @@ def is_called_by(package: str) -> bool:
 def is_in_a_for_loop() -> bool:
     """Whether a `for` statement is asking for a batch, and not `next`. To an iterator the two are the same call."""
     for package, frame in _frames():
-        if package not in _PASS_BATCHES_ON:
+        if package not in _PASS_BATCHES_ON and not frame.f_code.co_flags & inspect.CO_GENERATOR:
             steps = frame.f_code.co_code[: frame.f_lasti + 1 : 2].rstrip(b"\0")  # a step's caches follow it, as zeros
             return steps[-1] == opcode.opmap["FOR_ITER"]
     return False

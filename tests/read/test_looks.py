@@ -64,7 +64,7 @@ def test_a_whole_pass_inside_a_loop_leaves_that_alone(make, wrap, resumed_after)
     assert ids(loader) == ids(calm)
 
 
-@pytest.mark.parametrize("wrap", [iter, enumerate, functools.partial(tqdm, disable=True)])
+@pytest.mark.parametrize("wrap", [iter, enumerate, functools.partial(tqdm, disable=True), cycled])
 def test_an_iterator_that_is_kept_after_one_batch_holds_nothing(make, wrap):
     loader, calm = make(map=dict), make()
     kept = iter(wrap(loader))
