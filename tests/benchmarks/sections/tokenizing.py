@@ -8,20 +8,23 @@ import functools
 import json
 import multiprocessing
 import pathlib
+import sys
 import tempfile
+import time
 
 import numpy as np
 
 from tests.benchmarks import corpus
 from tests.benchmarks.checked_reads import require
 from tests.benchmarks.processes import in_fresh_process
-from tests.benchmarks.run import Target, measures, median_of, seconds_for
+from tests.benchmarks.run import Target, measures, medians_in_turn, seconds_for
 from tests.benchmarks.tools import TOOLS, Tool
 from tests.benchmarks.tools.base import groups_of
 from tests.benchmarks.venvs import python_for
 from tests.benchmarks.workloads import excerpts
 
-DOCUMENTS, FILES, PROCESSES, BATCH = 4000, 8, 2, 1000
+DOCUMENTS, FILES, PROCESSES, BATCH = 2400, 8, 2, 1000
+_ENV = {"TOKENIZERS_PARALLELISM": "false"}  # each process has one core
 _TOKENIZERS = Tool("tokenizers", "tokenizers", "", "tokenizers", ("--no-deps tokenizers==0.23.3",))  # for LitData
 
 
@@ -33,18 +36,21 @@ _TOKENIZERS = Tool("tokenizers", "tokenizers", "", "tokenizers", ("--no-deps tok
 def against_peers(run, folder):
     files, megabytes = _write_input(folder, run.scaled(DOCUMENTS, FILES))
     (beside_litdata,) = python_for(_TOKENIZERS, run.venvs).parents[1].glob("lib/*/site-packages")
-    tools = {
-        "snapshot": (with_snapshot, {}),
-        "datasets.map": (with_datasets, {}),
-        "LitData": (with_litdata, {"python": python_for(TOOLS["litdata"], run.venvs)}),
-        "the tokenizer": (with_nothing, {}),
-    }
-    rates, totals = {}, set()
-    for name, (tool, options) in tools.items():
-        env = {"TOKENIZERS_PARALLELISM": "false"} | ({"PYTHONPATH": str(beside_litdata)} if options else {})
-        seconds, total = in_fresh_process(tool, files, corpus.tokenizer_file("gpt2"), folder, env=env, **options)
-        rates[name] = megabytes / seconds
+    litdata = {"python": python_for(TOOLS["litdata"], run.venvs), "env": _ENV | {"PYTHONPATH": str(beside_litdata)}}
+    tokenizer, totals = corpus.tokenizer_file("gpt2"), set()
+
+    def rate(tool, python=sys.executable, env=_ENV):
+        seconds, total = in_fresh_process(tool, files, tokenizer, tempfile.mkdtemp(dir=folder), python=python, env=env)
         totals.add(total)
+        return megabytes / seconds
+
+    tools = {
+        "snapshot": functools.partial(rate, with_snapshot),
+        "datasets.map": functools.partial(rate, with_datasets),
+        "LitData": functools.partial(rate, with_litdata, **litdata),
+        "the tokenizer": functools.partial(rate, with_nothing),
+    }
+    rates = dict(zip(tools, medians_in_turn(*tools.values()), strict=True))
     require(len(totals - {None}) == 1, "the tools stored different ids")
     detail = "MB a second: " + ", ".join(f"{name} {rate:.2f}" for name, rate in rates.items())
     yield rates["snapshot"] / max(rates["datasets.map"], rates["LitData"]), detail
@@ -80,71 +86,53 @@ def _ids_in(file, tokenizer):
         yield from (np.array(ids, np.uint16) for ids in encode({"text": texts}, tokenizer)["ids"])
 
 
-def _timed(write, read, folder):
-    """The median seconds of `write`, each time into a new folder; and the sum of the ids that `read` finds there."""
-    last = []
-
-    def once():
-        out = tempfile.mkdtemp(dir=folder)
-        return seconds_for(lambda: last.append((out, write(out))))
-
-    return median_of(once), sum(int(np.sum(ids, dtype=np.int64)) for ids in read(*last[-1]))
+def _sum_of(documents):
+    return sum(int(np.sum(ids, dtype=np.int64)) for ids in documents)
 
 
-def with_snapshot(files, tokenizer, folder):
-    import snapshot
+def with_snapshot(files, tokenizer, out):
+    from snapshot import files as as_files
+    from snapshot import load, save
 
-    function = functools.partial(encode, tokenizer=tokenizer)
-    save = functools.partial(
-        snapshot.save, files, map=function, map_batch_size=BATCH, workers=PROCESSES, progress=False
-    )
-    return _timed(save, lambda out, _: snapshot.load(out)["ids"], folder)
+    options = {"map": functools.partial(encode, tokenizer=tokenizer), "map_batch_size": BATCH, "workers": PROCESSES}
+    return seconds_for(save, as_files(*files), out, progress=False, **options), _sum_of(load(out)["ids"])
 
 
-def with_datasets(files, tokenizer, folder):
+def with_datasets(files, tokenizer, out):
     import datasets
 
-    def write(out):
-        rows = datasets.load_dataset("json", data_files=files, split="train", cache_dir=out)
-        features = datasets.Features({"ids": datasets.List(datasets.Value("uint16"))})
-        options = {"batched": True, "batch_size": BATCH, "num_proc": PROCESSES, "remove_columns": "text"}
-        return rows.map(functools.partial(encode, tokenizer=tokenizer), features=features, **options)
+    features = datasets.Features({"ids": datasets.List(datasets.Value("uint16"))})
+    options = {"batched": True, "batch_size": BATCH, "num_proc": PROCESSES, "remove_columns": "text"}
+    began = time.perf_counter()
+    rows = datasets.load_dataset("json", data_files=files, split="train", cache_dir=out)
+    rows = rows.map(functools.partial(encode, tokenizer=tokenizer), features=features, **options)
+    return time.perf_counter() - began, _sum_of(rows.data["ids"].to_numpy())
 
-    return _timed(write, lambda _, rows: rows.with_format("numpy")["ids"], folder)
 
-
-def with_litdata(files, tokenizer, folder):
+def with_litdata(files, tokenizer, out):
     import litdata
 
-    def write(out):
-        function, layout = functools.partial(_ids_in, tokenizer=tokenizer), litdata.TokensLoader()
-        options = {"num_workers": PROCESSES, "start_method": "fork", "chunk_bytes": "64MB", "verbose": False}
-        litdata.optimize(function, files, out, item_loader=layout, **options)
-
-    def read(out, _):
-        """A chunk is its count of documents, their offsets and then their ids. Its own reader gives whole blocks."""
-        for data in map(pathlib.Path.read_bytes, pathlib.Path(out).glob("*.bin")):
-            yield np.frombuffer(data, np.uint16, offset=int.from_bytes(data[4:8], "little"))
-
-    return _timed(write, read, folder)
+    options = {"num_workers": PROCESSES, "start_method": "fork", "chunk_bytes": "64MB", "verbose": False}
+    function, layout = functools.partial(_ids_in, tokenizer=tokenizer), litdata.TokensLoader()
+    seconds = seconds_for(litdata.optimize, function, files, out, item_loader=layout, **options)
+    # A chunk is its count of documents, their offsets and then their ids. Its own reader gives only whole blocks.
+    chunks = map(pathlib.Path.read_bytes, pathlib.Path(out).glob("*.bin"))
+    return seconds, _sum_of(np.frombuffer(data[int.from_bytes(data[4:8], "little") :], np.uint16) for data in chunks)
 
 
-def with_nothing(files, tokenizer, folder):
+def with_nothing(files, tokenizer, out):
     """The text is in memory already, and the ids go nowhere."""
-    shares = [
-        [texts for file in files[number::PROCESSES] for texts in _batches_in(file)] for number in range(PROCESSES)
-    ]
 
     def work(batches):
         for texts in batches:
             _tokenizer(tokenizer).encode_batch_fast(texts)
 
-    def write(_):
-        processes = [multiprocessing.get_context("fork").Process(target=work, args=[share]) for share in shares]
-        for process in processes:
-            process.start()
-        for process in processes:
-            process.join()
-            require(process.exitcode == 0, "the tokenizer failed")
-
-    return _timed(write, lambda *_: (), folder)[0], None
+    shares = ([texts for file in files[at::PROCESSES] for texts in _batches_in(file)] for at in range(PROCESSES))
+    processes = [multiprocessing.get_context("fork").Process(target=work, args=[share]) for share in shares]
+    began = time.perf_counter()
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join()
+        require(process.exitcode == 0, "the tokenizer failed")
+    return time.perf_counter() - began, None
