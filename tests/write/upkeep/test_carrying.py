@@ -99,9 +99,9 @@ def fetched(monkeypatch):
     """For each read, its snapshot and how many blocks it had."""
     reads, fetch = [], BlockReader.fetch
 
-    def counting(self, chunk, first, stop, columns=None):
+    def counting(self, chunk, first, stop, *rest, **options):
         reads.append((self.version.store.url, stop - first))
-        return fetch(self, chunk, first, stop, columns)
+        return fetch(self, chunk, first, stop, *rest, **options)
 
     monkeypatch.setattr(BlockReader, "fetch", counting)
     return reads
