@@ -145,9 +145,10 @@ class _Alike(Buffer):
 
     def seal(self, order: Numbers | None = None) -> None:
         """From then on, place `i` has row `order[i]`."""
+        parts = self._parts  # first, as two threads may seal it by their first draws
         if self._gatherers is None:
             is_final = self._is_final = same_schema(written_schema(self.schema), self.row_type.schema)
-            columns = ([part.column(number) for part in self._parts] for number in range(len(self.schema)))
+            columns = ([part.column(number) for part in parts] for number in range(len(self.schema)))
             self._gatherers = [
                 column_gatherer(arrays, order, is_final and kinds.kind_of(field) is None)
                 for arrays, field in zip(columns, self.schema, strict=True)
@@ -157,9 +158,8 @@ class _Alike(Buffer):
             assert order is None
 
     def draw(self, places: Numbers) -> pa.RecordBatch:
-        if self._gatherers is None and len(places) >= self.rows:  # all at once, as for indexing
-            joined = join(self._parts)
-            return conform_batch(take(joined, places), self.row_type.schema)
+        if (parts := self._parts) and len(places) >= self.rows:  # all at once, as for indexing
+            return conform_batch(take(join(parts), places), self.row_type.schema)
         return self._gathered(places, len(places))
 
     def draw_run(self, start: int, stop: int) -> pa.RecordBatch:

@@ -2,6 +2,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from snapshot._format.rowtype import RowType
+from snapshot._read.fetch import block_buffer
 from snapshot._read.fetch.gathering import column_gatherer
 
 ROWS = 90
@@ -42,3 +44,16 @@ def test_draws_from_slices_equal_picks_from_a_list(kind, type_, may_view):
             drawn.validate(full=True)
             assert drawn.type == type_ or (may_view and drawn.type == pa.binary_view())
             assert drawn.to_pylist() == [values[i] for i in order[start:stop]]
+
+
+def test_a_first_draw_may_be_overtaken_by_another_threads(monkeypatch):
+    batch = pa.record_batch({"a": [1, 2, 3], "b": [4, 5, 6]})
+    buffer = block_buffer.BlockBuffer([batch], None, RowType(batch.schema))
+
+    def overtaken(*arguments):
+        monkeypatch.undo()
+        assert buffer.draw(np.array([0])).to_pylist() == [{"a": 1, "b": 4}]
+        return column_gatherer(*arguments)
+
+    monkeypatch.setattr(block_buffer, "column_gatherer", overtaken)
+    assert buffer.draw(np.array([2])).to_pylist() == [{"a": 3, "b": 6}]
