@@ -5,7 +5,7 @@ import math
 import operator
 import threading
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from xxhash import xxh3_64
@@ -13,7 +13,7 @@ from xxhash import xxh3_64
 from snapshot._format.rowtype import RowType
 from snapshot._notices import notice
 from snapshot._read.plan.randomness import Numbers
-from snapshot._read.rows.rows import Extent, Rows
+from snapshot._read.rows.rows import DEEPEST_RECIPE, Extent, Rows
 from snapshot._read.rows.stored import ALL_ROWS
 from snapshot._read.rows.views.selected import Selected
 from snapshot.errors import InvalidArgumentError
@@ -60,55 +60,80 @@ class _Numbered:
         return hasher.hexdigest()
 
 
-class Picked(Selected):
-    """A pick of a pick is one pick of their base, so that it shuffles as that does."""
+class _Step(NamedTuple):
+    """A pick, as it was asked for."""
 
-    def __init__(self, source: Rows, key: slice | Numbers) -> None:
+    kind: type["Picked"]
+    key: Any
+
+    def settings(self) -> list[Any]:
+        key = self.key
+        return [key.start, key.stop, key.step] if isinstance(key, slice) else [key]
+
+    def has_an_end(self) -> bool:
+        return not isinstance(self.key, slice) or self.key.stop is not None or _counts_from_the_end(self.key)
+
+
+class _Progress(NamedTuple):
+    settled: _Numbered | None  # the last pick that is known to be complete
+    slices: tuple[slice, ...] = ()  # of that, or else of all the base's rows
+
+
+def _counts_from_the_end(key: slice | Numbers) -> bool:
+    return isinstance(key, slice) and any(end is not None and end < 0 for end in (key.start, key.stop, key.step))
+
+
+class Picked(Selected):
+    """A pick of a pick is one pick of their base, so that it shuffles as that does, and a loop of them never nests."""
+
+    def __init__(self, source: Rows, key: slice | Numbers, asked_for: Numbers | None = None) -> None:
+        """`asked_for` is what a subclass was given, and found the key by."""
         if isinstance(key, slice):
             key.indices(0)  # raises as a list would, for a step of 0 or a float
             key = slice(*(None if end is None else operator.index(end) for end in (key.start, key.stop, key.step)))
-        self.parents, self._key = [source], key
-        self.settings = [key.start, key.stop, key.step] if isinstance(key, slice) else [key]
-        self.base = source.base if isinstance(source, Picked) else source
-        is_run = isinstance(key, slice) and key.step in (None, 1)
-        self.is_run: bool = is_run and (not isinstance(source, Picked) or source.is_run)
-        self._complete: _Numbered | None = None
+        inner = source if isinstance(source, Picked) else None
+        self.base = inner.base if inner else source
+        self.parents, self._key = [self.base], key
+        step = _Step(type(self), key if asked_for is None else asked_for)
+        self.steps: tuple[_Step, ...] = (*inner.steps, step) if inner else (step,)
+        self.is_run: bool = isinstance(key, slice) and key.step in (None, 1) and (not inner or inner.is_run)
         self._described: str | None = None
-        if not isinstance(key, slice):
+        if isinstance(key, slice):
+            among, slices = inner.progress if inner else (None, ())
+            self.progress: _Progress = _Progress(among, (*slices, key))
+        else:
             numbers = resolved(source, key) if len(key) else key
-            self._complete = _Numbered(source.selection()[0].pick(numbers) if isinstance(source, Picked) else numbers)
+            self.progress = _Progress(_Numbered(inner.selection()[0].pick(numbers) if inner else numbers))
 
     def over(self, parents: Sequence[Rows]) -> Rows:
-        return Picked(parents[0], self._key)
+        return functools.reduce(lambda rows, step: step.kind(rows, step.key), self.steps, parents[0])
 
-    def _of_source(self) -> tuple[_Numbered, bool]:
-        (source,) = self.parents
-        if isinstance(source, Picked):
-            return source.selection()
-        count, is_complete = source.extent()
-        return _Numbered(range(count)), is_complete
+    def recipe(self) -> list[Any]:
+        steps, recipe = [[step.kind.__name__, step.settings()] for step in self.steps], self.base.recipe()
+        for own in steps[:DEEPEST_RECIPE]:
+            recipe = [*own, recipe]
+        return recipe + steps[DEEPEST_RECIPE:]
 
     def selection(self) -> tuple[_Numbered, bool]:
-        if self._complete is None:
-            key, (among, is_complete) = self._key, self._of_source()
-            assert isinstance(key, slice)
-            if not is_complete and self._counts_from_the_end():
-                return _Numbered(range(0)), False
-            if not is_complete and (key.stop is None or key.stop > len(among)):
-                return _Numbered(among.numbers[key]), False
-            self._complete = _Numbered(among.numbers[key])
-        return self._complete, True
-
-    def _counts_from_the_end(self) -> bool:
-        key = self._key
-        return isinstance(key, slice) and any(end is not None and end < 0 for end in (key.start, key.stop, key.step))
+        (among, slices), is_complete = self.progress, True
+        if among is None:
+            count, is_complete = self.base.extent()
+            among = _Numbered(range(count))
+        for key in slices:
+            if not is_complete and _counts_from_the_end(key):
+                among = _Numbered(range(0))
+            else:
+                is_complete = is_complete or (key.stop is not None and key.stop <= len(among))
+                among = _Numbered(among.numbers[key])
+        if slices and is_complete:
+            self.progress = _Progress(among)
+        return among, is_complete
 
     def has_an_end(self) -> bool:
-        key = self._key
-        return not isinstance(key, slice) or key.stop is not None or self._counts_from_the_end() or super().has_an_end()
+        return any(step.has_an_end() for step in self.steps) or super().has_an_end()
 
     def wait_for(self, count: float = math.inf, stop: threading.Event | None = None) -> Extent:
-        if count and self._counts_from_the_end() and not self.poll().is_complete:
+        if count and _counts_from_the_end(self._key) and not self.poll().is_complete:
             notice(f"a slice that counts from the end of {self.name()} waits for the save to finish")
         return super().wait_for(count, stop)
 
@@ -116,7 +141,7 @@ class Picked(Selected):
         return self.selection()[0].stored_order is None and self.base.is_in_stored_order()
 
     def row_type(self, as_of: int | None = None) -> RowType:
-        return super().row_type(None if self._counts_from_the_end() else as_of)
+        return super().row_type(None if _counts_from_the_end(self._key) else as_of)
 
     def from_stored_order(self, numbers: Numbers) -> Numbers:
         selection = self.selection()[0]

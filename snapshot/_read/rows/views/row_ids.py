@@ -58,11 +58,7 @@ class PickedById(Picked):
     """In another version it has the same rows, whatever their numbers are there."""
 
     def __init__(self, source: Rows, ids: Numbers) -> None:
-        super().__init__(source, _waiting_for_ids(source, ids))
-        self.settings = [ids]
-
-    def over(self, parents: Sequence[Rows]) -> Rows:
-        return PickedById(parents[0], *self.settings)
+        super().__init__(source, _waiting_for_ids(source, ids), ids)
 
 
 def _waiting_for_ids(rows: Rows, ids: Numbers) -> Numbers:

@@ -3,6 +3,7 @@
 import pickle
 from unittest import mock
 
+import numpy as np
 import pytest
 from pyarrow.compute import field
 
@@ -45,6 +46,26 @@ def test_stacked_filters(tmp_path):
         assert len(view) == 50
     assert picked.call_count < 10 * 1050
     assert_is_usable(view, list(range(1050, 1100)), tmp_path)
+
+
+@pytest.mark.parametrize("takes", [False, True])
+def test_slices_and_takes_in_a_loop(tmp_path, takes):
+    view, expected = numbered(tmp_path / "s", 1100), list(range(1100))
+    for turn in range(1050):
+        if takes and turn % 3 == 1:
+            view, expected = view.take(range(len(expected) - 2, -1, -1)), expected[-2::-1]
+        else:
+            view, expected = view[1:], expected[1:]
+    assert_is_usable(view, expected, tmp_path)
+
+
+def test_picks_of_picks_keep_their_recipe_and_are_made_again_over_other_rows(tmp_path):
+    ds, other = numbered(tmp_path / "a", 10), numbered(tmp_path / "b", 20)
+    rows = rows_of(ds[1:].take(row_ids=[7, 2, 5])[::-1])
+    inner = ["PickedById", [np.array([7, 2, 5])], ["Picked", [1, None, None], rows_of(ds).recipe()]]
+    assert repr(rows.recipe()) == repr(["Picked", [None, None, -1], inner])
+    assert list(snapshot.Dataset(rows.over([rows_of(other.filter("id != 3"))]))["id"]) == [5, 2, 7]
+    assert list(snapshot.Dataset(rows_of(ds[2:][-3:]).over([rows_of(other)]))["id"]) == [17, 18, 19]
 
 
 def test_a_nested_concat_keeps_the_names_that_states_and_shared_readers_have_stored(path):
