@@ -164,6 +164,8 @@ def _steps(node: _Node, source: str) -> Iterator[str]:
         else:
             is_unusual = f"type({name}) is not {node.usual} and " if node.usual else ""
             yield f"if {is_unusual}type({name}) not in SMALL: {copy}"
+    elif node.kind == "ints":  # `marshal` would follow every branch of a list of things that hold each other
+        yield f"if type({name}) is not list or ({name} and type({name}[-1]) is not int): raise KeyError"
     else:
         yield f"if type({name}) is not list: raise KeyError"
     if node.kind == "list":

@@ -72,6 +72,20 @@ def test_a_resume_knows_a_shredded_row_whatever_the_order_of_its_keys(text):
     assert digest(assembled(captured)) == digest(capture_each([row])[0])
 
 
+def test_a_resume_knows_a_shredded_row_whatever_the_class_of_its_keys():
+    row = {enum.StrEnum("Key", ["a"]).a: "\ud800", np.str_("b"): 1}
+    (captured,) = shredded([row], [{"a": "", "b": 0}])
+    assert type(captured) is not dict
+    assert digest(assembled(captured)) == digest(capture_each([row])[0])
+
+
+def test_a_cycle_where_ints_were_is_refused(path):
+    cycle = []
+    cycle += [cycle, cycle]
+    with pytest.raises(snapshot.SchemaError, match=r"item 1000.*nested more than"):
+        snapshot.save(({"a": cycle if number == 1000 else [1]} for number in range(1001)), path, chunk_bytes=10_000)
+
+
 def test_keys_are_never_code():
     rows = [{"') or 1/0 #\n": 1, "": [{"v1": "a"}]}]
     assert list(map(assembled, shredded(rows, rows))) == rows

@@ -9,7 +9,7 @@ from xxhash import xxh3_64_hexdigest
 from snapshot._write.fingerprint.arrays import array_digest
 from snapshot._write.fingerprint.walker import Walker
 
-_DEEPEST_SORTED = 6  # as deep as rows are shredded, which forgets the order of their keys
+_DEEPEST_SORTED = 6  # as deep as rows are shredded, which forgets the order and the class of their keys
 
 
 def digest(value: Any) -> str:
@@ -23,8 +23,8 @@ def digest(value: Any) -> str:
 def _in_order(value: Any, depth: int) -> Any:
     if depth and type(value) is list:
         return [_in_order(item, depth - 1) for item in value]
-    if depth and type(value) is dict and all(type(key) is str for key in value):
-        return {key: _in_order(value[key], depth - 1) for key in sorted(value)}
+    if depth and type(value) is dict and all(isinstance(key, str) for key in value):
+        return {str.__str__(key): _in_order(value[key], depth - 1) for key in sorted(value)}
     return value
 
 
