@@ -16,7 +16,7 @@ _SMALL = frozenset({int, float, bool, type(None)})
 _PLAIN = _SIZED | _SMALL | {dict}
 _VALUE_BYTES, _ROW_BYTES = 8, 48
 _DEEPEST, _SAMPLES, _LEAST_ROWS = 8, 8, 256
-_MOST_MISJUDGED = 8  # times the bytes that a batch should have, in one column
+_MOST_MISJUDGED = 8  # times the bytes that a batch should have
 
 
 class _NeedsCapture(Exception):
@@ -46,9 +46,13 @@ def rows_in(size: int, rows: list[Any]) -> int:
         return 0
 
 
-def rows_like(size: int, batch: pa.RecordBatch) -> int:
-    """How many rows like these make `size` bytes."""
-    return size * len(batch) // (size_of(batch) + _ROW_BYTES * len(batch))
+def rows_after(batch: pa.RecordBatch, rows: list[Any], start: int, size: int) -> int:
+    """How many rows from `start` make `size` bytes, by the batch before them.
+
+    A sample of them has a say too: they may have grown, and None or a bool takes far more room on its way to Arrow.
+    """
+    count = size * len(batch) // (size_of(batch) + _ROW_BYTES * len(batch))
+    return min(count, rows_in(size, rows[start : start + count]))
 
 
 def are_plain_and_under(rows: list[Any], size: int) -> bool:
@@ -78,7 +82,7 @@ class _PlainEncoder(Encoder):
 
     def __init__(self, rules: Rules, most_bytes: int) -> None:
         super().__init__(rules)
-        self._most_bytes = most_bytes
+        self._bytes_left = most_bytes
 
     def check(self, types: set[type], path: FieldPath) -> None:
         if not types <= _PLAIN or len(path) > _DEEPEST:
@@ -86,7 +90,8 @@ class _PlainEncoder(Encoder):
 
     def lengths(self, values: list[Any]) -> np.ndarray[Any, Any]:
         lengths = super().lengths(values)
-        if lengths.sum() * (_VALUE_BYTES if type(values[0]) is list else 1) > self._most_bytes:
+        self._bytes_left -= int(lengths.sum()) * (_VALUE_BYTES if type(values[0]) is list else 1)
+        if self._bytes_left < 0:
             raise _NeedsCapture
         return lengths
 

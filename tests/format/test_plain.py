@@ -11,7 +11,7 @@ import pytest
 import snapshot
 from snapshot._format.capture import capture_each
 from snapshot._format.encode import encode_rows
-from snapshot._format.plain import plain_batch
+from snapshot._format.plain import plain_batch, rows_after
 from snapshot._format.rules import AS_THEY_ARE
 from snapshot._write.workers.options import SaveOptions
 from tests.support.rows import assert_same
@@ -63,6 +63,19 @@ def test_other_values_and_huge_ones_are_left_to_capture(odd):
     assert plain_batch(rows, 0, 300, 20_000, AS_THEY_ARE)
     rows[3] = {"a": odd}
     assert plain_batch(rows, 0, 300, 20_000, AS_THEY_ARE) is None
+
+
+def test_the_columns_of_a_batch_share_its_bytes():
+    rows = [dict.fromkeys("abcdefghij", "x" * 500)] * 300
+    assert plain_batch(rows, 0, 300, 200_000, AS_THEY_ARE)
+    assert plain_batch(rows, 0, 300, 20_000, AS_THEY_ARE) is None
+
+
+@pytest.mark.parametrize(("first", "later"), [("a", "a" * 8), (None, None), (True, True)])
+def test_the_next_batch_is_sized_by_its_own_rows_too(first, later):
+    keys = list(map(str, range(100)))
+    rows = [dict.fromkeys(keys, first)] * 10 + [dict.fromkeys(keys, later)] * 5000
+    assert 50 < rows_after(encode_rows(rows[:10]), rows, 10, 100_000) <= 100_000 // (8 * len(keys))
 
 
 def test_a_list_comes_back_whole_though_it_is_plain_only_at_first(path):

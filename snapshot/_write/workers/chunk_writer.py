@@ -12,7 +12,7 @@ from snapshot._format.capture import ByteBudget, capture_each
 from snapshot._format.encode import encode_rows
 from snapshot._format.features import features_of
 from snapshot._format.kinds import size_of
-from snapshot._format.plain import plain_batch, rows_in, rows_like
+from snapshot._format.plain import plain_batch, rows_after, rows_in
 from snapshot._format.rowtype import Conflict
 from snapshot._format.shredding import RowCapturer, assembled, encode_captured
 from snapshot._notices import Warnings, collecting
@@ -139,7 +139,8 @@ class ChunkWriter:
             with self._lock, undisturbed():
                 self._take(len(batch), first, [])
             self._wait_for_room()
-            done, wanted = done + len(batch), rows_like(size, batch)
+            done += len(batch)
+            wanted = rows_after(batch, rows, done, size)
         return done
 
     def add_chunk(self, whole: WholeChunk) -> None:
