@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from snapshot.errors import FailedPreconditionError
 
 LIGHTNING, ACCELERATE = ("lightning", "pytorch_lightning", "lightning_fabric"), ("accelerate",)
-_PASS_BATCHES_ON = ("snapshot", "torch", "torchdata", "tqdm", *LIGHTNING, *ACCELERATE)  # as any generator does
+_PASS_BATCHES_ON = ("snapshot", "torch", "torchdata", "tqdm", *LIGHTNING, *ACCELERATE)  # as a generator's loop does
 
 
 class FrameworkCall(NamedTuple):
@@ -48,9 +48,11 @@ def is_called_by(package: str) -> bool:
 def is_in_a_for_loop() -> bool:
     """Whether a `for` statement is asking for a batch, and not `next`. To an iterator the two are the same call."""
     for package, frame in _frames():
-        if package not in _PASS_BATCHES_ON and not frame.f_code.co_flags & inspect.CO_GENERATOR:
+        if package not in _PASS_BATCHES_ON:
             steps = frame.f_code.co_code[: frame.f_lasti + 1 : 2].rstrip(b"\0")  # a step's caches follow it, as zeros
-            return steps[-1] == opcode.opmap["FOR_ITER"]
+            is_looping = opcode.opname[steps[-1]] in ("FOR_ITER", "SEND")  # the second is `yield from`
+            if not (is_looping and frame.f_code.co_flags & inspect.CO_GENERATOR):
+                return is_looping
     return False
 
 

@@ -71,3 +71,15 @@ def test_an_iterator_that_is_kept_after_one_batch_holds_nothing(make, wrap):
     next(kept)
     for _ in range(2):
         assert (ids(loader), loader.state_dict(), loader.epoch) == (ids(calm), calm.state_dict(), calm.epoch)
+
+
+def test_nor_does_one_that_a_generator_keeps(make):
+    def batches(loader):
+        next(kept := iter(loader))
+        yield from loader
+        del kept
+
+    loader, calm = make(), make()
+    for each in (loader, calm):
+        each.seek(16)
+    assert (ids(batches(loader)), loader.state_dict()) == (ids(calm), calm.state_dict())
