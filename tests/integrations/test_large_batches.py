@@ -56,6 +56,21 @@ def test_a_loop_that_was_left_spoils_no_batch_of_the_next(rows):
         assert torch.equal(got, expected)
 
 
+def test_a_row_that_was_left_out_keeps_no_worker_alive(rows):
+    loader = snapshot.torch.DataLoader(
+        rows[:4], 2, num_workers=1, persistent_workers=True, map=lambda row: 1 / row["id"], max_errors=1
+    )
+    gc.collect()
+    before = spools()
+    gc.disable()  # the collector would wait five seconds for each worker
+    try:
+        assert len(list(loader)) == 2 and len(loader.skipped) == 1 and spools() != before
+        del loader
+        assert spools() == before
+    finally:
+        gc.enable()
+
+
 def every_kind(_):
     values = torch.arange(4 * 3 * 64 * 64, dtype=torch.float32).reshape(4, 3, 64, 64)
     tensors = [values, values[1], values.mT, values.bfloat16(), values.bool()]

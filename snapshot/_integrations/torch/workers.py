@@ -129,7 +129,7 @@ def _received(sent: tuple[Any, str]) -> Exception | None:
         sent[0].reraise()
     except Exception as error:
         vars(error)["summary"] = sent[1]
-        return error
+        return error.with_traceback(None)  # its frames would keep the workers until garbage is collected
     return None
 
 
