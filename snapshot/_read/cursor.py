@@ -224,11 +224,11 @@ class Cursor:
     def state(self, loop: Loop) -> dict[str, Any]:
         return stored_form(self.feed.state(loop.place), self.feed.is_mixed)
 
-    def restore(self, stored: object, may_pass_the_end: bool = True) -> None:
+    def restore(self, stored: object, may_pass_the_end: bool = True, stride: int = 1) -> None:
         """If it raises, nothing has changed."""
         self.find_ranks()
         state = parse_state(stored, self.feed.is_mixed)
-        feed, place = self.feed.restored(state)
+        feed, place = self.feed.restored(state, stride)
         rows = feed.known_length()
         if may_pass_the_end and place.position and rows is not None and rows - place.position < state.least_step:
             place = Place(place.epoch + 1)

@@ -261,7 +261,8 @@ class Feed(ABC):
     def _ordering_bytes(self) -> int:
         return self.options.shuffle_bytes if self.options.shuffle in (True, "live") or self.options.length else 0
 
-    def restored(self, state: State) -> tuple[Self, Place]:
+    def restored(self, state: State, stride: int = 1) -> tuple[Self, Place]:
+        """With a `stride`, the state is that of one of so many workers, which take turns."""
         feed = copy.copy(self)
         return feed, feed._restore(state)  # noqa: SLF001 (its own class)
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator
+from typing import Self
 
 import numpy as np
 from msgspec.structs import replace
@@ -95,18 +96,22 @@ class MixtureFeed(Feed):
         state = super().state(place)
         return replace(state, scope=replace(state.scope, regroupings=self._regroupings_at(place)))
 
-    def _regroup(self, state: State) -> None:
+    def restored(self, state: State, stride: int = 1) -> tuple[Self, Place]:
         """Where the ranks now deal its steps otherwise, so will the windows that no rank has begun."""
-        partition = self._with_lanes(Place(state.epoch, lanes=state.lanes), self.options.partition)
+        feed, place = super().restored(state)
+        partition = feed._with_lanes(place, self.options.partition)  # noqa: SLF001 (its own class)
         made, row = state.scope.regroupings, _first_free_row(state.position, state.scope.skip)
 
         def is_stale(made: list[Regrouping]) -> bool:
             return partition.columns() != ((made[-1].width, made[-1].column) if made else (partition.lanes, 1))
 
-        if made is not None and is_stale(made) and partition.world_size > 1 and self.options.shuffle in (True, "live"):
+        # Workers that take turns are at different positions, and would not agree on those windows.
+        may_regroup = stride == 1 and partition.world_size > 1 and self.options.shuffle in (True, "live")
+        if made is not None and may_regroup and is_stale(made):
             made = [each for each in made if each.position < row]
             made += [Regrouping(row, *partition.columns())] * is_stale(made)
-        self._regroupings = None if made is None else ((state.epoch, partition.lanes), made)
+        feed._regroupings = None if made is None else ((state.epoch, partition.lanes), made)  # noqa: SLF001
+        return feed, place
 
     def _stock_reader(self) -> StockReader:
         is_large = window_room(self.options.shuffle_bytes, self.options.partition.world_size) > WORTH_GIVING_BACK
@@ -225,7 +230,6 @@ class MixtureFeed(Feed):
                 except StateMismatchError as error:
                     gone[name] = error
         self.spec, self._last_described = dataclasses.replace(self.spec, sources=turned), None
-        self._regroup(state)
         window = self._kept_window[1]
         stages = self._stages_before(row := window[1] if window else _first_free_row(state.position, state.scope.skip))
         if window and state.position < self._stop < row:

@@ -219,3 +219,21 @@ def test_workers_follow_a_seek_and_a_pass_inside_the_loop(dataset, persistent):
         if len(seen) == 5:
             loader.seek(8)
     assert seen == calm[:5] + calm[1:]
+
+
+def test_workers_that_resume_on_other_ranks_agree_on_a_mixtures_order(path):
+    mixture = snapshot.mix({"a": numbered(path, 1200, width=2048)}, stop=1200)
+    options = {"shuffle": True, "shuffle_bytes": "256KiB", "remainder": "keep"}
+
+    def stateful(batch, **ranks):
+        (loader := mixture.loader(batch, **ranks, **options)).load_state_dict(first.state_dict())
+        return StatefulDataLoader(IterableDataset(loader), None, num_workers=2)
+
+    first = mixture.loader(12, **options)
+    rows = flat(ids(itertools.islice(first, 2)))
+    second = stateful(40)
+    rows += flat(ids(itertools.islice(second, 5)))
+    for rank in range(2):
+        (third := stateful(20, rank=rank, world_size=2)).load_state_dict(second.state_dict())
+        rows += flat(ids(third))
+    assert sorted(rows) == list(range(1200))

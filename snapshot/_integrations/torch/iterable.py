@@ -99,7 +99,7 @@ class _Turns(Iterator[Any]):
             )
         # torchdata drops this iterator if the state is from after its loop, so the loader's own cursor must not move.
         restored = self._cursor.fork(self._loop)
-        restored.restore(state, may_pass_the_end=False)
+        restored.restore(state, may_pass_the_end=False, stride=self._stride)
         self._cursor.feed, self._loop, self._items = restored.feed, restored.loop, None
 
     def _turns(self) -> str:
