@@ -78,9 +78,7 @@ class ShuffledWindow(BlockWindow):
     epoch_key: int
     is_a_sample: bool  # of a larger dataset; lanes then keep a step from drawing twice on one piece
     is_coarse: bool = False  # it has few pieces, so they are cut into lanes as they lie, however few they are
-    is_in_step: bool = (
-        False  # so too, and all lanes are permuted alike, so no step draws twice on a piece that fits one
-    )
+    is_in_step: bool = False  # so too, and lanes are permuted alike, so no step draws twice on a piece that fits one
     is_laid_out: bool = False  # its pieces are shuffled already
 
     def first_band(self) -> tuple["ShuffledWindow", int]:

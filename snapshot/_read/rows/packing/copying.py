@@ -78,9 +78,7 @@ class Tokens:
         if len(blocks) < _RUNS_WORTH_VIEWS or len(self._stored) > 1 or stops.max() >= 1 << 27:
             return lambda first, stop: self.joined(*runs[:, first:stop].tolist())
         (dtype,), is_used = self._stored, np.bincount(blocks, minlength=len(self._arrays)) > 0
-        views = np.zeros(
-            (len(blocks), 4), np.int32
-        )  # its bytes, a prefix that is not needed, its buffer and its offset
+        views = np.zeros((len(blocks), 4), np.int32)  # its bytes, an unused prefix, its buffer and its offset
         views[:, 0], views[:, 3] = (stops - starts) * dtype.itemsize, starts * dtype.itemsize
         views[:, 2] = (np.cumsum(is_used) - 1)[blocks]
         if len(short := np.flatnonzero(views[:, 0] <= _INLINE_BYTES)):
