@@ -55,7 +55,9 @@ def test_every_way_of_reading_gives_the_rows_as_they_were(tmp_path):
     assert_same(list(picked.take([299, 0])), [{"x": rows[299]["x"]}, {"x": rows[0]["x"]}])
 
 
-MAPS = [{"a": 1, "b": None}, {"a": 0.5}, {"b": np.int8(3)}] + [{f"k{i}": i} for i in range(300)]
+MAPS = [{"a": 1, "b": None}, {"a": 0.5}, {"b": np.int8(3)}] + [
+    {f"k{i}": i for i in range(n, n + 5)} for n in range(0, 300, 5)
+]
 
 
 @pytest.mark.parametrize("chunk_bytes", [200, "64MiB"])

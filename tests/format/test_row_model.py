@@ -122,7 +122,7 @@ WIDENINGS = {
     "regular, then ragged": ([np.zeros(3), np.zeros(3), np.ones(4), np.ones((2, 2))], None),
     "decimal scales": ([decimal.Decimal("1.5"), decimal.Decimal("100.125")], None),
     "time zones": ([dt.datetime(2020, 1, 1, tzinfo=dt.timezone(dt.timedelta(hours=h))) for h in (1, 2)], None),
-    "dicts used as maps": ([{"m": {f"k{i}": i}} for i in range(300)], None),
+    "dicts used as maps": ([{"m": {f"k{i}": i for i in range(n, n + 5)}} for n in range(0, 300, 5)], None),
 }
 
 

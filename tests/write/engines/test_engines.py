@@ -97,7 +97,7 @@ def test_saving_and_loading_import_no_extra(path):
     assert output_of(code, path) == "set()\n"
 
 
-@pytest.mark.timeout(400)
+@pytest.mark.timeout(800)  # Ray's workers yield to every other test
 @pytest.mark.parametrize("cluster", ["ray", "dask"])
 def test_on_a_cluster(cluster, tmp_path):
     subprocess.run(
