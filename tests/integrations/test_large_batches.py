@@ -73,7 +73,7 @@ def test_a_row_that_was_left_out_keeps_no_worker_alive(rows):
 
 def every_kind(_):
     values = torch.arange(4 * 3 * 64 * 64, dtype=torch.float32).reshape(4, 3, 64, 64)
-    tensors = [values, values[1], values.mT, values.bfloat16(), values.bool()]
+    tensors = [values, values[1], values.mT, values.bfloat16(), values.bool(), (values * 1j).conj()]
     tensors += [values.to(memory_format=torch.channels_last), values.clone().requires_grad_(), values.sum(), values[:0]]
     return tensors, np.frombuffer(bytes(range(256)) * 256, np.uint8), np.asfortranarray(values.numpy())
 

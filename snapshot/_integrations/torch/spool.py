@@ -100,5 +100,5 @@ class _Pickler(reduction.ForkingPickler):
             return value.copy("K").__reduce_ex__(5)
         with contextlib.suppress(TypeError, RuntimeError):
             if type(value) is torch.Tensor and value.is_contiguous():
-                return torch.from_numpy, (value.numpy(),)
+                return torch.from_numpy, (value.resolve_conj().resolve_neg().numpy(),)
         return NotImplemented
