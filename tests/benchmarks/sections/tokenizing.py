@@ -23,7 +23,7 @@ from tests.benchmarks.tools.base import groups_of
 from tests.benchmarks.venvs import python_for
 from tests.benchmarks.workloads import excerpts
 
-DOCUMENTS, FILES, PROCESSES, BATCH = 2400, 8, 2, 1000
+DOCUMENTS, FILES, PROCESSES, BATCH = 7600, 8, 2, 1000
 _ENV = {"TOKENIZERS_PARALLELISM": "false"}  # each process has one core
 _TOKENIZERS = Tool("tokenizers", "tokenizers", "", "tokenizers", ("--no-deps tokenizers==0.23.3",))  # for LitData
 
