@@ -139,7 +139,7 @@ class LocalBackend(Backend):
         return has_deadline or _is_on_a_network(self.root)
 
 
-@functools.lru_cache(64)
+@functools.lru_cache(1 << 14)  # a mixture asks about each of its sources in turn
 def _is_on_a_network(folder: str) -> bool:
     path = os.path.realpath(folder) + "/"
     mounts = {mount.mountpoint: mount.fstype for mount in psutil.disk_partitions(all=True)}

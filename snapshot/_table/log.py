@@ -71,7 +71,7 @@ class Log(Generic[R]):
         self.listed, names = store.each(store.children, [folder, f"{folder}/{0:06d}"])
         if not (length := self._listed_length(0, self.listed, {0: _numbers_among(names, 0)})):
             return self.refresh()
-        wanted = range(length) if length <= _READ_AT_ONCE else [1, length - 1]  # the type of the rows is mostly in 1
+        wanted = range(length) if length <= _READ_AT_ONCE else [0, 1, length - 1]  # the metadata and the type, mostly
         found = store.each(store.read, [paged_name(folder, number) for number in wanted])
         self.read_ahead = dict(zip(wanted, found, strict=True))
         self.last, self.length = self.require(length - 1), length

@@ -1,6 +1,7 @@
 """The manifest as its writers see it: the newest record, and a way to add the next."""
 
 import contextlib
+import copy
 import re
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -36,6 +37,7 @@ class Manifest:
         self.store, self.id = store, id_
         self.log = Log(store, f"manifest/{id_}", Entry)
         self._types: dict[int, RowType] = {}
+        self._metadata: tuple[int | None, dict[str, Any]] = None, {}
         self._warnings: tuple[int | None, dict[str, str]] = None, {}
 
     @staticmethod
@@ -154,7 +156,10 @@ class Manifest:
         return found
 
     def metadata(self, head: Head) -> dict[str, Any]:
-        return self.log.require(head.began_at).metadata or {}
+        number, metadata = self._metadata
+        if number != head.began_at:
+            self._metadata = _, metadata = head.began_at, self.log.require(head.began_at).metadata or {}
+        return copy.deepcopy(metadata)
 
     def warnings(self, head: Head) -> dict[str, str]:
         if head.warnings_at is None:

@@ -212,6 +212,8 @@ def open_version(store: Store, version: int | str | None, wait: bool, partial: b
     opened = _version_in(manifest, version, wait, partial, timeout)
     if opened.head.type_at in manifest.log.read_ahead:
         manifest.row_type(opened.head.type_at)  # which keeps it
+    if opened.head.began_at in manifest.log.read_ahead:
+        manifest.metadata(opened.head)  # this too, for `mix` and `concat`
     manifest.log.read_ahead = {}
     return opened
 

@@ -25,4 +25,11 @@ def test_a_bucket_opens_in_few_round_trips(s3, monkeypatch, chunks, most):
     monkeypatch.setattr(Requests, "run", counted)
     dataset = snapshot.load(s3.url, storage_options=s3.options)
     assert (len(dataset), dataset.schema.names) == (chunks, ["id"])
+    assert snapshot.mix({"a": dataset, "b": snapshot.concat([dataset, dataset])}).metadata == {}
     assert 0 < len(trips) <= most, trips
+
+
+def test_metadata_is_the_callers_own_copy(path):
+    snapshot.save([1], path, metadata={"steps": ["a"]})
+    (dataset := snapshot.load(path)).metadata["steps"].append("b")
+    assert dataset.metadata == {"steps": ["a"]}
