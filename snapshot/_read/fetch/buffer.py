@@ -24,7 +24,6 @@ class Buffer(ABC):
 
     is_in_order = False  # drawing costs no copy, so `batches` is quicker, and gives views of the blocks
     is_one_of_many = False  # of the windows of a snapshot, so its memory is worth giving back before the next
-    most_drawn_bytes = _DRAW_BYTES
 
     def __init__(self, row_type: RowType, rows: int, size: int) -> None:
         self.row_type, self.rows, self.size = row_type, rows, size
@@ -68,8 +67,7 @@ class Buffer(ABC):
     def rows_in_a_draw(self) -> int:
         size = min(max(self.size // _LEAST_DRAWS, _DRAW_BYTES // 4), _DRAW_BYTES)
         # A column that came late takes room in every row that is drawn, though few of those held have it.
-        most = _most_rows(self.row_type.schema, self.most_drawn_bytes)
-        return max(min(size * self.rows // (self.size + 1), most, _DRAW_ROWS), 1)
+        return max(min(size * self.rows // (self.size + 1), _most_rows(self.row_type.schema), _DRAW_ROWS), 1)
 
 
 class Composite(Buffer):
@@ -141,6 +139,6 @@ def widened(batches: Iterator[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa
             yield conform_batch(batch if batch.num_rows <= step else batch.slice(start, step), schema)
 
 
-def _most_rows(schema: pa.Schema, size: int = _DRAW_BYTES) -> int:
+def _most_rows(schema: pa.Schema) -> int:
     """Each column of a batch costs as much as hundreds of its values, so a wide table gets more room."""
-    return max(max(size, _COLUMN_BYTES * len(schema)) // max(least_row_bytes(schema), 1), 1)
+    return max(max(_DRAW_BYTES, _COLUMN_BYTES * len(schema)) // max(least_row_bytes(schema), 1), 1)

@@ -30,7 +30,7 @@ from snapshot._write.workers.stream import OpenChunk, Stream
 T = TypeVar("T")
 
 _MARK_BYTES = 64
-_LEAST_BATCHES = 16  # in a chunk, for them to be larger than the first
+_LEAST_BATCHES, _MANY_ROWS = 16, 256  # in a chunk, and in a batch, for the next to be larger than the first
 MOST_BYTES_HELD = 128 << 20  # of a chunk that must stay whole
 _MOST_SKIPPED_IN_A_COMMIT = 1000
 
@@ -246,6 +246,8 @@ class ChunkWriter:
             self._batches.append(fitted.batch)
             self._batches_size += fitted.size
             self._taken += count
+        if count < _MANY_ROWS:  # a larger one would save no time, and several are under way
+            self._budget.used = max(self._budget.limit - self._first_bytes, 0)
         self._advance(rows[count - 1 : count])
         if self._chunk and self._batches_size >= self._bytes_to_cut(self._chunk):
             self._cut_blocks()

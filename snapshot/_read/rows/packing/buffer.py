@@ -16,7 +16,6 @@ from snapshot._read.rows.packing.plan import Pieces
 from snapshot._read.rows.packing.spec import PackedColumn
 
 _SPARE_TOKENS = 1 << 18  # that a buffer may hold for nothing, besides as many as it needs
-_LARGE_DRAW_BYTES = 10 << 20  # where the buffer dwarfs it: a draw gives up the GIL some twenty times
 
 
 class Shape(NamedTuple):
@@ -33,7 +32,6 @@ class PackedBuffer(Buffer):
         super().__init__(shape.row_type, len(counts), len(counts) * shape.length * 2 * len(shape.columns))
         self.shape, self.blocks, self.pieces, self.firsts, self.counts = shape, blocks, pieces, firsts, counts
         self._sealed: _Drawing | None = None
-        self.most_drawn_bytes = max(self.most_drawn_bytes, min(self.size // 3, _LARGE_DRAW_BYTES))
 
     @classmethod
     def of(cls, shape: Shape, documents: Documents, pieces: Pieces, order: Numbers) -> Self:
