@@ -28,7 +28,10 @@ def signal_all(process, method):
 def running(folder, *arguments):
     """On the way out, the process and all that it started are killed."""
     command = [sys.executable, *map(str, arguments)]
-    process = subprocess.Popen(command, cwd=folder, env=os.environ | _ENV, stdout=subprocess.PIPE)
+    # A session of its own: a stopped process in the runner's group would get SIGHUP if that were orphaned.
+    process = subprocess.Popen(
+        command, cwd=folder, env=os.environ | _ENV, stdout=subprocess.PIPE, start_new_session=True
+    )
     try:
         yield process
     finally:
