@@ -18,7 +18,7 @@ _JOINED_BYTES = 1 << 30  # Arrow's 32-bit offsets stop at 2 GiB
 _VIEWS = {pa.binary(): pa.binary_view(), pa.string(): pa.string_view()}
 _SMALL_OFFSETS = (pa.types.is_binary, pa.types.is_string, pa.types.is_list)
 _LARGE_OFFSETS = (pa.types.is_large_binary, pa.types.is_large_string, pa.types.is_large_list)
-_ONE_VIEW, _INLINE_BYTES = np.dtype("V16"), 12
+_ONE_VIEW, INLINE_BYTES = np.dtype("V16"), 12
 
 Gather = Callable[[Numbers | slice], pa.Array]  # the values at these places; those of a slice may not be a copy
 
@@ -80,7 +80,7 @@ def _view_gatherer(column: pa.ChunkedArray, view_type: pa.DataType, order: Numbe
             return whole[rows]
         taken = table.take(rows).view(np.int32).reshape(-1, 4)
         # An array costs time for each buffer that it lists, so it lists only those that these rows lie in.
-        is_apart = taken[:, 0] > _INLINE_BYTES
+        is_apart = taken[:, 0] > INLINE_BYTES
         numbers, is_used = taken[:, 2] * is_apart, np.zeros(len(data) + 1, bool)
         is_used[numbers] = True
         np.copyto(taken[:, 2], (np.cumsum(is_used, dtype=np.int32) - 1)[numbers], where=is_apart)

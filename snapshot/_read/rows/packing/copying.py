@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 
 from snapshot._format import kinds
+from snapshot._read.fetch.gathering import INLINE_BYTES
 from snapshot._read.plan.randomness import Numbers
 from snapshot._read.rows.packing.documents import Block
 from snapshot._read.rows.packing.spec import PackedColumn
 
 _TOKENS_LIKE_A_GAP = 16  # in the time that they take
 _RUNS_WORTH_VIEWS = 256
-_INLINE_BYTES = 12  # a view holds so few itself
 
 
 def end_to_end(views: pa.Array, dtype: Any) -> np.ndarray[Any, Any]:
@@ -81,9 +81,9 @@ class Tokens:
         views = np.zeros((len(blocks), 4), np.int32)  # its bytes, an unused prefix, its buffer and its offset
         views[:, 0], views[:, 3] = (stops - starts) * dtype.itemsize, starts * dtype.itemsize
         views[:, 2] = (np.cumsum(is_used) - 1)[blocks]
-        if len(short := np.flatnonzero(views[:, 0] <= _INLINE_BYTES)):
-            inline = np.zeros((len(short), _INLINE_BYTES), np.uint8)
-            inline[np.arange(_INLINE_BYTES) < views[short, :1]] = self.joined(*runs[:, short].tolist()).view(np.uint8)
+        if len(short := np.flatnonzero(views[:, 0] <= INLINE_BYTES)):
+            inline = np.zeros((len(short), INLINE_BYTES), np.uint8)
+            inline[np.arange(INLINE_BYTES) < views[short, :1]] = self.joined(*runs[:, short].tolist()).view(np.uint8)
             views[short, 1:] = inline.view(np.int32)
         buffers = [None, *map(pa.py_buffer, [views, *itertools.compress(self._arrays, is_used.tolist())])]
         array = pa.Array.from_buffers(pa.binary_view(), len(views), buffers)

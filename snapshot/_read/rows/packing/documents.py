@@ -142,11 +142,7 @@ def _unwrapped(column: pa.Array, packed: PackedColumn) -> pa.Array:
 
 
 def _tokens(lists: pa.Array, column: PackedColumn) -> np.ndarray[Any, Any]:
-    if type(lists) is pa.ListArray and not lists.null_count and len(lists):  # `flatten` would look up a kernel
-        offsets = kinds.as_numpy(lists.offsets)
-        items = lists.values.slice(offsets.item(0), offsets.item(-1) - offsets.item(0))
-    else:
-        items = lists.flatten()
+    items = kinds.list_items(lists)
     if items.null_count:
         raise InvalidArgumentError(
             f"A list in the column {column.stored!r} holds None among its numbers, which cannot be packed. Filter "
