@@ -56,21 +56,19 @@ def execute(
     plan: Iterator[RankSpan | Wait], sources: Sequence[Readable], load: Load, is_final: bool, is_in_order: bool
 ) -> Execution:
     """It holds two windows: one in use and one being read, or two being read. For the flags, see `ReadContext`."""
-    cutter, is_last_sealed = _Cutter(), False
     with (
+        thread_pool(THREADS_ON_DISK) as drawing,
         thread_pool(THREADS_ON_DISK) as disk,
         thread_pool(RANGES_AT_ONCE) as remote,
         thread_pool(2) as windows,
         thread_pool(1) as thread,
     ):
         reading = ReadContext(is_final, disk_threads=disk, is_in_order=is_in_order, remote_threads=remote)
-        reads = _reads(plan, load, reading, windows)
+        reads, cutter, is_last_sealed = _reads(plan, load, reading, windows), _Cutter(drawing), False
         spent: list[Buffer] = []  # the last window, for the reading thread to free
 
         def read_next(spent: list[Buffer]) -> _Loaded | Future[_Loaded] | Wait | None:
-            is_large = any(
-                each.is_one_of_many and not each.is_in_order and each.size > WORTH_GIVING_BACK for each in spent
-            )
+            is_large = any(map(_is_worth_giving_back, spent))
             spent.clear()
             if is_large:
                 give_back_memory()
@@ -90,11 +88,19 @@ def execute(
                 if read.buffer and not read.is_sealed:  # it takes the last window's place, so two are held at most
                     spent.clear()
                     read.buffer.seal()
+                batches = cutter.add(read)  # giving memory back would hold up the draw that the loop waits for
+                first = list(itertools.islice(batches, not following and any(map(_is_worth_giving_back, spent))))
                 coming, is_last_sealed = following or thread.start(read_next, spent), read.is_sealed
-                yield from cutter.add(read)
+                while first:
+                    yield first.pop()
+                yield from batches
                 spent = [read.buffer] if read.buffer else []
         finally:
             reading.cancel.set()
+
+
+def _is_worth_giving_back(window: Buffer) -> bool:
+    return window.is_one_of_many and not window.is_in_order and window.size > WORTH_GIVING_BACK
 
 
 def _reads(
@@ -143,7 +149,8 @@ def _waiting(wait: Wait, source: Readable, cutter: "_Cutter") -> Execution:
 class _Cutter:
     """Holds the rows of a batch that began in an earlier draw."""
 
-    def __init__(self) -> None:
+    def __init__(self, threads: ThreadPool) -> None:
+        self._threads = threads
         self._tables: list[pa.RecordBatch] = []
         self._picks: list[Picks] = []
         self._kind: tuple[RowType, bool] | None = None
@@ -156,8 +163,7 @@ class _Cutter:
             return
         self._kind, given = (buffer.row_type, not buffer.is_in_order), bisect.bisect_right(span.ends, done)
         ends = span.ends[given : bisect.bisect_right(span.ends, done + buffer.rows)]
-        draws = _in_order(buffer, len(ends)) if buffer.is_in_order else _drawn(buffer, ends, done, bool(self._tables))
-        for tables in draws:
+        for tables in _in_order(buffer, len(ends)) if buffer.is_in_order else self._drawn(buffer, ends, done):
             start, done = done, done + sum(map(len, tables))
             self._tables += tables
             self._picks.append(span.picks.cut(start, done))
@@ -183,17 +189,16 @@ class _Cutter:
             table, picks = table.slice(0, count), picks.cut(0, count)
         return Batches(table, row_type, private, picks, edges, positions)
 
+    def _drawn(self, buffer: Buffer, ends: range | Numbers, start: int) -> Iterator[list[pa.RecordBatch]]:
+        """Cuts fall between batches, which saves joining them. So the rest of one that has begun is drawn alone."""
+        batches = max(buffer.rows_in_a_draw() * len(ends) // buffer.rows, 1)
+        cuts = (as_array(ends[0 if self._tables else batches - 1 :: batches]) - start).tolist()
+        spans = list(itertools.pairwise(dict.fromkeys([0, *cuts, buffer.rows])))
 
-def _drawn(buffer: Buffer, ends: range | Numbers, start: int, has_begun: bool) -> Iterator[list[pa.RecordBatch]]:
-    """Cuts fall between batches, which saves joining them. So the rest of one that `has_begun` is drawn alone."""
-    batches = max(buffer.rows_in_a_draw() * len(ends) // buffer.rows, 1)
-    cuts = (as_array(ends[0 if has_begun else batches - 1 :: batches]) - start).tolist()
-    spans = list(itertools.pairwise(dict.fromkeys([0, *cuts, buffer.rows])))
+        def draw(span: tuple[int, int]) -> list[pa.RecordBatch]:
+            return [buffer.draw_run(*span)]
 
-    def draw(span: tuple[int, int]) -> list[pa.RecordBatch]:
-        return [buffer.draw_run(*span)]
-
-    yield from ahead(draw, spans, THREADS_ON_DISK, 2) if len(spans) > 2 else map(draw, spans)
+        return ahead(draw, spans, self._threads, 2) if len(spans) > 2 else map(draw, spans)
 
 
 def _in_order(buffer: Buffer, batches: int) -> Iterator[list[pa.RecordBatch]]:
