@@ -16,7 +16,7 @@ from snapshot._read.plan.sorting import grouped as grouped
 # A draw is large enough to spread the cost of each call, and small enough to stay in the processor's cache.
 _DRAW_BYTES, _DRAW_ROWS = 4 << 20, 8192
 _COLUMN_BYTES = 4 << 10
-_LEAST_DRAWS = 16  # those under way must not outweigh their buffer
+LEAST_DRAWS = 16  # those under way must not outweigh their buffer
 
 
 class Buffer(ABC):
@@ -59,15 +59,42 @@ class Buffer(ABC):
         """Some of its rows as a buffer of the same kind, where that takes no copy."""
         return None
 
+    def last(self, count: int) -> "Buffer":
+        """Its last rows. Where a copy of them takes no more room than they do here, it lets the others go."""
+        return Rest(self, self.rows - count)
+
     @classmethod
     def merge(cls, buffers: Sequence[Self], owners: Numbers, places: Numbers, row_type: RowType) -> "Buffer":
         """See `merged`. They all have that type."""
         return Interleaved(buffers, owners, places, row_type)
 
     def rows_in_a_draw(self) -> int:
-        size = min(max(self.size // _LEAST_DRAWS, _DRAW_BYTES // 4), _DRAW_BYTES)
+        size = min(max(self.size // LEAST_DRAWS, _DRAW_BYTES // 4), _DRAW_BYTES)
         # A column that came late takes room in every row that is drawn, though few of those held have it.
         return max(min(size * self.rows // (self.size + 1), _most_rows(self.row_type.schema), _DRAW_ROWS), 1)
+
+
+class Rest(Buffer):
+    """The rows of a buffer from `start` on."""
+
+    def __init__(self, whole: Buffer, start: int) -> None:
+        super().__init__(whole.row_type, whole.rows - start, whole.size)
+        self._whole, self._start, self.is_one_of_many = whole, start, whole.is_one_of_many
+
+    def bytes_to_seal(self) -> int:
+        return self._whole.bytes_to_seal()
+
+    def rows_in_a_draw(self) -> int:
+        return self._whole.rows_in_a_draw()
+
+    def seal(self) -> None:
+        self._whole.seal()
+
+    def draw(self, places: Numbers) -> pa.RecordBatch:
+        return self._whole.draw(places + self._start)
+
+    def draw_run(self, start: int, stop: int) -> pa.RecordBatch:
+        return self._whole.draw_run(start + self._start, stop + self._start)
 
 
 class Composite(Buffer):

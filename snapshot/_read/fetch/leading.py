@@ -5,13 +5,10 @@ import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator
 
-import pyarrow as pa
-
 from snapshot._format.messages import BLOCK_BYTES
-from snapshot._read.fetch.buffer import Buffer
+from snapshot._read.fetch.buffer import Buffer, Rest
 from snapshot._read.fetch.picking import ReadContext
 from snapshot._read.fetch.readable import Readable, is_remote
-from snapshot._read.plan.randomness import Numbers
 from snapshot._read.plan.spans import RankSpan
 
 _LEAST_BYTES_REMOTE, _LEAST_BYTES_ON_DISK = 48 << 20, 128 << 20  # a smaller window comes about as soon
@@ -44,26 +41,6 @@ def load_by_need(rows: Readable, span: RankSpan, reading: ReadContext) -> Iterat
     def rest() -> Buffer:
         with lead:
             whole = rows.load(numbers, None, reading)  # whole blocks need no copy
-        return _Rest(whole, done) if done else whole
+        return Rest(whole, done) if done else whole
 
     yield rest if is_remote(rows) else rest()
-
-
-class _Rest(Buffer):
-    """The rows of a buffer from `start` on."""
-
-    def __init__(self, whole: Buffer, start: int) -> None:
-        super().__init__(whole.row_type, whole.rows - start, whole.size)
-        self._whole, self._start, self.is_one_of_many = whole, start, whole.is_one_of_many
-
-    def bytes_to_seal(self) -> int:
-        return self._whole.bytes_to_seal()
-
-    def seal(self) -> None:
-        self._whole.seal()
-
-    def draw(self, places: Numbers) -> pa.RecordBatch:
-        return self._whole.draw(places + self._start)
-
-    def draw_run(self, start: int, stop: int) -> pa.RecordBatch:
-        return self._whole.draw_run(start + self._start, stop + self._start)

@@ -59,6 +59,9 @@ class StockReader:
         return merged(buffers, owners, inner, self._final_type or self._type_so_far())
 
     def _hold(self, stocks: list[Stock], reading: ReadContext) -> None:
+        for stock in stocks:
+            if stock.rest_of and stock.rest_of in self._held:
+                self._held[stock] = self._held.pop(stock.rest_of).last(len(stock.rows))
         count, self._held = len(self._held), {stock: self._held[stock] for stock in stocks if stock in self._held}
         if self._has_large_windows and len(self._held) < count:
             give_back_memory()

@@ -42,6 +42,7 @@ class Stock:
 
     source: int
     rows: Numbers
+    rest_of: "Stock | None" = None  # an earlier one that ends with these rows, so they need not be read again
 
 
 class Stocked(NamedTuple):

@@ -16,6 +16,7 @@ class _Held(NamedTuple):
     places: Numbers  # ascending
     stock: Stock
     where: Numbers | None  # each is in the stock, unless that has just these
+    may_give_way: bool  # to a stock of its last rows, which is of use only if more are to be read
 
 
 class SourceStocks:
@@ -26,13 +27,21 @@ class SourceStocks:
         self._held: list[_Held] = []
         self._whole: Stock | None = None  # all its rows, where they are read once for every pass
         self._next = 0  # the place after those that were stocked
+        self._released = 0  # and after those that were let go
 
     def stocks(self) -> list[Stock]:
         return [self._whole] if self._whole else [held.stock for held in self._held]
 
     def release_before(self, place: int) -> None:
-        self._held = [held for held in self._held if held.places[-1] >= place]
-        self._next = max(self._next, place)
+        self._held = [self._from(place, held) for held in self._held if held.places[-1] >= place]
+        self._next, self._released = max(self._next, place), place
+
+    def _from(self, place: int, held: _Held) -> _Held:
+        """One that is to last for two more spans at most gives way to its rest, so it is gone when the next comes."""
+        before, first = held.places.searchsorted([self._released, place]).tolist()
+        if not held.may_give_way or len(held.places) - first > min(2 * (first - before), first):
+            return held
+        return _Held(held.places[first:], Stock(self._source, held.stock.rows[first:], held.stock), None, False)
 
     def release_all(self) -> None:
         self._held, self._whole, self._next = [], None, 0
@@ -47,7 +56,7 @@ class SourceStocks:
         """Stocks that hold the rows at these places: each with which of them it has, and where."""
         found: list[tuple[Stock, Numbers, Numbers]] = []
         missing = np.arange(len(places))
-        for held, stock, where in self._held:
+        for held, stock, where, _ in self._held:
             at = held.searchsorted(places)
             is_there, at = held.take(at, mode="clip") == places, at if where is None else where.take(at, mode="clip")
             if is_there.all():  # as they mostly are
@@ -73,7 +82,10 @@ class SourceStocks:
             places.append(own[np.searchsorted(own, first) : np.searchsorted(own, self._next)])
             rows.append(rows_at(self._order.rows, window, places[-1] - base))
         held, wanted = np.concatenate(places), np.concatenate(rows)
-        self._held.append(_Held(held, self._whole or Stock(self._source, wanted), wanted if self._whole else None))
+        if self._whole:
+            self._held.append(_Held(held, self._whole, wanted, False))
+        else:
+            self._held.append(_Held(held, Stock(self._source, wanted), None, self._next // self._lanes < needed.max()))
 
     def _own_from(self, place: int) -> int:
         depth, lane = divmod(place, self._lanes)

@@ -8,14 +8,16 @@ import pyarrow as pa
 
 from snapshot._format import kinds
 from snapshot._format.rowtype import RowType
-from snapshot._read.fetch.buffer import Buffer
+from snapshot._read.fetch.buffer import LEAST_DRAWS, Buffer
 from snapshot._read.plan.randomness import Numbers, running_total, runs
-from snapshot._read.rows.packing.copying import Tokens, copy_around, end_to_end, position_views
+from snapshot._read.rows.packing.copying import Tokens, Values, end_to_end, position_views
 from snapshot._read.rows.packing.documents import Block, Documents
 from snapshot._read.rows.packing.plan import Pieces
 from snapshot._read.rows.packing.spec import PackedColumn
 
 _SPARE_TOKENS = 1 << 18  # that a buffer may hold for nothing, besides as many as it needs
+_TOKENS_LIKE_A_GAP = 16  # in the time that they take
+_INT32 = np.dtype(np.int32)
 
 
 class Shape(NamedTuple):
@@ -40,16 +42,17 @@ class PackedBuffer(Buffer):
         table = np.stack([documents.block[own], documents.offset[own] + pieces.starts, tokens, pieces.sizes], 1)
         blocks, needed = documents.blocks, int(tokens.sum())
         if int(documents.lengths.sum()) > 2 * needed + _SPARE_TOKENS:  # a part of a long document, or of a group
-            before = tokens == 0  # a piece that is only an eos keeps the token that it follows
-            spans = np.stack([table[:, 0], table[:, 1] - before, table[:, 1] + tokens]).tolist()
-            blocks = [[Tokens(blocks, *each).joined(*spans) for each in enumerate(shape.columns)]]
-            table[:, 0], table[:, 1] = 0, running_total(tokens + before)[:-1] + before
+            blocks, table = _in_one_block(shape, blocks, table)
         return cls(shape, blocks, table, running_total(pieces.counts)[order], pieces.counts[order])
 
     def subset(self, places: Numbers) -> "PackedBuffer":
         counts = self.counts[places]
-        pieces = self.pieces[runs(self.firsts[places], counts)]
+        pieces = self.pieces.take(runs(self.firsts[places], counts), 0)
         return PackedBuffer(self.shape, self.blocks, pieces, running_total(counts)[:-1], counts)
+
+    def last(self, count: int) -> Buffer:
+        some = self.subset(np.arange(self.rows - count, self.rows))
+        return PackedBuffer(self.shape, *_in_one_block(self.shape, some.blocks, some.pieces), some.firsts, some.counts)
 
     @classmethod
     def merge(cls, buffers: Sequence[Self], owners: Numbers, places: Numbers, row_type: RowType) -> Buffer:
@@ -66,6 +69,11 @@ class PackedBuffer(Buffer):
         return cls(
             shape._replace(row_type=row_type), [b for each in buffers for b in each.blocks], pieces, firsts, counts
         )
+
+    def rows_in_a_draw(self) -> int:
+        """Its draws take more calls than others, and the loop takes their rows as they are."""
+        usual = super().rows_in_a_draw()
+        return min(max(self.rows // LEAST_DRAWS, usual), 2 * usual)
 
     def seal(self) -> None:
         self._sealed = self._sealed or _Drawing(self)
@@ -104,44 +112,50 @@ class _Drawing:
         self._padding = length - np.diff(before[firsts])
 
         # Padding is one more segment at the end of each row.
-        segments = np.zeros((2, len(size) + count), np.int32)
-        places = np.arange(len(size)) + row
-        segments[0, places], segments[1, places] = size, np.arange(1, len(size) + 1) - firsts[row]
-        segments[0, firsts[1:] + np.arange(count)] = self._padding
-        self._segments = _Ragged(firsts + np.arange(count + 1), segments)
-        self._positions = position_views(segments[0], segments[1] == 0, length)
+        self._sizes = sizes = np.empty(len(size) + count, np.int64)
+        numbers, places = np.zeros(len(sizes), np.min_scalar_type(counts.max())), np.arange(len(size)) + row
+        sizes[places], numbers[places] = size, np.arange(1, len(size) + 1) - firsts[row]
+        sizes[firsts[1:] + np.arange(count)] = self._padding
+        self._segments = _Ragged(firsts + np.arange(count + 1), numbers)
+        self._positions = position_views(sizes, numbers == 0, length)
 
         ended = np.flatnonzero(size > tokens)
         self._eos = _Ragged.of(row[ended], (row * length + start + tokens)[ended], count)
         lone = ended[tokens[ended] == 0]  # the tokens that these follow are in other rows
         self._lone_eos = _Ragged.of(row[lone], np.stack([row * length + start, block, offset])[:, lone], count)
 
-        # Pieces that follow each other in a block are copied at once, however short the documents are.
-        goes_on = (block[1:] == block[:-1]) & (offset[1:] == (offset + tokens)[:-1]) & (row[1:] == row[:-1])
-        first, last = np.flatnonzero(np.append(True, ~goes_on)), np.flatnonzero(np.append(~goes_on, True))
-        copies = _Ragged.of(row[first], np.stack([block[first], offset[first], (offset + tokens)[last]]), count)
-        self._copies_before, self._joiners = copies.before, [each.joiner(copies.values) for each in self._tokens]
+        # A copy leaves gaps for eos and padding. Where documents are very short, it is quicker to make them afterwards.
+        self._has_gaps = len(ended) * _TOKENS_LIKE_A_GAP <= count * length
+        gap = size - tokens
+        gap[firsts[1:] - 1] += self._padding
+        copies, first = _copies(block, offset, tokens, gap * self._has_gaps, row)
+        self._copies_before = np.searchsorted(row[first], np.arange(count + 1))
+        self._joiners = [each.joiner(copies) for each in self._tokens]
 
     def rows(self, start: int, stop: int) -> pa.RecordBatch:
         length, schema = self._shape.length, self._shape.row_type.schema
-        (sizes, numbers), before = self._segments.between(start, stop), self._segments.before
-        positions = end_to_end(self._positions[before[start] : before[stop]], np.int32)
-        segments = kinds.pooled(len(positions), positions.dtype)
-        segments[:] = numbers.astype(np.min_scalar_type(numbers.max())).repeat(sizes)
+        first, last = self._segments.before.item(start), self._segments.before.item(stop)
+        positions = end_to_end(self._positions.slice(first, last - first), _INT32)
+        segments = kinds.pooled(len(positions), _INT32)
+        segments[:] = self._segments.values[first:last].repeat(self._sizes[first:last])
         padding = self._padding[start:stop]
         padded = runs(np.arange(1, stop - start + 1) * length - padding, padding) if padding.any() else padding[:0]
         fields = zip([*self._columns(start, stop, padded), positions, segments], self._types, strict=True)
         columns = [pa.FixedSizeListArray.from_arrays(kinds.numbers(array), type=type_) for array, type_ in fields]
         return pa.RecordBatch.from_arrays(columns, schema=schema)
 
-    def _columns(self, start: int, stop: int, padded: Numbers) -> Iterator[np.ndarray[Any, Any]]:
+    def _columns(self, start: int, stop: int, padded: Numbers) -> Iterator[Values]:
         count = (stop - start) * self._shape.length
         eos = self._eos.between(start, stop) - start * self._shape.length
-        copies = self._copies_before[[start, stop]].tolist()
-        gaps = np.sort(np.concatenate([eos, padded]), kind="stable") if len(padded) else eos
+        places: Any = slice(None)
+        if not self._has_gaps:
+            places = np.ones(count, bool)
+            places[eos] = places[padded] = False
         for column, tokens, joined in zip(self._shape.columns, self._tokens, self._joiners, strict=True):
-            stored, array = joined(*copies), kinds.pooled(count, column.dtype)
-            copy_around(gaps, stored, array)
+            array = stored = joined(self._copies_before.item(start), self._copies_before.item(stop))
+            if stored.dtype != column.dtype or not self._has_gaps:
+                array = kinds.pooled(count, column.dtype)
+                array[places] = stored
             if len(padded):
                 array[padded] = column.pad
             if len(eos):
@@ -149,7 +163,7 @@ class _Drawing:
             yield array
 
     def _eos_values(
-        self, array: np.ndarray[Any, Any], eos: Numbers, column: PackedColumn, tokens: Tokens, start: int, stop: int
+        self, array: Values, eos: Numbers, column: PackedColumn, tokens: Tokens, start: int, stop: int
     ) -> Any:
         if not column.eos_follows:
             return column.eos
@@ -158,3 +172,20 @@ class _Drawing:
             places = np.searchsorted(eos, lone - start * self._shape.length)
             last[places] = tokens.joined(blocks.tolist(), (offsets - 1).tolist(), offsets.tolist())
         return column.eos_after(last)
+
+
+def _copies(block: Numbers, offset: Numbers, tokens: Numbers, gap: Numbers, row: Numbers) -> tuple[Numbers, Numbers]:
+    """For `Tokens.joiner`, and each one's first piece. A row's pieces that follow each other are copied at once."""
+    stop = offset + tokens
+    goes_on = (block[1:] == block[:-1]) & (offset[1:] == stop[:-1]) & (row[1:] == row[:-1]) & (gap[:-1] == 0)
+    first, last = np.flatnonzero(np.append(True, ~goes_on)), np.flatnonzero(np.append(~goes_on, True))
+    return np.stack([block[first], offset[first], stop[last], gap[last]]), first
+
+
+def _in_one_block(shape: Shape, blocks: list[Block], pieces: Numbers) -> tuple[list[Block], Numbers]:
+    """A copy of just these pieces' tokens, and where they then lie."""
+    block, offset, tokens, size = np.ascontiguousarray(pieces.T)
+    before, none = tokens == 0, np.zeros_like(block)  # a piece that is only an eos keeps the token that it follows
+    copies, _ = _copies(block, offset - before, tokens + before, none, none)
+    joined = [Tokens(blocks, *each).joiner(copies)(0, copies.shape[1]) for each in enumerate(shape.columns)]
+    return [joined], np.stack([none, running_total(tokens + before)[:-1] + before, tokens, size], 1)

@@ -7,20 +7,19 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from snapshot._format import kinds
 from snapshot._read.fetch.gathering import INLINE_BYTES
 from snapshot._read.plan.randomness import Numbers
 from snapshot._read.rows.packing.documents import Block
 from snapshot._read.rows.packing.spec import PackedColumn
 
-_TOKENS_LIKE_A_GAP = 16  # in the time that they take
 _RUNS_WORTH_VIEWS = 256
 
+Values = np.ndarray[Any, Any]
 
-def end_to_end(views: pa.Array, dtype: Any) -> np.ndarray[Any, Any]:
+
+def end_to_end(views: pa.Array, dtype: np.dtype[Any]) -> Values:
     _, offsets, data = views.cast(pa.large_binary()).buffers()
-    size = int(np.frombuffer(offsets, np.int64)[len(views)])
-    return np.frombuffer(data or b"", dtype, size // np.dtype(dtype).itemsize)
+    return np.frombuffer(data or bytearray(), dtype, memoryview(offsets).cast("q")[len(views)] // dtype.itemsize)
 
 
 def position_views(sizes: Numbers, is_padding: Numbers, length: int) -> pa.Array:
@@ -33,58 +32,47 @@ def position_views(sizes: Numbers, is_padding: Numbers, length: int) -> pa.Array
     return pa.Array.from_buffers(pa.binary_view(), len(sizes), [None, pa.py_buffer(views), pa.py_buffer(values)])
 
 
-def copy_around(gaps: Numbers, stored: np.ndarray[Any, Any], array: np.ndarray[Any, Any]) -> None:
-    """Fill all of `array` but the ascending places `gaps`."""
-    if not len(gaps):
-        array[:] = stored
-    elif len(gaps) * _TOKENS_LIKE_A_GAP > len(array):
-        is_stored = np.ones(len(array), bool)
-        is_stored[gaps] = False
-        array[is_stored] = stored
-    else:  # as one joins strings, which copies whole runs
-        import pyarrow.compute as pc
-
-        edges = np.concatenate([[0], gaps - np.arange(len(gaps)), [len(stored)]]) * stored.itemsize
-        data = [None, pa.py_buffer(edges), pa.py_buffer(stored.view(np.uint8))]
-        parts = pa.Array.from_buffers(pa.large_binary(), len(gaps) + 1, data)
-        as_one = pa.LargeListArray.from_arrays(kinds.numbers(np.array([0, len(parts)])), parts)
-        joined = pc.binary_join(as_one, _filler(stored.itemsize))
-        array[:] = np.frombuffer(joined.buffers()[2], stored.dtype, len(array))
-
-
-def _filler(size: int) -> pa.Scalar:
-    """`pa.scalar` would import pandas."""
-    buffers = [None, pa.py_buffer(np.array([0, size], np.int64)), pa.py_buffer(bytes(size))]
-    return pa.Array.from_buffers(pa.large_binary(), 1, buffers)[0]
-
-
 class Tokens:
     """One column of some blocks. They stay as narrow as they are stored until the last copy, unless they differ."""
 
     def __init__(self, blocks: list[Block], number: int, column: PackedColumn) -> None:
-        self._arrays, self._dtype = [block[number] for block in blocks], column.dtype
-        self._stored = {array.dtype for array in self._arrays}
+        self._arrays = [block[number] for block in blocks]
+        stored = {array.dtype for array in self._arrays}
+        self._are_alike = len(stored) == 1
+        self._dtype = stored.pop() if self._are_alike else column.dtype
 
-    def joined(self, blocks: Iterable[int], starts: Iterable[int], stops: Iterable[int]) -> np.ndarray[Any, Any]:
+    def joined(self, blocks: Iterable[int], starts: Iterable[int], stops: Iterable[int]) -> Values:
+        return self._joined(self._parts(blocks, starts, stops))
+
+    def _parts(self, blocks: Iterable[int], starts: Iterable[int], stops: Iterable[int]) -> list[Any]:
         arrays = self._arrays
-        parts: list[Any] = [arrays[block][start:stop] for block, start, stop in zip(blocks, starts, stops, strict=True)]
-        if len(self._stored) > 1:
-            return np.concatenate(parts, dtype=self._dtype, casting="unsafe")
-        return np.frombuffer(b"".join(parts), *self._stored)  # `concatenate` gives up the GIL for each part
+        return [arrays[block][start:stop] for block, start, stop in zip(blocks, starts, stops, strict=True)]
 
-    def joiner(self, runs: Numbers) -> Callable[[int, int], np.ndarray[Any, Any]]:
-        """`joined` for any range of the columns of `runs`, whose rows are its arguments."""
-        blocks, starts, stops = runs
-        if len(blocks) < _RUNS_WORTH_VIEWS or len(self._stored) > 1 or stops.max() >= 1 << 27:
-            return lambda first, stop: self.joined(*runs[:, first:stop].tolist())
-        (dtype,), is_used = self._stored, np.bincount(blocks, minlength=len(self._arrays)) > 0
-        views = np.zeros((len(blocks), 4), np.int32)  # its bytes, an unused prefix, its buffer and its offset
-        views[:, 0], views[:, 3] = (stops - starts) * dtype.itemsize, starts * dtype.itemsize
-        views[:, 2] = (np.cumsum(is_used) - 1)[blocks]
+    def _joined(self, parts: Iterable[Any]) -> Values:
+        if self._are_alike:
+            return np.frombuffer(bytearray().join(parts), self._dtype)  # `concatenate` gives up the GIL for each part
+        return np.concatenate(list(parts), dtype=self._dtype, casting="unsafe")
+
+    def joiner(self, runs: Numbers) -> Callable[[int, int], Values]:
+        """Joins any range of the columns of `runs`: each a block, a start, a stop, and a gap to leave after that."""
+        blocks, starts, stops, gaps = runs
+        filler, size = np.zeros(gaps.max(), self._dtype), self._dtype.itemsize
+
+        def one_by_one(first: int, stop: int) -> Values:
+            *spans, sizes = runs[:, first:stop].tolist()
+            parts = zip(self._parts(*spans), (filler[:size] for size in sizes), strict=True)
+            return self._joined(itertools.chain.from_iterable(parts) if len(filler) else (part for part, _ in parts))
+
+        if len(blocks) < _RUNS_WORTH_VIEWS or not self._are_alike or max(stops.max(), len(filler)) >= 1 << 27:
+            return one_by_one
+        is_used, step = np.bincount(blocks, minlength=len(self._arrays)) > 0, 2 if len(filler) else 1
+        table = np.zeros((len(blocks), step, 4), np.int32)  # its bytes, an unused prefix, its buffer and its offset
+        table[:, -1, 0], views = gaps * size, table[:, 0]
+        views[:, 0], views[:, 2], views[:, 3] = (stops - starts) * size, np.cumsum(is_used)[blocks], starts * size
         if len(short := np.flatnonzero(views[:, 0] <= INLINE_BYTES)):
             inline = np.zeros((len(short), INLINE_BYTES), np.uint8)
-            inline[np.arange(INLINE_BYTES) < views[short, :1]] = self.joined(*runs[:, short].tolist()).view(np.uint8)
+            inline[np.arange(INLINE_BYTES) < views[short, :1]] = self.joined(*runs[:3, short].tolist()).view(np.uint8)
             views[short, 1:] = inline.view(np.int32)
-        buffers = [None, *map(pa.py_buffer, [views, *itertools.compress(self._arrays, is_used.tolist())])]
-        array = pa.Array.from_buffers(pa.binary_view(), len(views), buffers)
-        return lambda first, stop: end_to_end(array[first:stop], dtype)
+        buffers = map(pa.py_buffer, [table, filler, *itertools.compress(self._arrays, is_used.tolist())])
+        array = pa.Array.from_buffers(pa.binary_view(), len(blocks) * step, [None, *buffers])
+        return lambda first, stop: end_to_end(array.slice(first * step, (stop - first) * step), self._dtype)

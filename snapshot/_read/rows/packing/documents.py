@@ -1,6 +1,7 @@
 """Reading the documents that are packed: their tokens, or only their lengths."""
 
 import contextlib
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -26,6 +27,7 @@ from snapshot.errors import InvalidArgumentError
 _LENGTHS_AT_ONCE = 1 << 20
 _TOKENS_AT_ONCE = 1 << 22
 _BAR_AFTER = 1.0
+_WORTH_JOINING = 4 << 20  # bytes; every draw costs time for each block, as in a mixture of many small sources
 
 Block = list[np.ndarray[Any, Any]]  # each column's tokens, end to end, as narrow as they are stored
 
@@ -39,15 +41,15 @@ class Documents(NamedTuple):
 
 def load_documents(rows: Rows, numbers: Numbers, columns: list[PackedColumn], reading: ReadContext) -> Documents:
     buffer = rows.load(numbers, tuple(column.stored for column in columns), reading)
-    blocks, lengths, done = [], [], 0
-    for batch in buffer.as_stored():
-        lists = [_lists(batch, column) for column in columns]
-        lengths.append(_alike(list(map(kinds.list_lengths, lists)), columns, numbers[done : done + len(batch)]))
-        blocks.append([_tokens(each, column) for each, column in zip(lists, columns, strict=True)])
-        done += len(batch)
-    counts, joined = np.array(list(map(len, lengths))), np.concatenate(lengths)
-    block, before = np.repeat(np.arange(len(blocks)), counts), running_total(joined)
-    return Documents(blocks, block, before[:-1] - before[running_total(counts)[block]], joined)
+    parts = [[_lists(batch, column) for column in columns] for batch in buffer.as_stored()]
+    if buffer.size <= _WORTH_JOINING:
+        alike = itertools.groupby(parts, lambda lists: [each.type for each in lists])
+        parts = [list(map(pa.concat_arrays, zip(*some, strict=True))) for _, some in alike]
+    opened = [list(map(_lengths_and_tokens, lists, columns)) for lists in parts]
+    lengths = _alike([np.concatenate([n for n, _ in each]) for each in zip(*opened, strict=True)], columns, numbers)
+    counts, before = np.array([len(lists[0]) for lists in parts]), running_total(lengths)
+    block, blocks = np.repeat(np.arange(len(parts)), counts), [[tokens for _, tokens in each] for each in opened]
+    return Documents(blocks, block, before[:-1] - before[running_total(counts)[block]], lengths)
 
 
 class LengthScanner:
@@ -141,14 +143,17 @@ def _unwrapped(column: pa.Array, packed: PackedColumn) -> pa.Array:
     return lists
 
 
-def _tokens(lists: pa.Array, column: PackedColumn) -> np.ndarray[Any, Any]:
+def _lengths_and_tokens(lists: pa.Array, column: PackedColumn) -> tuple[Numbers, np.ndarray[Any, Any]]:
+    if type(lists) is pa.ListArray and not lists.null_count and len(items := lists.values) and not items.null_count:
+        edges = kinds.as_numpy(lists.offsets)  # as most are, in a third of the calls
+        return edges[1:] - edges[:-1], kinds.as_numpy(items)[edges.item(0) : edges.item(-1)]
     items = kinds.list_items(lists)
     if items.null_count:
         raise InvalidArgumentError(
             f"A list in the column {column.stored!r} holds None among its numbers, which cannot be packed. Filter "
             "those rows out, or replace the value in save's map."
         )
-    return kinds.as_numpy(items) if len(items) else np.empty(0, column.dtype)
+    return kinds.list_lengths(lists), kinds.as_numpy(items) if len(items) else np.empty(0, column.dtype)
 
 
 def _alike(lengths: list[Numbers], columns: list[PackedColumn], numbers: Numbers) -> Numbers:
