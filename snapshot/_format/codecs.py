@@ -83,6 +83,7 @@ CODECS = {
         NONE,
     )
 }
+_BY_SUFFIX = {codec.suffix: codec for codec in CODECS.values()}
 AUTO = "auto"
 
 # Numbers seldom repeat in long runs. There, hardly searching for matches is quicker, both ways, and smaller too.
@@ -112,4 +113,4 @@ def choose_codec(compression: str, pieces: list[Buffer], is_text: bool = False) 
 
 
 def codec_of(file: str) -> Codec:
-    return next(codec for codec in CODECS.values() if file.endswith(codec.suffix))
+    return _BY_SUFFIX[file[file.rindex(NONE.suffix) :]]

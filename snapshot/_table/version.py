@@ -50,7 +50,7 @@ class Version:
 
     @property
     def chunks(self) -> ChunkTable:
-        return self.catalog.chunks_of(self.head)
+        return self._chunks
 
     @property
     def starts(self) -> np.ndarray[Any, Any]:
@@ -98,14 +98,15 @@ class Version:
         return True
 
     def _adopt(self, head: Head) -> None:
-        rows, known = self.catalog.chunks_of(head)["rows"], len(self.starts) if self._starts.size > 1 else 1
+        chunks = self.catalog.chunks_of(head)
+        rows, known = chunks["rows"], len(self.starts) if self._starts.size > 1 else 1
         if len(rows) >= len(self._starts):
             self._starts = np.concatenate([self._starts[:known], np.zeros(2 * len(rows) + 1 - known, np.int64)])
         self._starts[known : len(rows) + 1] = self._starts[known - 1] + np.cumsum(rows[known - 1 :], dtype=np.int64)
         if self._starts[len(rows)] != head.rows:
             log = self.catalog.manifest.log
             raise corrupt(self.store, paged_name(log.folder, log.length - 1), "it miscounts the rows before it")
-        self.head = head
+        self._chunks, self.head = chunks, head
 
     def wait_for(self, rows: float, stop: threading.Event | None = None) -> bool:
         """Wait until there are this many rows. False if the version ends with fewer, or once `stop` is set.

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from snapshot._format.chunk import MAX_BLOCK_BYTES, MAX_INDEX_BYTES, ChunkIndex, Columns, Read
+from snapshot._format.chunk import MAX_BLOCK_BYTES, MAX_INDEX_BYTES, ChunkIndex, Columns, ColumnSelection, Read
 from snapshot._format.conform import conform_batch
 from snapshot._format.frames import Damaged, Frame
+from snapshot._format.messages import BLOCK_BYTES
 from snapshot._format.narrowing import written_schema
 from snapshot._format.rowtype import same_schema
 from snapshot._migrations.format_1 import index_in_format_2
@@ -26,7 +27,7 @@ __all__ = ["REQUEST_BYTES", "TAIL", "BlockReader", "Blocks", "Columns", "Fetched
 Fetched = Callable[[], list[pa.RecordBatch]]  # gives the blocks, checked, in their chunk's own schema
 
 TAIL = -1  # the number of the block that has all of a chunk's rows, and only columns that its tail has
-REQUEST_BYTES = 4 << 20  # decompressed; neighbouring blocks share a request up to this
+REQUEST_BYTES = 4 << 20  # decompressed; neighbouring blocks share requests of about this
 
 THREADS_ON_DISK, _THREADS_REMOTE = 2, 16
 _BYTES_LIKE_A_READ, _BYTES_LIKE_A_REQUEST = 128 << 10, 1 << 20  # that take about as long
@@ -123,21 +124,39 @@ class BlockReader:
         file = self._file(chunk)
         if not self.cache and INDEXES.get(self.number, (chunk,)) is None:
             blocks, size = file.entry[2:4]
-            if blocks == 1 and 0 < size <= (_GAP if columns else REQUEST_BYTES):  # its index needs no request then
-                file.hold(size)
+            if blocks == 1 and 0 < size <= (_GAP if columns else REQUEST_BYTES):
+                file.hold(size)  # its index needs no request then
         index = self.index(chunk, file)
         with file.blamed():
             read, gap = self._read(chunk, index, first, stop, columns)
         check = file.fetch(read.frames, gap, decompressors)
 
-        def check_and_open() -> list[pa.RecordBatch]:
-            with file.blamed():
-                blocks = read.decode(check())
-                if id(index.schema) not in self._fitting:
-                    self._check_fits(index.schema, blocks[0])
-                return blocks
+        return lambda: self._decoded(file, index, read, check())
 
-        return check_and_open
+    def are_small(self, chunks: Numbers) -> Numbers:
+        """Which of these to read with `fetch_small`, if all their rows are wanted. A cache goes by frames."""
+        table = self.version.chunks
+        return (table["size"][chunks] <= _GAP) & (table["raw_size"][chunks] <= BLOCK_BYTES) & (not self.cache)
+
+    def fetch_small(self, chunk: int, columns: Columns) -> Fetched:
+        """All its blocks, in one request. Opening them takes no long call, so none of that is for a thread."""
+        file = self._file(chunk)
+        file.hold(file.entry[3])
+
+        def open_blocks() -> list[pa.RecordBatch]:
+            index = self._read_index(chunk, file)
+            with file.blamed():
+                read = index.read_blocks(0, len(index.blocks), _selection(index, columns))
+            return self._decoded(file, index, read, file.read(read.frames))
+
+        return open_blocks
+
+    def _decoded(self, file: ChunkFile, index: ChunkIndex, read: Read, raws: list[pa.Buffer]) -> list[pa.RecordBatch]:
+        with file.blamed():
+            blocks = read.decode(raws)
+            if id(index.schema) not in self._fitting:
+                self._check_fits(index.schema, blocks[0])
+            return blocks
 
     def _check_fits(self, schema: pa.Schema, block: pa.RecordBatch) -> None:
         """A chunk's type must widen to its version's. One block stands for all of that type."""
@@ -158,8 +177,7 @@ class BlockReader:
             return read.decode(file.read(read.frames))
 
     def _read(self, chunk: int, index: ChunkIndex, first: int, stop: int, columns: Columns) -> tuple[Read, int]:
-        is_all = columns and len(index.blocks) == 1 and set(columns).issuperset(index.schema.names)
-        selection = index.select(None if is_all and first != TAIL else columns)  # which spares parsing the tail
+        selection = _selection(index, columns) if len(index.blocks) == 1 and first != TAIL else index.select(columns)
         if first == TAIL or (len(index.blocks) == 1 and selection.tail_size is not None):
             return index.read_tail(selection), _GAP
         if selection.groups is None:
@@ -241,6 +259,11 @@ class BlockReader:
             return self._file(chunk).read(index.directories(index.select(columns)), _GAP)
 
         return TAILS.remember(self.number, (chunk, columns), read, lambda buffers: sum(map(len, buffers)))
+
+
+def _selection(index: ChunkIndex, columns: Columns) -> ColumnSelection:
+    """Where every column is wanted, it spares parsing the tail."""
+    return index.select(None if columns and set(columns).issuperset(index.schema.names) else columns)
 
 
 def _array_size(array: np.ndarray[Any, Any]) -> int:

@@ -27,9 +27,9 @@ class ChunkFile:
         self._held: pa.Buffer | None = None
 
     def hold(self, size: int) -> None:
-        """Read all of it in one request, for the reads that follow."""
+        """Read all of it in one request, for the reads that follow. Those say what is wrong, if that fails."""
         data = self._store.read_range(self._name, 0, size)
-        self._held = None if data is None else pa.py_buffer(data)
+        self._held = pa.py_buffer(data) if data is not None and len(data) >= size else None
 
     def __enter__(self) -> Self:
         return self
@@ -43,7 +43,10 @@ class ChunkFile:
         return self
 
     def read(self, frames: Sequence[Frame], gap: int = 0) -> list[pa.Buffer]:
-        return self.fetch(frames, gap)()
+        if (held := self._held) is None:
+            return self.fetch(frames, gap)()
+        with self.blamed():
+            return [open_frame(self.codec, frame, held[frame.offset : frame.offset + frame.size]) for frame in frames]
 
     def fetch(
         self, frames: Sequence[Frame], gap: int = 0, decompressors: ThreadPool | None = None

@@ -6,7 +6,7 @@ import functools
 import itertools
 import threading
 from collections.abc import Generator, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +18,8 @@ from snapshot._read.fetch.blocks import REQUEST_BYTES, BlockReader, Blocks, Colu
 from snapshot._read.fetch.decoded import FOR_INDEXING, DecodedBlocks
 from snapshot._read.plan.randomness import Numbers, runs
 from snapshot._storage.clock import RANGES_AT_ONCE
+
+T = TypeVar("T")
 
 _KEPT_BY_A_LOOP = 16 << 20
 _BYTES_UNDER_WAY = 64 << 20
@@ -50,7 +52,7 @@ INDEXING = ReadContext(is_final=True, decoded=FOR_INDEXING)
 class _BlockRows(NamedTuple):
     """The wanted rows of one block."""
 
-    place: int  # among the blocks that are wanted
+    place: int  # the number of its first row
     chunk: int
     block: int
     size: int
@@ -73,9 +75,12 @@ def pick(
 ) -> list[pa.RecordBatch | Unopened]:
     """One ascending row or more, which `opened` gives as a batch for each block, in its chunk's own schema."""
     is_indexing = reading is INDEXING
-    parts: dict[int, pa.RecordBatch | Unopened] = {}
-    missing = []
-    for needed in _blocks_with(reader, wanted, columns):
+    chunks, counts = _chunks_with(reader, wanted)
+    is_small = reader.are_small(chunks) & (counts == reader.version.chunks["rows"][chunks]) & (not is_indexing)
+    parts, missing = _small_chunks(reader, chunks[is_small], columns, reading), []
+    if parts:
+        wanted, chunks, counts = wanted[np.repeat(~is_small, counts)], chunks[~is_small], counts[~is_small]
+    for needed in _blocks_with(reader.blocks_to_read(chunks, counts, columns), wanted) if len(wanted) else ():
         block = reading.decoded.get(reader.number, (needed.chunk, needed.block, columns))
         if block is None:
             missing.append(needed)
@@ -92,9 +97,9 @@ def pick(
             # A request's blocks share their memory, so a few of its rows must not keep it.
             may_share = is_indexing or 2 * sum(needed.share for needed in request) > len(request)
             kept = sum(needed.share < 1 or reading.keeps_every_block for needed in request)
-            size = None if is_indexing or not kept else sum(needed.size for needed in request) // kept
+            size = None if is_indexing or not kept else _size(request) // kept
             if reading.is_in_order and not kept:
-                parts[request[0].place] = Unopened(fetched, sum(needed.size for needed in request))
+                parts[request[0].place] = Unopened(fetched, _size(request))
                 continue
             for needed, block in zip(request, fetched(), strict=True):
                 if is_indexing or needed.share < 1 or reading.keeps_every_block:
@@ -110,36 +115,52 @@ def opened(parts: list[pa.RecordBatch | Unopened]) -> Iterator[pa.RecordBatch]:
 
 def with_gaps_closed(reader: BlockReader, wanted: Numbers, columns: Columns) -> Numbers:
     """And the other rows of each block that is nearly all wanted: to hold them costs less than to copy the rest."""
-    blocks = _blocks_around(reader, wanted, columns)
+    blocks = reader.blocks_to_read(*_chunks_with(reader, wanted), columns)
     counts = np.diff(np.searchsorted(wanted, blocks.firsts), append=len(wanted))
     is_whole = counts >= _NEARLY_ALL * blocks.rows
     closed = [runs(blocks.firsts[is_whole], blocks.rows[is_whole]), wanted[np.repeat(~is_whole, counts)]]
     return np.sort(np.concatenate(closed), kind="stable")
 
 
-def _blocks_around(reader: BlockReader, wanted: Numbers, columns: Columns) -> Blocks:
-    """All those of the chunks that have these rows."""
+def _chunks_with(reader: BlockReader, wanted: Numbers) -> tuple[Numbers, Numbers]:
+    """And how many of these rows each has."""
     starts = reader.version.starts
     low, high = np.searchsorted(starts, wanted[[0, -1]], "right") - 1
     if high - low < len(wanted):
         chunks = low + np.flatnonzero(np.diff(np.searchsorted(wanted, starts[low : high + 2])))
     else:
         chunks = np.unique(np.searchsorted(starts, wanted, "right") - 1)
-    counts = np.searchsorted(wanted, starts[chunks + 1]) - np.searchsorted(wanted, starts[chunks])
-    return reader.blocks_to_read(chunks, counts, columns)
+    return chunks, np.searchsorted(wanted, starts[chunks + 1]) - np.searchsorted(wanted, starts[chunks])
 
 
-def _blocks_with(reader: BlockReader, wanted: Numbers, columns: Columns) -> Iterator[_BlockRows]:
-    blocks = _blocks_around(reader, wanted, columns)
+def _small_chunks(
+    reader: BlockReader, chunks: Numbers, columns: Columns, reading: ReadContext
+) -> dict[int, pa.RecordBatch | Unopened]:
+    """By place. To plan the read of each block would take longer than to read it."""
+    version, fetch = reader.version, functools.partial(reader.fetch_small, columns=columns)
+    results = (fetch(chunk) for chunk in chunks.tolist())
+    if version.store.remote and len(chunks) > 1:
+        results = ahead(fetch, chunks.tolist(), reading.remote_threads or reader.threads, 2 * RANGES_AT_ONCE)
+    parts: dict[int, pa.RecordBatch | Unopened] = {}
+    places, sizes = version.starts[chunks].tolist(), version.chunks["raw_size"][chunks].tolist()
+    with contextlib.closing(results):
+        for place, size, fetched in zip(places, sizes, results, strict=True):
+            if reading.cancel.is_set():
+                raise Cancelled
+            parts |= {place: Unopened(fetched, size)} if reading.is_in_order else enumerate(fetched(), place)
+    return parts
+
+
+def _blocks_with(blocks: Blocks, wanted: Numbers) -> Iterator[_BlockRows]:
     edges = np.append(np.searchsorted(wanted, blocks.firsts), len(wanted))
     needed = np.flatnonzero(edges[1:] > edges[:-1])
     begins, ends = edges[needed], edges[needed + 1]
     table = (*(column[needed] for column in blocks), begins, ends, wanted[begins], wanted[ends - 1])
-    for place, row in enumerate(zip(*(column.tolist() for column in table), strict=True)):
+    for row in zip(*(column.tolist() for column in table), strict=True):
         chunk, block, first, rows, size, begin, end, lowest, highest = row
         is_run = highest - lowest == end - begin - 1
         picks = slice(lowest - first, highest - first + 1) if is_run else wanted[begin:end] - first
-        yield _BlockRows(place, chunk, block, size, (end - begin) / rows, picks)
+        yield _BlockRows(first, chunk, block, size, (end - begin) / rows, picks)
 
 
 def _cut(block: pa.RecordBatch, needed: _BlockRows, may_share: bool) -> pa.RecordBatch:
@@ -155,7 +176,7 @@ def _started(reader: BlockReader, blocks: list[_BlockRows], columns: Columns, po
 
     def start(run: _Request) -> Unopened:
         coming = pool.start(functools.partial(_fetch, reader, columns), run)
-        return Unopened(lambda: coming.result()(), sum(needed.size for needed in run))
+        return Unopened(lambda: coming.result()(), _size(run))
 
     return {run[0].place: start(run) for task in _coalesced(blocks, is_remote=False) for run in task}
 
@@ -173,7 +194,7 @@ def _fetched(
     threads: int | ThreadPool
     decompressors = None
     if reader.version.store.remote:
-        size = sum(needed.size for needed in blocks)
+        size = _size(blocks)
         tasks = _coalesced(blocks, True)
         depth = min(max(_BYTES_UNDER_WAY * len(tasks) // (size + 1), reader.threads), 2 * RANGES_AT_ONCE)
         threads = reading.remote_threads or min(depth, RANGES_AT_ONCE)
@@ -186,15 +207,25 @@ def _fetched(
 
 def _coalesced(blocks: list[_BlockRows], is_remote: bool) -> list[list[_Request]]:
     """Neighbouring blocks share a request. On a disk, where there is no latency to hide, requests share a task."""
-    tasks: list[list[_Request]] = []
-    room, expected = -1, None
+    neighbours: list[_Request] = []
     for needed in blocks:
-        follows = (needed.chunk, needed.block) == expected
-        if needed.size > room or (is_remote and not follows):
-            tasks.append([])
-            room = REQUEST_BYTES
-        if not (follows and tasks[-1]):
-            tasks[-1].append([])
-        tasks[-1][-1].append(needed)
-        room, expected = room - needed.size, (needed.chunk, needed.block + 1)
-    return tasks
+        if not neighbours or (neighbours[-1][-1].chunk, neighbours[-1][-1].block + 1) != (needed.chunk, needed.block):
+            neighbours.append([])
+        neighbours[-1].append(needed)
+    requests = [request for run in neighbours for request in _evenly(run, [needed.size for needed in run])]
+    return [[request] for request in requests] if is_remote else _evenly(requests, list(map(_size, requests)))
+
+
+def _evenly(items: list[T], sizes: list[int]) -> list[list[T]]:
+    """In parts of about `REQUEST_BYTES`. A little that is left over is not worth a request of its own."""
+    total, parts, before = sum(sizes), dict[int, list[T]](), 0
+    if (count := round(total / REQUEST_BYTES)) <= 1:
+        return [items] if items else []
+    for item, size in zip(items, sizes, strict=True):
+        parts.setdefault((before + size // 2) * count // (total + 1), []).append(item)
+        before += size
+    return list(parts.values())
+
+
+def _size(blocks: list[_BlockRows]) -> int:
+    return sum(needed.size for needed in blocks)

@@ -52,7 +52,7 @@ def column_of(batch: pa.RecordBatch, name: str) -> tuple[pa.Array, pa.Field]:
 
 def without_others(batch: pa.RecordBatch, columns: Sequence[str] | None) -> pa.RecordBatch:
     """A stored batch with only those of its columns that are wanted, still in their own types."""
-    if columns is None or kinds.kind_of(batch.schema) == kinds.VALUE:
+    if columns is None or tuple(batch.schema.names) == columns or kinds.kind_of(batch.schema) == kinds.VALUE:
         return batch
     numbers = [number for number in map(batch.schema.get_field_index, columns) if number >= 0]
     notes = given.index_in(batch.schema)

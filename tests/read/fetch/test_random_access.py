@@ -7,6 +7,7 @@ import pyarrow as pa
 import pytest
 
 import snapshot
+from snapshot._read.fetch import picking
 from snapshot._read.fetch.decoded import DecodedBlocks
 from tests.support.loading import count_reads, no_early_flush, numbered, version_of
 
@@ -96,3 +97,22 @@ def test_a_small_chunk_takes_one_request_with_its_index(path):
         reads = count_reads(dataset := snapshot.load(path))
         assert sum(len(x) for batch in view(dataset).loader(8, shuffle=True) for x in batch["x"]) == 200_000
         assert reads["requests"] == len(version_of(dataset).chunks) > 10
+
+
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_and_so_does_one_of_several_blocks(path, is_remote):
+    documents = [np.arange(size, dtype=np.uint16) for size in np.random.default_rng(0).integers(1, 2000, 200)]
+    snapshot.save(({"x": ids} for ids in documents), path, chunk_bytes="20KB")
+    for view in (lambda dataset: dataset.loader(8), lambda dataset: dataset.pack(1000).loader(8, shuffle=True)):
+        reads = count_reads(dataset := snapshot.load(path))
+        version = version_of(dataset)
+        version.store.backend.remote = is_remote
+        assert sum(x.sum() for batch in view(dataset) for x in batch["x"]) == sum(x.sum() for x in documents)
+        assert reads["requests"] == len(version.chunks) < version.chunks["blocks"].sum()
+
+
+@pytest.mark.parametrize(("blocks", "requests"), [(1, 1), (17, 1), (23, 1), (25, 2), (64, 4)])
+def test_neighbours_share_requests_of_one_size(blocks, requests):
+    run = [picking._BlockRows(number, 0, number, 256 << 10, 1, slice(None)) for number in range(blocks)]
+    lengths = [len(request) for (request,) in picking._coalesced(run, is_remote=True)]
+    assert (len(lengths), sum(lengths)) == (requests, blocks) and max(lengths) - min(lengths) <= 1

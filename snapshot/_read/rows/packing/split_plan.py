@@ -13,6 +13,8 @@ from snapshot._read.rows.packing.spec import PackedColumn, PackSpec
 from snapshot._read.rows.rows import Rows
 from snapshot.errors import CorruptError
 
+_NOT_WORTH_AN_INDEX = 64 << 10  # a chunk's bytes
+
 
 class BlockTotals(list[Numbers]):
     """For each chunk that has been scanned, the two columns of `ListTotals` for its blocks."""
@@ -44,9 +46,16 @@ class SplitPlan(PackPlan):
         return tokens
 
     def _blocks(self, chunks: Numbers) -> tuple[Numbers, Numbers, Numbers]:
-        """The source's blocks in some chunks, and the tokens before each and after it."""
-        blocks, tokens = self._source.blocks_of(chunks), self._tokens(self._totals.of_blocks(chunks))
-        chunk = np.searchsorted(self._source.starts, blocks["first"], "right") - 1
+        """The source's blocks in some chunks, and the tokens before each and after it. A small chunk counts as one."""
+        source, is_small = self._source, self._source.sizes[chunks] <= _NOT_WORTH_AN_INDEX
+        small, starts = chunks[is_small], self._source.starts
+        blocks = whole_blocks(starts[small], starts[small + 1] - starts[small], source.sizes[small])
+        totals = self._totals.of_chunks[small]
+        if len(large := chunks[~is_small]):
+            blocks = np.concatenate([blocks, source.blocks_of(large)])
+            order = np.argsort(blocks["first"], kind="stable")
+            blocks, totals = blocks[order], np.concatenate([totals, self._totals.of_blocks(large)])[order]
+        chunk, tokens = np.searchsorted(starts, blocks["first"], "right") - 1, self._tokens(totals)
         before = running_total(tokens)[:-1]
         before += self._before[chunk] - before[np.searchsorted(chunk, chunk)]
         return blocks, before, before + tokens
