@@ -41,34 +41,40 @@ class Failures:
                     yield position, item
                     continue
                 self.raised_before = Place(start.epoch, position, 0, feed.settings(start).lanes)
-                for failure in item.failures:
-                    self._count(failure, feed)
-                items = item.items or _standing_in(item.failures, feed, start.epoch)
+                try:
+                    for number in range(len(item.failures)):
+                        if not self._counted(item.failures[number], feed):
+                            raise item.failures[number].error
+                    items = item.items or _standing_in(item.failures, feed, start.epoch)
+                finally:
+                    item.failures.clear()  # or an error and its frames would keep each other, and the workers
                 self.raised_before = None
                 yield from ((position, each) for each in items)
 
         with contextlib.closing(runs):
             yield from map(settle, runs)
 
-    def _count(self, failure: MapFailure, feed: Feed) -> None:
+    def _counted(self, failure: MapFailure, feed: Feed) -> bool:
+        """False if its error is to be raised."""
         lines, most = located_row(feed.named_sources(), failure.source, failure.row), feed.options.max_errors
         key, row, error = repr(lines.to_pydict()), row_in_words(lines), failure.error
         if isinstance(error, UnusableResultError):
             error.add_note(f"That was for {row}.")
-            raise error
+            return False
         if key in self._lines:
-            return
+            return True
         if len(self._lines) >= most:
             advice = "To leave such rows out, pass max_errors; or for this one, exclude."
             advice = f"That is one more than max_errors={most}; see loader.skipped." if most else advice
             error.add_note(f"The loader's map failed on {row}. {advice}")
-            raise error
+            return False
         # From a worker process, the message is the whole traceback.
         text = getattr(error, "summary", None) or f"{type(error).__name__}: {error}"
         self._lines[key] = [line | {"error": text} for line in lines.select(["source", "row_id"]).to_pylist()]
         if len(self._lines) <= _MOST_WARNINGS:
             last = "; loader.skipped will list any others" * (len(self._lines) == _MOST_WARNINGS < most)
             show_warning(f"left out {row}, as map raised {text:.200}{last}")
+        return True
 
 
 def _standing_in(failures: list[MapFailure], feed: Feed, epoch: int) -> list[Any]:

@@ -1,5 +1,6 @@
 """Large batches pass to worker processes and back through a file in memory."""
 
+import contextlib
 import gc
 import itertools
 import os
@@ -56,15 +57,18 @@ def test_a_loop_that_was_left_spoils_no_batch_of_the_next(rows):
         assert torch.equal(got, expected)
 
 
-def test_a_row_that_was_left_out_keeps_no_worker_alive(rows):
+@pytest.mark.parametrize("most", [0, 1])
+def test_a_row_that_failed_keeps_no_worker_alive(rows, most):
     loader = snapshot.torch.DataLoader(
-        rows[:4], 2, num_workers=1, persistent_workers=True, map=lambda row: 1 / row["id"], max_errors=1
+        rows[:4], 2, num_workers=1, persistent_workers=True, map=lambda row: 1 / row["id"], max_errors=most
     )
     gc.collect()
     before = spools()
     gc.disable()  # the collector would wait five seconds for each worker
     try:
-        assert len(list(loader)) == 2 and len(loader.skipped) == 1 and spools() != before
+        with contextlib.nullcontext() if most else pytest.raises(ZeroDivisionError):
+            assert len(list(loader)) == 2
+        assert len(loader.skipped) == most and spools() != before
         del loader
         assert spools() == before
     finally:
@@ -74,6 +78,7 @@ def test_a_row_that_was_left_out_keeps_no_worker_alive(rows):
 def every_kind(_):
     values = torch.arange(4 * 3 * 64 * 64, dtype=torch.float32).reshape(4, 3, 64, 64)
     tensors = [values, values[1], values.mT, values.bfloat16(), values.bool(), (values * 1j).conj()]
+    tensors += [(values * 1j).mH, (values * 1j).conj().imag]  # torch would drop their signs
     tensors += [values.to(memory_format=torch.channels_last), values.clone().requires_grad_(), values.sum(), values[:0]]
     return tensors, np.frombuffer(bytes(range(256)) * 256, np.uint8), np.asfortranarray(values.numpy())
 
@@ -83,7 +88,7 @@ def test_tensors_and_arrays_keep_their_kind(rows):
     expected = every_kind(None)
     for got, made in zip(tensors, expected[0], strict=True):
         assert torch.equal(got, made) and (got.dtype, got.requires_grad) == (made.dtype, made.requires_grad)
-        assert got.stride() == made.stride() or not got.numel()
+        assert got.stride() == made.resolve_neg().stride() or not got.numel()
     assert np.array_equal(read_only, expected[1]) and read_only.flags.writeable
     assert np.array_equal(by_column, expected[2]) and by_column.flags.f_contiguous and by_column.flags.writeable
 

@@ -98,7 +98,9 @@ class _Pickler(reduction.ForkingPickler):
     def reducer_override(self, value: Any) -> Any:
         if type(value) is np.ndarray and not value.flags.writeable:  # or it would arrive read-only
             return value.copy("K").__reduce_ex__(5)
+        if type(value) is torch.Tensor and (value.is_conj() or value.is_neg()):  # torch's way would drop that mark
+            return torch.as_tensor, (value.resolve_conj().resolve_neg(),)
         with contextlib.suppress(TypeError, RuntimeError):
             if type(value) is torch.Tensor and value.is_contiguous():
-                return torch.from_numpy, (value.resolve_conj().resolve_neg().numpy(),)
+                return torch.from_numpy, (value.numpy(),)
         return NotImplemented
