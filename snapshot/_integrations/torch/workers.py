@@ -1,7 +1,6 @@
 """A rank's steps made into batches: here, or by worker processes, and pinned if asked."""
 
 import contextlib
-import functools
 import itertools
 import random
 from collections.abc import Callable, Iterable, Iterator
@@ -17,6 +16,7 @@ from snapshot._integrations.torch.spool import Spool
 from snapshot._read.fetch.executor import Execution
 from snapshot._read.fetch.formats import Faulty, Formatter, MapFailure
 from snapshot._read.fetch.mapping import Runs, formatted
+from snapshot._read.fetch.memory import keep_freed_memory
 from snapshot._read.options import LoaderOptions
 from snapshot._read.plan.randomness import key_of
 
@@ -96,7 +96,7 @@ class _Work(data.Dataset[Any]):
     def __getitem__(self, step: SerializedBatch | None) -> Any:
         if step is None:
             return None
-        _keep_freed_memory()
+        keep_freed_memory(31 << 20)
         # A seed for each batch: a resumed run then draws what an undisturbed one would, with any number of workers.
         key = key_of(self._key, step.epoch, step.position)
         random.seed(key_of(key, "random"))
@@ -104,12 +104,6 @@ class _Work(data.Dataset[Any]):
         torch.default_generator.manual_seed(key_of(key, "torch"))
         item = _with_errors(step.open(self._formatter, self._spool), _to_send)
         return self._spool.put_back((step.position, item), step.stream.slot)
-
-
-@functools.cache
-def _keep_freed_memory() -> None:
-    """glibc keeps twice the largest block that it has freed, up to 32 MiB. The rest is faulted in for each batch."""
-    np.empty(31 << 20, np.uint8)
 
 
 def _with_errors(item: Any, convert: Callable[[Any], Any]) -> Any:

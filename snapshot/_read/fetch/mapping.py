@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 from snapshot._prefetch import ahead
 from snapshot._read.fetch.executor import Batches, Execution
 from snapshot._read.fetch.formats import Formatter
+from snapshot._read.fetch.memory import keep_freed_memory
 from snapshot._read.plan.randomness import Numbers
 from snapshot._read.plan.spans import Picks
 
 _TASKS_AHEAD_FOR_A_THREAD = 2
+_BATCH_OF_IMAGES_BYTES = 8 << 20
 
 Runs = Generator[Iterator[tuple[int, Any]]]  # of items, each with the position after it
 
@@ -58,6 +60,7 @@ def _mapped(execution: Execution, formatter: Formatter, epoch: int, threads: int
         return task
 
     if threads:
+        keep_freed_memory(_BATCH_OF_IMAGES_BYTES)
         results = ahead(run, tasks(), threads, _TASKS_AHEAD_FOR_A_THREAD * threads)
     else:
         results = (run(task) for task in tasks() if task)
