@@ -3,7 +3,7 @@
 import bisect
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 
 from snapshot._format.messages import BLOCK_BYTES
 from snapshot._read.fetch.buffer import Buffer, Rest
@@ -29,8 +29,8 @@ class Lead(contextlib.ExitStack):
         return dataclasses.replace(reading, keeps_every_block=True)
 
 
-def load_by_need(rows: Readable, span: RankSpan, reading: ReadContext) -> Iterator[Buffer | Callable[[], Buffer]]:
-    """A few batches, then more, then the rest, as each read costs a round trip. A mixture's spans grow alike."""
+def load_by_need(rows: Readable, span: RankSpan, reading: ReadContext) -> Generator[Buffer, None, Callable[[], Buffer]]:
+    """A few batches, then more, as each read costs a round trip. It returns the read of the rest."""
     numbers, lead, done = span.picks.rows, Lead(), 0
     while (batch := bisect.bisect_left(span.ends, max(_GROWTH * done, _FEWEST_ROWS))) < len(span.ends):
         if not (leading := lead.reading(stop := int(span.ends[batch]), [(rows, len(numbers))], reading)):
@@ -43,4 +43,4 @@ def load_by_need(rows: Readable, span: RankSpan, reading: ReadContext) -> Iterat
             whole = rows.load(numbers, None, reading)  # whole blocks need no copy
         return Rest(whole, done) if done else whole
 
-    yield rest if is_remote(rows) else rest()
+    return rest

@@ -59,11 +59,10 @@ def read_dataset(rows: Readable, plan: Iterator[RankSpan | Wait], is_in_order: b
             numbers = numbers[count:]
 
     def shuffled(span: RankSpan, reading: ReadContext) -> Iterator[Buffer | Callable[[], Buffer]]:
+        read: Callable[[], Buffer] = functools.partial(rows.load, span.picks.rows, None, reading)
         if not next(spans) and reading.is_final:
-            yield from load_by_need(rows, span, reading)
-        else:
-            read = functools.partial(rows.load, span.picks.rows, None, reading)
-            yield read if has_latency and reading.is_final else read()
+            read = yield from load_by_need(rows, span, reading)
+        yield read if has_latency and reading.is_final else read()
 
     yield from execute(plan, [rows], in_order if is_in_order else shuffled, rows.extent()[1], is_in_order)
     rows.check()

@@ -38,14 +38,13 @@ def test_they_change_neither_the_order_nor_the_bytes_read(saved, monkeypatch, op
 
 def test_the_first_batch_needs_only_its_own_blocks(saved, monkeypatch):
     monkeypatch.setattr(leading, "_LEAST_BYTES_ON_DISK", 0)
-    read_at_each_buffer, load = [], leading.load_by_need
+    read_at_each_buffer, loaded = [], executor._loaded
 
-    def watched(*arguments):
-        for buffer in load(*arguments):
-            read_at_each_buffer.append((buffer.rows, reads["bytes"]))
-            yield buffer
+    def watched(span, start, buffer):
+        read_at_each_buffer.append((buffer.rows, reads["bytes"]))
+        return loaded(span, start, buffer)
 
-    monkeypatch.setattr("snapshot._read.fetch.reading.load_by_need", watched)
+    monkeypatch.setattr(executor, "_loaded", watched)
     reads = count_reads(dataset := snapshot.load(saved))
     assert sorted(flat(ids(dataset.loader(16, shuffle=True)))) == list(range(10_000))
     assert [rows for rows, _ in read_at_each_buffer] == [16, 48, 9936]
