@@ -103,5 +103,8 @@ def test_they_are_piped_where_that_is_forbidden(rows, monkeypatch, call):
     def refuse(*_):
         raise PermissionError
 
-    monkeypatch.setattr(os, call, refuse)
+    if call == "pwrite":
+        monkeypatch.setattr(os, call, refuse)
+    else:
+        monkeypatch.setattr("snapshot._integrations.torch.spool._memfd_create", lambda *_: -1)
     assert list(itertools.chain(*snapshot.torch.DataLoader(rows, 8, num_workers=2, collate_fn=list))) == ROWS

@@ -4,6 +4,7 @@ Its pages are used again and again. torch's shared memory is made anew for each 
 """
 
 import contextlib
+import ctypes
 import io
 import os
 import pickle
@@ -19,6 +20,8 @@ from snapshot._storage.local import read_into
 
 _SLOT_BYTES = 1 << 40  # the file is sparse
 _WORTH_SPOOLING = 32 << 10
+_memfd_create = getattr(ctypes.CDLL(None), "memfd_create", None)  # Linux has it, and conda's `os` does not
+_CLOSE_ON_EXEC = 1
 
 
 class Parcel(NamedTuple):
@@ -40,10 +43,7 @@ class Spool:
 
     @staticmethod
     def new() -> "Spool":
-        try:
-            file = os.memfd_create("snapshot-batches")
-        except (AttributeError, OSError):  # only Linux has it, and a sandbox may forbid it
-            file = -1
+        file = _memfd_create(b"snapshot-batches", _CLOSE_ON_EXEC) if _memfd_create else -1  # a sandbox may forbid it
         return Spool(file, file)
 
     def __reduce__(self) -> tuple[Any, ...]:
