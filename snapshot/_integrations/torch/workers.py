@@ -96,7 +96,7 @@ class _Work(data.Dataset[Any]):
     def __getitem__(self, step: SerializedBatch | None) -> Any:
         if step is None:
             return None
-        keep_freed_memory(31 << 20)
+        keep_freed_memory(31 << 20)  # all that it can
         # A seed for each batch: a resumed run then draws what an undisturbed one would, with any number of workers.
         key = key_of(self._key, step.epoch, step.position)
         random.seed(key_of(key, "random"))

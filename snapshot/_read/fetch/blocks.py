@@ -130,13 +130,13 @@ class BlockReader:
         with file.blamed():
             read, gap = self._read(chunk, index, first, stop, columns)
         check = file.fetch(read.frames, gap, decompressors)
-
         return lambda: self._decoded(file, index, read, check())
 
     def are_small(self, chunks: Numbers) -> Numbers:
         """Which of these to read with `fetch_small`, if all their rows are wanted. A cache goes by frames."""
-        table = self.version.chunks
-        return (table["size"][chunks] <= _GAP) & (table["raw_size"][chunks] <= BLOCK_BYTES) & (not self.cache)
+        sizes, raw_sizes = (self.version.chunks[name][chunks] for name in ("size", "raw_size"))
+        are_small: Numbers = (sizes > 0) & (sizes <= _GAP) & (raw_sizes <= BLOCK_BYTES) & (not self.cache)
+        return are_small
 
     def fetch_small(self, chunk: int, columns: Columns) -> Fetched:
         """All its blocks, in one request. Opening them takes no long call, so none of that is for a thread."""

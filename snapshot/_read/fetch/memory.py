@@ -16,7 +16,7 @@ def keep_freed_memory(size: int) -> None:
 
 
 def give_back_memory() -> None:
-    """They keep what the last window freed, in places where the next one's threads do not look."""
+    """Allocators keep what the last window freed, in places where the next one's threads do not look."""
     pa.default_memory_pool().release_unused()
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # only glibc has it, or needs it
         trim(ctypes.c_size_t(0))

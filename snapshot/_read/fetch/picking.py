@@ -139,7 +139,7 @@ def _small_chunks(
     """By place. To plan the read of each block would take longer than to read it."""
     version, fetch = reader.version, functools.partial(reader.fetch_small, columns=columns)
     results = (fetch(chunk) for chunk in chunks.tolist())
-    if version.store.remote and len(chunks) > 1:
+    if len(chunks) > 1 and version.store.backend.may_hang(has_deadline=False):  # it is across a network
         results = ahead(fetch, chunks.tolist(), reading.remote_threads or reader.threads, 2 * RANGES_AT_ONCE)
     parts: dict[int, pa.RecordBatch | Unopened] = {}
     places, sizes = version.starts[chunks].tolist(), version.chunks["raw_size"][chunks].tolist()

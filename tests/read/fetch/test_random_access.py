@@ -99,14 +99,12 @@ def test_a_small_chunk_takes_one_request_with_its_index(path):
         assert reads["requests"] == len(version_of(dataset).chunks) > 10
 
 
-@pytest.mark.parametrize("is_remote", [False, True])
-def test_and_so_does_one_of_several_blocks(path, is_remote):
+def test_and_so_does_one_of_several_blocks(place):
     documents = [np.arange(size, dtype=np.uint16) for size in np.random.default_rng(0).integers(1, 2000, 200)]
-    snapshot.save(({"x": ids} for ids in documents), path, chunk_bytes="20KB")
+    snapshot.save(({"x": ids} for ids in documents), place.url, chunk_bytes="20KB", storage_options=place.options)
     for view in (lambda dataset: dataset.loader(8), lambda dataset: dataset.pack(1000).loader(8, shuffle=True)):
-        reads = count_reads(dataset := snapshot.load(path))
+        reads = count_reads(dataset := snapshot.load(place.url, storage_options=place.options))
         version = version_of(dataset)
-        version.store.backend.remote = is_remote
         assert sum(x.sum() for batch in view(dataset) for x in batch["x"]) == sum(x.sum() for x in documents)
         assert reads["requests"] == len(version.chunks) < version.chunks["blocks"].sum()
 
