@@ -89,12 +89,15 @@ def packed_table(table: np.ndarray[Any, Any]) -> bytes:
     return b"".join(table[name].astype(dtype).tobytes() for name, dtype in _TABLE.items())
 
 
-def _read_table(data: bytes) -> tuple[list[tuple[int, ...]], int]:
-    """The columns of BLOCK from a last frame, and where they end in it. For a few blocks, NumPy is slow."""
+def _read_table(data: bytes) -> tuple[np.ndarray[Any, Any], int]:
+    """Rows of BLOCK from a last frame, and where they end in it."""
     (count,), at = _COUNT.unpack_from(data, len(END_OF_STREAM)), len(END_OF_STREAM) + _COUNT.size
-    flat = struct.unpack_from(layout := f"<{3 * count}I{count}Q", data, at)
-    sizes, *others = flat[:count], flat[count : 2 * count], flat[2 * count : 3 * count], flat[3 * count :]
-    return [(0, *itertools.accumulate(sizes))[:count], sizes, *others], at + struct.calcsize(layout)
+    table = np.zeros(min(count, len(data)), BLOCK)
+    for name, dtype in _TABLE.items():
+        table[name] = column = np.frombuffer(data, dtype, count, at)
+        at += column.nbytes
+    table["offset"][1:] = table["size"][:-1].cumsum()
+    return table, at
 
 
 @functools.lru_cache(maxsize=1024)
@@ -116,18 +119,17 @@ class ChunkIndex:
         """`last_frame` is decompressed. It began at `offset` of a chunk that the manifest gives `rows` rows."""
         data = last_frame.to_pybytes()
         try:
-            columns, start = _read_table(data)
+            table, start = _read_table(data)
             stop = start + header_size(data[start : start + 8])
             self._messages, self._listing = _checked_messages(data[start:stop]), data[stop:]
         except (struct.error, ValueError, OverflowError, OSError, pa.ArrowException) as error:
             raise Damaged(f"its index is unreadable: {error}") from error
-        sizes, raw_sizes, counts = columns[1], columns[2], columns[3][1:]
-        if not sizes or max(raw_sizes) > MAX_BLOCK_BYTES or max(sizes) > offset:
+        sizes, counts = table["size"].tolist(), table["rows"].tolist()[1:]  # for a few, NumPy is slow
+        if not sizes or max(table["raw_size"].tolist()) > MAX_BLOCK_BYTES or max(sizes) > offset:
             raise Damaged(f"its index names a block past the end, or past the limit of {MAX_BLOCK_BYTES >> 20} MiB")
         end = sum(sizes)
         if not (end < offset if self._listing else end == offset) or sum(counts) != rows or not all(counts):
             raise Damaged("its index does not agree with the manifest")
-        table = np.frombuffer(np.array(columns, "<u8").tobytes("F"), BLOCK)
         self.codec, self.schema, self.blocks, self.rows = codec, self._messages.schema, table[1:], rows
         self._table, self._tail_start, self._tail_stop = table, end, offset
         self._tail: Tail | None = None

@@ -45,10 +45,10 @@ def load_documents(rows: Rows, numbers: Numbers, columns: list[PackedColumn], re
     if buffer.size <= _WORTH_JOINING:
         alike = itertools.groupby(parts, lambda lists: [each.type for each in lists])
         parts = [list(map(pa.concat_arrays, zip(*some, strict=True))) for _, some in alike]
-    opened = [list(map(_lengths_and_tokens, lists, columns)) for lists in parts]
-    lengths = _alike([np.concatenate([n for n, _ in each]) for each in zip(*opened, strict=True)], columns, numbers)
-    counts, before = np.array([len(lists[0]) for lists in parts]), running_total(lengths)
-    block, blocks = np.repeat(np.arange(len(parts)), counts), [[tokens for _, tokens in each] for each in opened]
+    by_column = [np.concatenate(list(map(kinds.list_lengths, each))) for each in zip(*parts, strict=True)]
+    lengths, blocks = _alike(by_column, columns, numbers), [list(map(_tokens, lists, columns)) for lists in parts]
+    counts = np.array([len(lists[0]) for lists in parts])
+    block, before = np.repeat(np.arange(len(parts)), counts), running_total(lengths)
     return Documents(blocks, block, before[:-1] - before[running_total(counts)[block]], lengths)
 
 
@@ -143,17 +143,14 @@ def _unwrapped(column: pa.Array, packed: PackedColumn) -> pa.Array:
     return lists
 
 
-def _lengths_and_tokens(lists: pa.Array, column: PackedColumn) -> tuple[Numbers, np.ndarray[Any, Any]]:
-    if type(lists) is pa.ListArray and not lists.null_count and len(items := lists.values) and not items.null_count:
-        edges = kinds.as_numpy(lists.offsets)  # as most are, in a third of the calls
-        return edges[1:] - edges[:-1], kinds.as_numpy(items)[edges.item(0) : edges.item(-1)]
+def _tokens(lists: pa.Array, column: PackedColumn) -> np.ndarray[Any, Any]:
     items = kinds.list_items(lists)
     if items.null_count:
         raise InvalidArgumentError(
             f"A list in the column {column.stored!r} holds None among its numbers, which cannot be packed. Filter "
             "those rows out, or replace the value in save's map."
         )
-    return kinds.list_lengths(lists), kinds.as_numpy(items) if len(items) else np.empty(0, column.dtype)
+    return kinds.as_numpy(items) if len(items) else np.empty(0, column.dtype)
 
 
 def _alike(lengths: list[Numbers], columns: list[PackedColumn], numbers: Numbers) -> Numbers:
