@@ -28,6 +28,8 @@ class Version:
     One that does not follow the save keeps the rows that it was opened with.
     """
 
+    chunks: ChunkTable
+
     def __init__(self, catalog: Catalog, head: Head, follows: bool, timeout: float) -> None:
         self.catalog, self.head, self.follows, self.timeout = catalog, head, follows, timeout
         self.store, self.id = catalog.manifest.store, catalog.manifest.id
@@ -47,10 +49,6 @@ class Version:
     @property
     def rows(self) -> int:
         return self.head.rows
-
-    @property
-    def chunks(self) -> ChunkTable:
-        return self._chunks
 
     @property
     def starts(self) -> np.ndarray[Any, Any]:
@@ -106,7 +104,7 @@ class Version:
         if self._starts[len(rows)] != head.rows:
             log = self.catalog.manifest.log
             raise corrupt(self.store, paged_name(log.folder, log.length - 1), "it miscounts the rows before it")
-        self._chunks, self.head = chunks, head
+        self.chunks, self.head = chunks, head
 
     def wait_for(self, rows: float, stop: threading.Event | None = None) -> bool:
         """Wait until there are this many rows. False if the version ends with fewer, or once `stop` is set.

@@ -22,12 +22,13 @@ from snapshot._read.fetch.frames import ChunkFile
 from snapshot._read.plan.randomness import Numbers, running_total, runs
 from snapshot._table.version import Version
 
-__all__ = ["REQUEST_BYTES", "TAIL", "BlockReader", "Blocks", "Columns", "Fetched"]
+__all__ = ["REQUEST_BYTES", "SMALL_CHUNK_BYTES", "TAIL", "BlockReader", "Blocks", "Columns", "Fetched"]
 
 Fetched = Callable[[], list[pa.RecordBatch]]  # gives the blocks, checked, in their chunk's own schema
 
 TAIL = -1  # the number of the block that has all of a chunk's rows, and only columns that its tail has
 REQUEST_BYTES = 4 << 20  # decompressed; neighbouring blocks share requests of about this
+SMALL_CHUNK_BYTES = 64 << 10  # to read all of one costs less than to ask for its index first
 
 THREADS_ON_DISK, _THREADS_REMOTE = 2, 16
 _BYTES_LIKE_A_READ, _BYTES_LIKE_A_REQUEST = 128 << 10, 1 << 20  # that take about as long
@@ -124,7 +125,7 @@ class BlockReader:
         file = self._file(chunk)
         if not self.cache and INDEXES.get(self.number, (chunk,)) is None:
             blocks, size = file.entry[2:4]
-            if blocks == 1 and 0 < size <= (_GAP if columns else REQUEST_BYTES):
+            if blocks == 1 and 0 < size <= (SMALL_CHUNK_BYTES if columns else REQUEST_BYTES):
                 file.hold(size)  # its index needs no request then
         index = self.index(chunk, file)
         with file.blamed():
@@ -133,9 +134,9 @@ class BlockReader:
         return lambda: self._decoded(file, index, read, check())
 
     def are_small(self, chunks: Numbers) -> Numbers:
-        """Which of these to read with `fetch_small`, if all their rows are wanted. A cache goes by frames."""
+        """Which of these to read with `fetch_small`, if all their rows are wanted."""
         sizes, raw_sizes = (self.version.chunks[name][chunks] for name in ("size", "raw_size"))
-        are_small: Numbers = (sizes > 0) & (sizes <= _GAP) & (raw_sizes <= BLOCK_BYTES) & (not self.cache)
+        are_small: Numbers = (sizes > 0) & (sizes <= SMALL_CHUNK_BYTES) & (raw_sizes <= BLOCK_BYTES)
         return are_small
 
     def fetch_small(self, chunk: int, columns: Columns) -> Fetched:

@@ -76,9 +76,11 @@ def pick(
     """One ascending row or more, which `opened` gives as a batch for each block, in its chunk's own schema."""
     is_indexing = reading is INDEXING
     chunks, counts = _chunks_with(reader, wanted)
-    is_small = reader.are_small(chunks) & (counts == reader.version.chunks["rows"][chunks]) & (not is_indexing)
-    parts, missing = _small_chunks(reader, chunks[is_small], columns, reading), []
-    if parts:
+    parts: dict[int, pa.RecordBatch | Unopened] = {}
+    missing = []
+    if not is_indexing and not reader.cache and (is_small := reader.are_small(chunks)).any():  # those keep blocks
+        is_small &= counts == reader.version.chunks["rows"][chunks]
+        parts = _small_chunks(reader, chunks[is_small], columns, reading)
         wanted, chunks, counts = wanted[np.repeat(~is_small, counts)], chunks[~is_small], counts[~is_small]
     for needed in _blocks_with(reader.blocks_to_read(chunks, counts, columns), wanted) if len(wanted) else ():
         block = reading.decoded.get(reader.number, (needed.chunk, needed.block, columns))

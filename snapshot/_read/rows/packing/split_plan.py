@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from snapshot._read.fetch.blocks import SMALL_CHUNK_BYTES
 from snapshot._read.plan.layout import Layout, share, whole_blocks
 from snapshot._read.plan.randomness import Numbers, running_total, runs
 from snapshot._read.rows.lists import ListTotals
@@ -12,8 +13,6 @@ from snapshot._read.rows.packing.plan import PackPlan, PackStats, Pieces
 from snapshot._read.rows.packing.spec import PackedColumn, PackSpec
 from snapshot._read.rows.rows import Rows
 from snapshot.errors import CorruptError
-
-_NOT_WORTH_AN_INDEX = 64 << 10  # a chunk's bytes
 
 
 class BlockTotals(list[Numbers]):
@@ -47,7 +46,7 @@ class SplitPlan(PackPlan):
 
     def _blocks(self, chunks: Numbers) -> tuple[Numbers, Numbers, Numbers]:
         """The source's blocks in some chunks, and the tokens before each and after it. A small chunk counts as one."""
-        source, is_small = self._source, self._source.sizes[chunks] <= _NOT_WORTH_AN_INDEX
+        source, is_small = self._source, self._source.sizes[chunks] <= SMALL_CHUNK_BYTES
         small, starts = chunks[is_small], self._source.starts
         blocks = whole_blocks(starts[small], starts[small + 1] - starts[small], source.sizes[small])
         totals = self._totals.of_chunks[small]
