@@ -116,7 +116,7 @@ class _Drawing:
         numbers, places = np.zeros(len(sizes), np.min_scalar_type(counts.max())), np.arange(len(size)) + row
         sizes[places], numbers[places] = size, np.arange(1, len(size) + 1) - firsts[row]
         sizes[firsts[1:] + np.arange(count)] = self._padding
-        self._segments = _Ragged(firsts + np.arange(count + 1), numbers)
+        self._segments_before, self._numbers = firsts + np.arange(count + 1), numbers
         self._positions = position_views(sizes, numbers == 0, length)
 
         ended = np.flatnonzero(size > tokens)
@@ -134,10 +134,10 @@ class _Drawing:
 
     def rows(self, start: int, stop: int) -> pa.RecordBatch:
         length, schema = self._shape.length, self._shape.row_type.schema
-        first, last = self._segments.before.item(start), self._segments.before.item(stop)
+        first, last = self._segments_before.item(start), self._segments_before.item(stop)
         positions = end_to_end(self._positions.slice(first, last - first), _INT32)
         segments = kinds.pooled(len(positions), _INT32)
-        segments[:] = self._segments.values[first:last].repeat(self._sizes[first:last])
+        segments[:] = self._numbers[first:last].repeat(self._sizes[first:last])
         padding = self._padding[start:stop]
         padded = runs(np.arange(1, stop - start + 1) * length - padding, padding) if padding.any() else padding[:0]
         fields = zip([*self._columns(start, stop, padded), positions, segments], self._types, strict=True)

@@ -48,10 +48,10 @@ class Tokens:
         arrays = self._arrays
         return [arrays[block][start:stop] for block, start, stop in zip(blocks, starts, stops, strict=True)]
 
-    def _joined(self, parts: Iterable[Any]) -> Values:
+    def _joined(self, parts: list[Any]) -> Values:
         if self._are_alike:
             return np.frombuffer(bytearray().join(parts), self._dtype)  # `concatenate` gives up the GIL for each part
-        return np.concatenate(list(parts), dtype=self._dtype, casting="unsafe")
+        return np.concatenate(parts, dtype=self._dtype, casting="unsafe")
 
     def joiner(self, runs: Numbers) -> Callable[[int, int], Values]:
         """Joins any range of the columns of `runs`: each a block, a start, a stop, and a gap to leave after that."""
@@ -59,9 +59,11 @@ class Tokens:
         filler, size = np.zeros(gaps.max(), self._dtype), self._dtype.itemsize
 
         def one_by_one(first: int, stop: int) -> Values:
-            *spans, sizes = runs[:, first:stop].tolist()
-            parts = zip(self._parts(*spans), (filler[:size] for size in sizes), strict=True)
-            return self._joined(itertools.chain.from_iterable(parts) if len(filler) else (part for part, _ in parts))
+            parts = self._parts(*runs[:3, first:stop].tolist())
+            if len(filler):
+                pairs = zip(parts, gaps[first:stop].tolist(), strict=True)
+                parts = [each for part, gap in pairs for each in (part, filler[:gap])]
+            return self._joined(parts)
 
         if len(blocks) < _RUNS_WORTH_VIEWS or not self._are_alike or max(stops.max(), len(filler)) >= 1 << 27:
             return one_by_one
