@@ -8,14 +8,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from snapshot._read.plan.layout import Layout, clipped, cut, weigh
+from snapshot._read.plan.layout import Layout, clipped, cut, share, weigh
 from snapshot._read.plan.randomness import Numbers, hashes, key_of, running_total, runs
 from snapshot._read.plan.sorting import grouped
-from snapshot._read.plan.whole import WholeShuffle, dealt, group_count, parts_of
+from snapshot._read.plan.whole import CHUNKS_IN_A_GROUP, WholeShuffle, dealt, group_count, parts_of
 from snapshot._read.plan.window import BlockWindow, ShuffledWindow, Window
 
 _CHUNKS_IN_A_BAND = 128  # of one group; a rank reads their indexes before its first row
 _LEAST_BAND_BYTES = 32 << 20  # of a window: a block of each of those chunks
+_BLOCKS_WORTH_HALVING = 32  # of a chunk; the one in its middle is read twice
 _MANY_ROWS = 8  # times the mean; such a block is cut up, or it would crowd the others out of its window
 
 
@@ -41,6 +42,24 @@ def _are_alike(sizes: Numbers) -> bool:
     """Whether their standard deviation is at most their mean. Whole numbers sum alike everywhere."""
     sizes = sizes >> max(int(sizes.max()).bit_length() - 16, 0)
     return len(sizes) * int((sizes * sizes).sum()) <= 2 * int(sizes.sum()) ** 2
+
+
+def _halved(layout: Layout, count: int) -> Layout:
+    """With the halves of up to so many of the longest chunks as chunks of their own, which other bands may get."""
+    rows = np.diff(layout.starts)
+    longest = np.argsort(-rows, kind="stable")
+    longest = longest[layout.block_counts[longest] >= _BLOCKS_WORTH_HALVING][: max(count, 0)]
+    starts = np.union1d(layout.starts, layout.starts[longest] + rows[longest] // 2)
+    owners = np.searchsorted(layout.starts, starts[:-1], "right") - 1
+    sizes, counts = (share(each[owners], np.diff(starts), rows[owners]) for each in (layout.sizes, layout.block_counts))
+
+    def blocks_of(chunks: Numbers) -> Numbers:
+        blocks, lows, highs = layout.blocks_of(np.unique(owners[chunks])), starts[chunks], starts[chunks + 1]
+        firsts = np.searchsorted(blocks["first"], lows, "right") - 1
+        held = np.searchsorted(blocks["first"], highs) - firsts
+        return clipped(blocks[runs(firsts, held)], np.repeat(lows, held), np.repeat(highs, held))
+
+    return Layout(starts, sizes, counts, layout.complete, blocks_of)
 
 
 @dataclass(frozen=True)
@@ -75,6 +94,9 @@ class BandedShuffle(WholeShuffle):
         self, layout: Layout, epoch_key: int, shuffle_bytes: int, lanes: int, bands: int, coarse: bool = False
     ) -> None:
         self._bands = bands
+        if not (coarse or layout.rows_span_blocks or layout.is_in_runs):  # those have too few pieces to gain by it
+            groups = group_count(layout, shuffle_bytes, max(CHUNKS_IN_A_GROUP, bands * _CHUNKS_IN_A_BAND))
+            layout = _halved(layout, groups * bands * _CHUNKS_IN_A_BAND - len(layout.sizes))
         super().__init__(layout, epoch_key, shuffle_bytes, lanes, coarse=coarse)
         self._before = running_total(np.diff(layout.starts)[self._chunks])
         self._weights = np.diff(running_total(layout.weights(shuffle_bytes)[self._chunks])[self._chunk_edges])
@@ -112,7 +134,8 @@ class BandedShuffle(WholeShuffle):
             pieces = self._pieces(first, last, self._windows_in(group)[0])
             self._planned[group, band] = pieces, running_total(pieces["count"])
         pieces, before = self._planned[group, band]
-        pieces = self._laid_out(cut(pieces, low, high, before), key_of(self._key, "pieces", first + low))
+        pieces = cut(pieces, low, high, before)
+        pieces = pieces[np.argsort(self._points(pieces, key_of(self._key, "pieces", first + low)), kind="stable")]
         width, kind = self._lanes // self._bands, (True, self._is_coarse, self._layout.is_in_runs)
         return ShuffledWindow(first + low, first + high, pieces, width, self._key, *kind, is_laid_out=True)
 
@@ -123,10 +146,7 @@ class BandedShuffle(WholeShuffle):
         blocks, starts = self._layout.blocks_of(self._chunks[held]), self._layout.starts[self._chunks[held]]
         shifts = (starts - self._before[held])[np.searchsorted(starts, blocks["first"], "right") - 1]
         blocks, key = clipped(blocks, first + shifts, last + shifts), key_of(self._key, "deal", first)
-        chunks, turns = self._turns(blocks, key)
-        # Block i of a chunk's n lies in the i-th n-th of the whole, and so does part i of a block's n.
-        sizes = np.searchsorted(chunks, chunks, "right") - np.searchsorted(chunks, chunks)
-        points = (turns << 31 | (hashes(chunks, key) >> np.uint64(33)).view(np.int64)) // sizes
+        points = self._points(blocks, key)  # and part i of a block's n lies in the i-th n-th of the whole
         least = self._parts_of_a_block(weigh(blocks["size"], blocks["rows"], 1, self._bytes), windows, self._bands)
         counts = np.clip(-(-blocks["rows"] * len(blocks) // (_MANY_ROWS * (last - first))), least, windows)
         part, parts = runs(np.zeros_like(counts), counts), np.repeat(counts, counts)
@@ -135,15 +155,12 @@ class BandedShuffle(WholeShuffle):
         kept: Numbers = pieces[pieces["count"] > 0]
         return kept
 
-    def _laid_out(self, pieces: Numbers, key: int) -> Numbers:
-        """One of each chunk, then another of each, and so on, so that a rank's run of them comes from many chunks."""
-        chunks, turns = self._turns(pieces, key)
-        laid_out: Numbers = pieces[np.lexsort((hashes(chunks, key), turns))]
-        return laid_out
-
-    def _turns(self, pieces: Numbers, key: int) -> tuple[Numbers, Numbers]:
-        """Each one's chunk, and its number in a permutation of those of that chunk."""
+    def _points(self, pieces: Numbers, key: int) -> Numbers:
+        """Of a chunk's n, in a random order, piece i lies in the i-th n-th of a line. So any run is an even sample."""
         chunks, turns = np.searchsorted(self._layout.starts, pieces["first"], "right"), np.arange(len(pieces))
         order = np.lexsort((hashes(turns, key_of(key, "turns")), chunks))
-        turns[order] = turns - np.searchsorted(chunks[order], chunks[order])
-        return chunks, turns
+        ordered = chunks[order]
+        turns[order] = turns - np.searchsorted(ordered, ordered)
+        sizes = np.searchsorted(ordered, chunks, "right") - np.searchsorted(ordered, chunks)
+        points: Numbers = (turns << 31 | (hashes(chunks, key) >> np.uint64(33)).view(np.int64)) // sizes
+        return points

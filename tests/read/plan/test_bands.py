@@ -7,7 +7,7 @@ import pytest
 from snapshot._read.plan.bands import BandedShuffle, bands_for
 from snapshot._read.plan.layout import Layout, whole_blocks
 from snapshot._read.plan.partition import Partition
-from snapshot._read.plan.randomness import key_of, runs
+from snapshot._read.plan.randomness import key_of, running_total, runs
 from snapshot._read.plan.whole import WholeShuffle
 from tests.support.layouts import BLOCK, even_layout, layout_of, rows_of, uneven_chunks, windows_of
 
@@ -15,13 +15,16 @@ KEY, ROWS = key_of(0, 0), 16  # in a block
 
 
 def large_layout(chunks, blocks, asked):
+    """`blocks` is how many each chunk has, or a list to go round."""
+    counts = np.resize(blocks, chunks)
+    before = running_total(counts)
+
     def blocks_of(some):
         asked.extend(some.tolist())
-        numbers = runs(some * blocks, np.full(len(some), blocks))
+        numbers = runs(before[some], counts[some])
         return whole_blocks(numbers * ROWS, np.full(len(numbers), ROWS), np.full(len(numbers), BLOCK))
 
-    starts = np.arange(chunks + 1) * blocks * ROWS
-    return Layout(starts, np.full(chunks, blocks * BLOCK), np.full(chunks, blocks), True, blocks_of)
+    return Layout(before * ROWS, counts * BLOCK, counts, True, blocks_of)
 
 
 def banded(layout, shuffle_bytes, lanes):
@@ -62,6 +65,28 @@ def test_a_rank_plans_from_few_indexes_and_its_batches_are_varied(world, blocks)
         assert len(np.unique(rows // ROWS)) <= 131
     labels = np.mean([len(set(batch)) for batch in (rows * 1000 // layout.rows).reshape(-1, 32).tolist()])
     assert labels > 0.92 * 1000 * (1 - 0.999**32)
+
+
+@pytest.mark.parametrize("chunks", [4200, 8000])  # a band's share is 66, or 125
+@pytest.mark.parametrize("blocks", [128, [77, 136, 124, 61, 250, 33, 180]], ids=["even", "uneven"])
+def test_every_rank_of_a_band_has_varied_batches(chunks, blocks):
+    layout, world = large_layout(chunks, blocks, []), 1024
+    window = banded(layout, world << 25, 32 * world).window_at(0, layout)
+    for rank in range(world // window.bands):
+        rows = window.rows_at(Partition(32, rank, world, "pad", True).positions(0, window.stop, layout.rows))
+        labels = np.mean([len(set(batch)) for batch in (rows * 1000 // layout.rows).reshape(-1, 32).tolist()])
+        assert labels > 0.92 * 1000 * (1 - 0.999**32)
+
+
+@pytest.mark.parametrize(("chunks", "lanes", "digest"), [(300, 48, "84b86cd8d30835f7"), (1100, 64, "9738dc4926e6ca3d")])
+def test_halved_chunks_give_each_row_once_and_few_blocks_twice(chunks, lanes, digest):
+    layout = large_layout(chunks, [33, 5, 41, 60, 32], [])
+    order = banded(layout, 256 << 20, lanes)
+    rows = rows_of(order, layout)
+    assert (np.sort(rows) == np.arange(layout.rows)).all()
+    assert hashlib.sha256(rows.astype("<i8").tobytes()).hexdigest()[:16] == digest  # saved states rest on it
+    pieces = sum(len(window.band(n).pieces) for window in windows_of(order, layout) for n in range(window.bands))
+    assert pieces < 1.03 * layout.block_counts.sum()
 
 
 @pytest.mark.parametrize(("chunks", "lanes"), [(300, 64), (1000, 256), (100_000, 256), (100_000, 1024)])
