@@ -68,7 +68,7 @@ def execute(
         spent: list[Buffer] = []  # the last window, for the reading thread to free
 
         def read_next(spent: list[Buffer]) -> _Loaded | Future[_Loaded] | Wait | None:
-            is_large = any(map(_is_worth_giving_back, spent))
+            is_large = any(map(_is_large, spent))
             spent.clear()
             if is_large:
                 give_back_memory()
@@ -88,8 +88,9 @@ def execute(
                 if read.buffer and not read.is_sealed:  # it takes the last window's place, so two are held at most
                     spent.clear()
                     read.buffer.seal()
-                batches = cutter.add(read)  # giving memory back would hold up the draw that the loop waits for
-                first = list(itertools.islice(batches, not following and any(map(_is_worth_giving_back, spent))))
+                # The loop waits for this draw, which giving memory back and planning the next read would hold up.
+                batches = cutter.add(read)
+                first = list(itertools.islice(batches, not following and any(map(_is_large, [*spent, read.buffer]))))
                 coming, is_last_sealed = following or thread.start(read_next, spent), read.is_sealed
                 while first:
                     yield first.pop()
@@ -99,8 +100,8 @@ def execute(
             reading.cancel.set()
 
 
-def _is_worth_giving_back(window: Buffer) -> bool:
-    return window.is_one_of_many and not window.is_in_order and window.size > WORTH_GIVING_BACK
+def _is_large(window: Buffer | None) -> bool:
+    return window is not None and window.is_one_of_many and not window.is_in_order and window.size > WORTH_GIVING_BACK
 
 
 def _reads(
