@@ -27,6 +27,7 @@ def dataset(tmp_path_factory):
 def small_bands(monkeypatch):
     monkeypatch.setattr(bands, "_CHUNKS_IN_A_BAND", 20)
     monkeypatch.setattr(bands, "_LEAST_BAND_BYTES", 1)
+    monkeypatch.setattr(bands, "_BLOCKS_WORTH_HALVING", 1)
 
 
 def stretch(source, state, batch, world, steps=None):
