@@ -11,7 +11,7 @@ import numpy as np
 from snapshot._read.plan.layout import Layout, clipped, cut, share, weigh
 from snapshot._read.plan.randomness import Numbers, hashes, key_of, running_total, runs
 from snapshot._read.plan.sorting import grouped
-from snapshot._read.plan.whole import CHUNKS_IN_A_GROUP, WholeShuffle, dealt, group_count, parts_of
+from snapshot._read.plan.whole import WholeShuffle, dealt, group_count, parts_of
 from snapshot._read.plan.window import BlockWindow, ShuffledWindow, Window
 
 _CHUNKS_IN_A_BAND = 128  # of one group; a rank reads their indexes before its first row
@@ -95,15 +95,15 @@ class BandedShuffle(WholeShuffle):
     ) -> None:
         self._bands = bands
         if not (coarse or layout.rows_span_blocks or layout.is_in_runs):  # those have too few pieces to gain by it
-            groups = group_count(layout, shuffle_bytes, max(CHUNKS_IN_A_GROUP, bands * _CHUNKS_IN_A_BAND))
+            groups = group_count(layout, shuffle_bytes, self._chunks_in_a_group(shuffle_bytes, coarse))
             layout = _halved(layout, groups * bands * _CHUNKS_IN_A_BAND - len(layout.sizes))
         super().__init__(layout, epoch_key, shuffle_bytes, lanes, coarse=coarse)
         self._before = running_total(np.diff(layout.starts)[self._chunks])
         self._weights = np.diff(running_total(layout.weights(shuffle_bytes)[self._chunks])[self._chunk_edges])
         self._planned = dict[tuple[int, int], tuple[Numbers, Numbers]]()  # by group and band
 
-    def _chunks_in_a_group(self) -> int:
-        return max(super()._chunks_in_a_group(), self._bands * _CHUNKS_IN_A_BAND)
+    def _chunks_in_a_group(self, shuffle_bytes: int, coarse: bool) -> int:
+        return max(super()._chunks_in_a_group(shuffle_bytes, coarse), self._bands * _CHUNKS_IN_A_BAND)
 
     def _chunk_order(self, groups: int) -> Numbers:
         return dealt(len(self._layout.sizes), groups * self._bands, key_of(self._key, "chunks"))

@@ -9,7 +9,7 @@ from snapshot._read.plan.layout import Layout, cut, in_runs, joined, row_at_weig
 from snapshot._read.plan.randomness import Numbers, hashes, key_of, permutation, running_total
 from snapshot._read.plan.window import FEW_LANES, ShuffledWindow, Window
 
-CHUNKS_IN_A_GROUP = 1024  # their indexes are read before the group's first row
+_CHUNKS_IN_A_GROUP = 1024  # their indexes are read before the group's first row
 _LEAST_WINDOWS_IN_A_GROUP = 4
 _FEWEST_PIECES, _MOST_PIECES = 64, 256  # that a window asks for
 _SMALL_BUFFER, _MOST_PIECES_IN_A_SMALL_BUFFER = 160 << 20, 768  # a larger one holds enough whole blocks
@@ -40,15 +40,16 @@ class WholeShuffle:
         )
         self._is_coarse = coarse or layout.rows_span_blocks
         self._split = split and not self._is_coarse and not layout.is_in_runs
-        chunks, count = len(layout.sizes), group_count(layout, shuffle_bytes, self._chunks_in_a_group())
+        most_chunks = self._chunks_in_a_group(shuffle_bytes, self._is_coarse)
+        chunks, count = len(layout.sizes), group_count(layout, shuffle_bytes, most_chunks)
         self._chunks = self._chunk_order(count)
         self._chunk_edges = np.arange(count + 1) * chunks // count
         self._row_edges = running_total(np.diff(layout.starts)[self._chunks])[self._chunk_edges]
         self._cut_edges = np.append(self._on_steps(self._row_edges[:-1]), layout.rows)
         self._groups: dict[int, _PieceGroup] = {}
 
-    def _chunks_in_a_group(self) -> int:
-        return min(max(self._bytes >> 18, 16), CHUNKS_IN_A_GROUP) if self._is_coarse else CHUNKS_IN_A_GROUP
+    def _chunks_in_a_group(self, shuffle_bytes: int, coarse: bool) -> int:
+        return min(max(shuffle_bytes >> 18, 16), _CHUNKS_IN_A_GROUP) if coarse else _CHUNKS_IN_A_GROUP
 
     def _chunk_order(self, groups: int) -> Numbers:
         return permutation(len(self._layout.sizes), key_of(self._key, "chunks"))
@@ -120,7 +121,7 @@ def with_large_rows_in_runs(layout: Layout, shuffle_bytes: int, lanes: int) -> L
     return replace(joined(layout, length), is_in_runs=True) if length > 1 else layout
 
 
-def group_count(layout: Layout, shuffle_bytes: int, most_chunks: int = CHUNKS_IN_A_GROUP) -> int:
+def group_count(layout: Layout, shuffle_bytes: int, most_chunks: int = _CHUNKS_IN_A_GROUP) -> int:
     filled = int(layout.weights(shuffle_bytes).sum()) // (_LEAST_WINDOWS_IN_A_GROUP * shuffle_bytes)
     return max(min(-(-len(layout.sizes) // most_chunks), filled), 1)
 
