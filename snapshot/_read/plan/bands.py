@@ -10,7 +10,7 @@ import numpy as np
 
 from snapshot._read.plan.layout import Layout, clipped, cut, share, weigh
 from snapshot._read.plan.randomness import Numbers, hashes, key_of, running_total, runs
-from snapshot._read.plan.sorting import grouped
+from snapshot._read.plan.sorting import distinct, grouped
 from snapshot._read.plan.whole import WholeShuffle, dealt, group_count, parts_of
 from snapshot._read.plan.window import BlockWindow, ShuffledWindow, Window
 
@@ -49,7 +49,7 @@ def _halved(layout: Layout, count: int) -> Layout:
     rows = np.diff(layout.starts)
     longest = np.argsort(-rows, kind="stable")
     longest = longest[layout.block_counts[longest] >= _BLOCKS_WORTH_HALVING][: max(count, 0)]
-    starts = np.union1d(layout.starts, layout.starts[longest] + rows[longest] // 2)
+    starts, _ = distinct(np.append(layout.starts, layout.starts[longest] + rows[longest] // 2))
     owners = np.searchsorted(layout.starts, starts[:-1], "right") - 1
     sizes, counts = (share(each[owners], np.diff(starts), rows[owners]) for each in (layout.sizes, layout.block_counts))
 
